@@ -1,0 +1,29 @@
+"""The Celery app that `celery -A project beat|worker|flower` finds."""
+
+import os
+import sys
+from typing import Any
+
+from celery import Celery, signals
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
+
+app = Celery("horolog")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.autodiscover_tasks()
+
+# Celery has just put the working directory first on the import path, where a stray workers.py would
+# replace our package. Last, it still serves HOROLOG_IMPORTS.
+sys.path.append(sys.path.pop(0))
+
+
+@signals.import_modules.connect(sender=app)
+def _secure_flower(**_: Any) -> None:
+    # Flower has no hook of its own. It sends this signal after reading its options and before it listens.
+    import click
+
+    context = click.get_current_context(silent=True)
+    if context and context.command.name == "flower":
+        from project import flower
+
+        flower.secure()

@@ -1,0 +1,133 @@
+"""Turn the HOROLOG_* variables into the values that Django and Celery want.
+
+A bad value ends the process with one line. An exception would not do: Celery and gunicorn load the
+settings too, and answer any exception with a traceback. URLs are never echoed, as they hold passwords.
+"""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.core.exceptions import ImproperlyConfigured
+from environ import Env
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 5
+SQLITE_OPTIONS = {
+    "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    "transaction_mode": "IMMEDIATE",
+    "timeout": 20,
+}
+
+
+def read(name: str, parse: Callable[[str], T], default: str | Callable[[], str] = "") -> T:
+    """Parse a variable, or the default when it is unset or empty."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # django-environ warns of what we refuse
+            return parse(os.environ.get(name, "").strip() or (default() if callable(default) else default))
+    except (ValueError, OSError, ImproperlyConfigured) as error:
+        sys.exit(f"{name}: {error}")
+
+
+def names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def database(url: str) -> dict[str, Any]:
+    scheme = _split(url, "postgresql", "postgres", "sqlite").scheme
+    config: dict[str, Any] = Env.db_url_config(url)
+    defaults: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS}
+    if scheme == "sqlite":
+        if not Path(config["NAME"]).is_absolute():
+            raise ValueError("all processes must open the same file: write sqlite:////absolute/path")
+        defaults = SQLITE_OPTIONS
+    return config | {"OPTIONS": defaults | config.get("OPTIONS", {}), "CONN_MAX_AGE": None}
+
+
+def redis_url(url: str) -> str:
+    """The address as redis-py spells it."""
+    parts = _split(url, "redis", "rediss", "unix", "redis+socket")
+    if parts.scheme in ("unix", "redis+socket"):
+        return _respell(parts, "unix", "virtual_host", "db")
+    if not re.fullmatch(r"/?\d*", parts.path):
+        raise ValueError("the path must be a database number, as in redis://host:6379/0")
+    return url
+
+
+def broker_url(url: str) -> str:
+    """A redis-py address as kombu spells it."""
+    parts = urlsplit(url)
+    if parts.scheme == "unix":
+        return _respell(parts, "redis+socket", "db", "virtual_host")
+    if parts.scheme == "rediss":  # unlike redis-py, kombu checks no certificate unless told to
+        query = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+        return parts._replace(query=urlencode(query)).geturl()
+    return url
+
+
+def cache(url: str) -> dict[str, Any]:
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        return dict(Env.cache_url_config(url))
+    return {
+        "BACKEND": "django.core.cache.backends.redis.RedisCache",
+        "LOCATION": [redis_url(url)],
+        "KEY_PREFIX": "horolog-cache",
+        "OPTIONS": {"socket_timeout": CONNECT_SECONDS, "socket_connect_timeout": CONNECT_SECONDS},
+    }
+
+
+def email(url: str) -> dict[str, Any]:
+    _split(url, *Env.EMAIL_SCHEMES)
+    config: dict[str, Any] = Env.email_url_config(url)
+    return config | {"EMAIL_PORT": config["EMAIL_PORT"] or _smtp_port(config)}
+
+
+def web_address(url: str) -> str:
+    if not _split(url, "http", "https").hostname:
+        raise ValueError("the address names no host")
+    return url.rstrip("/")
+
+
+def login(text: str) -> str:
+    if not re.fullmatch(r"[^:]+:.+", text) or not text.isascii():
+        raise ValueError("write it as user:password, in ASCII")
+    return text
+
+
+def django_zone(zone: str) -> str:
+    """The nearest zone that Django can show times in: it takes IANA names only, not fixed offsets."""
+    if offset := re.fullmatch(r"([+-]?\d\d?)(?::([0-5]\d))?", zone):
+        hours, minutes = int(offset[1]), int(offset[2] or 0)
+        if -12 <= hours <= 14:
+            return "UTC" if minutes else f"Etc/GMT{-hours:+d}"  # these names count westwards
+    try:
+        return ZoneInfo(zone).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{zone!r} is neither a zone like Europe/Berlin nor an offset like +05:30") from None
+
+
+def _split(url: str, *schemes: str) -> SplitResult:
+    parts = urlsplit(url)
+    if parts.scheme not in schemes:
+        raise ValueError("the address must begin with " + " or ".join(f"{scheme}://" for scheme in schemes))
+    try:
+        _ = parts.port
+    except ValueError:
+        raise ValueError("the port is not a number; percent-encode any / ? or # in the password") from None
+    return parts
+
+
+def _respell(socket: SplitResult, scheme: str, old_key: str, new_key: str) -> str:
+    query = urlencode([(new_key if key == old_key else key, value) for key, value in parse_qsl(socket.query)])
+    return f"{scheme}://{socket.netloc}{socket.path}?{query}".removesuffix("?")
+
+
+def _smtp_port(config: dict[str, Any]) -> int:
+    return 465 if config.get("EMAIL_USE_SSL") else 587 if config.get("EMAIL_USE_TLS") else 25

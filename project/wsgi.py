@@ -1,0 +1,9 @@
+"""The web process: `gunicorn project.wsgi`."""
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+# Beat and the workers retry on a dead connection. A request cannot, so it checks first.
+settings.DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+
+application = get_wsgi_application()
