@@ -1,0 +1,122 @@
+"""Fixtures for every test. tests/rig has the parts.
+
+    db, transactional_db   pytest-django's: SQLite, or PostgreSQL with --postgresql; and an empty real Redis
+    cluster                a `Cluster` with no process started; the test runs once on each database
+    pg_cluster             the same on PostgreSQL only, and `sqlite_cluster` on SQLite only
+    make_cluster           for clusters with settings, or that a module's tests share
+    redis_server, postgres_server, mariadb_server
+                           shared by the whole run: to break a server, start one of your own
+
+A test uses either a cluster or `db`, never both.
+"""
+
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from tests.rig.cluster import DATABASES, Cluster
+from tests.rig.orm import using_database, using_redis
+from tests.rig.processes import Process
+from tests.rig.servers import MariaDB, Postgres, Redis
+
+LOG_TAIL = 6000
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgresql", action="store_true", help="run the `db` tests on PostgreSQL")
+
+
+def pytest_configure():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+
+
+def pytest_runtest_logstart():
+    Process.recent[:] = [process for process in Process.recent if not process.closed]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        report.sections += [(process.log.name, process.output()[-LOG_TAIL:]) for process in Process.recent]
+    return report
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if request.config.getoption("postgresql"):
+        with using_database(request.getfixturevalue("postgres_server").url()):
+            yield
+    else:
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _redis_beside_the_database(request):
+    if not (request.node.get_closest_marker("django_db") or "_django_db_helper" in request.fixturenames):
+        yield
+        return
+    server = request.getfixturevalue("redis_server")
+    with server.client() as client, using_redis(server.url):
+        client.flushall()
+        yield
+
+
+@pytest.fixture(scope="session")
+def make_cluster(request, django_db_blocker):
+    """`make_cluster("sqlite" or "postgresql", env=..., postgres=..., redis=...)` is a context manager:
+
+    @pytest.fixture(scope="module", params=DATABASES)
+    def running(request, make_cluster):
+        with make_cluster(request.param, env={"HOROLOG_LEASE_SECONDS": "3"}) as cluster:
+            cluster.start_beat()
+            cluster.start_worker()
+            yield cluster
+    """
+
+    @contextmanager
+    def make(database="sqlite", *, postgres=None, **options):
+        assert database in DATABASES
+        if database == "postgresql":
+            postgres = postgres or request.getfixturevalue("postgres_server")
+        with django_db_blocker.unblock(), Cluster(postgres, **options) as cluster:
+            yield cluster
+
+    return make
+
+
+@pytest.fixture(params=DATABASES)
+def cluster(request, make_cluster):
+    with make_cluster(request.param) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def sqlite_cluster(make_cluster):
+    with make_cluster("sqlite") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def pg_cluster(make_cluster):
+    with make_cluster("postgresql") as cluster:
+        yield cluster

@@ -1,0 +1,181 @@
+"""A whole installation: a migrated database, a home, a Redis, and real Beat, worker and web processes.
+
+    def test_a_job_runs(cluster):
+        cluster.start_beat()
+        cluster.start_worker()
+        cluster.apply('[jobs.hello]\\nschedule = "every 1s"\\nshell = "echo hello"')
+        run = wait_for(lambda: cluster.runs("hello", state="succeeded"))[0]
+
+Inside `with Cluster() as cluster`, which the fixtures do for you, this process's own ORM, cache and Celery
+app use the cluster's database and Redis. So poll with the ORM and use `call`: `cli` costs a second of CPU.
+
+Beats and workers start in the background, side by side; `wait_ready` waits for them. Each is a `Process`
+that can be signalled, stopped, killed and frozen, as is `cluster.redis`. They work in `cluster.folder`,
+which is on their import path along with the checkout. `env` holds their extra variables, and `prefix` is a
+command to run them under, such as `ip netns exec NAME`.
+"""
+
+import atexit
+import functools
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.test import override_settings
+
+from project import home
+from tests.rig.orm import using_database, using_redis
+from tests.rig.processes import Process, clean_environment
+from tests.rig.servers import LOOPBACK, Redis, free_port
+from tests.rig.waiting import DEADLINE, wait_for
+
+__all__ = ["DATABASES", "ROOT", "Cluster", "wait_for"]
+
+ROOT = Path(__file__).resolve().parents[2]
+DATABASES = ("sqlite", "postgresql")
+
+
+class Cluster:
+    """Uses SQLite unless given a running `Postgres`, and starts a Redis unless given a running one."""
+
+    def __init__(self, postgres=None, redis=None, env=None):
+        self.postgres, self.redis, self.env = postgres, redis, dict(env or {})
+        self.processes = []
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="horolog-"))).resolve()
+            self.home = self.folder / "home"
+            self.home.mkdir(mode=0o700)
+            self.redis = self.redis or stack.enter_context(Redis())
+            self.database_url = self._copy_template(stack)
+            self.env |= {
+                "HOROLOG_HOME": str(self.home),
+                "HOROLOG_DATABASE_URL": self.database_url,
+                "HOROLOG_REDIS_URL": self.redis.url,
+            }
+            stack.enter_context(mock.patch.dict(os.environ, self.env))
+            stack.enter_context(using_database(self.database_url))
+            stack.enter_context(using_redis(self.redis.url))
+            stack.enter_context(self._own_settings())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start_beat(self, *, env=None, prefix=()):
+        return self.start("beat", [*prefix, *_celery("beat")], env=env, ready_text="beat: Starting")
+
+    def start_worker(self, queues=None, concurrency=2, env=None, *, prefix=()):
+        """`queues` is a list or comma-separated; without it the worker serves every class."""
+        name = f"worker{len(self.processes) + 1}@%h"
+        flags = [f"--concurrency={concurrency}", f"--hostname={name}", "--without-mingle"]  # saves a second
+        if queues:
+            flags.append(f"--queues={queues if isinstance(queues, str) else ','.join(queues)}")
+        return self.start("worker", [*prefix, *_celery("worker"), *flags], env=env, ready_text=" ready.")
+
+    def start_web(self, *, env=None):
+        """Returns once it listens; the address is the process's `url`."""
+        address = f"{LOOPBACK}:{free_port()}"
+        command = [sys.executable, "-m", "gunicorn", "project.wsgi", f"--bind={address}", "--threads=8"]
+        env = {"HOROLOG_URL": f"http://{address}", **(env or {})}
+        web = self.start("web", [*command, "--no-control-socket"], env=env, ready_text="Listening at")
+        web.url = f"http://{address}"
+        return web.wait_ready()
+
+    def start(self, name, command, *, env=None, ready_text=""):
+        """Start any program with the cluster's settings."""
+        log = self.folder / f"{name}{len(self.processes) + 1}.log"
+        process = Process(command, log, env=self.environment(env), cwd=self.folder, ready_text=ready_text)
+        self.processes.append(self._stack.enter_context(process))
+        return process
+
+    def wait_ready(self):
+        for process in self.processes:
+            process.wait_ready()
+
+    def environment(self, extra=None):
+        import_path = os.pathsep.join([str(ROOT), str(self.folder)])
+        python = {"PYTHONPATH": import_path, "PYTHONUNBUFFERED": "1"}
+        return clean_environment() | python | self.env | (extra or {})
+
+    def cli(self, *args, env=None):
+        """Run manage.py as a process, and return it with `returncode`, `stdout` and `stderr`."""
+        command = [sys.executable, ROOT / "manage.py", *map(str, args)]
+        return subprocess.run(
+            command,
+            env=self.environment(env),
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE,
+        )
+
+    def call(self, *args):
+        """Run a command in this process and return its output. It fails by raising `CommandError`."""
+        output = io.StringIO()
+        call_command(*map(str, args), stdout=output)
+        return output.getvalue()
+
+    def apply(self, toml_text, *flags):
+        path = self.folder / "jobs.toml"
+        path.write_text(toml_text)
+        return self.call("jobs", "apply", path, *flags)
+
+    def jobs(self):
+        """The jobs by name, freshly read."""
+        return {job.name: job for job in apps.get_model("scheduling.Job").objects.all()}
+
+    def runs(self, job=None, **filters):
+        """The runs of the named job or of all, oldest first, freshly read: `runs("a", state="failed")`."""
+        if job:
+            filters["job__name"] = job
+        return list(apps.get_model("scheduling.Run").objects.filter(**filters).order_by("pk"))
+
+    def _own_settings(self):
+        # The web process's key, so that a session made here is valid there.
+        return override_settings(HOROLOG_HOME=self.home, SECRET_KEY=home.secret(self.home / "secret-key"))
+
+    def _copy_template(self, stack):
+        if not self.postgres:
+            return f"sqlite:///{shutil.copy(_sqlite_template(), self.home / 'horolog.sqlite3')}"
+        url = self.postgres.create_database(template=_postgres_template(self.postgres))
+        stack.callback(self._drop_database, url)
+        return url
+
+    def _drop_database(self, url):
+        if self.postgres.alive:
+            self.postgres.thaw()
+            self.postgres.drop_database(url)
+
+
+def _celery(command):
+    return [sys.executable, "-m", "celery", "-A", "project", command, "--loglevel=INFO"]
+
+
+@functools.cache
+def _sqlite_template():
+    folder = tempfile.mkdtemp(prefix="horolog-")
+    atexit.register(shutil.rmtree, folder)
+    return _migrate(f"sqlite:///{folder}/template.sqlite3")
+
+
+@functools.cache
+def _postgres_template(postgres):
+    return _migrate(postgres.create_database())
+
+
+def _migrate(url):
+    with using_database(url):
+        call_command("migrate", verbosity=0)
+        return connection.settings_dict["NAME"]
