@@ -1,0 +1,63 @@
+"""Horolog's settings: a Django setting of the name wins, then the environment, then the default."""
+
+import math
+import os
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+
+def text(name: str, default: str = "") -> str:
+    value = getattr(settings, name, None)
+    return (os.environ.get(name) or default) if value is None else str(value)
+
+
+def number(name: str, default: float) -> float:
+    value = text(name, str(default))
+    try:
+        if math.isfinite(parsed := float(value)) and parsed >= 0:
+            return parsed
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} is {value!r}; it must be a number, such as {default:g}.")
+
+
+def words(name: str) -> list[str]:
+    value = getattr(settings, name, None)
+    parts = value if isinstance(value, list | tuple) else text(name).split(",")
+    return [part.strip() for part in parts if part.strip()]
+
+
+def family(prefix: str) -> dict[str, str]:
+    """Every setting called `<prefix><NAME>`, by its name in lower case."""
+    names = (name for name in {*os.environ, *dir(settings)} if name.startswith(prefix))
+    return {name.removeprefix(prefix).lower(): text(name) for name in names if text(name)}
+
+
+def time_zone() -> str:
+    return text("HOROLOG_TIME_ZONE", "UTC")
+
+
+def lease_seconds() -> float:
+    return number("HOROLOG_LEASE_SECONDS", 30)
+
+
+def shutdown_seconds() -> float:
+    return number("HOROLOG_SHUTDOWN_SECONDS", 30)
+
+
+def kill_grace_seconds() -> float:
+    return number("HOROLOG_KILL_GRACE_SECONDS", 10)
+
+
+def connections() -> dict[str, str]:
+    return family("HOROLOG_CONNECTION_")
+
+
+def secrets() -> dict[str, str]:
+    # HOROLOG_SECRET_KEY is Django's signing key, which no job may ask for.
+    return {name: value for name, value in family("HOROLOG_SECRET_").items() if name != "key"}
+
+
+def alert_channels() -> dict[str, str]:
+    return family("HOROLOG_ALERT_")

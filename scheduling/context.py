@@ -1,0 +1,24 @@
+"""What a Python job is told about its run."""
+
+import logging
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+
+@dataclass
+class Context:
+    job: str
+    run_id: int
+    attempt: int
+    due_at: datetime
+    params: dict[str, Any]
+    logger: logging.Logger
+    order_driven: bool = False
+    order_id: str | None = None
+    chain: str | None = None
+    actions: list[dict[str, Any]] = field(default_factory=list)
+
+    def emit(self, type: str, **columns: Any) -> None:
+        """Ask for an outer action, to be delivered once the run's outcome is stored."""
+        self.actions.append({"type": type, **columns})

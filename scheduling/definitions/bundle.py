@@ -1,0 +1,58 @@
+"""A set of definitions that is stored together or not at all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from scheduling.definitions.base import Definition
+from scheduling.definitions.chain import ChainDefinition, OrderDefinition
+from scheduling.definitions.job import JobDefinition
+from scheduling.definitions.shared import CalendarDefinition, ClassDefinition, LockDefinition
+from scheduling.definitions.values import Name
+from scheduling.errors import InvalidError, Problem
+
+D = TypeVar("D", bound=Definition)
+
+_name = TypeAdapter(Name)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[D]):
+    """A named definition. `source` is the file that manages it, `place` its file and line for errors."""
+
+    name: str
+    definition: D
+    source: str = ""
+    place: str = ""
+
+    @classmethod
+    def read(
+        cls, kind: type[D], name: str, keys: Mapping[str, Any], source: str = "", place: str = ""
+    ) -> Self:
+        check_name(kind.section, name, place)
+        return cls(name, kind.read(name, keys, place), source, place)
+
+    def problem(self, field: str, message: str) -> Problem:
+        return Problem(self.definition.section, self.name, field, message, self.place)
+
+
+def check_name(section: str, name: str, place: str = "") -> None:
+    try:
+        _name.validate_python(name)
+    except ValidationError as error:
+        message = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InvalidError([Problem(section, name[:200], "name", message, place)]) from None
+
+
+@dataclass
+class Bundle:
+    """Each order comes with the name of its chain, which is `owner/name` if the chain has an owner."""
+
+    classes: list[Entry[ClassDefinition]] = field(default_factory=list)
+    locks: list[Entry[LockDefinition]] = field(default_factory=list)
+    calendars: list[Entry[CalendarDefinition]] = field(default_factory=list)
+    jobs: list[Entry[JobDefinition]] = field(default_factory=list)
+    chains: list[Entry[ChainDefinition]] = field(default_factory=list)
+    orders: list[tuple[str, Entry[OrderDefinition]]] = field(default_factory=list)

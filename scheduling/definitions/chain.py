@@ -1,0 +1,76 @@
+"""Chains, their steps, and the orders that move through them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from scheduling.definitions.base import Definition, FieldError, Part
+from scheduling.definitions.job import Timing
+from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Params
+from scheduling.errors import suggestion
+
+
+class Step(Part):
+    job: Name | None = Field(
+        None, description="An order job of the chain's owner. Without one, orders end here."
+    )
+    name: Name | None = Field(None, description="By default the job's name.")
+    next: Name | None = Field(None, description="Where success leads; by default the following step.")
+    error: Name | None = Field(None, description="Where a failure leads; by default the order fails.")
+    on_error: Annotated[Literal["suspend", "setback"], LowerCase] | None = Field(
+        None, description="suspend parks the order here; setback tries again after the job's retries."
+    )
+    delay: Duration = Field(0, description="How long an order waits before this step.")
+
+    @property
+    def label(self) -> str:
+        return self.name or self.job or ""
+
+
+class ChainDefinition(Definition):
+    section = "chain"
+
+    title: Line = ""
+    steps: tuple[Step, ...] = Field(min_length=1, max_length=1000)
+    owner: Line | None = Field(None, description="A user's name. Without one, the chain is the operators'.")
+    groups: Annotated[tuple[Line, ...], OneOrMany] = Field((), description="Groups that share the chain.")
+
+    @property
+    def labels(self) -> list[str]:
+        return [step.label for step in self.steps]
+
+    def step(self, label: str) -> Step:
+        return self.steps[self.labels.index(label)]
+
+    def after(self, step: Step) -> Step | None:
+        following = self.steps[self.labels.index(step.label) + 1 :]
+        return self.step(step.next) if step.next else next(iter(following), None)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        labels = self.labels
+        for index, step in enumerate(self.steps):
+            if not step.label:
+                raise FieldError(f"steps.{index}", "needs a job, or a name if orders end there.")
+            if step.label in labels[:index]:
+                raise FieldError(f"steps.{index}", f"{step.label!r} is there twice; give one a `name`.")
+            for key, target in (("next", step.next), ("error", step.error)):
+                if target and target not in labels:
+                    hint = suggestion(target, labels)
+                    raise FieldError(f"steps.{index}.{key}", f"{target!r} is not a step of this chain.{hint}")
+        if not self.steps[0].job:
+            raise FieldError("steps.0", "the first step needs a job.")
+        return self
+
+
+class OrderDefinition(Definition, Timing):
+    """With a schedule the order recurs; without one, `start_at` is its earliest start."""
+
+    section = "order"
+
+    title: Line = ""
+    params: Params = Field({}, description="Values that the steps read and add to.")
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = Field(0, description="Higher goes first.")
+    step: Name | None = Field(None, description="The step at which it enters; by default the first.")
+    end_step: Name | None = Field(None, description="It is done once this step has succeeded.")
+    suspended: bool = Field(False, description="Add it suspended.")

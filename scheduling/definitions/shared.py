@@ -1,0 +1,50 @@
+"""The things that jobs share: process classes, calendars and locks."""
+
+from datetime import date
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.values import Count, Line, Moment, Name, Schedule
+
+Code = Annotated[Line, AfterValidator(str.strip)]
+
+
+class ClassDefinition(Definition):
+    section = "class"
+
+    queue: Name | None = Field(None, description="The Celery queue; by default the class's name.")
+    max_processes: Annotated[Count, Field(ge=1)] | None = Field(
+        None, description="Runs at once on all hosts."
+    )
+
+
+class LockDefinition(Definition):
+    section = "lock"
+
+    max_shared: Annotated[Count, Field(ge=1)] | None = Field(
+        None, description="The most shared holders at once."
+    )
+
+
+class CalendarDefinition(Definition):
+    section = "calendar"
+
+    country: Annotated[Code, AfterValidator(str.upper)] | None = Field(
+        None, description="Public holidays of this country, such as DE."
+    )
+    subdivision: Code | None = Field(None, description="A state or province of that country, such as BE.")
+    dates: tuple[date, ...] = Field((), description="Days to list beside the holidays, or alone.")
+    schedule: Schedule | None = Field(None, description="A calendar string, instead of holidays and dates.")
+    start_at: Moment | None = Field(None, description="The schedule's start; by default that of the job.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.schedule) == bool(self.country or self.dates):
+            raise FieldError("schedule", "a calendar has either a schedule, or a country and/or dates.")
+        if self.subdivision and not self.country:
+            raise FieldError("subdivision", "needs a country.")
+        if self.start_at and not self.schedule:
+            raise FieldError("start_at", "needs a schedule.")
+        return self

@@ -1,0 +1,142 @@
+"""The kinds of value that definitions are made of, each read leniently and written one way."""
+
+import math
+import re
+from datetime import date, datetime, time
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, WithJsonSchema
+
+from scheduling.errors import suggestion
+from scheduling.rules import normalise, parse_zone
+
+UNITS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+LONGEST_DURATION = 100 * 366 * UNITS["d"]
+PRIORITIES = {"idle": 19, "below_normal": 10, "normal": 0, "above_normal": -5, "high": -10}
+SIGNALS = frozenset(
+    f"SIG{name}"
+    for name in re.findall(
+        r"\w+",
+        "HUP INT QUIT ILL TRAP ABRT IOT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+        "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL IO PWR SYS EMT INFO",
+    )
+)
+NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
+
+
+def parse_duration(value: object) -> float:
+    text = "".join(str(value).lower().split())
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e18:
+        seconds = float(value)
+    elif re.fullmatch(NUMBER, text):
+        seconds = float(text)
+    elif clock := re.fullmatch(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", text):
+        seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
+    elif re.fullmatch(f"(?:{NUMBER}[wdhms]){{1,5}}", text):
+        seconds = sum(float(count) * UNITS[unit] for count, unit in re.findall(f"({NUMBER})(\\w)", text))
+    else:
+        seconds = math.nan
+    if not 0 <= seconds <= LONGEST_DURATION:
+        raise ValueError(
+            'not a duration. Write seconds, "HH:MM", "HH:MM:SS" or "90s", "5m", "2h", "7d", up to 100 years.'
+        )
+    return round(float(seconds), 3)
+
+
+def format_duration(seconds: float) -> str:
+    unit = next((unit for unit in "dhm" if seconds and seconds % UNITS[unit] == 0), "s")
+    return f"{seconds / UNITS[unit]:.3f}".rstrip("0").rstrip(".") + unit
+
+
+def _moment(value: object) -> datetime:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    try:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError("not a date or time. Write 2027-03-01 or 2027-03-01T18:00:00.") from None
+    if not 1900 <= moment.year <= 9000:
+        raise ValueError("the year must be from 1900 to 9000.")
+    return moment.replace(microsecond=0)
+
+
+def _zone(value: object) -> str:
+    parse_zone(name := str(value).strip())
+    return name
+
+
+def _name(value: str) -> str:
+    if not value or value != value.strip() or "/" in value or not value.isprintable() or len(value) > 200:
+        raise ValueError("a name has 1 to 200 printable characters, no '/' and no blank at either end.")
+    return value
+
+
+def _variable(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+        raise ValueError("a variable's name has letters, digits and '_', and does not begin with a digit.")
+    return value
+
+
+def _signals(value: object) -> object:
+    names = re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return names
+    if [str(name).lower() for name in names] == ["all"]:
+        return ["all"]
+    names = ["SIG" + str(name).upper().removeprefix("SIG") for name in names]
+    if unknown := [name for name in names if name not in SIGNALS]:
+        raise ValueError(f"{unknown[0]} is not a signal.{suggestion(unknown[0], SIGNALS)}")
+    return names
+
+
+def _priority(value: object) -> int | str:
+    text = str(value).strip().lower()
+    if text in PRIORITIES:
+        return text
+    if re.fullmatch(r"[+-]?\d{1,2}", text) and -20 <= int(text) <= 19:
+        return int(text)
+    raise ValueError(f"write {', '.join(PRIORITIES)} or a nice value from -20 to 19.")
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _plain(value: Any) -> Any:
+    """TOML has dates and times, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("a number must be finite.")
+    return value.isoformat() if isinstance(value, date | time) else value
+
+
+def _either(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": name} for name in types]})
+
+
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float | dict) else value)
+LowerCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    _either("string", "number"),
+]
+Moment = Annotated[datetime, BeforeValidator(_moment), _either("string")]
+Zone = Annotated[str, BeforeValidator(_zone), _either("string", "integer")]
+Schedule = Annotated[str, AfterValidator(normalise)]
+Name = Annotated[str, AfterValidator(_name)]
+Line = Annotated[str, Field(max_length=500)]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]
+Signals = Annotated[tuple[str, ...], BeforeValidator(_signals), _either("string", "array")]
+Priority = Annotated[int | str, BeforeValidator(_priority)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Params = Annotated[dict[str, JsonValue], BeforeValidator(_plain)]
+Args = Annotated[tuple[JsonValue, ...], BeforeValidator(_plain)]

@@ -1,0 +1,76 @@
+"""Weekly spans of local time in which a job may start."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from scheduling.definitions.base import Part
+
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def _weekday(word: str) -> int:
+    for number, name in enumerate(WEEKDAYS):
+        if word in (name, name[:3], str(number + 1)):
+            return number
+    raise ValueError(
+        f'{word!r} is not a weekday. Write "mon" to "sun", a list, or a range such as "mon-fri".'
+    )
+
+
+def _days(value: object) -> list[str]:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    chosen: set[int] = set()
+    for span in re.sub(r"\s*-\s*", "-", text.lower()).replace(",", " ").split() or [""]:
+        first, _, last = span.partition("-")
+        begin, end = _weekday(first), _weekday(last or first)
+        chosen |= {(begin + step) % 7 for step in range((end - begin) % 7 + 1)}
+    return [WEEKDAYS[day][:3] for day in sorted(chosen)]
+
+
+def _clock(value: object) -> str:
+    match = re.fullmatch(r"(\d{1,2}):([0-5]\d)(:[0-5]\d)?", str(value).strip())
+    clock = f"{match[1]:0>2}:{match[2]}{(match[3] or '').replace(':00', '')}" if match else "?"
+    if clock > "24:00":
+        raise ValueError('not a time of day. Write "08:00", up to "24:00".')
+    return clock
+
+
+Clock = Annotated[str, BeforeValidator(_clock)]
+
+
+class Window(Part):
+    days: Annotated[tuple[str, ...], BeforeValidator(_days, json_schema_input_type=str | list[str])] = Field(
+        tuple(day[:3] for day in WEEKDAYS), description='The days on which it opens, such as "mon-fri".'
+    )
+    begin: Clock = "00:00"
+    end: Clock = Field("24:00", description="Exclusive. At or before `begin`, it is on the next day.")
+
+    def spans_around(self, instant: datetime, zone: tzinfo) -> Iterator[tuple[datetime, datetime]]:
+        today = datetime.combine(instant.astimezone(zone).date(), time(), zone)
+        for midnight in (today + timedelta(days=days) for days in range(-1, 9)):
+            if WEEKDAYS[midnight.weekday()][:3] in self.days:
+                end = _since_midnight(self.end) + timedelta(days=self.end <= self.begin)
+                yield (
+                    (midnight + _since_midnight(self.begin)).astimezone(UTC),
+                    (midnight + end).astimezone(UTC),
+                )
+
+
+def _since_midnight(clock: str) -> timedelta:
+    hours, minutes, *seconds = map(int, clock.split(":"))
+    return timedelta(hours=hours, minutes=minutes, seconds=sum(seconds))
+
+
+def earliest_start(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime:
+    """`instant` if a window is open then or there are none, or else the next opening."""
+    spans = (span for window in windows for span in window.spans_around(instant, zone))
+    return min((max(begin, instant) for begin, end in spans if end > max(begin, instant)), default=instant)
+
+
+def next_opening(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime | None:
+    spans = (span for window in windows for span in window.spans_around(instant, zone))
+    return min((begin for begin, _ in spans if begin > instant), default=None)

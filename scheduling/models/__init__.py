@@ -1,0 +1,27 @@
+from scheduling.models.change import Change
+from scheduling.models.job import Job, JobState, Revision
+from scheduling.models.node import Lease, Node
+from scheduling.models.order import Chain, Order, OrderState
+from scheduling.models.run import Output, Reason, Run, RunState, Trigger
+from scheduling.models.shared import Calendar, Grant, Lock, ProcessClass
+
+__all__ = [
+    "Calendar",
+    "Chain",
+    "Change",
+    "Grant",
+    "Job",
+    "JobState",
+    "Lease",
+    "Lock",
+    "Node",
+    "Order",
+    "OrderState",
+    "Output",
+    "ProcessClass",
+    "Reason",
+    "Revision",
+    "Run",
+    "RunState",
+    "Trigger",
+]

@@ -1,0 +1,37 @@
+"""The processes that make up an installation, as they report themselves."""
+
+from django.db import models
+
+
+class Node(models.Model):
+    """A Beat or a worker. `seen_at` is on the database's clock."""
+
+    class Role(models.TextChoices):
+        BEAT = "beat"
+        WORKER = "worker"
+
+    role = models.CharField(max_length=10, choices=Role)
+    name = models.CharField(max_length=255)
+    host = models.CharField(max_length=255)
+    pid = models.IntegerField()
+    queues = models.JSONField(default=list)
+    concurrency = models.PositiveIntegerField(default=0)
+    started_at = models.DateTimeField()
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["role", "host", "pid"], name="node_unique")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Lease(models.Model):
+    """A duty that one process at a time performs. `expires_at` is on the database's clock."""
+
+    name = models.CharField(primary_key=True, max_length=50)
+    holder = models.CharField(max_length=32)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,63 @@
+"""Chains and orders. Only `scheduling.orders` moves an order."""
+
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+
+from scheduling.definitions import ChainDefinition, OrderDefinition
+from scheduling.models.job import Job, Owned
+from scheduling.models.shared import Calendar
+
+
+class Chain(Owned):
+    keys = models.JSONField(editable=False)
+    jobs = models.ManyToManyField(Job, related_name="chains", editable=False)
+
+    @cached_property
+    def definition(self) -> ChainDefinition:
+        return ChainDefinition.model_validate(self.keys)
+
+    @property
+    def full_name(self) -> str:
+        return f"{owner}/{self.name}" if (owner := self.keys.get("owner")) else self.name
+
+
+class OrderState(models.TextChoices):
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Order(models.Model):
+    """While it is waiting or running, exactly one live run stands for it at its step."""
+
+    chain = models.ForeignKey(Chain, models.PROTECT, related_name="orders", db_index=False)
+    name = models.CharField("id", max_length=200)
+    keys = models.JSONField(editable=False)
+    source = models.TextField(default="", editable=False)
+    calendars = models.ManyToManyField(Calendar, related_name="orders", editable=False)
+
+    state = models.CharField(max_length=20, choices=OrderState)
+    step = models.CharField(max_length=200)
+    reason = models.TextField(default="")
+    params = models.JSONField(default=dict)
+    due_at = models.DateTimeField(help_text="When its present way through the chain was due to begin.")
+    suspending = models.BooleanField(default=False, help_text="Suspend it once its running step has ended.")
+    changed_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["chain", "name"], name="order_id_unique_per_chain"),
+            models.CheckConstraint(condition=Q(state__in=OrderState.values), name="order_state_known"),
+        ]
+        indexes = [models.Index(fields=["state", "changed_at"], name="order_state")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def definition(self) -> OrderDefinition:
+        return OrderDefinition.model_validate(self.keys)
