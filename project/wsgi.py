@@ -1,4 +1,4 @@
-"""The web process: `gunicorn project.wsgi`."""
+"""The web process. project/gunicorn.py has its server's settings."""
 
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application

@@ -28,6 +28,7 @@ from pathlib import Path
 from unittest import mock
 
 from django.apps import apps
+from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.test import override_settings
@@ -87,9 +88,9 @@ class Cluster:
     def start_web(self, *, env=None):
         """Returns once it listens; the address is the process's `url`."""
         address = f"{LOOPBACK}:{free_port()}"
-        command = [sys.executable, "-m", "gunicorn", "project.wsgi", f"--bind={address}", "--threads=8"]
+        command = [sys.executable, "-m", "gunicorn", "--config=python:project.gunicorn", f"--bind={address}"]
         env = {"HOROLOG_URL": f"http://{address}", **(env or {})}
-        web = self.start("web", [*command, "--no-control-socket"], env=env, ready_text="Listening at")
+        web = self.start("web", [*command, "--log-level=info"], env=env, ready_text="Listening at")
         web.url = f"http://{address}"
         return web.wait_ready()
 
@@ -143,8 +144,9 @@ class Cluster:
         return list(apps.get_model("scheduling.Run").objects.filter(**filters).order_by("pk"))
 
     def _own_settings(self):
-        # The web process's key, so that a session made here is valid there.
-        return override_settings(HOROLOG_HOME=self.home, SECRET_KEY=home.secret(self.home / "secret-key"))
+        already_read = {name: value for name, value in self.env.items() if hasattr(settings, name)}
+        web_key = home.secret(self.home / "secret-key")  # so that a session made here is valid there
+        return override_settings(**already_read | {"HOROLOG_HOME": self.home, "SECRET_KEY": web_key})
 
     def _copy_template(self, stack):
         if not self.postgres:
