@@ -1,0 +1,49 @@
+"""Reading people's files, within a limit of size."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from scheduling.errors import HorologError
+
+LARGEST_FILE = 50_000_000
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise HorologError(f"{path}: {error.strerror}.") from None
+    if len(content) > LARGEST_FILE:
+        raise HorologError(f"{path}: the file is larger than {LARGEST_FILE // 1_000_000} MB; split it.")
+    return content
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 with or without a byte order mark, and with any system's line ends."""
+    content = read_bytes(path).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise HorologError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise HorologError(f"{path}:{line}: text holds no NUL character; save the file as UTF-8.")
+    return text
+
+
+def files_beneath(folder: Path) -> Iterator[Path]:
+    """In a fixed order, without hidden files and folders, and without editors' backups."""
+
+    def refuse(error: OSError) -> None:
+        raise HorologError(f"{error.filename}: {error.strerror}.")
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and Path(parent, name).resolve() not in seen
+        )
+        yield from (Path(parent, name) for name in sorted(names) if name[0] != "." and name[-1] != "~")

@@ -1,0 +1,146 @@
+"""One job file as tables of keys, each stacked on the tables of the same name in its base files."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from scheduling.errors import HorologError, suggestion
+from scheduling.files.disk import read_text
+from scheduling.files.lines import key_lines
+from scheduling.files.sections import SECTIONS, Address
+
+DEEPEST_BASE = 32
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        text = read_text(path)
+        try:
+            self.content = tomllib.loads(text)
+        except RecursionError:
+            raise HorologError(f"{path}: the file is nested too deeply.") from None
+        except ValueError as error:
+            raise HorologError(_explain(path, text, str(error))) from None
+        self._lines = key_lines(text)
+
+    def place(self, address: Address) -> str:
+        while address not in self._lines:
+            address = address[:-1]
+        return f"{self.path}:{self._lines[address]}"
+
+    def tables(self) -> Iterator[tuple[Address, dict[str, Any]]]:
+        for section, content in self.content.items():
+            if section in SECTIONS:
+                yield from self._beneath((section,), content, depth=2 if section == "orders" else 1)
+            elif section != "base":
+                hint = suggestion(section, [*SECTIONS, "base"])
+                raise HorologError(f"{self.place((section,))}: {section!r} is not a section.{hint}")
+
+    def _beneath(self, address: Address, content: object, depth: int) -> Iterator[tuple[Address, Any]]:
+        if not isinstance(content, dict):
+            heading = "orders.CHAIN.ID" if address[0] == "orders" else f"{address[0]}.NAME"
+            raise HorologError(
+                f"{self.place(address)}: {'.'.join(address)} is not a table; put keys under [{heading}]."
+            )
+        if not depth:
+            yield address, content
+            return
+        for name, inner in content.items():
+            yield from self._beneath((*address, name), inner, depth - 1)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A definition as written: in one document, or in several of which the later override the earlier."""
+
+    address: Address
+    layers: tuple[Document, ...]
+
+    def keys(self) -> dict[str, Any]:
+        merged: dict[str, Any] = reduce(_merge, map(self._keys_in, self.layers), {})
+        if self.address[0] == "jobs":
+            merged.pop("base", None)
+        return merged
+
+    def place(self, field: str = "") -> str:
+        """Where the field got its value, or else where the table begins."""
+        path = field.split(".")
+        layers = [layer for layer in self.layers if path[0] in self._keys_in(layer)] or self.layers
+        return layers[-1].place((*self.address, *path))
+
+    def on_top_of(self, base: "Table | None") -> "Table":
+        return Table(self.address, tuple(dict.fromkeys(base.layers + self.layers))) if base else self
+
+    def _keys_in(self, layer: Document) -> dict[str, Any]:
+        return reduce(dict.__getitem__, self.address, layer.content)
+
+
+class Loader:
+    """Reads each file once, however many files build on it."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[Path, dict[Address, Table]] = {}
+
+    def tables(self, path: Path, trail: tuple[Path, ...] = ()) -> dict[Address, Table]:
+        if (real := path.resolve()) not in self._loaded:
+            self._loaded[real] = self._stack(Document(path), (*trail, real))
+        return self._loaded[real]
+
+    def _stack(self, document: Document, trail: tuple[Path, ...]) -> dict[Address, Table]:
+        tables: dict[Address, Table] = {}
+
+        def add(table: Table) -> None:
+            tables[table.address] = table.on_top_of(tables.get(table.address))
+
+        for _, base in self._bases(document, (), document.content, trail):
+            for table in base.values():
+                add(table)
+        for address, keys in document.tables():
+            for name, base in self._bases(document, address, keys, trail) if address[0] == "jobs" else ():
+                if address not in base:
+                    hint = suggestion(address[1], (other[1] for other in base if other[0] == "jobs"))
+                    place = document.place((*address, "base"))
+                    raise HorologError(f"{place}: base: {name} has no job {address[1]!r}.{hint}")
+                add(base[address])
+            add(Table(address, (document,)))
+        return tables
+
+    def _bases(
+        self, document: Document, address: Address, keys: dict[str, Any], trail: tuple[Path, ...]
+    ) -> Iterator[tuple[str, dict[Address, Table]]]:
+        names = keys.get("base", [])
+        for name in names if isinstance(names, list) else [names]:
+            blame = f"{document.place((*address, 'base'))}: base"
+            if not isinstance(name, str) or not (path := document.path.parent / name).is_file():
+                raise HorologError(f"{blame}: {name!r} is not a file; write a path from this file's folder.")
+            if path.resolve() in trail:
+                cycle = " -> ".join(file.name for file in (*trail[trail.index(path.resolve()) :], path))
+                raise HorologError(f"{blame}: these files build on each other in a cycle: {cycle}.")
+            if len(trail) > DEEPEST_BASE:
+                raise HorologError(f"{blame}: files build on each other more than {DEEPEST_BASE} deep.")
+            yield name, self.tables(path, trail)
+
+
+def _merge(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merge(base.get(key), value) for key, value in override.items()}
+
+
+def _explain(path: Path, text: str, message: str) -> str:
+    found = re.search(r" \(at line (\d+), column \d+\)$", message)
+    number = int(found[1]) if found else text.rstrip().count("\n") + 1
+    line = text.split("\n")[number - 1]
+    hint = ""
+    if re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
+        hint = " The line has curly quotes or a no-break space; retype them as plain ones."
+    elif "\\" in line:
+        hint = " Text with a backslash goes in 'single quotes'."
+    elif message.startswith("Invalid value"):
+        hint = ' Text goes in "quotes".'
+    return f"{path}:{number}: this is not TOML: {message}.{hint}"

@@ -1,0 +1,112 @@
+"""Job files and folders of them, read into one bundle."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scheduling.definitions import Bundle, Definition, Entry
+from scheduling.errors import HorologError, InvalidError, Problem
+from scheduling.files.disk import files_beneath
+from scheduling.files.documents import Document, Loader, Table
+from scheduling.files.sections import JSON_KEYS, OWNED, SECTIONS, Address
+
+
+class JobFiles:
+    """Raises `InvalidError` with the problems of every file, unless all of them are valid."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.bundle = Bundle()
+        self._problems: list[Problem] = []
+        self._tables: dict[str, Table] = {}
+        self._places: dict[tuple[str | None, ...], str] = {}
+        for table, source in _outermost(self._load(paths)).items():
+            self._tables[table.place()] = table
+            try:
+                self._add(table, read_entry(table.address, table.keys(), str(source), table.place()))
+            except InvalidError as error:
+                self._problems += error.problems
+        if self._problems:
+            raise InvalidError(self.located(dict.fromkeys(self._problems)))
+
+    def located(self, problems: Iterable[Problem]) -> list[Problem]:
+        """The same problems, each at the line of its key instead of its table's."""
+        return [
+            replace(problem, place=table.place(problem.field))
+            if (table := self._tables.get(problem.place))
+            else problem
+            for problem in problems
+        ]
+
+    def _load(self, paths: Sequence[Path]) -> dict[Table, Path]:
+        loader = Loader()
+        sources: dict[Table, Path] = {}
+        for path, source in (found for given in paths for found in _job_files(given)):
+            try:
+                for table in loader.tables(path).values():
+                    if table not in sources or table.layers[-1].path.samefile(path):
+                        sources[table] = source
+            except HorologError as error:
+                self._problems.append(Problem("", "", "", str(error)))
+        return sources
+
+    def _add(self, table: Table, entry: Entry[Any]) -> None:
+        section, *chain, _ = table.address
+        identity = (section, *chain, getattr(entry.definition, "owner", None), entry.name)
+        if first := self._places.get(identity):
+            raise InvalidError([entry.problem("", f"is also defined at {first}; keep one, or use `base`.")])
+        self._places[identity] = entry.place
+        getattr(self.bundle, section).append((*chain, entry) if chain else entry)
+
+
+def read_entry(
+    address: Address, keys: dict[str, Any], source: str = "", place: str = ""
+) -> Entry[Definition]:
+    """Validate one table of a job file."""
+    kind, name, keys = SECTIONS[address[0]], address[-1], dict(keys)
+
+    def refusal(field: str, message: str) -> InvalidError:
+        return InvalidError([Problem(kind.section, name, field, message, place)])
+
+    if address[0] in OWNED and name.find("/") > 0:
+        owner, _, name = name.partition("/")
+        if keys.setdefault("owner", owner) != owner:
+            raise refusal("owner", f"{keys['owner']!r}: the table's name says {owner!r}; keep one.")
+    for key in JSON_KEYS:
+        if isinstance(keys.get(key), str):
+            try:
+                keys[key] = json.loads(keys[key])
+            except (ValueError, RecursionError):
+                shape = "a list" if key == "args" else "a table"
+                raise refusal(key, f"should be {shape}, or one written as JSON text.") from None
+    for key, value in keys.items():
+        if isinstance(value, dict) and key not in kind.model_fields and value.keys() & kind.model_fields:
+            raise refusal(key, f'is not a known key. A name with a dot goes in quotes: "{name}.{key}".')
+    return Entry.read(kind, name, keys, source, place)
+
+
+def _job_files(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file as the person would name it, and as it is recorded."""
+    if not path.is_dir():
+        yield path, path.resolve()
+        return
+    files = [file for file in files_beneath(path) if file.suffix.lower() == ".toml"]
+    if not files:
+        raise HorologError(f"{path}: this folder holds no .toml file.")
+    for file in files:
+        yield file, path.resolve() / file.relative_to(path)
+
+
+def _outermost(sources: dict[Table, Path]) -> dict[Table, Path]:
+    """Without the tables that another one extends: a base file may lie in the folder that is applied."""
+    stacks: defaultdict[tuple[Address, Document], list[Table]] = defaultdict(list)
+    for table in sources:
+        for layer in table.layers:
+            stacks[table.address, layer].append(table)
+    return {
+        table: source
+        for table, source in sources.items()
+        if not any(set(table.layers) < set(other.layers) for other in stacks[table.address, table.layers[-1]])
+    }

@@ -1,0 +1,50 @@
+"""Definitions as the text of a job file, laid out as a person would write it."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tomli_w
+
+from scheduling.files.sections import JSON_KEYS, Address
+
+LONGEST_LINE = 100
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def write_table(address: Address, keys: Mapping[str, Any], comments: Iterable[str] = ()) -> str:
+    lines = [f"# {_CONTROL.sub(' ', line)}" for comment in comments for line in comment.splitlines()]
+    lines.append(f"[{'.'.join(map(_key, address))}]")
+    for key, value in keys.items():
+        if key in JSON_KEYS and _holds_null(value):
+            value = json.dumps(value, ensure_ascii=False)
+        text = inline(value)
+        if isinstance(value, str) and "\n" in value and "'''" not in value and not _CONTROL.search(value):
+            text = f"'''\n{value}'''"
+        elif isinstance(value, list) and len(text) > LONGEST_LINE:
+            text = "[\n" + "".join(f"    {inline(item)},\n" for item in value) + "]"
+        lines.append(f"{key} = {text}")
+    return "\n".join(lines)
+
+
+def inline(value: object) -> str:
+    """A value on one line. tomli_w alone would give each small table a heading of its own."""
+    if isinstance(value, dict):
+        pairs = ", ".join(f"{_key(key)} = {inline(item)}" for key, item in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
+    if isinstance(value, str) and re.search(r'["\\]', value) and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    return "null" if value is None else tomli_w.dumps({"_": value}).removeprefix("_ = ").removesuffix("\n")
+
+
+def _key(key: str) -> str:
+    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
+
+
+def _holds_null(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_null, value.values() if isinstance(value, dict) else value))
+    return value is None
