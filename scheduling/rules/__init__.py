@@ -1,0 +1,20 @@
+"""The rule engine: a schedule's text and an instant in, due times out. No Django, no clock."""
+
+from .calendars.build import Days, Named
+from .errors import RuleError
+from .parsing import DIALECTS, parse, referenced_names
+from .rule import Rule
+from .text import normalise
+from .zones import parse_zone
+
+__all__ = [
+    "DIALECTS",
+    "Days",
+    "Named",
+    "Rule",
+    "RuleError",
+    "normalise",
+    "parse",
+    "parse_zone",
+    "referenced_names",
+]

@@ -1,0 +1,1 @@
+"""Calendar strings: the `repeat_interval` language of Oracle's DBMS_SCHEDULER."""

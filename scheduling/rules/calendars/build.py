@@ -1,0 +1,242 @@
+"""From a calendar string and the calendars that it names to the evaluator's patterns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from typing import NamedTuple
+
+from .. import limits
+from ..bits import mask_of
+from ..days import EVERY_DAY, NEW_YEAR, DaySet, day_of, union
+from ..errors import RuleError, did_you_mean, quote
+from ..evaluator import Pattern, Reading, first_due
+from ..periods import Periods
+from ..text import split
+from ..times import Daily
+from ..zones import DAY, END, Start, Zone
+from . import explain, selection, syntax
+from .spec import SUB_DAILY, UNITS, Reference, Spec
+
+
+@dataclass(frozen=True)
+class Named:
+    """A calendar string with its own start. Without one it borrows the start of the schedule that uses it."""
+
+    text: str
+    start: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Days:
+    """A calendar given as each year's dates. It has none after `last_year`, and is endless without one."""
+
+    in_year: Callable[[int], Iterable[date]]
+    last_year: int | None = None
+
+
+Definition = str | Named | Days
+
+
+class _Calendar(NamedTuple):
+    patterns: Sequence[Pattern]
+    timed: bool = False  # it, or a member, has time clauses or a sub-daily FREQ
+    periods: int = 0
+    own_start: Start | None = None
+
+    def days(self) -> DaySet:
+        return union([pattern.days for pattern in self.patterns])
+
+
+class _NestedError(RuleError):
+    """Its message already says which calendar is at fault."""
+
+
+class Builder:
+    """Reads the calendar strings of one schedule, and holds them together to the limits."""
+
+    def __init__(self, zone: Zone, named: Mapping[str, Definition]) -> None:
+        self._zone = zone
+        self._named = {str(name).lower(): definition for name, definition in named.items()}
+        self._path: list[str] = []
+        self._weight = 0
+        self._notes: list[str] = []
+
+    def read(self, text: str, start: Start) -> Reading:
+        spec = self._parse(text)
+        patterns = self._build(spec, start).patterns
+        if first_due(patterns, self._zone, start.instant, END) is None:
+            raise RuleError(explain.never_fires(text, spec, start))
+        return Reading(
+            patterns,
+            lambda: explain.describe(spec, start),
+            lambda: [*explain.warnings(spec, start), *self._notes],
+        )
+
+    def _parse(self, text: str) -> Spec:
+        spec = syntax.parse(text)
+        heavy = spec.named_frequency or (spec.freq in SUB_DAILY and spec.interval > 60)
+        self._charge((limits.HEAVY if heavy else 1) + len(text) // limits.CHARACTERS_PER_WEIGHT)
+        return spec
+
+    def _charge(self, weight: int) -> None:
+        self._weight += weight
+        if self._weight > limits.MAX_WEIGHT:
+            raise _NestedError(
+                f"The schedule is too complex: it may use calendars {limits.MAX_WEIGHT} times in all, and long "
+                "or costly ones count several times. Merge some calendars, or split the job."
+            )
+
+    def _build(self, spec: Spec, start: Start) -> _Calendar:
+        if not spec.members:
+            timed = spec.has_time_clause or spec.freq in SUB_DAILY
+            return _Calendar([self._pattern(spec, start)], timed, spec.periods)
+        members = [self._resolve(member, start) for member in spec.members]
+        apply = self._set_operators(spec, start)
+        patterns = [apply(pattern, None) for member in members for pattern in member.patterns]
+        return _Calendar(patterns, any(member.timed for member in members), spec.periods)
+
+    def _pattern(self, written: Spec, start: Start) -> Pattern:
+        spec = written.filled(start.wall)
+        periods, cycle_length = self._periods(spec, start)
+        kept = selection.kept_days(spec, periods, start, cycle_length)
+        years_per_step = max(
+            spec.interval // {"YEARLY": 1, "MONTHLY": 12, "WEEKLY": 52}.get(spec.freq, 9999), 1
+        )
+        plain = Pattern(
+            kept & selection.matching_days(spec, periods),
+            selection.times_of(spec, start, self._zone),
+            fixed=spec.freq not in SUB_DAILY,
+            search_years=limits.SEARCH_YEARS * years_per_step,
+        )
+        if self._path or spec.names():
+            plain = replace(plain, search_years=limits.SEARCH_YEARS_WITH_NAMES + years_per_step)
+        pattern = self._set_operators(spec, start)(plain, kept)
+        if not spec.bysetpos:
+            return pattern
+        positions = selection.Positions(spec.bysetpos, periods, pattern.times.mask)
+        otherwise = positions.days(union([pattern.days, *(days for _, days in pattern.removed)]))
+        return replace(
+            pattern,
+            days=positions.days(pattern.days),
+            times=selection.Ranked(pattern.times.mask, positions, pattern.days),
+            removed=tuple((name, days & otherwise) for name, days in pattern.removed),
+        )
+
+    def _periods(self, spec: Spec, start: Start) -> tuple[Periods, int]:
+        """The periods of FREQ, and after how many of them BYPERIOD's numbers start again."""
+        name = spec.freq
+        if not spec.named_frequency:
+            return selection.unit_periods(spec), 0
+        if name not in self._named:
+            raise RuleError(
+                f"Unknown frequency {quote(name)}. FREQ is {', '.join(UNITS)} or a calendar's name."
+                + explain.frequency_hint(name, self._named)
+            )
+        calendar = self._resolve(Reference(name), start)
+        if not all(pattern.fixed for pattern in calendar.patterns):
+            raise RuleError(f"FREQ={name}: a calendar that serves as a frequency must be DAILY or coarser.")
+        if spec.byperiod and max(spec.byperiod) > calendar.periods:
+            has = f"PERIODS={calendar.periods}" if calendar.periods else "no PERIODS clause"
+            raise RuleError(
+                f"BYPERIOD={max(spec.byperiod)} is out of range: the calendar {quote(name)} has {has}."
+            )
+        if spec.byperiod and not calendar.own_start:
+            self._notes.append(
+                f"The calendar {quote(name)} has no start of its own, so BYPERIOD counts from its first date "
+                "after this schedule's start. Give the calendar a start to fix the numbering."
+            )
+        since = (calendar.own_start or start).local // DAY
+        return selection.opened_by(calendar.days(), since), calendar.periods
+
+    def _set_operators(self, spec: Spec, start: Start) -> Callable[[Pattern, DaySet | None], Pattern]:
+        """A function that applies INCLUDE (within the kept days), EXCLUDE and INTERSECT to a pattern."""
+        included = [self._whole_days(reference, start) for reference in spec.include]
+        cuts = [(reference.name, self._whole_days(reference, start)) for reference in spec.exclude]
+        if spec.intersect:
+            allowed = union([self._whole_days(reference, start) for reference in spec.intersect])
+            cuts.append((spec.intersect[0].name, EVERY_DAY - allowed))
+        added, dropped = union(included), union([days for _, days in cuts])
+
+        def apply(pattern: Pattern, kept: DaySet | None) -> Pattern:
+            if included:
+                pattern = replace(pattern, days=pattern.days | (added if kept is None else kept & added))
+            if cuts:
+                removed = tuple((name, pattern.days & days) for name, days in cuts)
+                pattern = replace(pattern, days=pattern.days - dropped, removed=pattern.removed + removed)
+            return pattern
+
+        return apply
+
+    def _whole_days(self, reference: Reference, start: Start) -> DaySet:
+        calendar = self._resolve(reference, start)
+        if calendar.timed:
+            raise RuleError(
+                f"INCLUDE, EXCLUDE and INTERSECT work on whole days, but the calendar {quote(reference.name)} has "
+                "time clauses or a FREQ finer than DAILY. Put the hours in this schedule's own BYHOUR instead."
+            )
+        return calendar.days()
+
+    def _resolve(self, reference: Reference, start: Start) -> _Calendar:
+        name = reference.name
+        self._check_reference(name)
+        self._path.append(name)
+        try:
+            calendar = self._define(name, self._named[name], start)
+        except _NestedError:
+            raise
+        except RuleError as error:
+            raise _NestedError(f"In the calendar {quote(name)}: {error}") from error.__cause__
+        self._path.pop()
+        if not reference.offset:
+            return calendar
+        return calendar._replace(
+            patterns=[pattern.shifted(reference.offset) for pattern in calendar.patterns]
+        )
+
+    def _check_reference(self, name: str) -> None:
+        if name not in self._named:
+            hint = did_you_mean(name, self._named) or explain.name_hint(name)
+            raise RuleError(f"Unknown calendar {quote(name)}.{hint}")
+        if name in self._path:
+            circle = " -> ".join([*self._path[self._path.index(name) :], name])
+            raise _NestedError(f"Calendars refer to each other in a cycle: {circle}.")
+        if len(self._path) >= limits.MAX_DEPTH:
+            raise _NestedError(
+                f"Calendars may be nested {limits.MAX_DEPTH} deep, and {quote(name)} lies deeper "
+                f"inside {quote(self._path[0])}."
+            )
+
+    def _define(self, name: str, definition: Definition, borrowed: Start) -> _Calendar:
+        if isinstance(definition, Days):
+            self._charge(1)
+            times = Daily(1 << borrowed.local % DAY)
+            return _Calendar(
+                [Pattern(_listed(name, definition), times, True, limits.SEARCH_YEARS_WITH_NAMES)]
+            )
+        named = definition if isinstance(definition, Named) else Named(definition)
+        start = borrowed if named.start is None else self._zone.start(named.start)
+        parts = [self._build(self._parse(text), start) for text in split(named.text)]
+        patterns = [pattern for part in parts for pattern in part.patterns]
+        if named.start is not None:
+            patterns = [
+                replace(
+                    pattern,
+                    days=pattern.days.since(start.local // DAY),
+                    floor=max(pattern.floor, start.local),
+                )
+                for pattern in patterns
+            ]
+        timed, periods = any(part.timed for part in parts), max(part.periods for part in parts)
+        return _Calendar(patterns, timed, periods, None if named.start is None else start)
+
+
+def _listed(name: str, days: Days) -> DaySet:
+    def compute(year: int) -> int:
+        if days.last_year is not None and year > days.last_year:
+            return 0
+        try:
+            return mask_of(day_of(day) - NEW_YEAR[year] for day in days.in_year(year) if day.year == year)
+        except Exception as error:  # the caller's code; whatever it raises, the schedule cannot be evaluated
+            raise RuleError(f"The calendar {quote(name)} cannot list its days of {year}: {error}") from error
+
+    return DaySet(compute)

@@ -1,0 +1,192 @@
+"""A calendar string in plain English, its surprises, and why it never fires."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from .. import surprises, words
+from ..errors import did_you_mean, quote
+from ..zones import DAY, HOUR, MINUTE, Start
+from .spec import SUB_DAILY, UNITS, DateRange, Reference, Spec
+
+_ORACLE_INTERVAL = 99
+_FREQUENCIES_ELSEWHERE = {
+    "quarterly": "FREQ=MONTHLY; INTERVAL=3",
+    "biweekly": "FREQ=WEEKLY; INTERVAL=2",
+    "fortnightly": "FREQ=WEEKLY; INTERVAL=2",
+    "annually": "FREQ=YEARLY",
+}
+
+
+def describe(written: Spec, start: Start) -> str:
+    if written.members:
+        return words.sentence(f"at the times of {_calendars(written.members)}", *_set_operators(written))
+    spec = written.filled(start.wall)
+    period = UNITS.get(spec.freq, f"period of {spec.freq}")
+    days = [*_days(spec, period), *_set_operators(spec)]
+    if spec.byperiod:
+        days.append(f"in {words.plural('period', len(spec.byperiod))} {words.ranges(spec.byperiod)}")
+    if spec.interval > 1 and spec.freq not in SUB_DAILY:
+        date = words.date(start.wall.year, start.wall.month, start.wall.day)
+        days.append(f"every {words.ordinal(spec.interval)} {period} counted from {date}")
+    elif spec.freq not in SUB_DAILY and not (
+        spec.has_day_clause or spec.intersect or spec.included_days_only
+    ):
+        days = days if spec.named_frequency and spec.inherits_date else ["every day", *days]
+    if spec.bysetpos:
+        days.append(f"keeping only {words.ordinals(spec.bysetpos)} of these times in each {period}")
+    return words.sentence(_times(spec, start), *days)
+
+
+def warnings(written: Spec, start: Start) -> Iterator[str]:
+    spec = written.filled(start.wall)
+    if spec.portable:
+        yield (
+            "Not portable to Oracle, which takes no negative month, hour, minute or second and no comma "
+            f"between clauses. There, write: {spec.portable}"
+        )
+    if spec.interval > _ORACLE_INTERVAL:
+        yield f"May not be portable to Oracle, whose manual allows an INTERVAL up to {_ORACLE_INTERVAL}."
+    yield from _filter_taken_for_a_step(written)
+    if not spec.bysetpos:
+        yield from surprises.short_months(spec.bymonthday, spec.bymonth, "BYMONTHDAY=-1")
+        yield from surprises.leap_day(spec.byyearday)
+    if spec.freq == "MONTHLY":
+        yield from surprises.fifth_weekdays(spec.byday)
+    if 53 in map(abs, spec.byweekno):
+        yield "Skips most years: only about one in six has 53 weeks."
+    if any(entry[:3] == (0, 2, 29) for entry in spec.bydate):
+        yield "Skips most years: only a leap year has 29 February."
+    if spec.freq == "YEARLY" and spec.bymonth and any(weekday.ordinal for weekday in spec.byday):
+        yield "A numbered weekday counts within the year, not within BYMONTH. FREQ=MONTHLY counts in the month."
+    if spec.freq == "YEARLY" and written.bymonthday and not (spec.bymonth or spec.byweekno or spec.bysetpos):
+        yield "FREQ=YEARLY with BYMONTHDAY runs in every month. Add BYMONTH to run once a year."
+    if written.has_time_clause and (inherited := _inherited_time(written, start)):
+        yield f"Takes {inherited} from the start. To run on the dot, set BYMINUTE and BYSECOND."
+
+
+def never_fires(text: str, spec: Spec, start: Start) -> str:
+    filled = spec.filled(start.wall)
+    if spec.freq == "YEARLY" and spec.bymonth and any(weekday.ordinal for weekday in spec.byday):
+        hint = "Under YEARLY a numbered weekday counts within the year. Write FREQ=MONTHLY to count in the month."
+    elif spec.bydate and all(0 < entry.year <= start.wall.year for entry in spec.bydate):
+        hint = "Check that a date in BYDATE lies after the start."
+    elif spec.byweekno and spec.bymonth:
+        hint = "Check that BYWEEKNO lies in BYMONTH; days of a week that overhang the year do not count."
+    elif spec.bysetpos:
+        hint = "Check that a period has as many due times as BYSETPOS counts."
+    elif spec.interval > 1:
+        hint = "Check that INTERVAL, which counts from the start, ever meets the other clauses."
+    else:
+        hint = "No day passes all of its clauses."
+    if filled.bymonthday and not spec.bymonthday:
+        hint += f" It takes day {start.wall.day} of the month from the start."
+    return f"{quote(text)} never fires from its start, {words.start(start)}. {hint}"
+
+
+def frequency_hint(name: str, calendars: Iterable[str]) -> str:
+    if name in _FREQUENCIES_ELSEWHERE:
+        return f" Write {_FREQUENCIES_ELSEWHERE[name]}."
+    return did_you_mean(name, [*UNITS, *calendars])
+
+
+def name_hint(name: str) -> str:
+    if name.upper() in UNITS:
+        return f" Did you mean FREQ={name.upper()}?"
+    if name.rpartition("-")[2][:-1].isdigit():
+        return " An offset on a name can only be positive, as in holidays+1D."
+    return " Define it first, or check its spelling."
+
+
+def _times(spec: Spec, start: Start) -> str:
+    listed = [time.seconds for time in spec.bytime]
+    unit = SUB_DAILY.get(spec.freq)
+    if listed and not unit:
+        return words.at_times(listed)
+    if not unit or (spec.interval == 1 and not listed):
+        return words.times_of_day(spec.byhour, spec.byminute, spec.bysecond)
+    phrases = [words.every(spec.interval, UNITS[spec.freq])]
+    if spec.interval > 1:
+        phrases[0] += f" counted from {words.start(start)}"
+    if listed:
+        phrases.append(
+            f"at {words.listing(f'{time // MINUTE:02}:{time % MINUTE:02}' for time in listed)} past"
+        )
+    else:
+        if len(spec.byminute) < 60:
+            phrases.append(words.at_values(spec.byminute, "minute"))
+        if len(spec.bysecond) < 60 and (unit == 1 or any(spec.bysecond)):
+            phrases.append(words.at_values(spec.bysecond, "second"))
+    return words.sentence(*phrases, words.during(spec.byhour))
+
+
+def _days(spec: Spec, period: str) -> Iterator[str]:
+    picks = []
+    if spec.named_frequency and spec.inherits_date:
+        picks.append(f"on the first day of each {period}")
+    if spec.bydate:
+        picks.append("on " + words.listing(map(_date_range, spec.bydate)))
+    if spec.byyearday:
+        picks.append(words.on_days(spec.byyearday, "year"))
+    if spec.bymonthday:
+        picks.append(words.on_days(spec.bymonthday))
+    if spec.byday:
+        picks.append(words.on_weekdays(spec.byday, period))
+    if picks:
+        yield ", but only ".join(picks)
+    if spec.byweekno:
+        yield f"{'' if picks else 'every day '}in {words.ordinals(spec.byweekno)} ISO week of the year"
+    if months := words.in_months(spec.bymonth):
+        yield months
+
+
+def _set_operators(spec: Spec) -> Iterator[str]:
+    if spec.include:
+        also = "" if spec.included_days_only and not spec.members else "and also "
+        yield f"{also}on the days of {_calendars(spec.include)}"
+    if spec.exclude:
+        yield f"except on the days of {_calendars(spec.exclude)}"
+    if spec.intersect:
+        yield f"only on the days of {_calendars(spec.intersect, 'or')}"
+
+
+def _calendars(references: Sequence[Reference], conjunction: str = "and") -> str:
+    names = (f"{name} plus {days} {words.plural('day', days)}" if days else name for name, days in references)
+    return words.listing(names, conjunction)
+
+
+def _date_range(entry: DateRange) -> str:
+    date = words.date(entry.year, entry.month, entry.day)
+    if entry.length > 1:
+        where = {0: "beginning on", 1 - entry.length: "ending on"}.get(entry.offset, "centred on")
+        return f"the {entry.length} days {where} {date}"
+    if entry.offset:
+        return (
+            f"the {words.ordinal(abs(entry.offset))} day {'after' if entry.offset > 0 else 'before'} {date}"
+        )
+    return date
+
+
+def _filter_taken_for_a_step(spec: Spec) -> Iterator[str]:
+    """BYMINUTE=30 is often written for "every 30 minutes"."""
+    cases = (
+        ("BYMINUTE", spec.byminute, ("HOURLY", "MINUTELY"), "an hour", "minute", MINUTE, HOUR),
+        ("BYSECOND", spec.bysecond, ("MINUTELY", "SECONDLY"), "a minute", "second", 1, MINUTE),
+        ("BYHOUR", spec.byhour, ("HOURLY",), "a day", "hour", HOUR, DAY),
+    )
+    for keyword, values, frequencies, once_in, unit, size, whole in cases:
+        if spec.freq in frequencies and spec.interval == 1 and len(values) == 1 and values[0] > 1:
+            step, count = values[0], whole // size
+            if count % step == 0:
+                yield (
+                    f"{keyword}={step} picks {unit} {step}, which comes once {once_in}; it is not every {step} "
+                    f"{unit}s. For that, write {keyword}={','.join(map(str, range(0, count, step)))}."
+                )
+
+
+def _inherited_time(spec: Spec, start: Start) -> str:
+    unit = SUB_DAILY.get(spec.freq, DAY)
+    fields = (
+        ("minute", spec.byminute, MINUTE, start.wall.minute),
+        ("second", spec.bysecond, 1, start.wall.second),
+    )
+    taken = [f"{name} {value}" for name, given, size, value in fields if value and not given and unit > size]
+    return "" if spec.bytime else " and ".join(taken)

@@ -1,0 +1,185 @@
+"""The days and times that the clauses of one calendar string select."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import MAXYEAR, MINYEAR, date
+from functools import cache
+
+from ..bits import mask_of, members_of, move, ones
+from ..days import EVERY_DAY, NEW_YEAR, NO_DAY, DaySet, day_of, repeating, weekday_of, year_length
+from ..limits import SEARCH_YEARS_WITH_NAMES
+from ..periods import (
+    Period,
+    Periods,
+    in_months,
+    iso_years,
+    months,
+    nth_days,
+    nth_weeks,
+    on_weekdays,
+    period_of,
+    select,
+    whole,
+    years,
+)
+from ..times import Daily, Grid, Times, clock_mask
+from ..zones import DAY, HOUR, Start, Zone
+from .spec import SUB_DAILY, DateRange, Spec
+
+_MARGIN = 376  # the furthest that an offset or a span reaches from its date
+
+
+def unit_periods(spec: Spec) -> Periods:
+    return iso_years if spec.byweekno else years if spec.freq == "YEARLY" else months
+
+
+def opened_by(dates: DaySet, since: int) -> Periods:
+    """Each date opens a period that lasts until the next. The first from the day `since` is number 0."""
+
+    @cache
+    def periods(year: int) -> Sequence[Period]:
+        new_year = NEW_YEAR[year]
+        days = [new_year + day for day in members_of(dates.year(year))]
+        earlier = range(year - 1, max(year - SEARCH_YEARS_WITH_NAMES, 0), -1)
+        if previous := next((y for y in earlier if dates.year(y)), None):
+            days.insert(0, NEW_YEAR[previous] + dates.year(previous).bit_length() - 1)
+        following = dates.first(NEW_YEAR[year + 1], new_year + SEARCH_YEARS_WITH_NAMES * 366)
+        if following is not None:
+            days.append(following)
+        number = dates.count(since, days[0]) if days else 0
+        return [Period(number + n, days[n], days[n + 1] - days[n]) for n in range(len(days) - 1)]
+
+    return periods
+
+
+def kept_days(spec: Spec, periods: Periods, start: Start, cycle_length: int) -> DaySet:
+    """The days of the periods that INTERVAL, BYPERIOD and (under MONTHLY) BYMONTH keep."""
+    today, interval = start.local // DAY, spec.interval
+    days = in_months(spec.bymonth) if spec.freq == "MONTHLY" else EVERY_DAY
+    if spec.named_frequency:
+        current = period_of(periods, today)
+        zero = current.number if current else 0
+        wanted = set(spec.byperiod)
+        return whole(
+            periods, lambda n: (n - zero) % interval == 0 and (not wanted or n % cycle_length + 1 in wanted)
+        )
+    if interval == 1 or spec.freq in SUB_DAILY:
+        return days
+    if spec.freq == "DAILY":
+        return repeating(1, interval, today)
+    if spec.freq == "WEEKLY":
+        return repeating(ones(7), 7 * interval, today - weekday_of(today))
+    zero = start.wall.year if spec.freq == "YEARLY" else start.wall.year * 12 + start.wall.month - 1
+    return days & whole(periods, lambda number: (number - zero) % interval == 0)
+
+
+def matching_days(spec: Spec, periods: Periods) -> DaySet:
+    """The days that pass every day-level clause of a filled spec."""
+    if spec.included_days_only:
+        return NO_DAY
+    days = in_months(spec.bymonth)
+    if spec.named_frequency and spec.inherits_date:
+        days &= select(periods, lambda period: 1)
+    if spec.byweekno:
+        days &= nth_weeks(spec.byweekno)
+        if spec.bymonth:
+            days &= select(iso_years, _without_overhang)
+    if spec.byyearday:
+        days &= nth_days(years, spec.byyearday)
+    if spec.bydate:
+        days &= _on_dates(spec.bydate)
+    if spec.bymonthday:
+        days &= nth_days(months, spec.bymonthday)
+    if spec.byday:
+        days &= on_weekdays(periods, spec.byday)
+    return days
+
+
+def times_of(spec: Spec, start: Start, zone: Zone) -> Times:
+    """The times of day of a filled spec, before BYSETPOS."""
+    if spec.bytime:
+        mask = mask_of(time.seconds for time in spec.bytime)
+        if spec.freq == "HOURLY":
+            mask = mask_of((hour * HOUR for hour in spec.byhour), mask)
+    else:
+        mask = clock_mask(spec.byhour, spec.byminute, spec.bysecond)
+    unit = SUB_DAILY.get(spec.freq)
+    if unit is None or spec.interval == 1:
+        return Daily(mask)
+    origin = start.instant - (start.instant + zone.span(start.instant).offset) % unit
+    return Grid(mask, origin, unit, unit * spec.interval)
+
+
+class Positions:
+    """BYSETPOS. All days have the same times, so a position is a day's rank in its period and one time."""
+
+    def __init__(self, positions: Sequence[int], periods: Periods, mask: int) -> None:
+        self._periods = periods
+        self._times_by_rank: dict[int, int] = {}  # rank 0 is the first day, -1 the last
+        times = members_of(mask)
+        for position in positions:
+            rank, place = divmod(position - 1 if position > 0 else position, len(times))
+            self._times_by_rank[rank] = self._times_by_rank.get(rank, 0) | 1 << times[place]
+
+    def days(self, candidates: DaySet) -> DaySet:
+        @cache
+        def pick(mask: int) -> int:
+            days = members_of(mask)
+            ranks = self._times_by_rank.keys() & range(-len(days), len(days))
+            return mask_of(days[rank] for rank in ranks)
+
+        return select(self._periods, lambda period: pick(candidates.window(period.first, period.length)))
+
+    def times(self, candidates: DaySet, day: int) -> int:
+        period = period_of(self._periods, day)
+        if period is None or day not in candidates:
+            return 0
+        before, rest = (
+            candidates.count(period.first, day),
+            candidates.count(day, period.first + period.length),
+        )
+        return self._times_by_rank.get(before, 0) | self._times_by_rank.get(-rest, 0)
+
+
+class Ranked(Times):
+    """The times that BYSETPOS leaves on each day. A day that was included afterwards has them all."""
+
+    def __init__(self, mask: int, positions: Positions, candidates: DaySet, shift: int = 0) -> None:
+        self.mask, self._positions, self._candidates, self._shift = mask, positions, candidates, shift
+
+    def on(self, day: int, offset: int) -> int:
+        return self._positions.times(self._candidates, day - self._shift) or self.mask
+
+    def shifted(self, days: int) -> Times:
+        return Ranked(self.mask, self._positions, self._candidates, self._shift + days)
+
+
+def _without_overhang(period: Period) -> int:
+    return move(ones(year_length(period.number)), NEW_YEAR[period.number] - period.first) & ones(
+        period.length
+    )
+
+
+def _on_dates(ranges: Sequence[DateRange]) -> DaySet:
+    by_year = defaultdict(list)
+    for entry in ranges:
+        by_year[entry.year].append(entry)
+
+    @cache
+    def around(key: int, leap: bool) -> int:
+        """The days of one year's entries, or of the annual ones, from `_MARGIN` days before New Year."""
+        mask, model = 0, 2000 if leap else 2001
+        for _, month, day, offset, length in by_year.get(key, ()):
+            if leap or (month, day) != (2, 29):
+                mask |= ones(length) << _MARGIN + day_of(date(model, month, day)) - NEW_YEAR[model] + offset
+        return mask
+
+    def compute(year: int) -> int:
+        mask = 0
+        for near in range(max(year - 2, MINYEAR), min(year + 2, MAXYEAR) + 1):
+            leap = year_length(near) == 366
+            days = around(0, leap) | (around(near, leap) if near in by_year else 0)
+            mask |= move(days, NEW_YEAR[near] - _MARGIN - NEW_YEAR[year])
+        return mask
+
+    return DaySet(compute)

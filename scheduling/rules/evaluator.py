@@ -1,0 +1,146 @@
+"""The evaluator. Every dialect is translated to a union of the two kinds of part in this module."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .bits import clear_below
+from .days import DaySet
+from .limits import SEARCH_YEARS
+from .times import Times, ticks
+from .zones import BEGINNING, DAY, YEAR, Span, Zone
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Local times on a set of days.
+
+    A `fixed` pattern keeps each wall-clock time once: at the end of a gap, in the first pass of a
+    repeated hour. Any other is due whenever the real clock matches.
+    """
+
+    days: DaySet
+    times: Times
+    fixed: bool
+    search_years: int = SEARCH_YEARS
+    floor: int = BEGINNING - DAY  # a local time; nothing before it matches
+    removed: tuple[tuple[str, DaySet], ...] = ()  # the days that each named calendar took away
+
+    def first(self, zone: Zone, instant: int, end: int) -> int | None:
+        """The earliest due time from `instant` up to `end`."""
+        end = min(end, instant + self.search_years * YEAR)
+        while instant < end:
+            start, stop, offset, before = zone.span(instant)
+            local = instant + offset
+            if self.fixed and (instant == start or local < start + before):
+                local = start + before  # take in the gap, or leave out the second pass
+            match = self.match(local, min(stop, end) + offset, offset)
+            if match is not None:
+                return max(match - offset, instant)
+            day = self.days.first(stop // DAY - 1, end // DAY + 1)
+            if day is None:
+                break
+            instant = max(stop, (day - 1) * DAY)  # no offset is as large as a day
+        return None
+
+    def match(self, local: int, end: int, offset: int) -> int | None:
+        """The earliest local time from `local` up to `end` that fits, whether or not the clock shows it."""
+        today, second = divmod(max(local, self.floor), DAY)
+        days, last = self.times.narrow(self.days, offset), end // DAY
+        day = days.first(today, last)
+        while day is not None:
+            time = self.times.first(day, offset, second if day == today else 0)
+            if time is not None:
+                match = day * DAY + time
+                return match if match < end else None
+            day = days.first(day + 1, last)
+        return None
+
+    def on(self, day: int, span: Span) -> int:
+        """The seconds of a local day that are due. Only those inside the span are meaningful."""
+        midnight = day * DAY
+        mask = clear_below(self.times.on(day, span.offset), self.floor - midnight) if day in self.days else 0
+        if self.fixed:
+            left, resumed = span.start + span.before, span.start + span.offset
+            mask = clear_below(mask, left - midnight)
+            if resumed // DAY == day and self.match(left, resumed, span.offset) is not None:
+                mask |= 1 << resumed - midnight
+        return mask
+
+    def shifted(self, days: int) -> "Pattern":
+        return replace(
+            self,
+            days=self.days.shifted(days),
+            times=self.times.shifted(days),
+            floor=self.floor + days * DAY,
+            removed=tuple((name, removed.shifted(days)) for name, removed in self.removed),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Elapsed:
+    """The instant `origin` and every `step` seconds from it, whatever the clock shows."""
+
+    origin: int
+    step: int
+
+    def first(self, zone: Zone, instant: int, end: int) -> int | None:
+        due = instant + (self.origin - instant) % self.step
+        return due if due < end else None
+
+    def on(self, day: int, span: Span) -> int:
+        return ticks(1, self.step, (self.origin + span.offset - day * DAY) % self.step)
+
+
+Part = Pattern | Elapsed
+
+
+class Reading(NamedTuple):
+    """What a dialect makes of one schedule. The words are put together only when asked for."""
+
+    parts: Sequence[Part]
+    describe: Callable[[], str]
+    warnings: Callable[[], Iterable[str]] = tuple
+
+
+def first_due(parts: Iterable[Part], zone: Zone, instant: int, end: int) -> int | None:
+    """The earliest due time of any part from `instant` up to `end`."""
+    earliest = None
+    for part in parts:
+        due = part.first(zone, instant, end)
+        if due is not None:
+            earliest = end = due
+    return earliest
+
+
+def last_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int | None:
+    """The latest due time from `instant` up to `end`, found by halving."""
+    latest = first_due(parts, zone, instant, end)
+    while latest is not None and latest + 1 < end:
+        middle = (latest + 1 + end) // 2
+        due = first_due(parts, zone, middle, end)
+        latest, end = (latest, middle) if due is None else (due, end)
+    return latest
+
+
+def count_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int:
+    """How many due times lie from `instant` up to `end`, counted a day at once."""
+    total = 0
+    counted = count = 0
+    while instant < end:
+        span = zone.span(instant)
+        day, second = divmod(instant + span.offset, DAY)
+        length = min(DAY - second, span.end - instant, end - instant)
+        mask = 0
+        for part in parts:
+            mask = mask | part.on(day, span) if mask else part.on(day, span)
+        if length < DAY:
+            mask = mask >> second & (1 << length) - 1
+        if mask != counted:  # most days are like the one before
+            counted, count = mask, mask.bit_count()
+        total += count
+        following = instant + length if mask else first_due(parts, zone, instant + length, end)
+        if following is None:
+            break
+        instant = following
+    return total

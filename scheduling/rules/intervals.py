@@ -1,0 +1,57 @@
+"""Intervals: `every 90s`, `every 1h 30m`, `30 seconds`. Elapsed time, on a grid from the start."""
+
+import re
+
+from . import words
+from .errors import RuleError, did_you_mean, quote, whole_number
+from .evaluator import Elapsed, Reading
+from .zones import DAY, HOUR, MINUTE, Start
+
+_LONGEST_DAYS = 36_600
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1: "s sec secs second seconds",
+        MINUTE: "m min mins minute minutes",
+        HOUR: "h hr hrs hour hours",
+        DAY: "d day days",
+        7 * DAY: "w week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_TERM = re.compile(r"([0-9]+) ?([a-z]+) ?")
+
+
+def read(text: str, start: Start) -> Reading:
+    step = _seconds(text)
+
+    def describe() -> str:
+        return f"{words.every(*words.duration(step))}, counted from {words.start(start)}"
+
+    return Reading([Elapsed(start.instant, step)], describe)
+
+
+def _seconds(text: str) -> int:
+    rest = text.lower().removeprefix("every").strip()
+    rest = f"1 {rest}" if rest.isalpha() and text.lower() != rest else rest
+    total = place = 0
+    while term := _TERM.match(rest, place):
+        count, unit = whole_number(term[1]), term[2]
+        if unit not in _UNITS:
+            uneven = unit.startswith(("mo", "y"))
+            hint = " Months and years vary in length: write FREQ=MONTHLY or FREQ=YEARLY." if uneven else ""
+            raise RuleError(
+                f"{quote(unit)} in {quote(text)} is not a unit. The units are seconds (s), minutes (m), "
+                f"hours (h), days (d) and weeks (w).{hint or did_you_mean(unit, _UNITS)}"
+            )
+        if count is None:
+            break
+        total, place = total + count * _UNITS[unit], term.end()
+    if place < len(rest) or not rest:
+        raise RuleError(
+            f"{quote(text)} is not an interval. Write whole numbers with units, as in 'every 90s', "
+            "'every 1h 30m' or '30 seconds'. For times of day write cron (30 9 * * *) or a calendar string."
+        )
+    if not 0 < total <= _LONGEST_DAYS * DAY:
+        raise RuleError(f"{quote(text)}: an interval lasts from one second to {_LONGEST_DAYS:,} days.")
+    return total

@@ -1,0 +1,65 @@
+"""Lists: one type and its values, such as `hours=4,8`. Every finer field is zero."""
+
+from collections.abc import Iterator
+
+from . import surprises, words
+from .days import EVERY_DAY
+from .errors import RuleError, did_you_mean, quote, whole_number
+from .evaluator import Pattern, Reading
+from .periods import Weekday, months, nth_days, on_weekdays, years
+from .times import Daily, clock_mask
+
+TYPES = {"minutes": (0, 59), "hours": (0, 23), "weekdays": (1, 7), "monthdays": (1, 31), "yeardays": (1, 366)}
+
+
+def read(text: str) -> Reading:
+    kind, values = _split(text)
+    hours = {"minutes": tuple(range(24)), "hours": values}.get(kind, (0,))
+    minutes = values if kind == "minutes" else (0,)
+    days = EVERY_DAY
+    if kind == "weekdays":
+        days = on_weekdays(months, [Weekday(value - 1) for value in values])
+    elif kind in ("monthdays", "yeardays"):
+        days = nth_days(months if kind == "monthdays" else years, values)
+
+    def describe() -> str:
+        times = words.times_of_day(hours, minutes, (0,))
+        if kind == "weekdays":
+            return words.sentence(times, words.on_weekdays([Weekday(value - 1) for value in values]))
+        if kind in ("monthdays", "yeardays"):
+            return words.sentence(times, words.on_days(values, kind.removesuffix("days")))
+        return words.sentence(times, "every day" if len(hours) < 24 else "")
+
+    def warnings() -> Iterator[str]:
+        if kind == "monthdays":
+            yield from surprises.short_months(values, (), "the cron expression 0 0 $ * *")
+        yield from surprises.leap_day(values)
+
+    pattern = Pattern(days, Daily(clock_mask(hours, minutes, (0,))), fixed=kind != "minutes")
+    return Reading([pattern], describe, warnings)
+
+
+def _split(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = (piece.strip() for piece in text.partition("="))
+    kind = name.lower()
+    if kind not in TYPES:
+        raise RuleError(
+            f"{quote(name)} is not a type of list. A list is {words.listing(TYPES, 'or')} and its values, "
+            f"as in hours=4,8.{did_you_mean(name, TYPES)}"
+        )
+    if "=" in listed:
+        raise RuleError(
+            f"{quote(text)} has more than one type, and a list takes one. "
+            "To combine fields write cron (30 4,8 * * *) or a calendar string."
+        )
+    low, high = TYPES[kind]
+    values = set()
+    for item in listed.split(","):
+        value = whole_number(item.strip())
+        if value is None or not low <= value <= high:
+            hint = " 1 is Monday and 7 is Sunday." if kind == "weekdays" else ""
+            raise RuleError(
+                f"{quote(item.strip())} in {kind}: expected numbers from {low} to {high}, with commas between.{hint}"
+            )
+        values.add(value)
+    return kind, tuple(sorted(values))

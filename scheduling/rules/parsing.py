@@ -1,0 +1,102 @@
+"""From pasted text to a rule: clean it, tell its dialect, and hand each `||` part to that dialect."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, tzinfo
+
+from . import cron, intervals, lists, quartz, words
+from .calendars import syntax
+from .calendars.build import Builder, Definition
+from .errors import RuleError, did_you_mean, quote
+from .evaluator import Reading
+from .rule import Rule
+from .text import split
+from .zones import Start, zone_of
+
+DIALECTS = ("calendar", "cron", "quartz", "list", "interval")
+
+# Stands in for a missing start. It is a Monday and a New Year, so every kind of period begins on it.
+_ANCHOR = datetime(2001, 1, 1)  # noqa: DTZ001 (local to the rule's zone)
+
+_INTERVAL = re.compile(r"every( |[0-9]|$)|([0-9.]+ ?[a-z]+ ?){1,4}$", re.IGNORECASE)
+_PG_CRON_SECONDS = re.compile(r"0*[1-5]?[0-9] seconds?", re.IGNORECASE)
+
+
+def parse(
+    text: str,
+    dialect: str | None = None,
+    tz: str | int | tzinfo = "UTC",
+    start: datetime | None = None,
+    named: Mapping[str, Definition] | None = None,
+) -> Rule:
+    """Read a schedule, or raise `RuleError`.
+
+    The dialect is detected unless given. `start` is local to `tz` when naive, and nothing before it is
+    due. `named` holds the calendars that a calendar string may refer to, by name in any letter case.
+    """
+    texts = split(text)
+    dialect = _given(dialect) if dialect else _detect_all(texts)
+    zone = zone_of(tz)
+    origin = zone.start(_ANCHOR if start is None else start)
+    if dialect == "calendar":
+        builder = Builder(zone, named or {})
+        readings = [builder.read(part, origin) for part in texts]
+    else:
+        readings = [_read(part, dialect, origin) for part in texts]
+    return Rule(dialect, readings, zone, None if start is None else origin.instant)
+
+
+def referenced_names(text: str) -> frozenset[str]:
+    """The lower-case names that a calendar string refers to directly. Any other text has none."""
+    try:
+        texts = split(text)
+        if _detect_all(texts) != "calendar":
+            return frozenset()
+        return frozenset(name for part in texts for name in syntax.parse(part).names())
+    except RuleError:
+        return frozenset()
+
+
+def _given(dialect: str) -> str:
+    name = str(dialect).strip().lower()
+    if name not in DIALECTS:
+        raise RuleError(
+            f"Unknown dialect {quote(name)}. The dialects are {words.listing(DIALECTS)}."
+            + did_you_mean(name, DIALECTS)
+        )
+    return name
+
+
+def _detect_all(texts: list[str]) -> str:
+    dialect = _detect(texts[0])
+    for text in texts[1:]:
+        if (other := _detect(text)) != dialect:
+            raise RuleError(
+                f"Parts joined by || must share a dialect, but {quote(texts[0])} is {dialect} "
+                f"and {quote(text)} is {other}."
+            )
+    return dialect
+
+
+def _detect(text: str) -> str:
+    if "=" in text:
+        head = text.partition("=")[0].strip()
+        return "list" if head.isalpha() and not syntax.is_keyword(head) and ";" not in text else "calendar"
+    if _INTERVAL.match(text):
+        return "interval"
+    fields = text.split()
+    if len(fields) >= 6 and "?" in (fields[3], fields[5]):
+        return "quartz"
+    if len(fields) == 7 and re.match(r"\*|[0-9]{4}", fields[6]):
+        return "quartz"  # a year field, so the error should be about the missing ?
+    named = (text[0].isalpha() or text[0] == "_") and not any(sign in text for sign in "*?(")
+    return "calendar" if named else "cron"
+
+
+def _read(text: str, dialect: str, start: Start) -> Reading:
+    if dialect == "list":
+        return lists.read(text)
+    if dialect == "interval" or (dialect == "cron" and _PG_CRON_SECONDS.fullmatch(text)):
+        return intervals.read(text, start)
+    quartz.refuse_aws(text)
+    return cron.read(text) if dialect == "cron" else quartz.read(text)
