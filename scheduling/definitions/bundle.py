@@ -20,12 +20,16 @@ _name = TypeAdapter(Name)
 
 @dataclass(frozen=True)
 class Entry(Generic[D]):
-    """A named definition. `source` is the file that manages it, `place` its file and line for errors."""
+    """A named definition. `source` is the file that manages it, `place` its file and line for errors.
+
+    With an `id` it is the new definition of that job or chain, which may so change its name or owner.
+    """
 
     name: str
     definition: D
     source: str = ""
     place: str = ""
+    id: int | None = None
 
     @classmethod
     def read(

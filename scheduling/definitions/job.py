@@ -117,7 +117,7 @@ class Timing(Part):
     start_at: values.Moment | None = Field(None, description="Anchors INTERVAL and fills omitted fields.")
     end_at: values.Moment | None = Field(None, description="Nothing is due after this time.")
 
-    @cached_property
+    @property
     def zone(self) -> tzinfo:
         return parse_zone(self.timezone or "UTC")
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from django.conf import settings
 from django.db import models
@@ -11,6 +12,11 @@ from django.db.models import Q
 
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.models.shared import Calendar, Defined, Lock, ProcessClass
+
+if TYPE_CHECKING:
+    from scheduling.models.run import Run
+
+R = TypeVar("R", "Job", "Run")
 
 CACHED_DEFINITIONS = 5_000
 
@@ -36,11 +42,26 @@ class Revision(models.Model):
         wanted = set(digests)
         found = {digest: cached for digest in wanted if (cached := _definitions.get(digest))}
         if missing := wanted - found.keys():
-            if len(_definitions) > CACHED_DEFINITIONS:
-                _definitions.clear()
-            for digest, text in cls.objects.filter(pk__in=missing).values_list("digest", "text"):
-                found[digest] = _definitions[digest] = JobDefinition.model_validate_json(text)
+            texts = cls.objects.filter(pk__in=missing).values_list("digest", "text")
+            found |= {digest: JobDefinition.model_validate_json(text) for digest, text in texts}
+            cls.remember(found)
         return found
+
+    @classmethod
+    def preloading(cls, rows: Iterable[R]) -> Iterator[R]:
+        """Yield jobs or runs whose definitions are at hand, at one query for many."""
+        remaining = iter(rows)
+        batch: list[Any]
+        while batch := list(islice(remaining, 1000)):
+            jobs: list[Any] = [job for row in batch if (job := row._state.fields_cache.get("job"))]
+            cls.definitions(row.revision_id for row in (*batch, *jobs))
+            yield from batch
+
+    @staticmethod
+    def remember(definitions: dict[str, JobDefinition]) -> None:
+        if len(_definitions) > CACHED_DEFINITIONS:
+            _definitions.clear()
+        _definitions.update(definitions)
 
     @classmethod
     def definition(cls, digest: str) -> JobDefinition:

@@ -84,8 +84,8 @@ def _partial(name: str, fields: list[str], **condition: object) -> models.Index:
 class Run(models.Model):
     """One attempt, or `covers` consecutive due times from `due_at` to `last_due_at` that were not run.
 
-    A resident task is a run too, one of an order job that has no `step`. It holds the slots, and each order that it takes
-    is a run whose `task_id` names it.
+    A resident task is a run too, one of an order job that has no `step`. It holds the slots, and each
+    order that it takes is a run whose `task_id` names it.
     """
 
     job = models.ForeignKey(Job, models.PROTECT, related_name="runs", db_index=False)
@@ -187,11 +187,11 @@ class Run(models.Model):
 
     @property
     def lateness(self) -> timedelta | None:
-        return self.started_at and self.started_at - self.due_at
+        return self.started_at - self.due_at if self.started_at else None
 
     @property
     def duration(self) -> timedelta | None:
-        return self.started_at and self.finished_at and self.finished_at - self.started_at
+        return self.finished_at - self.started_at if self.started_at and self.finished_at else None
 
 
 class Output(models.Model):

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from django.db import models
 
-from scheduling.definitions import CalendarDefinition, ClassDefinition, LockDefinition
+from scheduling.definitions import DEFAULT_CLASS, CalendarDefinition, ClassDefinition, LockDefinition
 
 
 class Defined(models.Model):
@@ -31,6 +31,10 @@ class ProcessClass(Defined):
         verbose_name_plural = "process classes"
         ordering = ["name"]
         constraints = [models.UniqueConstraint(fields=["name"], name="class_name_unique")]
+
+    @classmethod
+    def default(cls) -> "ProcessClass":
+        return cls.objects.get_or_create(name=DEFAULT_CLASS, defaults={"queue": DEFAULT_CLASS})[0]
 
     @property
     def definition(self) -> ClassDefinition:

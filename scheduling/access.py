@@ -1,0 +1,139 @@
+"""Who may see and do what. The admin, the API and the worker ask here and decide nothing themselves."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from django.contrib.auth import get_user_model
+from django.db.models import Model, Q, QuerySet
+
+from scheduling.audit import Actor
+from scheduling.definitions import DEFAULT_CLASS, JobDefinition
+from scheduling.errors import ForbiddenError, NotFoundError, suggestion
+from scheduling.models import Chain, Change, Grant, Job, Order, Run
+
+M = TypeVar("M", bound=Model)
+OwnedT = TypeVar("OwnedT", Job, Chain)
+
+ENVIRONMENT_KEYS = ("env", "cwd", "java_options")
+
+
+def sees_all(user: Any) -> bool:
+    """`None` stands for the command line and for Python code, which can read the database anyway."""
+    return user is None or bool(user.is_active and user.is_superuser)
+
+
+def owned(model: type[OwnedT], user: Any) -> QuerySet[OwnedT]:
+    if sees_all(user):
+        return model.objects.all()
+    if not user.is_active:
+        return model.objects.none()
+    shared = model.objects.filter(groups__in=user.groups.all()).values("pk")
+    return model.objects.filter(Q(owner=user) | Q(pk__in=shared))
+
+
+def jobs(user: Any) -> QuerySet[Job]:
+    return owned(Job, user)
+
+
+def chains(user: Any) -> QuerySet[Chain]:
+    return owned(Chain, user)
+
+
+def of_jobs(rows: QuerySet[M], user: Any, path: str = "job") -> QuerySet[M]:
+    """Those of `rows` that belong, by `path`, to a job that the user sees."""
+    return rows if sees_all(user) else rows.filter(**{f"{path}__in": jobs(user).values("pk")})
+
+
+def runs(user: Any) -> QuerySet[Run]:
+    return of_jobs(Run.objects.all(), user)
+
+
+def orders(user: Any) -> QuerySet[Order]:
+    return Order.objects.all() if sees_all(user) else Order.objects.filter(chain__in=chains(user))
+
+
+def changes(user: Any) -> QuerySet[Change]:
+    if sees_all(user):
+        return Change.objects.all()
+    return Change.objects.filter(Q(job__in=jobs(user)) | Q(chain__in=chains(user)))
+
+
+def find(rows: QuerySet[OwnedT], name: str) -> OwnedT:
+    """The job or chain called `name` or `owner/name`; `/name` is the one without an owner."""
+    owner, slash, bare = name.rpartition("/")
+    found = [row for row in rows.filter(name=bare) if not slash or (row.definition.owner or "") == owner]
+    found = [row for row in found if not getattr(row, "retired_at", None)] or found
+    noun = rows.model._meta.verbose_name
+    if not found:
+        known = rows.values_list("name", flat=True)[:5000]
+        raise NotFoundError(f"There is no {noun} {name!r}.{suggestion(bare, set(known))}")
+    if len(found) > 1:
+        choices = " or ".join(f"{row.definition.owner or ''}/{bare}" for row in found)
+        raise NotFoundError(f"More than one {noun} is called {name!r}. Write {choices}.")
+    return found[0]
+
+
+def permits(user: Any, permission: str) -> bool:
+    return user is None or bool(user.has_perm(f"scheduling.{permission}"))
+
+
+def require(actor: Actor, permission: str, subject: Job | Chain | None = None) -> None:
+    if subject and not sees_all(actor.user):
+        rows = jobs(actor.user) if isinstance(subject, Job) else chains(actor.user)
+        if not rows.filter(pk=subject.pk).exists():
+            raise NotFoundError(f"There is no such {subject._meta.verbose_name}.")
+    if not permits(actor.user, permission):
+        raise ForbiddenError(f"You lack the permission scheduling.{permission}.")
+
+
+def refusals_to_define(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
+    """The keys that keep this user from saving such a job, each with the cause."""
+    if sees_all(user):
+        return
+    if not permits(user, f"define_{definition.kind}_job"):
+        yield definition.kind, f"you lack the permission to define {definition.kind} jobs."
+    for key in ENVIRONMENT_KEYS:
+        if getattr(definition, key) and not permits(user, "set_job_env"):
+            yield key, "you lack the permission to set a job's environment."
+    for key, what in _missing_grants(user, definition):
+        yield key, f"none of your groups was granted {what}."
+
+
+def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[str, str]]:
+    yield from refusals_to_define(user, job.definition)
+    if not sees_all(user) and new.http and new.http != job.definition.http and is_trusted(job.owner_id):
+        yield "http", "this job's owner may call any host, so only a superuser can change the request."
+
+
+def refusal_to_run(owner_id: int | None, definition: JobDefinition) -> tuple[str, str] | None:
+    """A job runs with its owner's rights as they are now, not as they were when it was saved."""
+    if owner_id is None:
+        return None
+    owner = get_user_model()._default_manager.get(pk=owner_id)
+    if not owner.is_active:
+        return "owner", f"the owner {owner.get_username()} is not an active user."
+    for key, what in _missing_grants(owner, definition):
+        return key, f"none of {owner.get_username()}'s groups is granted {what}."
+    return None
+
+
+def is_trusted(owner_id: int | None) -> bool:
+    """Whether this owner's jobs may call any host."""
+    return owner_id is None or sees_all(get_user_model()._default_manager.get(pk=owner_id))
+
+
+def granted(user: Any, kind: str) -> set[str]:
+    return set(Grant.objects.filter(kind=kind, group__in=user.groups.all()).values_list("name", flat=True))
+
+
+def _missing_grants(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
+    secrets = definition.http.secret_headers.values() if definition.http else ()
+    needs = (
+        ("process_class", Grant.Kind.CLASS, {definition.process_class} - {DEFAULT_CLASS}),
+        ("connection", Grant.Kind.CONNECTION, {definition.connection} if definition.connection else set()),
+        ("http", Grant.Kind.SECRET, set(secrets)),
+        ("alert", Grant.Kind.CHANNEL, {target.lower() for target in definition.alert if "@" not in target}),
+    )
+    for key, kind, names in needs:
+        if names and not sees_all(user):
+            yield from ((key, f"the {kind.label.lower()} {name!r}") for name in names - granted(user, kind))

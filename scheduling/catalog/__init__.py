@@ -1,0 +1,95 @@
+"""Checks definitions against what is stored, and stores them. Every way in comes through `apply`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from django.db import IntegrityError
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from scheduling import releasing, transitions
+from scheduling.audit import Actor
+from scheduling.catalog import chains, jobs, shared
+from scheduling.catalog.change_set import ChangeSet, Difference, Report, drift
+from scheduling.catalog.owners import Owners
+from scheduling.catalog.removal import obstacle, remove
+from scheduling.definitions import Bundle, Entry, JobDefinition
+from scheduling.errors import HorologError
+from scheduling.models import Chain, Job
+from scheduling.timetables import Timetables
+
+__all__ = ["Difference", "Report", "apply", "define", "drift", "obstacle", "remove"]
+
+
+class _DryRunError(Exception):
+    """Rolls a dry run back."""
+
+
+def define(name: str, keys: Mapping[str, Any], actor: Actor | None = None, id: int | None = None) -> Job:
+    """Create or replace one job. With an `id`, replace that one, whatever its name was."""
+    entry = replace(Entry.read(JobDefinition, name, keys), id=id)
+    return apply(Bundle(jobs=[entry]), actor or Actor.local("python")).jobs[0]
+
+
+def apply(
+    bundle: Bundle,
+    actor: Actor,
+    *,
+    dry_run: bool = False,
+    prune: Sequence[str] = (),
+    progress: Callable[[int, int], None] | None = None,
+) -> Report:
+    """Store all of the bundle, or raise `InvalidError` and store nothing.
+
+    `prune` lists files and folders: jobs that came from them and are not in the bundle are retired.
+    """
+    try:
+        with releasing.deciding(timezone.now()) as changes:
+            work = ChangeSet(changes, actor, dry_run)
+            _apply(work, bundle, prune, progress or (lambda done, total: None))
+            if dry_run:
+                raise _DryRunError
+    except _DryRunError:
+        pass
+    except IntegrityError as error:
+        raise HorologError(
+            "Someone else changed the same names just now, so nothing was stored. Try again."
+        ) from error
+    return work.report
+
+
+def _apply(
+    work: ChangeSet, bundle: Bundle, prune: Sequence[str], progress: Callable[[int, int], None]
+) -> None:
+    job_owners, chain_owners = Owners(Job, bundle.jobs, work.actor), Owners(Chain, bundle.chains, work.actor)
+    named, stale = job_owners.candidate_ids(), _ids(jobs.defined_under(prune))
+    moved = _ids(shared.moved_jobs(bundle))
+    chain_names = {entry.name for entry in bundle.chains} | {name.split("/")[-1] for name, _ in bundle.orders}
+    steps = _ids(Job.objects.filter(chains__name__in=chain_names))
+    # All the jobs are locked first and in order, as everyone locks them before any class or lock.
+    transitions.lock_jobs_by_id(named | stale | moved | steps | shared.dependent_job_ids(bundle))
+
+    before = Timetables()
+    if work.dry_run:
+        before.calendars = work.timetables.calendars
+    shared.store_classes_and_locks(work, bundle)
+    recomputed = shared.store_calendars(work, bundle.calendars)
+    work.refuse_if_any_problem()
+    work.changes.wake(moved)
+
+    job_owners.know(transitions.lock_jobs_by_id(named).values())
+    jobs.JobStore(work, job_owners, before).store(progress)
+    chain_owners.know(Chain.objects.filter(pk__in=chain_owners.candidate_ids()))
+    chains.store(work, chain_owners, bundle)
+    chains.check_steps_still_fit(work)
+
+    work.changes.flush()
+    stale -= {job.pk for job in work.report.jobs}
+    jobs.prune(work, list(transitions.lock_jobs_by_id(stale).values()))
+    shared.recompute(work, recomputed, bundle)
+    work.refuse_if_any_problem()
+
+
+def _ids(rows: QuerySet[Job]) -> set[int]:
+    return set(rows.values_list("pk", flat=True))

@@ -1,0 +1,107 @@
+"""Finds the stored job or chain that an entry defines, and checks who owns and shares it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
+
+from scheduling import access
+from scheduling.access import OwnedT
+from scheduling.audit import Actor
+from scheduling.definitions import Entry
+from scheduling.definitions.base import FieldError
+from scheduling.errors import ForbiddenError, suggestion
+
+NAMES_PER_QUERY = 900
+
+
+class Owners(Generic[OwnedT]):
+    def __init__(self, model: type[OwnedT], entries: Sequence[Entry[Any]], actor: Actor) -> None:
+        self._model: type[OwnedT] = model
+        self._actor = actor
+        self.entries = [self._with_owner(entry) for entry in entries]
+        users = get_user_model()
+        names = {entry.definition.owner for entry in self.entries}
+        found = users._default_manager.filter(**{f"{users.USERNAME_FIELD}__in": names})
+        self._user_ids = {None: None} | {user.get_username(): user.pk for user in found}
+        groups = {name for entry in self.entries for name in entry.definition.groups}
+        self._group_ids = dict(Group.objects.filter(name__in=groups).values_list("name", "pk"))
+        self._defined = {(entry.name, self._user_ids.get(entry.definition.owner)) for entry in self.entries}
+        self._taken: set[tuple[str, int | None]] = set()
+        self._by_name: dict[str, list[OwnedT]] = defaultdict(list)
+        self._by_id: dict[int, OwnedT] = {}
+
+    def candidate_ids(self) -> set[int]:
+        names = sorted({entry.name for entry in self.entries})
+        ids = {entry.id for entry in self.entries if entry.id}
+        for begin in range(0, len(names), NAMES_PER_QUERY):
+            named = self._model.objects.filter(name__in=names[begin : begin + NAMES_PER_QUERY])
+            ids.update(named.values_list("pk", flat=True))
+        return ids
+
+    def know(self, rows: Iterable[OwnedT]) -> None:
+        for row in rows:
+            self._by_name[row.name].append(row)
+            self._by_id[row.pk] = row
+
+    def named(self, entries: Iterable[Entry[Any]]) -> list[OwnedT]:
+        return [row for entry in entries for row in self._by_name[entry.name]]
+
+    def owner_id(self, entry: Entry[Any]) -> int | None:
+        return self._user_ids[entry.definition.owner]
+
+    def group_ids(self, entry: Entry[Any]) -> set[int]:
+        return {self._group_ids[name] for name in entry.definition.groups}
+
+    def existing(self, entry: Entry[Any]) -> OwnedT | None:
+        """The row that the entry defines, if there is one. Refuses what the actor may not do."""
+        owner, noun = entry.definition.owner, self._model._meta.model_name
+        owner_id = self._user_ids.get(owner, -1)
+        namesake = next((row for row in self._by_name[entry.name] if row.owner_id == owner_id), None)
+        row = self._by_id.get(entry.id) if entry.id else namesake or self._handed_over(entry)
+        self._check_sharing(entry, row)
+        access.require(self._actor, f"{'change' if row else 'add'}_{noun}", row)
+        if owner not in self._user_ids:
+            raise FieldError("owner", f"there is no user {owner!r}. Create the user first.")
+        if (entry.name, owner_id) in self._taken:
+            raise FieldError("", "is defined twice; keep one.")
+        if namesake and namesake is not row:
+            raise FieldError("name", f"another {noun} of this owner has that name, perhaps a retired one.")
+        self._taken.add((entry.name, owner_id))
+        return row
+
+    def _handed_over(self, entry: Entry[Any]) -> OwnedT | None:
+        """A file that changes `owner` means the same job. A second one would run everything twice."""
+        for row in self._by_name[entry.name]:
+            if entry.source and row.source == entry.source and (row.name, row.owner_id) not in self._defined:
+                return row
+        return None
+
+    def _with_owner(self, entry: Entry[Any]) -> Entry[Any]:
+        if entry.id or entry.definition.owner or access.sees_all(self._actor.user):
+            return entry
+        definition = entry.definition.model_copy(update={"owner": self._actor.name})
+        return Entry(entry.name, definition, entry.source, entry.place)
+
+    def _check_sharing(self, entry: Entry[Any], row: OwnedT | None) -> None:
+        user, new = self._actor.user, entry.definition
+        if access.sees_all(user):
+            known = Group.objects.all()
+        else:
+            rows = access.owned(self._model, user)
+            old = row.definition if row and rows.filter(pk=row.pk).exists() else None
+            is_own = new.owner == user.get_username() and not (old and row and row.owner_id != user.pk)
+            if not is_own and not (old and row and (old.owner, row.name) == (new.owner, entry.name)):
+                raise FieldError(
+                    "owner", "only a superuser can define this for someone else, or hand it over."
+                )
+            if not is_own and old and set(old.groups) != set(new.groups):
+                raise ForbiddenError("Only the owner can change the groups that share it.")
+            known = user.groups.all() | Group.objects.filter(name__in=old.groups if old else ())
+        if new.groups and (unknown := set(new.groups) - set(names := known.values_list("name", flat=True))):
+            name = min(unknown)
+            raise FieldError(
+                "groups", f"{name!r} is not a group that you can share with.{suggestion(name, names)}"
+            )

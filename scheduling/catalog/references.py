@@ -1,0 +1,101 @@
+"""Checks that what a job names exists and fits, and lists what is legal but surprising."""
+
+import inspect
+import signal
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+
+from scheduling import conf, registry
+from scheduling.definitions import JobDefinition
+from scheduling.errors import suggestion
+from scheduling.models import Lock, ProcessClass
+
+Remarks = Iterator[tuple[str, str]]
+
+
+class References:
+    """Reads each kind of name once, however many jobs are checked."""
+
+    @cached_property
+    def classes(self) -> dict[str, ProcessClass]:
+        ProcessClass.default()
+        return {row.name: row for row in ProcessClass.objects.all()}
+
+    @cached_property
+    def locks(self) -> dict[str, int]:
+        return dict(Lock.objects.values_list("name", "pk"))
+
+    @cached_property
+    def targets(self) -> dict[str, registry.Target]:
+        return registry.targets()
+
+    @cached_property
+    def _settings(self) -> dict[str, Collection[str]]:
+        return {"CONNECTION": conf.connections(), "SECRET": conf.secrets(), "ALERT": conf.alert_channels()}
+
+    def broken(self, job: JobDefinition) -> Remarks:
+        if job.process_class not in self.classes:
+            hint = suggestion(job.process_class, self.classes)
+            yield (
+                "process_class",
+                f"{job.process_class!r} is not a class.{hint} A file declares one as [classes.NAME].",
+            )
+        for lock in job.locks:
+            if lock.name not in self.locks:
+                hint = suggestion(lock.name, self.locks)
+                yield "locks", f"{lock.name!r} is not a lock.{hint} A file declares one as [locks.NAME]."
+        for address in job.alert:
+            if "@" in address and not _is_address(address):
+                yield "alert", f"{address!r} is not a mail address."
+        if job.python:
+            yield from self._check_target(job, job.python)
+
+    def unset(self, job: JobDefinition) -> Remarks:
+        needs = [("connection", "CONNECTION", job.connection)] if job.connection else []
+        needs += [("http", "SECRET", name) for name in (job.http.secret_headers.values() if job.http else ())]
+        needs += [("alert", "ALERT", name.lower()) for name in job.alert if "@" not in name]
+        for key, family, name in needs:
+            if name not in self._settings[family]:
+                hint = suggestion(name, self._settings[family])
+                yield key, f"{name!r} is not configured: HOROLOG_{family}_{name.upper()} is not set.{hint}"
+
+    def is_resident(self, job: JobDefinition) -> bool:
+        return job.order and (job.min_tasks > 0 or inspect.isclass(registry.registered.get(job.python or "")))
+
+    def _check_target(self, job: JobDefinition, name: str) -> Remarks:
+        if name not in self.targets:
+            hint = suggestion(name, self.targets) or " List its module in HOROLOG_IMPORTS."
+            yield "python", f"{name!r} is neither registered with @scheduling.job nor a Celery task.{hint}"
+        elif name in registry.registered:
+            if job.args:
+                yield "args", f"{name} takes a context and no arguments. Use params."
+        else:
+            signature = inspect.signature(self.targets[name])
+            try:  # an order brings further parameters
+                (signature.bind_partial if job.order else signature.bind)(*job.args, **job.params)
+            except TypeError as error:
+                yield "args" if job.args else "params", f"do not fit {name}{signature}: {error}."
+
+
+def surprises(job: JobDefinition) -> Remarks:
+    for name in job.ignore_signals:
+        if name != "all" and not hasattr(signal, name):
+            yield "ignore_signals", f"this host has no {name}."
+    if job.cap > 1 and (lock := next((lock for lock in job.locks if lock.exclusive), None)):
+        yield (
+            "locks",
+            f"{lock.name} is exclusive, so one run goes at a time although max_instances is {job.cap}.",
+        )
+    if job.cap == 0:
+        yield "max_instances", "is 0, so nothing starts."
+
+
+def _is_address(text: str) -> bool:
+    try:
+        validate_email(text)
+    except ValidationError:
+        return False
+    return True

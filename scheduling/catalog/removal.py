@@ -1,0 +1,44 @@
+"""Deletes classes, locks, calendars and chains that nothing uses. A job is retired instead."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling import access, audit, calendars
+from scheduling.audit import Actor
+from scheduling.definitions import DEFAULT_CLASS
+from scheduling.errors import HorologError
+from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
+
+Removable = ProcessClass | Lock | Calendar | Chain
+
+
+def obstacle(row: Removable) -> str:
+    """Why it cannot be deleted, or nothing. It names no job: the asker may not see them all."""
+    if isinstance(row, Chain):
+        count = row.orders.exclude(state__in=(OrderState.DONE, OrderState.FAILED)).count()
+        return f"The chain {row.name} has {count} unfinished order(s). Remove them first." if count else ""
+    if isinstance(row, ProcessClass) and row.name == DEFAULT_CLASS:
+        return "The default class is always there."
+    users = row.jobs.filter(retired_at=None).count()
+    if isinstance(row, Calendar):
+        stored = calendars.stored()
+        users += row.orders.exclude(state=OrderState.DONE).count()
+        users += sum(row.name in calendars.used_by(other.schedule, stored) for other in stored.values())
+    return f"The {row.definition.section} {row.name} is in use, {users} time(s)." if users else ""
+
+
+def remove(row: Removable, actor: Actor) -> None:
+    access.require(actor, f"delete_{row._meta.model_name}", row if isinstance(row, Chain) else None)
+    with transaction.atomic():
+        list(type(row).objects.filter(pk=row.pk).select_for_update().values_list("pk"))
+        if cause := obstacle(row):
+            raise HorologError(cause)
+        audit.change(
+            actor, "removed", (row.definition.section, row.name), timezone.now(), row.definition.stored()
+        ).save()
+        if isinstance(row, Chain):
+            row.orders.all().delete()
+        elif isinstance(row, ProcessClass):
+            row.jobs.update(process_class=ProcessClass.default())
+            Grant.objects.filter(kind=Grant.Kind.CLASS, name=row.name).delete()
+        row.delete()

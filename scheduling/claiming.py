@@ -1,0 +1,77 @@
+"""A worker takes a run and, later, settles it. Both are safe to repeat and to race."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from scheduling import access, concluding, releasing, steps, transitions
+from scheduling.gates import Ledger
+from scheduling.models import Job, OrderState, Reason, Run, RunState
+from scheduling.outcomes import Outcome
+from scheduling.transitions import Hold, Holder, Transitions
+
+SLOT_RETRY = timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Claim:
+    run: Run
+    job: Job
+    holder: Holder
+    order_id: str | None = None
+    chain: str | None = None
+
+
+def is_claimable(run: Run, queue: str) -> bool:
+    """A run that Redis turned away still is: a copy of its message may have held its slots."""
+    return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
+
+
+def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
+    """Start the run if every gate still lets it pass. If not, it goes back to pending or ends."""
+    with releasing.deciding(now) as changes:
+        job = transitions.lock_job(job_id)
+        ledger = Ledger([job], exact=True)
+        run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
+        if not run or not is_claimable(run, queue):
+            return None
+        verdict = ledger.verdict(run, job, now) or lacking_grant(job)
+        if verdict or queue != job.process_class.queue:
+            releasing.enact(changes, ledger, run, job, verdict)
+            return None
+        return start(changes, run, job, holder)
+
+
+def start(changes: Transitions, run: Run, job: Job, holder: Holder, task: Run | None = None) -> Claim:
+    changes.start(run, job, holder, task)
+    if job.definition.visible == "no":
+        changes.set(job, listed=True)
+    if not run.order_id:
+        return Claim(run, job, holder)
+    order = steps.lock_order(run.order_id)
+    steps.set_state(changes, order, OrderState.RUNNING)
+    return Claim(run, job, holder, order.name, order.chain.name)
+
+
+def lacking_grant(job: Job) -> Outcome | None:
+    refusal = access.refusal_to_run(job.owner_id, job.definition)
+    return Outcome(RunState.SKIPPED, Reason.GRANT, f"It may not run: {refusal[1]}") if refusal else None
+
+
+def turn_away(job_id: int, run_id: int, queue: str, slot: str, now: datetime) -> None:
+    """Redis has no free `slot`. If the rows disagree it has leaked one, which Beat frees shortly."""
+    with transitions.begin(now) as changes:
+        job = transitions.lock_job(job_id)
+        if (run := Run.objects.filter(pk=run_id).first()) and is_claimable(run, queue):
+            message = f"Waiting for the slot {slot}."
+            hold = Hold(Reason.SLOT, message, until=now + SLOT_RETRY, keeps_place=True, awaits_locks=True)
+            changes.hold(run, job, hold)
+
+
+def settle(run: Run, outcome: Outcome, finished_at: datetime, now: datetime) -> bool:
+    """Record how a run ended. False if that was done already, by its holder or by the rescuer."""
+    with releasing.deciding(now) as changes:
+        job = transitions.lock_job(run.job_id)
+        current = Run.objects.filter(pk=run.pk, state=RunState.RUNNING, holder=run.holder).first()
+        if current:
+            concluding.conclude(changes, job, current, outcome, finished_at)
+        return bool(current)

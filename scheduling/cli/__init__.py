@@ -1,0 +1,1 @@
+"""The subcommands. Each module registers its parsers; handlers translate and delegate."""

@@ -1,0 +1,155 @@
+"""The `jobs` subcommands that list and control jobs, and the `classes` ones."""
+
+import argparse
+import time
+from datetime import datetime
+from typing import Any
+
+from scheduling import access, backfilling, conf, controls, nodes, summaries
+from scheduling.audit import Actor
+from scheduling.cli.console import Console, moment, parameter
+from scheduling.errors import HorologError, NotFoundError, suggestion
+from scheduling.models import Job, ProcessClass, Revision, Run, RunState
+from scheduling.rules import parse_zone
+from scheduling.timetables import localise
+
+POLL_SECONDS = 0.2
+SAY_WHY_AFTER_SECONDS = 3
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list jobs with their state and next due time")
+    parser.add_argument("--all", action="store_true", help="also hidden and retired jobs")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_jobs)
+
+    parser = _named(subparsers, "run", run, "start a run now, also while the job is paused or stopped")
+    parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
+    parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
+
+    _add_pause_options(_named(subparsers, "pause", pause, "skip the job's due times until it is resumed"))
+    _named(subparsers, "resume", resume, "make a paused or stopped job active")
+
+    parser = _named(subparsers, "backfill", backfill, "run the job for past due times")
+    parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
+    parser.add_argument("--to", dest="last", type=_end, required=True, help="included; a date means its end")
+    parser.add_argument("--again", action="store_true", help="also due times that succeeded")
+    parser.add_argument("--dry-run", action="store_true", help="only show the due times")
+
+
+def register_classes(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list process classes")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_classes)
+    _add_pause_options(_named(subparsers, "pause", pause_class, "pause all the jobs of a class"))
+    _named(subparsers, "resume", resume_class, "end the pause of a class")
+
+
+def _named(subparsers: Any, name: str, handler: Any, help: str) -> Any:
+    parser = subparsers.add_parser(name, help=help)
+    parser.add_argument("name", metavar="NAME")
+    parser.set_defaults(handler=handler)
+    return parser
+
+
+def _add_pause_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reason", default="", help="shown with every due time that is skipped")
+    parser.add_argument("--until", type=moment, help="resume by itself at this local time")
+
+
+def _end(text: str) -> datetime:
+    is_date = len(text.strip()) <= len("2027-03-01")
+    return moment(text).replace(hour=23, minute=59, second=59) if is_date else moment(text)
+
+
+def list_jobs(options: argparse.Namespace, console: Console) -> None:
+    jobs = Job.objects.select_related("process_class").order_by("name", "pk")
+    rows = [
+        summaries.job_summary(job)
+        for job in Revision.preloading(jobs if options.all else jobs.filter(listed=True))
+    ]
+    owned = ["owner"] if any(row["owner"] for row in rows) else []
+    console.rows(
+        rows, ["name", *owned, "state", "schedule", "next_due_at", "last_outcome", "reason"], options.json
+    )
+
+
+def run(options: argparse.Namespace, console: Console) -> None:
+    started = controls.run_now(_job(options), Actor.local("command"), params=dict(options.param))
+    console.out(f"Run {started.pk} of {options.name} was added.")
+    if options.wait:
+        last = _wait_for_last_attempt(started, console)
+        verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()
+        if last.state != RunState.SUCCEEDED:
+            raise HorologError(verdict)
+        console.out(verdict)
+
+
+def _wait_for_last_attempt(first: Run, console: Console) -> Run:
+    run, said, since = first, "", time.monotonic()
+    attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.pk)
+    while True:
+        run.refresh_from_db()
+        if run.finished_at:
+            if not (following := attempts.filter(attempt=run.attempt + 1).first()):
+                return run
+            run = following
+        elif time.monotonic() - since > SAY_WHY_AFTER_SECONDS:
+            message = summaries.message_of(run, nodes.served_queues())
+            if message not in ("", said):
+                console.err(said := message)
+        time.sleep(POLL_SECONDS)
+
+
+def pause(options: argparse.Namespace, console: Console) -> None:
+    job = _job(options)
+    until = options.until and localise(options.until, job.definition).astimezone(job.definition.zone)
+    controls.pause(job, Actor.local("command"), options.reason, until)
+    console.out(f"{job.full_name} is paused.")
+
+
+def resume(options: argparse.Namespace, console: Console) -> None:
+    controls.resume(job := _job(options), Actor.local("command"))
+    console.out(f"{job.full_name} is {_job(options).state}.")
+
+
+def backfill(options: argparse.Namespace, console: Console) -> None:
+    job, span = _job(options), (options.first, options.last)
+    if options.dry_run:
+        candidates = backfilling.preview(job, *span, options.again)
+    else:
+        candidates = backfilling.backfill(job, *span, Actor.local("command"), options.again)
+    for candidate in candidates:
+        note = f"  left out: {candidate.left_out}" if candidate.left_out else ""
+        console.out(f"{candidate.due_at:%a} {candidate.due_at.isoformat()}{note}")
+    added = sum(not candidate.left_out for candidate in candidates)
+    console.out(f"{added} run(s) {'would be' if options.dry_run else 'were'} added.")
+
+
+def list_classes(options: argparse.Namespace, console: Console) -> None:
+    columns = ["name", "queue", "max_processes", "paused", "reason"]
+    console.rows(list(ProcessClass.objects.values(*columns)), columns, options.json)
+
+
+def pause_class(options: argparse.Namespace, console: Console) -> None:
+    until = options.until and options.until.replace(
+        tzinfo=options.until.tzinfo or parse_zone(conf.time_zone())
+    )
+    controls.pause_class(_class(options), Actor.local("command"), options.reason, until)
+    console.out(f"The class {options.name} is paused.")
+
+
+def resume_class(options: argparse.Namespace, console: Console) -> None:
+    controls.resume_class(_class(options), Actor.local("command"))
+    console.out(f"The class {options.name} is active.")
+
+
+def _job(options: argparse.Namespace) -> Job:
+    return access.find(Job.objects.all(), options.name)
+
+
+def _class(options: argparse.Namespace) -> ProcessClass:
+    classes = {row.name: row for row in ProcessClass.objects.all()}
+    if options.name not in classes:
+        raise NotFoundError(f"There is no class {options.name!r}.{suggestion(options.name, classes)}")
+    return classes[options.name]

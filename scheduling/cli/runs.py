@@ -1,0 +1,64 @@
+"""The `runs` subcommands."""
+
+import argparse
+import time
+from typing import Any
+
+from scheduling import access, controls, nodes, summaries
+from scheduling.audit import Actor
+from scheduling.cli.console import Console, count
+from scheduling.errors import NotFoundError
+from scheduling.models import Job, Output, Revision, Run
+
+POLL_SECONDS = 0.3
+COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list runs, newest first")
+    parser.add_argument("--job", metavar="NAME")
+    parser.add_argument("--limit", type=count, metavar="N", help="default: 50 in a table, all in JSON")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_runs)
+
+    parser = subparsers.add_parser("log", help="print a run's output")
+    parser.add_argument("id", metavar="ID", type=count)
+    parser.add_argument("--follow", action="store_true", help="go on until the run ends")
+    parser.set_defaults(handler=log)
+
+    parser = subparsers.add_parser("cancel", help="end a waiting or running run")
+    parser.add_argument("id", metavar="ID", type=count)
+    parser.set_defaults(handler=cancel)
+
+
+def list_runs(options: argparse.Namespace, console: Console) -> None:
+    runs = Run.objects.select_related("job", "order").order_by("-pk")
+    if options.job:
+        runs = runs.filter(job=access.find(Job.objects.all(), options.job))
+    runs, served = runs[: options.limit or (None if options.json else 50)], nodes.served_queues()
+    console.rows(
+        [summaries.run_summary(run, served) for run in Revision.preloading(runs)], COLUMNS, options.json
+    )
+
+
+def log(options: argparse.Namespace, console: Console) -> None:
+    position = 0
+    while True:
+        has_ended = _run(options).finished_at
+        if output := Output.objects.filter(run=options.id).first():
+            console.out(output.since(position), ending="")
+            position = output.end
+        if has_ended or not options.follow:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def cancel(options: argparse.Namespace, console: Console) -> None:
+    controls.cancel(_run(options), Actor.local("command"))
+    console.out(f"Run {options.id} {'is cancelled' if _run(options).finished_at else 'is being cancelled'}.")
+
+
+def _run(options: argparse.Namespace) -> Run:
+    if not (run := Run.objects.filter(pk=options.id).first()):
+        raise NotFoundError(f"There is no run {options.id}. `runs list` shows the ids.")
+    return run

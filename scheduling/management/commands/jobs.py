@@ -1,0 +1,6 @@
+from scheduling.cli import console, files, jobs
+
+
+class Command(console.Command):
+    help = "Apply, list, run, pause and resume jobs."
+    subcommands = (files.register, jobs.register)

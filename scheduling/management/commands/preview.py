@@ -1,0 +1,29 @@
+import argparse
+
+from scheduling import previews
+from scheduling.cli import console
+from scheduling.cli.console import Console, count, moment
+from scheduling.rules import DIALECTS
+
+
+class Command(console.Command):
+    help = "Say a schedule in words, with its warnings and next due times."
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("schedule", metavar="SCHEDULE")
+        parser.add_argument("--tz", help="an IANA name or an offset; by default the project's zone")
+        parser.add_argument("--dialect", choices=DIALECTS, help="by default it is detected")
+        parser.add_argument("--start", type=moment, help="by default the local midnight before --after")
+        parser.add_argument("--after", type=moment, help="by default now")
+        parser.add_argument("--count", type=count, default=5)
+        parser.set_defaults(handler=show)
+
+
+def show(options: argparse.Namespace, console: Console) -> None:
+    keys = {"schedule": options.schedule, "dialect": options.dialect, "timezone": options.tz}
+    found = previews.preview(keys | {"start_at": options.start}, options.after, options.count)
+    console.out(f"{found.words} ({found.dialect}, {found.timezone})")
+    for warning in found.warnings:
+        console.out(f"Warning: {warning}")
+    for due in found.times:
+        console.out(f"{due:%a} {due.isoformat()}")

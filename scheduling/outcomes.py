@@ -1,0 +1,34 @@
+"""How a run ended, as its worker or the rescuer reports it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+LONGEST_MESSAGE = 2000
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A Celery task's own request for a further attempt."""
+
+    delay: float
+    args: list[Any]
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    signal: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    actions: list[dict[str, Any]] = field(default_factory=list)
+    retry: Retry | None = None
+    #: False for a task that ended before it did any work: `min_tasks` does not replace it.
+    lived: bool = True
+
+
+def storable(text: str) -> str:
+    """PostgreSQL stores neither NULs nor lone surrogates."""
+    return text.encode(errors="replace").decode().replace("\0", "\N{SYMBOL FOR NULL}")

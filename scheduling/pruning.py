@@ -1,0 +1,85 @@
+"""Deletes old runs, a slice of the jobs at a time. Due times follow the job's cursor, never its history."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Count, Max, Q, QuerySet
+from django.db.models.functions import Coalesce
+
+from scheduling import conf
+from scheduling.models import Job, Order, OrderState, Revision, Run, RunState
+from scheduling.models.run import FAILURES
+
+ALWAYS_KEPT = 20
+FAILURES_PER_KEPT_RUN = 10
+JOBS_PER_PASS = 500
+BATCH = 500
+
+_FAILED = Q(state__in=(*FAILURES, RunState.LOST))
+
+
+def prune(now: datetime, after_job: int = 0) -> int:
+    """Prune the jobs that follow `after_job`, and return the value for the next pass."""
+    jobs = Job.objects.filter(pk__gt=after_job).order_by("pk").values_list("pk", "revision")
+    digests = dict(jobs[:JOBS_PER_PASS])
+    counts = Run.objects.filter(job__gt=after_job, job__lte=max(digests, default=0)).values_list("job")
+    for job_id, _ in counts.annotate(count=Count("pk")).filter(count__gt=ALWAYS_KEPT):
+        _prune_job(job_id, digests[job_id], now)
+    if len(digests) == JOBS_PER_PASS:
+        return max(digests)
+    _prune_orders(now)
+    return 0
+
+
+def _prune_job(job_id: int, digest: str, now: datetime) -> None:
+    definition = Revision.definition(digest)
+    most = int(_setting(definition.keep_runs, "HOROLOG_KEEP_RUNS", 1000))
+    age = _setting(definition.keep_for, "HOROLOG_KEEP_DAYS", 30, 86_400)
+    failure_age = _setting(definition.keep_failures_for, "HOROLOG_KEEP_FAILURES_DAYS", 400, 86_400)
+    ended = Run.objects.filter(job=job_id, finished_at__isnull=False)
+    if (newest := _id_beyond(ended, ALWAYS_KEPT)) is None:
+        return
+    for runs, count, seconds in (
+        (ended.exclude(_FAILED), most, age),
+        (ended.filter(_FAILED), max(most, 100) * FAILURES_PER_KEPT_RUN, max(age, failure_age)),
+    ):
+        surplus = Q(finished_at__lt=now - timedelta(seconds=seconds)) | Q(
+            pk__lte=_id_beyond(runs, count) or 0
+        )
+        while _delete_batch(job_id, runs.filter(surplus, pk__lte=newest)):
+            pass
+
+
+def _setting(own: float | None, name: str, default: float, unit: int = 1) -> float:
+    return conf.number(name, default) * unit if own is None else own
+
+
+def _id_beyond(runs: QuerySet[Run], count: int) -> int | None:
+    return next(iter(runs.order_by("-pk").values_list("pk", flat=True)[count : count + 1]), None)
+
+
+def _delete_batch(job_id: int, runs: QuerySet[Run]) -> bool:
+    if not runs.exists():
+        return False
+    with transaction.atomic():
+        job = Job.objects.select_for_update(no_key=True).get(pk=job_id)
+        # A further attempt counts the earlier ones to find its delay.
+        live = Run.objects.filter(job=job_id, finished_at=None, first_attempt_id__isnull=False)
+        retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
+        runs = runs.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
+        ids = list(runs.values_list("pk", flat=True)[:BATCH])
+        batch = Run.objects.filter(pk__in=ids)
+        if last := batch.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
+            Job.objects.filter(pk=job_id).update(pruned_until=max(last, job.pruned_until or last))
+        batch.only("pk").delete()
+    return len(ids) == BATCH
+
+
+def _prune_orders(now: datetime) -> None:
+    """Orders that a file defines stay, or applying the file again would run them again."""
+    age = timedelta(days=conf.number("HOROLOG_KEEP_DAYS", 30))
+    old = Order.objects.filter(state=OrderState.DONE, changed_at__lt=now - age, source="")
+    while ids := list(old.values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            locked = old.filter(pk__in=ids).select_for_update().values_list("pk", flat=True)
+            Order.objects.filter(pk__in=list(locked)).delete()

@@ -1,0 +1,81 @@
+"""Starts that no due time asks for: `repeat`, `min_tasks`, and tasks for the orders that wait."""
+
+from datetime import datetime, timedelta
+
+from scheduling.definitions.windows import earliest_start, next_opening
+from scheduling.models import Job, Run, RunState, Trigger
+from scheduling.outcomes import Outcome
+from scheduling.transitions import Transitions, task_line
+
+LONGEST_BACKOFF = timedelta(minutes=5)
+
+
+def arm(changes: Transitions, job: Job) -> None:
+    """After a job was saved or resumed."""
+    definition = job.definition
+    if definition.min_tasks or job.resident:
+        changes.set(job, wake_at=changes.now)
+    elif not definition.repeat:
+        changes.set(job, wake_at=None)
+    elif not definition.schedule or job.last_outcome:
+        again = _repeat_at(job, changes.now)
+        changes.set(job, wake_at=min(again, job.wake_at or again))
+
+
+def after_run(changes: Transitions, job: Job, run: Run, outcome: Outcome) -> None:
+    definition = job.definition
+    if job.retired_at:
+        return
+    if definition.repeat:
+        changes.set(job, wake_at=_repeat_at(job, run.finished_at or changes.now))
+    if run.step or not (job.resident or definition.min_tasks):
+        return
+    if outcome.lived and run.started_at:
+        top_up(changes, job)
+    elif job.resident:
+        # min_tasks does not replace a task that died at once. Waiting orders do, but ever more slowly.
+        changes.flush()
+        if Run.objects.filter(state=RunState.PENDING, line=task_line(job.pk)).exists():
+            pause = min(timedelta(seconds=2 ** min(job.failures, 10)), LONGEST_BACKOFF)
+            changes.set(job, wake_at=changes.now + pause)
+
+
+def wake(changes: Transitions, job: Job) -> None:
+    """The job's `wake_at` has come."""
+    definition = job.definition
+    due = job.wake_at or changes.now
+    opens = next_opening(definition.windows, definition.zone, changes.now)
+    changes.set(job, wake_at=opens if definition.min_tasks else None)
+    if job.is_held or job.retired_at:
+        return
+    if definition.repeat and not Run.objects.filter(job=job, finished_at=None).exists():
+        changes.create(job, Trigger.REPEAT, due)
+    top_up(changes, job)
+
+
+def top_up(changes: Transitions, job: Job) -> None:
+    """Start as many tasks as `min_tasks` and the waiting orders call for."""
+    definition, now = job.definition, changes.now
+    if not (job.resident or definition.min_tasks) or job.is_held or job.retired_at:
+        return
+    if (opens := earliest_start(definition.windows, definition.zone, now)) > now:
+        changes.set(job, wake_at=opens)
+        return
+    if job.failures and job.wake_at and now < job.wake_at <= now + LONGEST_BACKOFF:
+        return
+    changes.flush()
+    live = Run.objects.filter(job=job, finished_at=None)
+    waiting = Run.objects.filter(state=RunState.PENDING, line=task_line(job.pk))[: definition.cap].count()
+    busy = live.filter(state=RunState.RUNNING, task_id__isnull=False).count() if job.resident else 0
+    wanted = min(definition.cap, max(definition.min_tasks, waiting + busy))
+    for _ in range(wanted - live.filter(step="").count()):
+        changes.create(job, Trigger.TASK, now)
+
+
+def _repeat_at(job: Job, ended: datetime) -> datetime:
+    """A window that opens sooner starts the job sooner."""
+    definition = job.definition
+    again = earliest_start(
+        definition.windows, definition.zone, ended + timedelta(seconds=definition.repeat or 0)
+    )
+    return min(again, next_opening(definition.windows, definition.zone, ended) or again)

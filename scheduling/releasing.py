@@ -1,0 +1,107 @@
+"""Moves pending runs on to their queue. The work depends on the runs that move, not on those that stay."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Count, QuerySet
+
+from scheduling import concluding, readiness, transitions
+from scheduling.gates import Ledger, Verdict
+from scheduling.isolation import each_alone
+from scheduling.models import Job, Reason, Revision, Run, RunState
+from scheduling.models.run import WAITING
+from scheduling.outcomes import Outcome
+from scheduling.transitions import Transitions, job_line
+
+BATCH = 200
+
+
+@contextmanager
+def deciding(now: datetime) -> Iterator[Transitions]:
+    """A transaction after which the runs that it made or unblocked are sent without waiting for a sweep."""
+
+    def follow_up() -> None:
+        release(changes.freed_lines, now)
+        if changes.woken_jobs:
+            _consider_woken(Run.objects.filter(job__in=changes.woken_jobs, check_at__lte=now), now)
+
+    with transitions.begin(now) as changes:
+        yield changes
+        transaction.on_commit(follow_up, robust=True)
+
+
+def sweep_timers(now: datetime) -> bool:
+    """Consider the runs whose time has come. True if there may be more."""
+    timers = (Run.objects.filter(check_at__lte=now), Run.objects.filter(expires_at__lt=now))
+    return max(_consider_woken(runs, now) for runs in timers) == BATCH
+
+
+def sweep_lines(now: datetime) -> None:
+    """Try each line that may have room, in case the release after some run's end was lost."""
+    waiting = Run.objects.filter(state=RunState.PENDING).exclude(line="")
+    lines = set(waiting.values_list("line", flat=True).distinct())
+    ids = [int(line.removeprefix("job:")) for line in lines if line.startswith("job:")]
+    placed = Run.objects.filter(job__in=ids, placed_at__isnull=False)
+    taken = dict(placed.values_list("job").annotate(Count("pk")))
+    digests = dict(Job.objects.filter(pk__in=ids).values_list("pk", "revision"))
+    full = {job_line(key) for key in ids if taken.get(key, 0) >= Revision.definition(digests[key]).cap}
+    release((line for line in lines - full if not line.startswith("task:")), now)
+
+
+def release(lines: Iterable[str], now: datetime) -> None:
+    for line in sorted(lines):
+        waiting = Run.objects.filter(state=RunState.PENDING, line=line).order_by(
+            "placed_at", "-priority", "pk"
+        )
+        size = 2
+        while (runs := _consider(waiting, size, now, line)) and len(runs) == size:
+            if any(run.line == line for run in runs):
+                break
+            size = min(size * 4, BATCH)
+
+
+def _consider_woken(runs: QuerySet[Run], now: datetime) -> int:
+    considered = _consider(runs.filter(state__in=WAITING).order_by("-priority", "pk"), BATCH, now, line=None)
+    release({run.line for run in considered if run.line.startswith(("job:", "class:"))}, now)
+    return len(considered)
+
+
+def _consider(runs: QuerySet[Run], most: int, now: datetime, line: str | None) -> list[Run]:
+    """A woken run joins its job's line; only a run at the head of the `line` at hand may leave it."""
+    job_of = dict(runs.values_list("pk", "job")[:most])
+    considered: list[Run] = []
+
+    def consider(job_ids: list[int]) -> None:
+        with transitions.begin(now) as changes:
+            jobs = transitions.lock_jobs_by_id(job_ids)
+            chosen = list(runs.filter(pk__in=job_of, job__in=job_ids))
+            ledger = Ledger(jobs.values())
+            for run in chosen:
+                job = jobs[run.job_id]
+                enact(
+                    changes, ledger, run, job, ledger.verdict(run, job, now, first_in_line=line is not None)
+                )
+            for job_id in changes.jobs_with_steps:
+                readiness.top_up(changes, jobs[job_id])
+        considered.extend(chosen)
+        if changes.jobs_with_steps:
+            _consider_woken(Run.objects.filter(job__in=changes.woken_jobs, check_at__lte=now, step=""), now)
+
+    if job_of:
+        each_alone(consider, sorted(set(job_of.values())), now)
+    return considered
+
+
+def enact(changes: Transitions, ledger: Ledger, run: Run, job: Job, verdict: Verdict) -> None:
+    ledger.forget(run)
+    if isinstance(verdict, Outcome):
+        concluding.conclude(changes, job, run, verdict)
+    elif verdict:
+        changes.hold(run, job, verdict)
+        if verdict.reason == Reason.TASK:
+            changes.jobs_with_steps.add(job.pk)
+    else:
+        changes.queue(run, job)
+    ledger.note(run)

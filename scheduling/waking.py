@@ -1,0 +1,48 @@
+"""Timers on jobs and classes: the end of a pause, `repeat`, and the checks of `min_tasks`."""
+
+from datetime import datetime
+
+from scheduling import controls, readiness, releasing, transitions
+from scheduling.audit import SCHEDULER
+from scheduling.isolation import each_alone
+from scheduling.models import Job, ProcessClass
+
+BATCH = 200
+
+
+def end_pauses(now: datetime) -> None:
+    """This goes before planning, so that a due time after a pause's end is not skipped."""
+    for class_id, until in ProcessClass.objects.filter(paused_until__lte=now).values_list(
+        "pk", "paused_until"
+    ):
+        with releasing.deciding(now) as changes:
+            controls.switch_class(changes, class_id, SCHEDULER, note=None, at=until)
+
+    over = Job.objects.filter(paused_until__lte=now).order_by("pk")
+
+    def resume(job_ids: list[int]) -> None:
+        with releasing.deciding(now) as changes:
+            for job in transitions.lock_jobs(over.filter(pk__in=job_ids)):
+                controls.resume_locked(changes, job, SCHEDULER, at=job.paused_until)
+
+    if job_ids := list(over.order_by().values_list("pk", flat=True)):
+        each_alone(resume, job_ids, now)
+
+
+def wake_jobs(now: datetime) -> None:
+    due = Job.objects.filter(wake_at__lte=now)
+
+    def wake(job_ids: list[int]) -> None:
+        with releasing.deciding(now) as changes:
+            for job in transitions.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True):
+                readiness.wake(changes, job)
+
+    if job_ids := list(due.values_list("pk", flat=True)[:BATCH]):
+        each_alone(wake, job_ids, now)
+
+
+def check_min_tasks(now: datetime) -> None:
+    """A scheduler has started."""
+    with transitions.begin(now) as changes:
+        for job in transitions.lock_jobs(Job.objects.filter(min_tasks__gt=0, retired_at=None).order_by("pk")):
+            changes.set(job, wake_at=now)
