@@ -1,5 +1,6 @@
 """Cron: five fields as in Vixie cron and pg_cron, or six with seconds first as in LightDB."""
 
+import re
 from collections.abc import Iterator
 
 from . import surprises, words
@@ -14,6 +15,7 @@ _DAY = Field("day of month", 1, 31)
 _MONTH = Field("month", 1, 12, words.MONTHS)
 _WEEKDAY = Field("day of week", 0, 7, SUNDAY_FIRST)
 
+_COMMAND = re.compile(r"[/.~]|(?!sun|mon|tue|wed|thu|fri|sat)[a-z]{4}", re.IGNORECASE)
 _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -73,21 +75,25 @@ def _macro(text: str) -> str:
         raise RuleError(f"{name} is an event at start-up and has no due time. Run the job on demand instead.")
     hint = f" For an interval write {quote(text[1:])}." if name.startswith("@every ") else ""
     raise RuleError(
-        f"Unknown macro {quote(text)}. The macros are {', '.join(_MACROS)}.{hint or did_you_mean(name, _MACROS)}"
+        f"Unknown macro {quote(text)}. The macros are {', '.join(_MACROS)}."
+        + (hint or did_you_mean(name, _MACROS))
     )
 
 
 def _check_shape(text: str, fields: list[str]) -> None:
     if len(fields) not in (5, 6):
         raise RuleError(
-            f"{quote(text)} has {len(fields)} {words.plural('field', len(fields))}. Cron has five (minute, hour, "
-            "day of month, month, day of week), or six with seconds first, and no command after them."
+            f"{quote(text)} has {len(fields)} {words.plural('field', len(fields))}. Cron has five "
+            "(minute, hour, day of month, month, day of week), or six with seconds first, and no command."
         )
     if len(fields) == 5 and "?" in fields:
         raise RuleError(
-            f"{quote(text)} has a ?, which belongs to Quartz, but only five fields. If the seconds are missing, "
-            f"write {quote('0 ' + text)}; if it is cron, write {quote(text.replace('?', '*'))}."
+            f"{quote(text)} has a ?, which belongs to Quartz, but only five fields. If the seconds are "
+            f"missing, write {quote('0 ' + text)}; "
+            f"if it is cron, write {quote(text.replace('?', '*'))}."
         )
+    if len(fields) == 6 and _COMMAND.match(fields[5]):
+        raise RuleError(f"{quote(fields[5])} is not a day of week. If it is a command, leave it out.")
     if len(fields) == 6 and (whole_number(fields[5][:4]) or 0) >= 1970:
         raise RuleError(
             f"{quote(fields[5])} looks like a year, but the last field of cron is the day of week. "

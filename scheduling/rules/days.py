@@ -77,7 +77,7 @@ class DaySet:
         return DaySet(lambda year: clear_below(self.year(year), day - NEW_YEAR[year]))
 
     def __contains__(self, day: int) -> bool:
-        return self.first(day, day) is not None
+        return bool(self.window(day, 1))
 
     def __and__(self, other: "DaySet") -> "DaySet":
         if self is EVERY_DAY or other is EVERY_DAY:

@@ -59,7 +59,8 @@ def _split(text: str) -> tuple[str, tuple[int, ...]]:
         if value is None or not low <= value <= high:
             hint = " 1 is Monday and 7 is Sunday." if kind == "weekdays" else ""
             raise RuleError(
-                f"{quote(item.strip())} in {kind}: expected numbers from {low} to {high}, with commas between.{hint}"
+                f"{quote(item.strip())} in {kind}: expected numbers from {low} to {high}, "
+                f"with commas between.{hint}"
             )
         values.add(value)
     return kind, tuple(sorted(values))

@@ -39,8 +39,8 @@ def parse(
     zone = zone_of(tz)
     origin = zone.start(_ANCHOR if start is None else start)
     if dialect == "calendar":
-        builder = Builder(zone, named or {})
-        readings = [builder.read(part, origin) for part in texts]
+        builder = Builder(zone, origin, named or {})
+        readings = [builder.read(part) for part in texts]
     else:
         readings = [_read(part, dialect, origin) for part in texts]
     return Rule(dialect, readings, zone, None if start is None else origin.instant)
@@ -81,7 +81,7 @@ def _detect_all(texts: list[str]) -> str:
 def _detect(text: str) -> str:
     if "=" in text:
         head = text.partition("=")[0].strip()
-        return "list" if head.isalpha() and not syntax.is_keyword(head) and ";" not in text else "calendar"
+        return "list" if head.isalpha() and not syntax.is_keyword(head) else "calendar"
     if _INTERVAL.match(text):
         return "interval"
     fields = text.split()
@@ -89,7 +89,7 @@ def _detect(text: str) -> str:
         return "quartz"
     if len(fields) == 7 and re.match(r"\*|[0-9]{4}", fields[6]):
         return "quartz"  # a year field, so the error should be about the missing ?
-    named = (text[0].isalpha() or text[0] == "_") and not any(sign in text for sign in "*?(")
+    named = (text[0].isalpha() or text[0] == "_") and not re.search(r"[*?]|^cron\(", text, re.IGNORECASE)
     return "calendar" if named else "cron"
 
 

@@ -95,7 +95,7 @@ def read(text: str) -> Reading:
     def warnings() -> Iterator[str]:
         if re.search(r"(^|[,-])[0-9]", weekday_text):
             names = words.ranges((day for day, _ in days.weekdays), words.WEEKDAYS.__getitem__)
-            yield f"Quartz counts Sunday as 1, so {weekday_text} means {names}. Cron and Spring count it as 0."
+            yield f"Quartz counts Sunday as 1, so {weekday_text} means {names}. Cron and Spring count from 0."
         if weekday_text.upper() == "L":
             yield "L alone in the day of week field is every Saturday. The last Saturday of the month is 7L."
         yield from clock.warnings()
@@ -107,7 +107,7 @@ def read(text: str) -> Reading:
 
 
 def refuse_aws(text: str) -> None:
-    """EventBridge's cron has Quartz's fields without the seconds, so reading it as Quartz would shift them."""
+    """EventBridge's cron has Quartz's fields without the seconds, so each would be misread."""
     wrapped = text.lower().startswith("cron(")
     fields = (text[5:].removesuffix(")") if wrapped else text).split()
     if wrapped or (len(fields) == 6 and "?" in (fields[2], fields[4]) and "?" not in (fields[3], fields[5])):
@@ -130,8 +130,8 @@ def _check_shape(text: str, fields: list[str]) -> None:
         else:
             fix[3 if fields[3] == "*" and fields[5] != "*" else 5] = "?"
         raise RuleError(
-            f"Quartz needs ? in exactly one of its day fields, but the day of month is {quote(fields[3])} and "
-            f"the day of week is {quote(fields[5])}. Write, for example, {quote(' '.join(fix))}."
+            f"Quartz needs ? in exactly one of its day fields, but the day of month is {quote(fields[3])} "
+            f"and the day of week is {quote(fields[5])}. Write, for example, {quote(' '.join(fix))}."
         )
 
 

@@ -1,7 +1,7 @@
 """The English that descriptions of all dialects share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from .periods import Weekday
 from .zones import DAY, HOUR, MINUTE, Start
@@ -12,7 +12,7 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-_MOST_TIMES_LISTED = 8
+_MOST_LISTED = 8
 
 
 def listing(items: Iterable[str], conjunction: str = "and") -> str:
@@ -31,8 +31,12 @@ def runs(values: Iterable[int]) -> list[list[int]]:
 
 
 def ranges(values: Iterable[int], name: Callable[[int], str] = str) -> str:
+    ordered = sorted(values)
+    steps = {later - earlier for earlier, later in pairwise(ordered)}
+    if len(ordered) > _MOST_LISTED and len(steps) == 1 and steps != {1}:
+        return f"{', '.join(map(name, ordered[:3]))} and so on to {name(ordered[-1])}"
     items: list[str] = []
-    for run in runs(values):
+    for run in runs(ordered):
         items += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
     return listing(items)
 
@@ -94,7 +98,7 @@ def during(hours: Sequence[int]) -> str:
 
 
 def times_of_day(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int]) -> str:
-    if len(hours) * len(minutes) * len(seconds) <= _MOST_TIMES_LISTED:
+    if len(hours) * len(minutes) * len(seconds) <= _MOST_LISTED:
         return at_times(h * HOUR + m * MINUTE + s for h in hours for m in minutes for s in seconds)
     if len(minutes) == len(seconds) == 1 and len(hours) < 24:
         past = minutes[0] * MINUTE + seconds[0]

@@ -126,7 +126,7 @@ def zone_of(value: str | int | tzinfo) -> Zone:
 
 
 def parse_zone(value: str | int) -> tzinfo:
-    """An IANA name in any letter case, or a fixed offset such as `8`, `-10` or `+05:30` (east is positive)."""
+    """An IANA name in any letter case, or a fixed offset east of UTC such as `8`, `-10` or `+05:30`."""
     if isinstance(value, int) and abs(value) > 14:
         raise RuleError("A time zone's offset must lie between -12 and +14 hours.")
     text = str(value).strip()

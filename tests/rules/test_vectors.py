@@ -1,4 +1,4 @@
-"""Cases taken from Oracle's documentation, Quartz 2.3.2, cronsim and croniter, or derived from their rules."""
+"""Cases from Oracle's documentation, Quartz 2.3.2, cronsim and croniter, or derived from their rules."""
 
 import json
 from datetime import datetime

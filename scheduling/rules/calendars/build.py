@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import MAXYEAR, date, datetime
 from typing import NamedTuple
 
 from .. import limits
 from ..bits import mask_of
 from ..days import EVERY_DAY, NEW_YEAR, DaySet, day_of, union
-from ..errors import RuleError, did_you_mean, quote
+from ..errors import RuleError, quote
 from ..evaluator import Pattern, Reading, first_due
 from ..periods import Periods
 from ..text import split
@@ -16,6 +16,8 @@ from ..times import Daily
 from ..zones import DAY, END, Start, Zone
 from . import explain, selection, syntax
 from .spec import SUB_DAILY, UNITS, Reference, Spec
+
+_PERIODS_PER_YEAR = {"YEARLY": 1, "MONTHLY": 12, "WEEKLY": 52, "DAILY": 365}
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,16 @@ class _NestedError(RuleError):
 class Builder:
     """Reads the calendar strings of one schedule, and holds them together to the limits."""
 
-    def __init__(self, zone: Zone, named: Mapping[str, Definition]) -> None:
+    def __init__(self, zone: Zone, start: Start, named: Mapping[str, Definition]) -> None:
         self._zone = zone
+        self._start = start
         self._named = {str(name).lower(): definition for name, definition in named.items()}
         self._path: list[str] = []
         self._weight = 0
         self._notes: list[str] = []
 
-    def read(self, text: str, start: Start) -> Reading:
-        spec = self._parse(text)
+    def read(self, text: str) -> Reading:
+        spec, start = self._parse(text), self._start
         patterns = self._build(spec, start).patterns
         if first_due(patterns, self._zone, start.instant, END) is None:
             raise RuleError(explain.never_fires(text, spec, start))
@@ -74,16 +77,25 @@ class Builder:
 
     def _parse(self, text: str) -> Spec:
         spec = syntax.parse(text)
-        heavy = spec.named_frequency or (spec.freq in SUB_DAILY and spec.interval > 60)
-        self._charge((limits.HEAVY if heavy else 1) + len(text) // limits.CHARACTERS_PER_WEIGHT)
+        weight = limits.NAMED_FREQUENCY_WEIGHT if spec.named_frequency else 1
+        if spec.freq in SUB_DAILY and spec.interval > 60:
+            weight = limits.LONG_GRID_WEIGHT
+        far = self._search_years(spec) // limits.SEARCH_YEARS_PER_WEIGHT
+        self._charge(weight + far + len(text) // limits.CHARACTERS_PER_WEIGHT)
         return spec
+
+    def _search_years(self, spec: Spec) -> int:
+        if self._path or spec.names():
+            return limits.SEARCH_YEARS_WITH_NAMES
+        years_per_step = spec.interval // _PERIODS_PER_YEAR.get(spec.freq, spec.interval)
+        return min(limits.SEARCH_YEARS * max(years_per_step, 1), MAXYEAR)
 
     def _charge(self, weight: int) -> None:
         self._weight += weight
         if self._weight > limits.MAX_WEIGHT:
             raise _NestedError(
-                f"The schedule is too complex: it may use calendars {limits.MAX_WEIGHT} times in all, and long "
-                "or costly ones count several times. Merge some calendars, or split the job."
+                f"The schedule is too complex: it may use calendars {limits.MAX_WEIGHT} times in all, "
+                "and long or costly ones count several times. Merge some calendars, or split the job."
             )
 
     def _build(self, spec: Spec, start: Start) -> _Calendar:
@@ -99,17 +111,9 @@ class Builder:
         spec = written.filled(start.wall)
         periods, cycle_length = self._periods(spec, start)
         kept = selection.kept_days(spec, periods, start, cycle_length)
-        years_per_step = max(
-            spec.interval // {"YEARLY": 1, "MONTHLY": 12, "WEEKLY": 52}.get(spec.freq, 9999), 1
-        )
-        plain = Pattern(
-            kept & selection.matching_days(spec, periods),
-            selection.times_of(spec, start, self._zone),
-            fixed=spec.freq not in SUB_DAILY,
-            search_years=limits.SEARCH_YEARS * years_per_step,
-        )
-        if self._path or spec.names():
-            plain = replace(plain, search_years=limits.SEARCH_YEARS_WITH_NAMES + years_per_step)
+        days = kept & selection.matching_days(spec, periods)
+        times = selection.times_of(spec, start, self._zone)
+        plain = Pattern(days, times, spec.freq not in SUB_DAILY, self._search_years(spec))
         pattern = self._set_operators(spec, start)(plain, kept)
         if not spec.bysetpos:
             return pattern
@@ -145,8 +149,16 @@ class Builder:
                 f"The calendar {quote(name)} has no start of its own, so BYPERIOD counts from its first date "
                 "after this schedule's start. Give the calendar a start to fix the numbering."
             )
-        since = (calendar.own_start or start).local // DAY
-        return selection.opened_by(calendar.days(), since), calendar.periods
+        since = calendar.own_start or start
+        if (
+            max(abs(s.wall.year - self._start.wall.year) for s in (since, start))
+            > limits.SEARCH_YEARS_WITH_NAMES
+        ):
+            raise RuleError(
+                f"FREQ={name}: its periods must be counted from a start within "
+                f"{limits.SEARCH_YEARS_WITH_NAMES} years of the schedule's."
+            )
+        return selection.opened_by(calendar.days(), since.local // DAY), calendar.periods
 
     def _set_operators(self, spec: Spec, start: Start) -> Callable[[Pattern, DaySet | None], Pattern]:
         """A function that applies INCLUDE (within the kept days), EXCLUDE and INTERSECT to a pattern."""
@@ -171,8 +183,9 @@ class Builder:
         calendar = self._resolve(reference, start)
         if calendar.timed:
             raise RuleError(
-                f"INCLUDE, EXCLUDE and INTERSECT work on whole days, but the calendar {quote(reference.name)} has "
-                "time clauses or a FREQ finer than DAILY. Put the hours in this schedule's own BYHOUR instead."
+                f"INCLUDE, EXCLUDE and INTERSECT work on whole days, but the calendar "
+                f"{quote(reference.name)} has time clauses or a FREQ finer than DAILY. "
+                "Put the hours in this schedule's own BYHOUR instead."
             )
         return calendar.days()
 
@@ -195,8 +208,7 @@ class Builder:
 
     def _check_reference(self, name: str) -> None:
         if name not in self._named:
-            hint = did_you_mean(name, self._named) or explain.name_hint(name)
-            raise RuleError(f"Unknown calendar {quote(name)}.{hint}")
+            raise RuleError(f"Unknown calendar {quote(name)}.{explain.name_hint(name, self._named)}")
         if name in self._path:
             circle = " -> ".join([*self._path[self._path.index(name) :], name])
             raise _NestedError(f"Calendars refer to each other in a cycle: {circle}.")

@@ -1,13 +1,17 @@
 """A calendar string in plain English, its surprises, and why it never fires."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from .. import surprises, words
 from ..errors import did_you_mean, quote
-from ..zones import DAY, HOUR, MINUTE, Start
+from ..zones import DAY, MINUTE, Start
 from .spec import SUB_DAILY, UNITS, DateRange, Reference, Spec
 
 _ORACLE_INTERVAL = 99
+_COUNTS_IN_THE_YEAR = (
+    "Under YEARLY a numbered weekday counts within the year. For the month, write FREQ=MONTHLY."
+)
 _FREQUENCIES_ELSEWHERE = {
     "quarterly": "FREQ=MONTHLY; INTERVAL=3",
     "biweekly": "FREQ=WEEKLY; INTERVAL=2",
@@ -56,7 +60,7 @@ def warnings(written: Spec, start: Start) -> Iterator[str]:
     if any(entry[:3] == (0, 2, 29) for entry in spec.bydate):
         yield "Skips most years: only a leap year has 29 February."
     if spec.freq == "YEARLY" and spec.bymonth and any(weekday.ordinal for weekday in spec.byday):
-        yield "A numbered weekday counts within the year, not within BYMONTH. FREQ=MONTHLY counts in the month."
+        yield _COUNTS_IN_THE_YEAR
     if spec.freq == "YEARLY" and written.bymonthday and not (spec.bymonth or spec.byweekno or spec.bysetpos):
         yield "FREQ=YEARLY with BYMONTHDAY runs in every month. Add BYMONTH to run once a year."
     if written.has_time_clause and (inherited := _inherited_time(written, start)):
@@ -66,7 +70,7 @@ def warnings(written: Spec, start: Start) -> Iterator[str]:
 def never_fires(text: str, spec: Spec, start: Start) -> str:
     filled = spec.filled(start.wall)
     if spec.freq == "YEARLY" and spec.bymonth and any(weekday.ordinal for weekday in spec.byday):
-        hint = "Under YEARLY a numbered weekday counts within the year. Write FREQ=MONTHLY to count in the month."
+        hint = _COUNTS_IN_THE_YEAR
     elif spec.bydate and all(0 < entry.year <= start.wall.year for entry in spec.bydate):
         hint = "Check that a date in BYDATE lies after the start."
     elif spec.byweekno and spec.bymonth:
@@ -88,12 +92,12 @@ def frequency_hint(name: str, calendars: Iterable[str]) -> str:
     return did_you_mean(name, [*UNITS, *calendars])
 
 
-def name_hint(name: str) -> str:
+def name_hint(name: str, calendars: Iterable[str]) -> str:
     if name.upper() in UNITS:
         return f" Did you mean FREQ={name.upper()}?"
-    if name.rpartition("-")[2][:-1].isdigit():
+    if re.search(r"-[0-9]+[dw]$", name):
         return " An offset on a name can only be positive, as in holidays+1D."
-    return " Define it first, or check its spelling."
+    return did_you_mean(name, calendars) or " Define it first, or check its spelling."
 
 
 def _times(spec: Spec, start: Start) -> str:
@@ -168,17 +172,18 @@ def _date_range(entry: DateRange) -> str:
 def _filter_taken_for_a_step(spec: Spec) -> Iterator[str]:
     """BYMINUTE=30 is often written for "every 30 minutes"."""
     cases = (
-        ("BYMINUTE", spec.byminute, ("HOURLY", "MINUTELY"), "an hour", "minute", MINUTE, HOUR),
-        ("BYSECOND", spec.bysecond, ("MINUTELY", "SECONDLY"), "a minute", "second", 1, MINUTE),
-        ("BYHOUR", spec.byhour, ("HOURLY",), "a day", "hour", HOUR, DAY),
+        ("BYMINUTE", spec.byminute, ("HOURLY", "MINUTELY"), "an hour", "minute", 60),
+        ("BYSECOND", spec.bysecond, ("MINUTELY", "SECONDLY"), "a minute", "second", 60),
+        ("BYHOUR", spec.byhour, ("HOURLY",), "a day", "hour", 24),
     )
-    for keyword, values, frequencies, once_in, unit, size, whole in cases:
+    for keyword, values, frequencies, once_in, unit, count in cases:
         if spec.freq in frequencies and spec.interval == 1 and len(values) == 1 and values[0] > 1:
-            step, count = values[0], whole // size
+            step = values[0]
             if count % step == 0:
                 yield (
-                    f"{keyword}={step} picks {unit} {step}, which comes once {once_in}; it is not every {step} "
-                    f"{unit}s. For that, write {keyword}={','.join(map(str, range(0, count, step)))}."
+                    f"{keyword}={step} picks {unit} {step}, which comes once {once_in}; "
+                    f"it is not every {step} {unit}s. "
+                    f"For that, write {keyword}={','.join(map(str, range(0, count, step)))}."
                 )
 
 

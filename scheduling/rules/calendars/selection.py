@@ -1,9 +1,11 @@
 """The days and times that the clauses of one calendar string select."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import MAXYEAR, MINYEAR, date
 from functools import cache
+from itertools import accumulate
 
 from ..bits import mask_of, members_of, move, ones
 from ..days import EVERY_DAY, NEW_YEAR, NO_DAY, DaySet, day_of, repeating, weekday_of, year_length
@@ -116,10 +118,14 @@ class Positions:
     def __init__(self, positions: Sequence[int], periods: Periods, mask: int) -> None:
         self._periods = periods
         self._times_by_rank: dict[int, int] = {}  # rank 0 is the first day, -1 the last
-        times = members_of(mask)
+        hours = [mask >> hour * HOUR & ones(HOUR) for hour in range(24)]
+        earlier = [0, *accumulate(hour.bit_count() for hour in hours)]
+        seconds_of = cache(members_of)  # the hours are mostly alike, and a day may have 86,400 times
         for position in positions:
-            rank, place = divmod(position - 1 if position > 0 else position, len(times))
-            self._times_by_rank[rank] = self._times_by_rank.get(rank, 0) | 1 << times[place]
+            rank, place = divmod(position - 1 if position > 0 else position, earlier[-1])
+            hour = bisect_right(earlier, place) - 1
+            time = hour * HOUR + seconds_of(hours[hour])[place - earlier[hour]]
+            self._times_by_rank[rank] = self._times_by_rank.get(rank, 0) | 1 << time
 
     def days(self, candidates: DaySet) -> DaySet:
         @cache
@@ -128,11 +134,13 @@ class Positions:
             ranks = self._times_by_rank.keys() & range(-len(days), len(days))
             return mask_of(days[rank] for rank in ranks)
 
-        return select(self._periods, lambda period: pick(candidates.window(period.first, period.length)))
+        return candidates & select(
+            self._periods, lambda period: pick(candidates.window(period.first, period.length))
+        )
 
     def times(self, candidates: DaySet, day: int) -> int:
-        period = period_of(self._periods, day)
-        if period is None or day not in candidates:
+        period = period_of(self._periods, day) if day in candidates else None
+        if period is None:
             return 0
         before, rest = (
             candidates.count(period.first, day),

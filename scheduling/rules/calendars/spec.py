@@ -93,7 +93,7 @@ class Spec:
         return [reference.name for reference in references] + [self.freq] * self.named_frequency
 
     def filled(self, start: datetime) -> "Spec":
-        """With the gaps filled: fields finer than FREQ come from the start, the other times are all allowed."""
+        """With the gaps filled: fields finer than FREQ come from the start, and other times are free."""
         unit = SUB_DAILY.get(self.freq, 24 * HOUR)
         spec = replace(
             self,

@@ -62,7 +62,7 @@ def parse(text: str) -> Spec:
 def _head(clause: str) -> dict[str, Any]:
     keyword, equals, value = (piece.strip() for piece in clause.partition("="))
     if not equals:
-        if re.match(r"SYSDATE\b|SYSTIMESTAMP\b", clause, re.IGNORECASE):
+        if re.search(r"\b(SYSDATE|SYSTIMESTAMP)\b", clause, re.IGNORECASE):
             raise RuleError(f"{quote(clause)} is PL/SQL, which is not supported. SYSDATE+1 is FREQ=DAILY.")
         try:
             return {"members": tuple(_values(clause, clause, reference))}
