@@ -66,6 +66,14 @@ services:
   beat:
     <<: *horolog
     command: [celery, -A, project, beat]
+    healthcheck:
+      <<: *check
+      test:
+        - CMD
+        - horolog
+        - shell
+        - --command
+        - import socket, scheduling.nodes as nodes; assert nodes.alive("beat").filter(host=socket.gethostname())
 
   worker: # docker compose up --scale worker=3
     <<: *horolog

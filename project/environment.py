@@ -9,17 +9,21 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import ImproperlyConfigured
-from environ import Env
+from environ import Env  # type: ignore[import-untyped]
+
+from scheduling.rules import parse_zone
 
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5
+REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": CONNECT_SECONDS}
 SQLITE_OPTIONS = {
     "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
     "transaction_mode": "IMMEDIATE",
@@ -34,6 +38,10 @@ def read(name: str, parse: Callable[[str], T], default: str | Callable[[], str] 
             return parse(os.environ.get(name, "").strip() or (default() if callable(default) else default))
     except (ValueError, OSError, ImproperlyConfigured) as error:
         sys.exit(f"{name}: {error}")
+
+
+def is_set(name: str) -> bool:
+    return read(name, bool)
 
 
 def names(text: str) -> list[str]:
@@ -79,7 +87,7 @@ def cache(url: str) -> dict[str, Any]:
         "BACKEND": "django.core.cache.backends.redis.RedisCache",
         "LOCATION": [redis_url(url)],
         "KEY_PREFIX": "horolog-cache",
-        "OPTIONS": {"socket_timeout": CONNECT_SECONDS, "socket_connect_timeout": CONNECT_SECONDS},
+        "OPTIONS": REDIS_TIMEOUTS,
     }
 
 
@@ -103,14 +111,11 @@ def login(text: str) -> str:
 
 def django_zone(zone: str) -> str:
     """The nearest zone that Django can show times in: it takes IANA names only, not fixed offsets."""
-    if offset := re.fullmatch(r"([+-]?\d\d?)(?::([0-5]\d))?", zone):
-        hours, minutes = int(offset[1]), int(offset[2] or 0)
-        if -12 <= hours <= 14:
-            return "UTC" if minutes else f"Etc/GMT{-hours:+d}"  # these names count westwards
-    try:
-        return ZoneInfo(zone).key
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{zone!r} is neither a zone like Europe/Berlin nor an offset like +05:30") from None
+    parsed = parse_zone(zone)
+    if isinstance(parsed, ZoneInfo):
+        return parsed.key
+    hours, rest = divmod(parsed.utcoffset(None) or timedelta(), timedelta(hours=1))
+    return f"Etc/GMT{-hours:+d}" if hours and not rest else "UTC"  # these names count westwards
 
 
 def _split(url: str, *schemes: str) -> SplitResult:

@@ -1,10 +1,10 @@
 """Safe defaults for Flower, which by itself answers anyone on every interface."""
 
-import sys
+import logging
 
 from django.conf import settings
-from flower.options import options
-from flower.views.monitor import Metrics
+from flower.options import options  # type: ignore[import-untyped]
+from flower.views.monitor import Metrics  # type: ignore[import-untyped]
 from tornado.web import authenticated
 
 from project import home
@@ -16,6 +16,6 @@ def secure() -> None:
     if not (options.basic_auth or options.auth):
         options.basic_auth = [settings.HOROLOG_FLOWER_AUTH]
         stored = settings.HOROLOG_HOME / home.FLOWER_LOGIN
-        print(f"Flower's login is HOROLOG_FLOWER_AUTH or, if that is unset, in {stored}", file=sys.stderr)
+        logging.getLogger("flower").info("The login is in HOROLOG_FLOWER_AUTH or else in %s", stored)
     # Flower leaves /metrics open, and its labels are job names.
     Metrics.get = authenticated(Metrics.get)

@@ -62,7 +62,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "[%(asctime)s: %(levelname)s/%(name)s] %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "root": {"handlers": ["stderr"]},  # at WARNING, unless Celery or Flower is told otherwise
     "loggers": {"django": {"level": "WARNING"}, "django.request": {"level": "ERROR"}},
 }
 
@@ -129,11 +129,8 @@ AXES_VERBOSE = False
 # Celery
 
 CELERY_BROKER_URL = environment.broker_url(HOROLOG_REDIS_URL)
-CELERY_BROKER_TRANSPORT_OPTIONS = {  # no retry options here: they turn kombu's batch publishing off
-    "socket_timeout": environment.CONNECT_SECONDS,
-    "socket_connect_timeout": environment.CONNECT_SECONDS,
-    "socket_keepalive": True,
-}
+# No retry options here: they would turn kombu's batch publishing off.
+CELERY_BROKER_TRANSPORT_OPTIONS = {**environment.REDIS_TIMEOUTS, "socket_keepalive": True}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 

@@ -1,0 +1,102 @@
+import fcntl
+import io
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import BaseCommand, CommandError, CommandParser, call_command
+from django.db import connections
+from redis import Redis
+
+import project
+from project import environment, home, parts
+from project.supervisor import StartError, Supervisor, say
+from scheduling import conf
+from scheduling.models import Job
+
+DEMO = Path(project.__file__).with_name("demo.toml")
+SHUTDOWN_SECONDS = "3"  # someone is waiting at the terminal
+SETTLING_SECONDS = 15
+
+
+class Command(BaseCommand):
+    help = "Run Redis, Beat, a worker, the admin and Flower until Ctrl-C."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--demo", action="store_true", help="apply the demo jobs")
+        parser.add_argument("--demo-if-new", action="store_true", help="apply them on a first start only")
+        parser.add_argument("--port", type=int, default=8000, metavar="N", help="the admin's port (8000)")
+        parser.add_argument("--flower-port", type=int, default=5555, metavar="N", help="Flower's port (5555)")
+        parser.add_argument("--concurrency", type=int, default=8, metavar="N", help="runs at once (8)")
+
+    def handle(self, *, port: int, flower_port: int, concurrency: int, **options: Any) -> None:
+        if concurrency < 1:
+            raise CommandError(f"--concurrency must be at least 1, not {concurrency}.")
+        _default("HOROLOG_URL", f"http://{parts.LOOPBACK}:{port}")
+        _default("HOROLOG_FLOWER_URL", f"http://{parts.LOOPBACK}:{flower_port}")
+        _default("HOROLOG_SHUTDOWN_SECONDS", SHUTDOWN_SECONDS)
+        stop_seconds = conf.shutdown_seconds() + conf.kill_grace_seconds() + SETTLING_SECONDS
+        try:
+            with _only_one(settings.HOROLOG_HOME), Supervisor(os.environ, stop_seconds) as supervisor:
+                parts.check_ports({"--port": port, "--flower-port": flower_port})
+                _provide_redis(supervisor)
+                call_command("migrate", interactive=False, verbosity=0)
+                first_start = not User.objects.exists()
+                if options["demo"] or (options["demo_if_new"] and first_start and not Job.objects.exists()):
+                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO())
+                supervisor.start(
+                    parts.beat(), parts.worker(concurrency), parts.web(port), parts.flower(flower_port)
+                )
+                _welcome(port, flower_port, first_start=first_start)
+                connections.close_all()
+                supervisor.keep_running()
+        except StartError as error:
+            raise CommandError(error) from error
+
+
+def _default(name: str, value: str) -> None:
+    os.environ[name] = os.environ.get(name) or value
+
+
+@contextmanager
+def _only_one(folder: Path) -> Iterator[None]:
+    with (folder / "up.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartError(
+                f"`up` already runs on {folder}. Stop it, or set another HOROLOG_HOME."
+            ) from None
+        yield
+
+
+def _provide_redis(supervisor: Supervisor) -> None:
+    if environment.is_set("HOROLOG_REDIS_URL"):
+        with Redis.from_url(settings.HOROLOG_REDIS_URL, **environment.REDIS_TIMEOUTS) as client:
+            client.ping()
+    else:
+        supervisor.start(parts.redis(home.redis_socket(settings.HOROLOG_HOME), settings.HOROLOG_HOME))
+
+
+def _welcome(port: int, flower_port: int, *, first_start: bool) -> None:
+    """The admin is made only now, so that a start that fails cannot swallow the password."""
+    admin_login = "a lost password: changepassword admin"
+    flower_login = f"login in {settings.HOROLOG_HOME / home.FLOWER_LOGIN}"
+    if first_start:
+        password = secrets.token_hex(10)
+        User.objects.create_superuser("admin", password=password)
+        admin_login = f"user admin, password {password} (shown only this once)"
+    if environment.is_set("HOROLOG_FLOWER_AUTH"):
+        flower_login = "login in HOROLOG_FLOWER_AUTH"
+    elif first_start:
+        flower_login = "user {}, password {}".format(*settings.HOROLOG_FLOWER_AUTH.split(":", 1))
+    say(
+        f"\nHorolog is up, with its data in {settings.HOROLOG_HOME}. Ctrl-C stops it.\n"
+        f"  Admin   http://{parts.LOOPBACK}:{port}/admin/  {admin_login}\n"
+        f"  Flower  http://{parts.LOOPBACK}:{flower_port}/        {flower_login}\n"
+    )

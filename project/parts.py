@@ -1,0 +1,72 @@
+"""The programs that `up` runs."""
+
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+from project.supervisor import Part, StartError
+
+LOOPBACK = "127.0.0.1"
+
+
+def redis(socket_path: Path, folder: Path) -> Part:
+    """A Redis that only this user can reach. It saves nothing: the database is the truth."""
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not program:
+        raise StartError(
+            "Redis is not installed. Install it (apt-get install redis-server, or brew install redis), "
+            "or set HOROLOG_REDIS_URL to one that runs elsewhere."
+        )
+    options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "loglevel": "warning"}
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    return Part("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)))
+
+
+def beat() -> Part:
+    return Part("beat", _celery("beat"))
+
+
+def worker(concurrency: int) -> Part:
+    return Part("worker", _celery("worker", f"--concurrency={concurrency}"))
+
+
+def web(port: int) -> Part:
+    command = _python("gunicorn", "--config=python:project.gunicorn", f"--bind={LOOPBACK}:{port}")
+    return Part("web", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
+
+
+def flower(port: int) -> Part:
+    command = _celery("flower", f"--address={LOOPBACK}", f"--port={port}", "--logging=error")
+    return Part("flower", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
+
+
+def check_ports(ports: dict[str, int]) -> None:
+    """Refuse ports that cannot be had, naming the flag that chooses another."""
+    if len(set(ports.values())) < len(ports):
+        raise StartError(f"{' and '.join(ports)} must differ.")
+    for flag, port in ports.items():
+        if not 0 < port < 65536:
+            raise StartError(f"{flag} must be between 1 and 65535, not {port}.")
+        try:
+            socket.create_server((LOOPBACK, port)).close()
+        except OSError as error:
+            cause = os.strerror(error.errno or 0).lower()
+            raise StartError(f"Cannot use port {port} ({cause}). Choose another with {flag}.") from None
+
+
+def _celery(*args: str) -> list[str]:
+    return _python("celery", "--app=project", "--quiet", *args)
+
+
+def _python(module: str, *args: str) -> list[str]:
+    # Not -m: Celery and gunicorn look in the working directory first, which may have a `project` too.
+    launch = "import project, runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+    return [sys.executable, "-P", "-u", "-c", launch, module, *args]
+
+
+def _accepts(family: socket.AddressFamily, address: str | tuple[str, int]) -> bool:
+    with socket.socket(family) as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(address) == 0

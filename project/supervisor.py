@@ -1,0 +1,180 @@
+"""Keep the parts of `up` running, and end them in order.
+
+Each part has a session of its own, so Ctrl-C and a closed terminal reach only the supervisor, which can
+then keep Redis up until the worker has settled its runs.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO, Self
+
+import psutil
+
+POLL_SECONDS = 0.1
+START_SECONDS = 120
+LONGEST_RESTART_DELAY = 30.0
+PR_SET_PDEATHSIG = 1
+
+
+class StartError(Exception):
+    """A part ended, or did not answer, while starting."""
+
+
+class StopRequested(Exception):  # noqa: N818
+    """A signal arrived: it is time to end."""
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # the terminal may be gone
+        os.write(sys.stdout.fileno(), f"{text}\n".encode())
+
+
+@dataclass
+class Part:
+    name: str
+    command: Sequence[str]
+    answers: Callable[[], bool] = lambda: True
+    process: "subprocess.Popen[str]" = field(init=False)
+    relay: threading.Thread = field(init=False)
+    started_at: float = 0
+    restart_at: float | None = None
+    restart_delay: float = 0
+
+    def start(self, env: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(
+            self.command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+            preexec_fn=_end_with_parent(),
+        )
+        self.started_at, self.restart_at = time.monotonic(), None
+        self.relay = threading.Thread(target=self._relay, args=[self.process.stdout], daemon=True)
+        self.relay.start()
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    @property
+    def ending(self) -> str:
+        status = self.process.returncode
+        return f"{self.name} ended " + (f"with status {status}" if status >= 0 else f"by signal {-status}")
+
+    def revive(self, env: Mapping[str, str]) -> None:
+        """Start again after a death: at once the first time, then ever more slowly while it keeps dying."""
+        now = time.monotonic()
+        if self.restart_at is None:
+            with suppress(ProcessLookupError, PermissionError):  # orphans would keep its port
+                os.killpg(self.process.pid, signal.SIGTERM)
+            if now - self.started_at > LONGEST_RESTART_DELAY:
+                self.restart_delay = 0
+            say(f"{self.ending}; starting it again in {self.restart_delay:g} s.")
+            self.restart_at = now + self.restart_delay
+            self.restart_delay = min(max(1, 2 * self.restart_delay), LONGEST_RESTART_DELAY)
+        if now >= self.restart_at:
+            self.start(env)
+
+    def _relay(self, output: IO[str]) -> None:
+        with output:
+            for line in output:
+                if line.strip():
+                    say(f"{self.name:>6} | {line.rstrip()}")
+
+
+class Supervisor:
+    """A context manager: on leaving it, the stages end in the reverse of the order they started in."""
+
+    def __init__(self, env: Mapping[str, str], stop_seconds: float) -> None:
+        self._env = env
+        self._stop_seconds = stop_seconds
+        self._stages: list[Sequence[Part]] = []
+        self._stop_requested = self._in_a_hurry = False
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
+            signal.signal(number, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+            signal.signal(signal.SIGHUP, self._on_signal)
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, StopRequested):
+            say("Stopping. Ctrl-C again kills at once.")
+        for stage in reversed(self._stages):
+            self._end(stage)
+        return isinstance(error, StopRequested)
+
+    def start(self, *parts: Part) -> None:
+        """Start these parts side by side, and wait until all of them answer."""
+        stage: list[Part] = []
+        self._stages.append(stage)
+        for part in parts:
+            part.start(self._env)
+            stage.append(part)
+        give_up = time.monotonic() + START_SECONDS
+        while silent := [part.name for part in stage if not (part.alive and part.answers())]:
+            if dead := next((part for part in stage if not part.alive), None):
+                raise StartError(f"{dead.ending} while starting; its output above says why.")
+            if time.monotonic() > give_up:
+                raise StartError(f"{silent[0]} did not answer within {START_SECONDS} s.")
+            self._pause()
+
+    def keep_running(self) -> None:
+        while True:
+            self._pause()
+            for part in (part for stage in self._stages for part in stage if not part.alive):
+                part.revive(self._env)
+
+    def _pause(self) -> None:
+        time.sleep(POLL_SECONDS)
+        if self._stop_requested:
+            raise StopRequested
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        # Only a person's second Ctrl-C counts: a closing terminal sends several hang-ups.
+        self._in_a_hurry |= self._stop_requested and number == signal.SIGINT
+        self._stop_requested = True
+
+    def _end(self, stage: Sequence[Part]) -> None:
+        family = _descendants(stage)
+        for part in stage:
+            part.process.terminate()
+        give_up = time.monotonic() + self._stop_seconds
+        while any(part.alive for part in stage) and time.monotonic() < give_up and not self._in_a_hurry:
+            time.sleep(POLL_SECONDS)
+        for process in family | _descendants(stage):
+            with suppress(psutil.Error):
+                process.kill()
+        for part in stage:
+            part.process.kill()
+            part.process.wait()
+            part.relay.join(1)
+
+
+def _descendants(parts: Iterable[Part]) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for part in parts:
+        if part.alive:
+            with suppress(psutil.NoSuchProcess):
+                found.update(psutil.Process(part.process.pid).children(recursive=True))
+    return found
+
+
+def _end_with_parent() -> Callable[[], object] | None:
+    """On Linux, have a part get TERM even when the supervisor is killed outright."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl  # looked up before the fork, as other threads hold locks
+    return lambda: prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))

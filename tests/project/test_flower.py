@@ -1,0 +1,21 @@
+import sys
+
+import httpx
+
+from tests.rig.servers import free_port
+
+
+def test_plain_flower_keeps_to_loopback_and_wants_the_generated_login(sqlite_cluster):
+    port = free_port()
+    command = [sys.executable, "-m", "celery", "-A", "project", "flower", f"--port={port}"]
+    flower = sqlite_cluster.start("flower", command, ready_text="Visit me").wait_ready()
+
+    sockets = [found for process in flower.tree() for found in process.net_connections("tcp")]
+    assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+
+    login = tuple((sqlite_cluster.home / "flower-login").read_text().strip().split(":"))
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+        for path in ("/", "/api/tasks", "/metrics"):
+            assert client.get(path).status_code == 401
+            assert client.get(path, auth=("admin", "guess")).status_code == 401
+            assert client.get(path, auth=login).status_code == 200
