@@ -2,45 +2,94 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from django.utils import timezone
 from rich.console import Console as Terminal
 from rich.progress import Progress
-from scheduling.audit import Actor
-from scheduling.cli.console import Console
 
 from scheduling import catalog
-from scheduling.errors import InvalidError
+from scheduling.audit import Actor
+from scheduling.cli.console import Console
+from scheduling.errors import HorologError, InvalidError
 from scheduling.files.differences import describe
+from scheduling.files.exporting import export
 from scheduling.files.reading import JobFiles
+from scheduling.files.schema import job_file_schema
+from scheduling.importers import formats
+from scheduling.importers.output import Output
+from scheduling.importers.takeover import Takeover
 
 
 def register(subparsers: Any) -> None:
     parser = subparsers.add_parser("apply", help="store the definitions of job files: all of them, or none")
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
+    parser.add_argument("--prune", action="store_true", help="retire the jobs that these files once defined")
     parser.add_argument(
-        "--prune", action="store_true", help="retire the jobs that these files no longer define"
+        "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
     )
-    parser.set_defaults(handler=apply)
+    parser.set_defaults(handler=_apply)
+
+    subparsers.add_parser("export", help="print all definitions as a job file").set_defaults(handler=_export)
+
+    parser = subparsers.add_parser("import", help="print another scheduler's jobs as a job file")
+    parser.add_argument("format", choices=formats.FORMATS)
+    parser.add_argument("path", metavar="PATH", nargs="?", type=Path, help="a file or a folder")
+    parser.add_argument("--timezone", metavar="ZONE", help="the zone in which that scheduler read its times")
+    parser.add_argument(
+        "--connection", metavar="NAME", help="where SQL jobs run; without a PATH, also where cron.job is read"
+    )
+    parser.set_defaults(handler=_import)
+
+    subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(handler=_schema)
 
 
-def apply(options: argparse.Namespace, console: Console) -> None:
-    with Progress(console=Terminal(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Applying", total=None)
-        files = JobFiles(options.paths)
-        try:
-            report = catalog.apply(
-                files.bundle,
-                Actor.local(via="file"),
-                dry_run=options.dry_run,
-                prune=[str(path.resolve()) for path in options.paths] if options.prune else [],
-                progress=lambda done, total: bar.update(task, completed=done, total=total),
-            )
-        except InvalidError as error:
-            raise InvalidError(files.located(error.problems)) from None
+def _apply(options: argparse.Namespace, console: Console) -> None:
+    files = JobFiles(options.paths)
+    store = partial(_store, files, [str(path.resolve()) for path in options.paths] if options.prune else [])
+    takeover = Takeover(files.bundle.jobs)
+    try:
+        if not options.take_over:
+            takeover.refuse_conflicts()
+        is_switch = options.take_over and not options.dry_run
+        report = takeover.carry_out(store, console.err) if is_switch else store(options.dry_run)
+    except InvalidError as error:
+        raise InvalidError(files.located(error.problems)) from None
     for warning in files.located(report.warnings):
         console.err(f"Warning: {warning}")
-    for line in describe(report, dry_run=options.dry_run):
-        console.out(line)
+    console.out("\n".join(describe(report, dry_run=options.dry_run)))
+
+
+def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
+    with Progress(console=Terminal(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Checking" if dry_run else "Applying", total=None)
+        return catalog.apply(
+            files.bundle,
+            Actor.local(via="file"),
+            dry_run=dry_run,
+            prune=prune,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+
+
+def _export(options: argparse.Namespace, console: Console) -> None:
+    console.out("\n\n".join(export(timezone.now(), lambda text: console.err(f"Warning: {text}"))))
+
+
+def _import(options: argparse.Namespace, console: Console) -> None:
+    now = timezone.now()
+    translation = formats.translate(
+        options.format, options.path, now, zone=options.timezone, connection=options.connection
+    )
+    output = Output(translation, now)
+    console.err("\n".join(output.report()))
+    if not translation.drafts:
+        raise HorologError(f"Found no {options.format} job to import.")
+    console.out(output.job_file())
+
+
+def _schema(options: argparse.Namespace, console: Console) -> None:
+    console.out(job_file_schema())

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
@@ -13,9 +13,8 @@ LONGEST_LINE = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
-def write_table(address: Address, keys: Mapping[str, Any], comments: Iterable[str] = ()) -> str:
-    lines = [f"# {_CONTROL.sub(' ', line)}" for comment in comments for line in comment.splitlines()]
-    lines.append(f"[{'.'.join(map(_key, address))}]")
+def write_table(address: Address, keys: Mapping[str, Any]) -> str:
+    lines = [f"[{'.'.join(map(_key, address))}]"]
     for key, value in keys.items():
         if key in JSON_KEYS and _holds_null(value):
             value = json.dumps(value, ensure_ascii=False)
@@ -26,6 +25,10 @@ def write_table(address: Address, keys: Mapping[str, Any], comments: Iterable[st
             text = "[\n" + "".join(f"    {inline(item)},\n" for item in value) + "]"
         lines.append(f"{key} = {text}")
     return "\n".join(lines)
+
+
+def comment(text: str) -> str:
+    return "\n".join(f"# {_CONTROL.sub(' ', line)}".rstrip() for line in text.splitlines())
 
 
 def inline(value: object) -> str:

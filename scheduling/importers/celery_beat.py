@@ -1,0 +1,152 @@
+"""django-celery-beat's periodic tasks, read from this project's database.
+
+A row's `schedule` is Celery's own object. It supplies Celery's reading of the crontab fields and the app's
+routes and time limits, so none of them is guessed here.
+"""
+
+import inspect
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from django.apps import apps
+
+from scheduling import registry
+from scheduling.definitions.values import format_duration
+from scheduling.errors import HorologError
+from scheduling.importers.translation import CARRY_ON_AFTER_ERRORS, UNLIMITED_OVERLAP, Draft, Translation
+
+APP = "django_celery_beat"
+WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+
+
+def periodic_tasks() -> Any:
+    if not apps.is_installed(APP):
+        raise HorologError(f"{APP} is not in INSTALLED_APPS, so there are no periodic tasks to read.")
+    return apps.get_model(APP, "PeriodicTask").objects.order_by("pk")
+
+
+def translate() -> Translation:
+    translation = Translation()
+    translation.note("Apply this with `jobs apply --take-over`, which disables the rows that it replaces.")
+    tasks = registry.targets()
+    for row in periodic_tasks().select_related("crontab", "interval", "clocked", "solar"):
+        draft = translation.draft(("jobs", row.name), f"PeriodicTask {row.pk}")
+        draft.keys = {"title": " ".join(row.description.split())[:500], "python": row.task}
+        try:
+            _arguments(draft, row)
+            _timing(draft, row)
+            _policy(draft, row)
+            if row.task in tasks:
+                inspect.signature(tasks[row.task]).bind(*draft.keys["args"], **draft.keys["params"])
+                _delivery(translation, draft, row)
+            else:
+                draft.leave_out(f"{row.task} is not a task that a job can run here. The row keeps firing.")
+        except Exception as error:  # Celery's parser and the project's routers raise classes of their own
+            draft.leave_out(f"Celery cannot run this row: {error}")
+    return translation
+
+
+def _arguments(draft: Draft, row: Any) -> None:
+    draft.keys |= {"args": json.loads(row.args or "[]"), "params": json.loads(row.kwargs or "{}")}
+    if '"__type__"' in f"{row.args}{row.kwargs}":
+        draft.differs("Celery turns the __type__ entries of its arguments into objects; a job passes JSON.")
+
+
+def _timing(draft: Draft, row: Any) -> None:
+    start, zone = _aware(row.start_time), "UTC"
+    schedule = dialect = None
+    if row.interval:
+        step = row.schedule.run_every
+        last = _aware(row.last_run_at or (None if start else row.date_changed))
+        start = max(filter(None, [start, last and last + step]))
+        schedule, dialect = f"every {format_duration(step.total_seconds())}", "interval"
+    elif row.crontab:
+        crontab = row.schedule
+        (schedule, dialect), zone = _crontab(crontab), str(crontab.tz)
+    elif row.clocked:
+        moment = max(filter(None, [start, row.schedule.clocked_time])).astimezone(UTC)
+        schedule, dialect, start = f"{moment:%S %M %H %d %m ? %Y}", "quartz", None
+    else:
+        draft.differs(f"Its solar schedule, {row.solar}, has no equivalent.")
+    draft.keys |= {"schedule": schedule, "dialect": dialect, "timezone": zone}
+    draft.keys |= {"start_at": _whole(start), "end_at": _whole(_aware(row.expires))}
+
+
+def _crontab(crontab: Any) -> tuple[str, str]:
+    minutes, hours, months = crontab.minute, crontab.hour, crontab.month_of_year
+    days, weekdays = crontab.day_of_month, crontab.day_of_week
+    if len(days) == 31 or len(weekdays) == 7:
+        fields = ((minutes, 0, 59), (hours, 0, 23), (days, 1, 31), (months, 1, 12), (weekdays, 0, 6))
+        return " ".join(_field(*field) for field in fields), "cron"
+    # Cron is content with either day field. Celery needs both, as a calendar string does.
+    clauses = {
+        "BYMONTH": _listed(months) if len(months) < 12 else "",
+        "BYMONTHDAY": _listed(days),
+        "BYDAY": ",".join(WEEKDAYS[day] for day in sorted(weekdays)),
+        "BYHOUR": _listed(hours),
+        "BYMINUTE": _listed(minutes),
+        "BYSECOND": "0",
+    }
+    return "; ".join(["FREQ=DAILY", *(f"{key}={text}" for key, text in clauses.items() if text)]), "calendar"
+
+
+def _field(chosen: set[int], low: int, high: int) -> str:
+    values = sorted(chosen)
+    if len(values) < 3:
+        return _listed(values)
+    first, last, step = values[0], values[-1], values[1] - values[0]
+    if values != list(range(first, last + 1, step)):
+        return _listed(values)
+    span = "*" if first == low and last + step > high else f"{first}-{last}"
+    return span if step == 1 else f"{span}/{step}"
+
+
+def _listed(values: Iterable[int]) -> str:
+    return ",".join(map(str, sorted(values)))
+
+
+def _policy(draft: Draft, row: Any) -> None:
+    draft.keys |= {"mode": "single"} if row.one_off or row.clocked else UNLIMITED_OVERLAP
+    draft.keys |= {"catch_up": "latest", "start_deadline": row.expire_seconds or None}
+    draft.keys |= CARRY_ON_AFTER_ERRORS
+    if row.one_off and row.total_run_count:
+        draft.keys["paused"] = "This one-off task had already run in django-celery-beat."
+    elif not row.enabled:
+        draft.keys["paused"] = "It was disabled in django-celery-beat."
+
+
+def _delivery(translation: Translation, draft: Draft, row: Any) -> None:
+    app = row.schedule.app
+    task = app.tasks[row.task]
+    limits = (
+        task.soft_time_limit or app.conf.task_soft_time_limit,
+        task.time_limit or app.conf.task_time_limit,
+    )
+    draft.keys["timeout"] = min(filter(None, limits), default=0)
+    if limits[0]:
+        draft.note("Its soft time limit is the timeout, which ends it without SoftTimeLimitExceeded.")
+    options = {"queue": row.queue or getattr(task, "queue", None)}
+    queue = app.amqp.router.route(options, row.task, draft.keys["args"], draft.keys["params"])["queue"].name
+    if queue != app.conf.task_default_queue:
+        known = translation.drafts.get(("classes", queue))
+        draft.keys["process_class"] = (known or translation.draft(("classes", queue), draft.place)).name
+    for column in ("exchange", "routing_key"):
+        if getattr(row, column) not in (None, "", queue):
+            draft.differs(f"Its {column} {getattr(row, column)!r} is not carried over; a job has a class.")
+    if json.loads(row.headers or "{}"):
+        draft.differs(f"Its message headers {row.headers} are not carried over.")
+    if row.priority is not None:
+        draft.note(f"Its message priority {row.priority} is not carried over.")
+    if task.rate_limit:
+        draft.differs(f"The task's rate limit {task.rate_limit} does not apply to a job.")
+
+
+def _aware(moment: datetime | None) -> datetime | None:
+    """Without USE_TZ, django-celery-beat reads its times as UTC."""
+    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _whole(moment: datetime | None) -> datetime | None:
+    return moment and moment.replace(microsecond=0).astimezone(UTC)

@@ -1,0 +1,54 @@
+"""Which importer reads which format, and from where."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from tzlocal import get_localzone_name
+
+from scheduling import conf
+from scheduling.errors import HorologError
+from scheduling.importers import celery_beat, crontab, jobscheduler
+from scheduling.importers.pg_cron import script
+from scheduling.importers.pg_cron.rows import Server
+from scheduling.importers.translation import Translation
+from scheduling.rules import parse_zone
+
+FORMATS = ("crontab", "system-crontab", "django-celery-beat", "pg_cron", "lightdb", "jobscheduler")
+
+
+def translate(
+    source: str, path: Path | None, now: datetime, *, zone: str | None = None, connection: str | None = None
+) -> Translation:
+    """`zone` is the one in which the other scheduler read its times, if not that scheduler's default."""
+    if zone:
+        parse_zone(zone)
+    if source in ("pg_cron", "lightdb"):
+        return _pg_cron(path, zone, connection, lightdb=source == "lightdb")
+    if connection:
+        raise HorologError("--connection is for pg_cron and lightdb.")
+    if source == "django-celery-beat":
+        if path or zone:
+            raise HorologError(f"{source} is read from this project's database; give no PATH or --timezone.")
+        return celery_beat.translate()
+    if not path:
+        raise HorologError(f"Give the PATH of the {source} file, or of a folder.")
+    zone = zone or get_localzone_name() or "UTC"
+    if source == "jobscheduler":
+        return jobscheduler.translate(path, zone, now)
+    return crontab.translate(path, zone, system=source == "system-crontab")
+
+
+def _pg_cron(path: Path | None, zone: str | None, connection: str | None, *, lightdb: bool) -> Translation:
+    configured = list(conf.connections())
+    if path and not connection and not path.exists() and str(path).lower() in configured:
+        path, connection = None, str(path)
+    if not (path or connection):
+        raise HorologError("Give the PATH of an SQL script, or --connection NAME to read cron.job itself.")
+    name = connection or (configured[0] if len(configured) == 1 else "main")
+    server = Server.default(name.lower(), lightdb=lightdb)
+    if not path:
+        from scheduling.importers.pg_cron import live  # loads the database drivers
+
+        return live.translate(server, zone)
+    return script.translate(path, replace(server, timezone=zone or server.timezone))

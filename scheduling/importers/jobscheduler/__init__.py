@@ -1,0 +1,26 @@
+"""SOS Berlin JobScheduler 1.x: one XML file, or a folder tree of them."""
+
+from datetime import datetime
+from pathlib import Path
+
+from scheduling.importers.jobscheduler import chains, jobs
+from scheduling.importers.jobscheduler.tree import Tree
+from scheduling.importers.translation import Translation
+
+
+def translate(path: Path, zone: str, now: datetime) -> Translation:
+    tree = Tree(path, zone)
+    tree.translation.note("Every job runs as the worker's user, in the worker's folder.")
+    tree.translation.note(f"Times without a time_zone are read in {tree.zone}; --timezone names another.")
+    for name, element in tree.objects["process_class"].items():
+        jobs.add_class(tree, name, element)
+    for name, element in tree.objects["lock"].items():
+        jobs.add_lock(tree, name, element)
+    for name, element in tree.objects["job"].items():
+        jobs.add_job(tree, name, element, now)
+    for name, element in tree.objects["job_chain"].items():
+        chains.add_chain(tree, name, element)
+    for name, element in tree.objects["order"].items():
+        chains.add_order(tree, name, element, now)
+    tree.report_rest()
+    return tree.translation

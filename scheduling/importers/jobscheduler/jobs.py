@@ -1,0 +1,134 @@
+"""Jobs, and the process classes and locks that they use."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from scheduling.importers.jobscheduler import scripts
+from scheduling.importers.jobscheduler.elements import BOOLEANS, Element
+from scheduling.importers.jobscheduler.run_time import RunTime
+from scheduling.importers.jobscheduler.tree import Tree
+from scheduling.importers.translation import Draft, mail_addresses
+
+MOST_RETRIES = 1000
+RETRIES_FOR_ENDLESS = 100
+
+
+def add_class(tree: Tree, path: str, element: Element) -> None:
+    draft = tree.draft("classes", "process_class", path, element.place)
+    draft.keys["max_processes"] = number(element.get("max_processes", "30"))
+    if (queue := re.sub(r"^\W|[^\w.:-]", "_", draft.name)) != draft.name:
+        draft.keys["queue"] = queue
+    tree.report_unread(element, draft)
+
+
+def add_lock(tree: Tree, path: str, element: Element) -> None:
+    draft = tree.draft("locks", "lock", path, element.place)
+    draft.keys["max_shared"] = number(element.get("max_non_exclusive"))
+    tree.report_unread(element, draft)
+
+
+def add_job(tree: Tree, path: str, job: Element, now: datetime) -> None:
+    draft = tree.draft("jobs", "job", path, job.place)
+    is_order_job = job.flag("order", False)
+    draft.keys = {"title": job.get("title"), "order": is_order_job or None}
+    RunTime(tree, path, job, draft, now).write(can_repeat=not is_order_job, can_schedule=not is_order_job)
+    shared = [group for config in tree.configs for group in config.children("params")]
+    variables = scripts.pairs(tree, job.children("environment"), "variable", draft)
+    draft.keys |= {
+        "params": scripts.pairs(tree, [*shared, *job.children("params")], "param", draft),
+        "env": {"SCHEDULER_JOB_NAME": posixpath.basename(path)} | variables,
+        "process_class": _shared(tree, "process_class", job.get("process_class"), path, draft),
+        "locks": _locks(tree, path, job, draft),
+        "mode": "next",
+        "max_instances": number(job.get("tasks", "1")),
+        "min_tasks": number(job.get("min_tasks")),
+        "catch_up": "none",
+        "timeout": job.get("timeout").replace("never", "") or 0,
+        "stop_on_error": job.flag("stop_on_error", True),
+        **{key: job.get(key) for key in ("idle_timeout", "priority", "ignore_signals", "java_options")},
+        **{key: job.flag(key, False) or None for key in ("force_idle_timeout", "temporary")},
+        "visible": BOOLEANS.get(job.get("visible"), job.get("visible")),
+        "replace": None if job.flag("replace", True) else False,
+        "alert": _recipients(job, draft),
+    }
+    _retries(job, draft, is_order_job)
+    if not job.flag("enabled", True):
+        draft.keys["paused"] = "It was disabled in JobScheduler."
+    if job.get("stderr_log_level").lower() == "error":
+        draft.differs("Any line on its standard error failed it; here only an [ERROR] line does.")
+    draft.keys["shell"] = scripts.command(tree, job, draft)
+    tree.report_unread(job, draft)
+
+
+def number(text: str) -> int | str:
+    """What is no number stays as it is, for the validation to name."""
+    return int(text) if text.strip().isdecimal() and len(text) < 10 else text
+
+
+def _shared(tree: Tree, kind: str, reference: str, user: str, draft: Draft) -> str | None:
+    if not reference:
+        return None
+    if not (shared := tree.drafts.get((kind, tree.find(kind, reference, user)))):
+        draft.differs(f"Its {kind} {reference!r} is not among the imported files.")
+        return None
+    for difference in shared.differences:
+        draft.differs(f"In its {kind}, {difference.text}", difference.place)
+    return shared.name
+
+
+def _locks(tree: Tree, path: str, job: Element, draft: Draft) -> list[Any]:
+    uses = {
+        _shared(tree, "lock", use.get("lock"), path, draft): use.flag("exclusive", True)
+        for use in job.children("lock.use")
+    }
+    return [name if alone else {"name": name, "exclusive": False} for name, alone in uses.items() if name]
+
+
+def _recipients(job: Element, draft: Draft) -> list[str]:
+    addresses = []
+    for settings in job.children("settings"):
+        for entry in settings.elements:
+            if entry.tag in ("log_mail_to", "log_mail_cc", "log_mail_bcc"):
+                addresses += mail_addresses(entry.text, draft)
+            else:
+                draft.note(f"The setting <{entry.tag}> is not carried over.", entry.place)
+        settings.skip()
+    return addresses
+
+
+def _retries(job: Element, draft: Draft, is_order_job: bool) -> None:
+    """Each ladder gives the delay from some count of failures on, and may end at a count."""
+    tag, count = (
+        ("delay_order_after_setback", "setback_count")
+        if is_order_job
+        else ("delay_after_error", "error_count")
+    )
+    if not (rungs := job.children(tag)):
+        return
+    delays: dict[int, str] = {}
+    ends = []
+    for rung in rungs:
+        failures, delay = number(rung.get(count)), rung.get("delay")
+        if not isinstance(failures, int):
+            draft.differs(f"The {count} {failures!r} is not a number.", rung.place)
+        elif delay.lower() == "stop":
+            ends.append(failures - 1)
+        else:
+            delays |= {failures: delay} if delay else {}
+            ends += [failures] if rung.flag("is_maximum", False) else []
+    length = min([*ends, MOST_RETRIES]) if ends else RETRIES_FOR_ENDLESS
+    if length not in ends:
+        draft.note(f"JobScheduler tried again more often; this job does so {length} times.", rungs[0].place)
+    draft.keys["retries"] = _ladder(sorted(delays.items()), length)
+    if not is_order_job:
+        draft.keys["stop_on_error"] = bool(ends)
+
+
+def _ladder(rungs: Sequence[tuple[int, str]], length: int) -> list[int | str]:
+    return [
+        number(next((delay for start, delay in reversed(rungs) if start <= failures), "0"))
+        for failures in range(1, length + 1)
+    ]

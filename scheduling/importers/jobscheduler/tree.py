@@ -1,0 +1,154 @@
+"""A configuration: every object of a file or folder tree, under the path by which others refer to it."""
+
+import posixpath
+from collections import defaultdict
+from pathlib import Path
+
+from scheduling.errors import HorologError
+from scheduling.files.disk import files_beneath
+from scheduling.importers.jobscheduler.elements import Element, parse
+from scheduling.importers.translation import Draft, Translation
+
+KINDS = ("process_class", "lock", "schedule", "job", "job_chain", "order", "add_order")
+GROUPS = (
+    "spooler",
+    "config",
+    "commands",
+    "add_jobs",
+    "jobs",
+    "job_chains",
+    "locks",
+    "process_classes",
+    "schedules",
+)
+DEEPEST_INCLUDE = 32
+# What these leave out changes no start and no outcome.
+HARMLESS = {
+    "description",
+    "settings",
+    "warn_if_longer_than",
+    "warn_if_shorter_than",
+    "criticality",
+    "log_append",
+    "separate_process",
+    "mail_xslt_stylesheet",
+    "load_user_profile",
+    "orders_recoverable",
+    "distributed",
+    "visible",
+    "replace",
+    "title",
+}
+
+
+class Tree:
+    def __init__(self, path: Path, zone: str) -> None:
+        self.translation = Translation()
+        self.root = path if path.is_dir() else path.parent
+        self.zone = zone
+        self.objects: defaultdict[str, dict[str, Element]] = defaultdict(dict)
+        self.configs: list[Element] = []
+        self.drafts: dict[tuple[str, str], Draft] = {}
+        self._loaded: set[Path] = set()
+        self._strays: list[Element] = []
+        for file in files_beneath(path) if path.is_dir() else [path]:
+            if file == path or file.suffix.lower() == ".xml":
+                self._load(file, ())
+
+    def draft(self, section: str, kind: str, path: str, place: str) -> Draft:
+        """Names hold no '/', so the job /shop/pack becomes shop.pack."""
+        draft = self.translation.draft((section, path.strip("/").replace("/", ".") or "default"), place)
+        self.drafts[kind, path] = draft
+        return draft
+
+    def find(self, kind: str, reference: str, user: str) -> str:
+        """The path that the object at `user` means by a reference, whether or not anything is there."""
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(user), reference))
+        above = self.root.resolve().parts  # the folder given may lie below the configuration's root
+        beneath = (path.removeprefix("/" + "/".join(above[start:])) for start in range(1, len(above)))
+        return next((found for found in (path, *beneath) if found in self.objects[kind]), path)
+
+    def included(self, include: Element, draft: Draft) -> Path | None:
+        name = include.get("live_file") or include.get("file")
+        from_root = name.startswith("/") and "live_file" in include.attributes
+        path = self._inside(self.root / name.lstrip("/") if from_root else include.file.parent / name)
+        if not path:
+            draft.differs(f"The included {name!r} is not a file within {self.root}.", include.place)
+        return path
+
+    def expanded(self, element: Element, draft: Draft, depth: int = 0) -> list[Element]:
+        """What the element includes, such as shared parameters or holidays, and then the element itself."""
+        found = []
+        for include in element.children("include"):
+            if depth > DEEPEST_INCLUDE:
+                raise HorologError(f"{include.place}: these files include each other in a cycle.")
+            if path := self.included(include, draft):
+                inner = parse(path)
+                found += self.expanded(inner, draft, depth + 1)
+                self._strays = [stray for stray in self._strays if not stray.file.samefile(path)]
+        return [*found, element]
+
+    def report_unread(self, element: Element, draft: Draft) -> None:
+        for name, wording, place in element.unread():
+            (draft.note if name in HARMLESS else draft.differs)(f"{wording} is not carried over.", place)
+
+    def report_rest(self) -> None:
+        for element in self._strays:
+            self.translation.leave_out(f"<{element.tag}> is not carried over.", element.place)
+
+    def _inside(self, path: Path) -> Path | None:
+        return path if path.resolve().is_relative_to(self.root.resolve()) and path.is_file() else None
+
+    def _load(self, file: Path, trail: tuple[Path, ...]) -> None:
+        if file.resolve() not in self._loaded:
+            self._loaded.add(file.resolve())
+            top = parse(file)
+            folder = file.parent.relative_to(self.root).as_posix() if top.tag in KINDS else "."
+            stem = file.stem
+            name = stem[: -len(top.tag) - 1] if stem.lower().endswith(f".{top.tag}") else ""
+            self._collect(top, folder, name, (*trail, file.resolve()))
+
+    def _collect(self, element: Element, folder: str, name: str, trail: tuple[Path, ...]) -> None:
+        if element.tag in KINDS:
+            self._define(element, folder, name)
+        elif element.tag in GROUPS:
+            for base in element.children("base"):
+                self._load(self._base(base, trail), trail)
+            shared = (
+                element.children("base", "params", "holidays", "holiday") if element.tag == "config" else []
+            )
+            for child in element.elements:
+                if child not in shared and child.tag != "base":
+                    self._collect(child, folder, "", trail)
+            if element.tag == "config":
+                self.configs.append(element)
+                self.zone = element.get("time_zone", self.zone)
+            if others := [name for name in element.attributes if ":" not in name and name != "time_zone"]:
+                self.translation.note(
+                    f"Not carried over from <{element.tag}>: {', '.join(others)}.", element.place
+                )
+        else:
+            self._strays.append(element)
+
+    def _base(self, base: Element, trail: tuple[Path, ...]) -> Path:
+        name = base.get("file")
+        if not (path := self._inside(base.file.parent / name)):
+            raise HorologError(f"{base.place}: the base file {name!r} is not a file within {self.root}.")
+        if path.resolve() in trail or len(trail) > DEEPEST_INCLUDE:
+            raise HorologError(f"{base.place}: these base files build on each other in a cycle.")
+        return path
+
+    def _define(self, element: Element, folder: str, name: str) -> None:
+        kind = element.tag.removeprefix("add_")
+        own_name = element.get("name")
+        if kind == "order":
+            chain, _, order = name.partition(",")
+            element.attributes = {"job_chain": chain} | element.attributes | ({"id": order} if order else {})
+            own_name = f"{element.get('job_chain').replace('/', '.')},{element.get('id', str(element.line))}"
+        elif kind != "process_class":
+            own_name = own_name or element.file.stem
+        path = posixpath.normpath(posixpath.join("/", folder, name or own_name))
+        if earlier := self.objects[kind].get(path):
+            element.extend(earlier)
+            self.translation.note(f"This extends the {kind} defined at {earlier.place}.", element.place)
+        self.objects[kind][path] = element

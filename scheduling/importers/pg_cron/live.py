@@ -1,0 +1,70 @@
+"""The `cron.job` table of a running server."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.db import Error
+
+from scheduling.connections import open_connection
+from scheduling.errors import HorologError
+from scheduling.importers.pg_cron.rows import Row, Server, add_jobs
+from scheduling.importers.translation import Translation
+
+_LOCAL = ("", "localhost", "127.0.0.1", "::1")
+
+
+def translate(server: Server, zone: str | None) -> Translation:
+    try:
+        with open_connection(server.connection) as database, database.cursor() as cursor:
+            [here] = _select(cursor, "current_database() AS database, current_user AS username")
+            # Unlike SHOW, this view leaves out what the user may not read instead of failing.
+            found = _select(
+                cursor, "name, setting FROM pg_settings WHERE name LIKE 'cron.%' OR name = 'port'"
+            )
+            jobs = _select(cursor, "* FROM cron.job ORDER BY jobid")
+            extras = _select(cursor, "jobid, mode, timezone FROM cron.lt_job") if server.lightdb else []
+    except Error as error:
+        cause = str(error).partition("\n")[0]
+        raise HorologError(f"Cannot read cron.job on the connection {server.connection!r}: {cause}") from None
+    settings = {row["name"]: row["setting"] for row in found}
+    server = replace(
+        server,
+        timezone=zone or settings.get("cron.timezone", server.timezone),
+        timeout=int(settings.get("cron.task_running_timeout", server.timeout)),
+        parallel=int(settings.get("cron.max_connections_per_task", server.parallel)),
+    )
+    translation = Translation()
+    translation.note(f"These are the jobs that {here['username']} may see. Only a superuser sees them all.")
+    if settings.keys() == {"port"}:
+        translation.note(f"This user cannot read the server's cron settings; {server.timezone} is assumed.")
+    by_id = {extra["jobid"]: extra for extra in extras}
+    add_jobs(translation, (_row(job | by_id.get(job["jobid"], {}), here, settings) for job in jobs), server)
+    return translation
+
+
+def _select(cursor: Any, query: str) -> list[dict[str, Any]]:
+    cursor.execute(f"SELECT {query}")
+    columns = [column[0] for column in cursor.description]
+    return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
+
+
+def _row(job: dict[str, Any], here: dict[str, str], settings: dict[str, str]) -> Row:
+    place = f"cron.job {job['jobid']}"
+    host_is_local = job["nodename"] in (*_LOCAL, settings.get("cron.host")) or job["nodename"].startswith("/")
+    is_local = host_is_local and str(job["nodeport"]) == settings["port"]
+    needs_both_days = settings.get("cron.match_dom_and_dow") == "on"
+    return Row(
+        place,
+        job["schedule"],
+        job["command"],
+        jobname=job.get("jobname") or "",
+        database="" if job["database"] == here["database"] else job["database"],
+        username="" if job["username"] == here["username"] else job["username"],
+        nodename="" if is_local else f"{job['nodename']}:{job['nodeport']}",
+        active=job["active"],
+        mode=job.get("mode") or "",
+        timezone=str(job.get("timezone") or ""),
+        doubts=((place, "The server needs both day fields to match; here either is enough."),)
+        if needs_both_days and [field[0] != "*" for field in job["schedule"].split()[2:5:2]] == [True, True]
+        else (),
+    )

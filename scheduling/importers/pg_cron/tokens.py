@@ -1,0 +1,101 @@
+"""PostgreSQL's lexical rules. sqlparse lacks them: it ends neither 'C:\\' nor a nested comment where the
+server does, and either would misread every statement that follows."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scheduling.errors import HorologError
+
+_TOKEN = re.compile(
+    r"""
+      (?P<blank>   \s++ | --[^\n]*+ )
+    | (?P<comment> /\* )
+    | (?P<escaped> [Ee]'(?:[^'\\]++|\\.|'')*+' )
+    | (?P<string>  '(?:[^']++|'')*+' )
+    | (?P<dollar>  \$(?:[^\W\d]\w*+)?\$ )
+    | (?P<quoted>  "(?:[^"]++|"")*+" )
+    | (?P<open>    [Ee]?' | " )
+    | (?P<word>    [^\W\d][\w$]*+ )
+    | (?P<number>  [0-9]++ )
+    | (?P<psql>    \\[^\n]*+ )
+    | (?P<sign>    :: | := | => | \|\| | . )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_END_OF_DATA = re.compile(r"^\\\.$|\Z", re.MULTILINE)
+_ESCAPE = re.compile(
+    rb"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|(.))", re.S
+)
+_CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
+
+
+class Token(NamedTuple):
+    """`value` is a string's content, or a word folded to lower case. `text` is as written."""
+
+    kind: str
+    value: str
+    text: str
+    line: int
+
+    @property
+    def word(self) -> str:
+        """What to match keywords and signs against; no string's content is mistaken for one."""
+        return "'" if self.kind == "string" else self.value
+
+
+def statements(text: str, file: str, line: int = 1) -> Iterator[list[Token]]:
+    """A psql command, such as \\connect, is a statement of one token."""
+    statement: list[Token] = []
+    position = 0
+    while found := _TOKEN.match(text, position):
+        try:
+            kind, value, end = _read(found)
+        except ValueError as error:
+            raise HorologError(f"{file}:{line}: {error}") from None
+        token = Token(kind, value, text[position:end], line)
+        if kind == "psql" or token.word == ";":
+            words = [token.word for token in statement]
+            if words[:1] == ["copy"] and "stdin" in words and (data := _END_OF_DATA.search(text, end)):
+                end = data.end()
+            yield from filter(None, [statement, [token] * (kind == "psql")])
+            statement = []
+        elif kind != "blank":
+            statement.append(token)
+        line += text.count("\n", position, end)
+        position = end
+    if statement:
+        yield statement
+
+
+def _read(found: re.Match[str]) -> tuple[str, str, int]:
+    text, end = found[0], found.end()
+    match found.lastgroup:
+        case "comment":
+            depth = 0
+            for mark in _COMMENT_MARK.finditer(found.string, found.start()):
+                if not (depth := depth + (1 if mark[0] == "/*" else -1)):
+                    return "blank", "", mark.end()
+            raise ValueError("the comment that begins here is never closed.")
+        case "dollar" if (close := found.string.find(text, end)) >= 0:
+            return "string", found.string[end:close], close + len(text)
+        case "dollar" | "open":
+            raise ValueError(f"the {text} that begins here is never closed.")
+        case "escaped":
+            return "string", _ESCAPE.sub(_unescape, text[2:-1].encode()).decode(), end
+        case "string":
+            return "string", text[1:-1].replace("''", "'"), end
+        case "quoted":
+            return "word", text[1:-1].replace('""', '"'), end
+        case kind:
+            return str(kind), text.lower() if kind == "word" else text, end
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
+    octal, hexadecimal, code_point, other = found.groups()
+    if code_point:
+        return chr(int(code_point[1:], 16)).encode()
+    if octal or hexadecimal:
+        return bytes([int(octal, 8) % 256 if octal else int(hexadecimal, 16)])
+    return _CONTROLS.get(other, other or b"'")

@@ -1,0 +1,115 @@
+"""What every importer produces: drafts of definitions, and notes on all that did not carry over as it was."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+
+from scheduling.files.sections import Address
+
+# Cron and Celery start a job however many of its runs are under way; a cap needs some number.
+UNLIMITED_OVERLAP = {"mode": "fixed", "max_instances": 1000}
+CARRY_ON_AFTER_ERRORS = {"stop_on_error": False, "fail_on_error_log": False}
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: Literal["note", "differs", "left out"]
+    place: str
+    text: str
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.kind, self.place, self.text) if part)
+
+
+@dataclass
+class Draft:
+    """One table of the job file. A key set to None is not written."""
+
+    address: Address
+    place: str
+    keys: dict[str, Any] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.address[-1]
+
+    @property
+    def differences(self) -> list[Note]:
+        return [note for note in self.notes if note.kind == "differs"]
+
+    @property
+    def is_left_out(self) -> bool:
+        return any(note.kind == "left out" for note in self.notes)
+
+    def note(self, text: str, place: str = "") -> None:
+        self._add(Note("note", place or self.place, text))
+
+    def differs(self, text: str, place: str = "") -> None:
+        """It would not behave as it did: a job is written paused, and an order suspended."""
+        self._add(Note("differs", place or self.place, text))
+
+    def leave_out(self, text: str) -> None:
+        """It could not be applied even when paused, so it is written as a comment."""
+        self._add(Note("left out", self.place, text))
+
+    def written_keys(self) -> dict[str, Any]:
+        keys = {key: value for key, value in self.keys.items() if value not in (None, "", [], {})}
+        if self.differences and self.address[0] == "jobs":
+            keys["paused"] = " ".join(note.text for note in self.differences)[:500]
+        if self.differences and self.address[0] == "orders":
+            keys["suspended"] = True
+        return keys
+
+    def _add(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+
+class Translation:
+    def __init__(self) -> None:
+        self.drafts: dict[Address, Draft] = {}
+        self.notes: list[Note] = []
+        self._uses: Counter[Address] = Counter()
+
+    def draft(self, address: Address, place: str, keys: dict[str, Any] | None = None) -> Draft:
+        """Begin a table. Its name is made valid, and numbered if it is taken."""
+        *section, wanted = address
+        name = first = valid_name(wanted)
+        while (*section, name) in self.drafts:
+            self._uses[(*section, first)] += 1
+            name = f"{first}-{self._uses[(*section, first)] + 1}"
+        draft = self.drafts[(*section, name)] = Draft((*section, name), place, keys or {})
+        return draft
+
+    def note(self, text: str, place: str = "") -> None:
+        self.notes.append(Note("note", place, text))
+
+    def leave_out(self, text: str, place: str) -> None:
+        self.notes.append(Note("left out", place, text))
+
+
+def valid_name(text: str) -> str:
+    return (
+        "".join(sign if sign.isprintable() and sign != "/" else "-" for sign in text)[:190].strip() or "job"
+    )
+
+
+def mail_addresses(text: str, draft: Draft) -> list[str]:
+    addresses = []
+    for address in re.findall(r"[^\s,;]+", text):
+        try:
+            validate_email(address)
+            addresses.append(address)
+        except ValidationError:
+            draft.note(f"{address!r} is not a full mail address, and gets no alert.")
+    return addresses
+
+
+def slug(text: str, words: int) -> str:
+    """A name for what had none, from its first words."""
+    return "-".join(re.findall(r"\w+", text[:200].lower())[:words])[:60]
