@@ -1,3 +1,4 @@
+from scheduling.models.action import Action, Notification
 from scheduling.models.change import Change
 from scheduling.models.job import Job, JobState, Revision
 from scheduling.models.node import Lease, Node
@@ -6,6 +7,7 @@ from scheduling.models.run import Output, Reason, Run, RunState, Trigger
 from scheduling.models.shared import Calendar, Grant, Lock, ProcessClass
 
 __all__ = [
+    "Action",
     "Calendar",
     "Chain",
     "Change",
@@ -15,6 +17,7 @@ __all__ = [
     "Lease",
     "Lock",
     "Node",
+    "Notification",
     "Order",
     "OrderState",
     "Output",

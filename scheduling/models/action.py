@@ -1,0 +1,39 @@
+"""Outer actions, which a run asks for, and the inbox that one type of them fills."""
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from scheduling.models.outbox import Outgoing
+from scheduling.models.run import Run
+
+
+class Action(Outgoing):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="actions")
+    type = models.CharField(max_length=100)
+    columns = models.JSONField(help_text="The row's other columns, by their names in lower case.")
+
+    def __str__(self) -> str:
+        return f"{self.type or 'untyped'} action {self.pk}"
+
+
+class Notification(models.Model):
+    """It outlives the run that sent it. `url` is empty, a path, or an http or https address."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="horolog_notifications")
+    action = models.ForeignKey(Action, models.SET_NULL, null=True, related_name="+", db_index=False)
+    sender = models.CharField(max_length=400, help_text="The job that sent it.")
+    text = models.TextField()
+    type_code = models.CharField(max_length=200, default="")
+    url = models.TextField(default="")
+    additional = models.TextField(default="")
+    created_at = models.DateTimeField(default=timezone.now)
+    read_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["action", "user"], name="notification_once_per_action")
+        ]
+
+    def __str__(self) -> str:
+        return f"notification {self.pk}"
