@@ -13,7 +13,9 @@ class Change(models.Model):
     who = models.CharField(max_length=255)
     via = models.CharField(max_length=20, help_text="admin, api, file, command, python or scheduler.")
     action = models.CharField(max_length=20)
-    section = models.CharField(max_length=20, help_text="job, class, calendar, lock, chain, order or grant.")
+    section = models.CharField(
+        max_length=20, help_text="job, class, calendar, lock, chain, order, grant or token."
+    )
     name = models.CharField(max_length=500)
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="changes")
     chain = models.ForeignKey(Chain, models.SET_NULL, null=True, related_name="changes")

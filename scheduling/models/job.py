@@ -125,6 +125,7 @@ class Job(Owned):
     last_outcome = models.CharField(max_length=20, default="")
     last_success_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0, help_text="Failures in a row.")
+    alerted = models.BooleanField(default=False, help_text="It has an open incident.")
 
     class Meta(Owned.Meta):
         permissions = [

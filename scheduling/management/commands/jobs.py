@@ -1,6 +1,6 @@
-from scheduling.cli import console, files, jobs
+from scheduling.cli import console, files, jobs, why
 
 
 class Command(console.Command):
     help = "Apply, list, run, pause and resume jobs."
-    subcommands = (files.register, jobs.register)
+    subcommands = (files.register, jobs.register, why.register)

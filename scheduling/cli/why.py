@@ -1,0 +1,23 @@
+"""The `jobs why` subcommand."""
+
+import argparse
+from typing import Any
+
+from scheduling import access, explaining
+from scheduling.cli.console import Console
+from scheduling.models import Job
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("why", help="say why a job did or did not run")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument(
+        "--at", metavar="TIME", help="a day, minute or second, local to the job; by default its last due time"
+    )
+    parser.set_defaults(handler=why)
+
+
+def why(options: argparse.Namespace, console: Console) -> None:
+    job = access.find(Job.objects.all(), options.name)
+    at = None if options.at is None else explaining.read_time(options.at)
+    console.out("\n".join(explaining.why(job, at).lines))
