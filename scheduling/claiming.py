@@ -1,9 +1,10 @@
 """A worker takes a run and, later, settles it. Both are safe to repeat and to race."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from scheduling import access, concluding, releasing, steps, transitions
+from scheduling import access, concluding, output, releasing, rescuing, steps, transitions
 from scheduling.gates import Ledger
 from scheduling.models import Job, OrderState, Reason, Run, RunState
 from scheduling.outcomes import Outcome
@@ -17,13 +18,22 @@ class Claim:
     run: Run
     job: Job
     holder: Holder
+    trusted: bool
     order_id: str | None = None
     chain: str | None = None
+    #: On the monotonic clock, and before the commit: the rescuer's count of silence cannot begin earlier.
+    made_at: float = field(default_factory=time.monotonic)
 
 
 def is_claimable(run: Run, queue: str) -> bool:
     """A run that Redis turned away still is: a copy of its message may have held its slots."""
     return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
+
+
+def delivered(run_id: int, queue: str) -> Run | None:
+    """The run that a message names, with its job and class, unless the message is stale."""
+    run = Run.objects.select_related("job__process_class").filter(pk=run_id).first()
+    return run if run and is_claimable(run, queue) else None
 
 
 def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
@@ -32,6 +42,10 @@ def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -
         job = transitions.lock_job(job_id)
         ledger = Ledger([job], exact=True)
         run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
+        if (
+            run and run.holder == holder.token and rescuing.beat(run)
+        ):  # committed before, but the answer was lost
+            return start(changes, run, job, holder)
         if not run or not is_claimable(run, queue):
             return None
         verdict = ledger.verdict(run, job, now) or lacking_grant(job)
@@ -45,11 +59,12 @@ def start(changes: Transitions, run: Run, job: Job, holder: Holder, task: Run | 
     changes.start(run, job, holder, task)
     if job.definition.visible == "no":
         changes.set(job, listed=True)
+    trusted = job.kind == "http" and access.is_trusted(job.owner_id)
     if not run.order_id:
-        return Claim(run, job, holder)
+        return Claim(run, job, holder, trusted)
     order = steps.lock_order(run.order_id)
     steps.set_state(changes, order, OrderState.RUNNING)
-    return Claim(run, job, holder, order.name, order.chain.name)
+    return Claim(run, job, holder, trusted, order.name, order.chain.name)
 
 
 def lacking_grant(job: Job) -> Outcome | None:
@@ -67,10 +82,18 @@ def turn_away(job_id: int, run_id: int, queue: str, slot: str, now: datetime) ->
             changes.hold(run, job, hold)
 
 
-def settle(run: Run, outcome: Outcome, finished_at: datetime, now: datetime) -> bool:
+def settle(
+    run: Run,
+    outcome: Outcome,
+    finished_at: datetime,
+    now: datetime,
+    printed: tuple[str, int, str] | None = None,
+) -> bool:
     """Record how a run ended. False if that was done already, by its holder or by the rescuer."""
     with releasing.deciding(now) as changes:
         job = transitions.lock_job(run.job_id)
+        if printed:
+            output.store(run.pk, *printed)
         current = Run.objects.filter(pk=run.pk, state=RunState.RUNNING, holder=run.holder).first()
         if current:
             concluding.conclude(changes, job, current, outcome, finished_at)

@@ -17,6 +17,8 @@ class Context:
     order_driven: bool = False
     order_id: str | None = None
     chain: str | None = None
+    #: Random, so with `run_id` it tells this run from those of any other installation.
+    holder: str = ""
     actions: list[dict[str, Any]] = field(default_factory=list)
 
     def emit(self, type: str, **columns: Any) -> None:

@@ -4,27 +4,57 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connection
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 UNREACHABLE = (OperationalError, InterfaceError)
+LIMIT = "HOROLOG_CALL_SECONDS"
 
-_limit: float | None = None
+
+def limit_calls(seconds: float) -> None:
+    """Give every call of this process on PostgreSQL a time limit. SQLite has its busy timeout."""
+    connection.close()
+    connection.settings_dict.update(_limits(seconds))
 
 
-def limit_calls(seconds: float | None) -> None:
-    """Give each call on this process's new PostgreSQL connections a time limit. SQLite has its own."""
-    global _limit
-    _limit = seconds
-    if seconds and connection.vendor == "postgresql":
-        connection.settings_dict["OPTIONS"].setdefault("connect_timeout", max(2, min(5, round(seconds))))
+def limited_connection(seconds: float) -> BaseDatabaseWrapper:
+    """A further connection with such a limit, for a process in which a project's own tasks run too."""
+    limited = connections.create_connection(DEFAULT_DB_ALIAS)
+    limited.settings_dict = limited.settings_dict | _limits(seconds)
+    return limited
+
+
+@contextmanager
+def using(replacement: BaseDatabaseWrapper) -> Iterator[None]:
+    """Make it this thread's default connection."""
+    former, connections[DEFAULT_DB_ALIAS] = connections[DEFAULT_DB_ALIAS], replacement
+    try:
+        yield
+    finally:
+        connections[DEFAULT_DB_ALIAS] = former
+
+
+@contextmanager
+def recovering() -> Iterator[None]:
+    """Drop the connection after an error, so that a long-lived process's next call makes a new one."""
+    try:
+        yield
+    except Exception:
+        connection.close()
+        raise
+
+
+def _limits(seconds: float) -> dict[str, Any]:
+    if connection.vendor != "postgresql":
+        return {}
+    return {LIMIT: seconds, "OPTIONS": {"connect_timeout": 5} | connection.settings_dict["OPTIONS"]}
 
 
 @receiver(connection_created)
 def _limit_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if not (seconds := _limit) or connection.alias != DEFAULT_DB_ALIAS or connection.vendor != "postgresql":
+    if not (seconds := connection.settings_dict.get(LIMIT)):
         return
     import psycopg
 
@@ -43,13 +73,3 @@ def _limit_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
     # If this process freezes or is cut off inside a transaction, the server frees its row locks.
     limit = round(seconds * 1000)
     raw.execute(f"SET idle_in_transaction_session_timeout = {limit}; SET lock_timeout = {limit}")
-
-
-@contextmanager
-def recovering() -> Iterator[None]:
-    """Drop the connection after an error, so that a long-lived process's next call makes a new one."""
-    try:
-        yield
-    except Exception:
-        connection.close()
-        raise

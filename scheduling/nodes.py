@@ -34,6 +34,12 @@ def served_queues() -> set[str]:
     return {queue for queues in alive(Node.Role.WORKER).values_list("queues", flat=True) for queue in queues}
 
 
+def queues_of_parent() -> list[str]:
+    """For a pool process: the queues that its worker serves now."""
+    worker = Node.objects.filter(role=Node.Role.WORKER, host=socket.gethostname(), pid=os.getppid())
+    return next(iter(worker.values_list("queues", flat=True)), [])
+
+
 def _this(role: str) -> QuerySet[Node]:
     return Node.objects.filter(role=role, host=socket.gethostname(), pid=os.getpid())
 

@@ -18,6 +18,14 @@ BATCH = 500
 _FAILED = Q(state__in=(*FAILURES, RunState.LOST))
 
 
+class Pruner:
+    def __init__(self) -> None:
+        self._after_job = 0
+
+    def __call__(self, now: datetime) -> None:
+        self._after_job = prune(now, self._after_job)
+
+
 def prune(now: datetime, after_job: int = 0) -> int:
     """Prune the jobs that follow `after_job`, and return the value for the next pass."""
     jobs = Job.objects.filter(pk__gt=after_job).order_by("pk").values_list("pk", "revision")

@@ -1,0 +1,1 @@
+"""Everything that touches Celery, Redis or a child process."""

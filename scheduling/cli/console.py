@@ -8,10 +8,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
+from scheduling import database
 from scheduling.errors import HorologError
 from scheduling.rules import RuleError
 
 WIDEST_CELL = 100
+DATABASE_CALL_SECONDS = 30
 
 
 class Console:
@@ -56,6 +58,10 @@ class Command(BaseCommand):
         subparsers = parser.add_subparsers(required=True, metavar="SUBCOMMAND")
         for register in self.subcommands:
             register(subparsers)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        database.limit_calls(DATABASE_CALL_SECONDS)
+        super().run_from_argv(argv)
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:

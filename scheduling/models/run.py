@@ -202,14 +202,12 @@ class Output(models.Model):
     head = models.TextField(default="")
     cut = models.BigIntegerField(default=0)
     tail = models.TextField(default="")
+    end = models.BigIntegerField(
+        default=0, help_text="The position from which `since` gives what comes next."
+    )
 
     def __str__(self) -> str:
         return self.since(0)
-
-    @property
-    def end(self) -> int:
-        """The position to pass to `since` in order to get only what comes next."""
-        return len(self.head) + self.cut + len(self.tail)
 
     def since(self, position: int) -> str:
         tail_begins = len(self.head) + self.cut

@@ -1,0 +1,92 @@
+"""Runs passes of work in threads that outlive every failure."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import NamedTuple
+
+import redis
+from django.db import connection
+from django.utils import timezone
+
+from scheduling import database
+
+DATABASE_CALL_SECONDS = 10
+
+logger = logging.getLogger(__name__)
+
+
+class Chore(NamedTuple):
+    name: str
+    seconds: float
+    once: Callable[[datetime], object]
+
+
+@contextmanager
+def surviving(name: str) -> Iterator[None]:
+    """Log a failure and go on. An outage is expected, so it gets one line and no traceback."""
+    try:
+        with database.recovering():
+            yield
+    except (*database.UNREACHABLE, redis.RedisError) as error:
+        logger.warning("%s_postponed error=%s", name, " ".join(str(error).split()))
+    except Exception:
+        logger.exception("%s_failed", name)
+
+
+def thread(name: str, work: Callable[[], None]) -> None:
+    def run() -> None:
+        with database.using(database.limited_connection(DATABASE_CALL_SECONDS)):
+            work()
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:
+    def repeat() -> None:
+        while not stopping.is_set():
+            with beside_forks(forks), surviving(chore.name):
+                chore.once(timezone.now())
+            stopping.wait(chore.seconds)
+
+    thread(chore.name, repeat)
+
+
+class _ForkGate:
+    """An open SQLite connection must not cross a fork: the child would believe that it has its locks."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(before=self._close, after_in_parent=self._open, after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._condition, self._users = threading.Condition(), 0
+
+    def _close(self) -> None:
+        self._condition.acquire()
+        self._condition.wait_for(lambda: not self._users)
+
+    def _open(self) -> None:
+        self._condition.release()
+
+    @contextmanager
+    def __call__(self, forks: bool = True) -> Iterator[None]:
+        """Wraps a thread's use of the database in a process that forks."""
+        if not forks or connection.vendor != "sqlite":
+            yield
+            return
+        with self._condition:
+            self._users += 1
+        try:
+            yield
+        finally:
+            connection.close()
+            with self._condition:
+                self._users -= 1
+                self._condition.notify_all()
+
+
+beside_forks = _ForkGate()

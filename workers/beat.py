@@ -1,0 +1,89 @@
+"""The Beat scheduler. It holds no schedule in memory, so any number may run at once."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import celery.beat
+from django.utils import timezone
+
+from scheduling import database, nodes, planning, releasing, waking
+from scheduling.models import Node
+from workers import background, chores, resending
+from workers.background import Chore, surviving
+from workers.periodic_tasks import PeriodicTaskDriver
+
+LONGEST_SLEEP = 0.5
+SHORTEST_SLEEP = 0.005
+
+
+class Scheduler(celery.beat.Scheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Beat makes a scheduler just for its banner, so nothing starts before the first tick.
+        super().__init__(*args, **kwargs | {"lazy": True})
+        self._stopping = threading.Event()
+        self._periodic_tasks = PeriodicTaskDriver(self.app)
+        self._started = self._announced = False
+        self._done_at: dict[str, float] = {}
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        if not self._started:
+            self._start()
+        now = timezone.now()
+        with surviving("tick"):
+            waking.end_pauses(now)
+            # One `now` for a whole burst: the time that it takes is no outage.
+            while planning.plan_due(now) == planning.BATCH:
+                self._every(nodes.REPORT_SECONDS, self._report)
+            self._every(nodes.REPORT_SECONDS, self._report)
+            waking.wake_jobs(now := timezone.now())
+            more = releasing.sweep_timers(now)
+            self._every(1, releasing.sweep_lines)
+            self._every(LONGEST_SLEEP / 2, resending.resend_lost)
+            return 0 if more else _seconds_until(waking.next_moment())
+        return LONGEST_SLEEP
+
+    def close(self) -> None:
+        if self._started and not self._stopping.is_set():
+            self._stopping.set()
+            with surviving("leaving"):
+                self._periodic_tasks.resign()
+                nodes.leave(Node.Role.BEAT)
+
+    @property
+    def info(self) -> str:
+        return "    . jobs -> the database"
+
+    def _start(self) -> None:
+        self._started = True
+        database.limit_calls(background.DATABASE_CALL_SECONDS)
+        for chore in (
+            *chores.of_beat(),
+            Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
+        ):
+            background.start(chore, self._stopping)
+
+    def _report(self, now: datetime) -> None:
+        nodes.report(Node.Role.BEAT, f"beat@{socket.gethostname()}")
+        if not self._announced:
+            waking.check_min_tasks(now)
+            self._announced = True
+
+    def _every(self, seconds: float, duty: Callable[[datetime], object]) -> None:
+        name, clock = duty.__name__.strip("_"), time.monotonic()
+        if clock - self._done_at.get(name, -seconds) >= seconds:
+            with surviving(name):
+                duty(timezone.now())
+            self._done_at[name] = time.monotonic()
+
+
+def _seconds_until(moment: datetime | None) -> float:
+    """A moment that has passed is in another Beat's hands."""
+    if not moment:
+        return LONGEST_SLEEP
+    seconds = (moment - timezone.now()).total_seconds()
+    return min(LONGEST_SLEEP, max(seconds, SHORTEST_SLEEP, min(-seconds, LONGEST_SLEEP / 4)))

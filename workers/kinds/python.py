@@ -1,0 +1,156 @@
+"""Python jobs: a registered function, a class with lifecycle hooks, or a Celery task."""
+
+import asyncio
+import inspect
+import os
+import reprlib
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import celery.exceptions
+
+from scheduling import registry
+from scheduling.context import Context
+from scheduling.models import Reason, RunState
+from scheduling.outcomes import Outcome, Retry
+from workers import broker
+from workers.kinds.request import Request, plain, reporting
+from workers.supervision.messages import Channel, Hook, Reply
+
+#: Sent to a resident task in place of a further order.
+NO_MORE_ORDERS = "end"
+
+SUCCEEDED = Outcome(RunState.SUCCEEDED)
+DECLINED = Outcome(RunState.FAILED, Reason.DECLINED, "It returned False.")
+
+
+def has_hooks(name: str | None) -> bool:
+    return inspect.isclass(registry.registered.get(name or ""))
+
+
+def run(request: Request, guard: Channel) -> Outcome:
+    name = str(request.definition.python)
+    if has_hooks(name):
+        return _Task(registry.registered[name], request, guard).run()
+    if name in registry.registered:
+        return reporting(
+            request, lambda context: _returned(request, _call(registry.registered[name], context))
+        )
+    if name in broker.user_tasks():
+        return reporting(request, lambda _: _run_celery_task(broker.app.tasks[name], request))
+    message = f"{name} is not registered on this worker. Check its code and its HOROLOG_IMPORTS."
+    return Outcome(RunState.FAILED, Reason.EXCEPTION, message)
+
+
+def _call(function: Callable[..., Any], context: Context) -> Any:
+    value = function(context)
+    return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+
+def _returned(request: Request, value: object) -> Outcome:
+    if value is False and request.step:
+        return DECLINED
+    if value is None or isinstance(value, bool):
+        return SUCCEEDED
+    return Outcome(
+        RunState.SUCCEEDED, message=value[:2000] if isinstance(value, str) else reprlib.repr(value)
+    )
+
+
+def _run_celery_task(task: Any, request: Request) -> Outcome:
+    """An eager request makes `self.retry()` raise instead of publishing a message."""
+    signature = inspect.signature(task.run).parameters
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature.values())
+    params = {
+        name: value
+        for name, value in request.params.items()
+        if takes_any or not request.step or name in signature
+    }
+    state = {"retries": request.attempt - 1, "is_eager": True, "called_directly": False}
+    task.push_request(id=f"horolog-run-{request.run_id}", args=request.args, kwargs=params, **state)
+    try:
+        # `Task.__call__` would push a request of its own, but a project's task class may wrap it.
+        wrapped = type(task).__call__ is not celery.Task.__call__
+        value = (task if wrapped else task.run)(*request.args, **params)
+        if isinstance(value, celery.exceptions.Retry):
+            raise value
+    except celery.exceptions.Retry as retry:
+        return _retried(retry, request)
+    except celery.exceptions.Ignore:
+        return SUCCEEDED
+    finally:
+        task.pop_request()
+    return _returned(request, value)
+
+
+def _retried(retry: Any, request: Request) -> Outcome:
+    when = retry.when or 0
+    delay = (when.astimezone(UTC) - datetime.now(UTC)).total_seconds() if isinstance(when, datetime) else when
+    args, params = plain([retry.sig.args, retry.sig.kwargs] if retry.sig else [request.args, request.params])
+    again = Retry(min(max(float(delay), 0), 1e9), args, request.params | params)
+    return Outcome(RunState.FAILED, Reason.EXCEPTION, f"The task asked to be retried: {retry}", retry=again)
+
+
+class _Task:
+    """Calls init, open, process (once an order; without orders, while it returns True), close and exit."""
+
+    def __init__(self, hooks: Callable[[], object], request: Request, guard: Channel) -> None:
+        self._hooks, self._request, self._guard = hooks, request, guard
+        self._instance: object = None
+
+    def run(self) -> Outcome:
+        return reporting(self._request, self._live)
+
+    def _live(self, context: Context) -> Outcome:
+        self._instance = self._hooks()
+        try:
+            if self._hook("init", context) is False:
+                return self._refused("init")
+            try:
+                return self._refused("open") if self._hook("open", context) is False else self._work(context)
+            finally:
+                self._hook("close", context)
+        finally:
+            self._hook("exit", context)
+
+    def _work(self, context: Context) -> Outcome:
+        if self._request.is_resident_task:
+            return self._take_orders(context)
+        while (value := self._hook("process", context)) is True and not self._request.step:
+            pass
+        return _returned(self._request, value)
+
+    def _take_orders(self, context: Context) -> Outcome:
+        log, outcome = context.logger.handlers, SUCCEEDED
+        while (request := self._answer(outcome)) not in (None, NO_MORE_ORDERS):
+            os.environ.update(request.variables)
+            outcome = reporting(request, partial(self._process, request))
+            context.logger.handlers = log
+        return SUCCEEDED
+
+    def _process(self, request: Request, context: Context) -> Outcome:
+        return _returned(request, self._hook("process", context))
+
+    def _answer(self, outcome: Outcome) -> Any:
+        sys.stdout.flush()
+        self._guard.send(Reply(outcome, final=False))
+        return self._guard.receive()
+
+    def _refused(self, hook: str) -> Outcome:
+        """Only a task that orders depend on has failed by this."""
+        outcome = Outcome(RunState.SUCCEEDED, message=f"{hook} returned False.", lived=False)
+        return (
+            replace(outcome, state=RunState.FAILED, reason=Reason.RESULT)
+            if self._request.definition.order
+            else outcome
+        )
+
+    def _hook(self, name: str, context: Context) -> Any:
+        if not (hook := getattr(self._instance, name, None)):
+            return None
+        self._guard.send(Hook())
+        return _call(hook, context)

@@ -1,0 +1,155 @@
+"""A run as the child sees it, and the report that the child makes of it."""
+
+import json
+import logging
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Self
+
+from scheduling.claiming import Claim
+from scheduling.context import Context
+from scheduling.definitions import JobDefinition
+from scheduling.errors import HorologError
+from scheduling.models import Reason, RunState
+from scheduling.outcomes import Outcome, storable
+
+LARGEST_REPORT = 25_000_000
+
+
+@dataclass(frozen=True)
+class Request:
+    definition: JobDefinition
+    job: str
+    run_id: int
+    attempt: int
+    due_at: datetime
+    params: dict[str, Any]
+    args: list[Any]
+    order_id: str | None
+    chain: str | None
+    step: str
+    trusted: bool
+    is_resident_task: bool
+    holder: str
+
+    @classmethod
+    def of(cls, claim: Claim) -> Self:
+        run, definition = claim.run, claim.job.definition
+        return cls(
+            definition,
+            claim.job.name,
+            run.pk,
+            run.attempt,
+            run.due_at.astimezone(definition.zone),
+            definition.params | (run.params or {}),
+            list(definition.args if run.args is None else run.args),
+            claim.order_id,
+            claim.chain,
+            run.step,
+            claim.trusted,
+            definition.order and not run.step,
+            run.holder,
+        )
+
+    @property
+    def variables(self) -> dict[str, str]:
+        values = {
+            "JOB": self.job,
+            "RUN_ID": self.run_id,
+            "ATTEMPT": self.attempt,
+            "DUE_AT": self.due_at.isoformat(),
+        }
+        if self.step:
+            values |= {"CHAIN": self.chain, "ORDER_ID": self.order_id, "STEP": self.step}
+        return {f"HOROLOG_{name}": str(value) for name, value in values.items()}
+
+    @property
+    def param_variables(self) -> dict[str, str]:
+        return {
+            "HOROLOG_PARAM_" + re.sub(r"[^A-Z0-9]", "_", name.upper()): value
+            if isinstance(value, str)
+            else json.dumps(value)
+            for name, value in self.params.items()
+        }
+
+
+class _RunLog(logging.Handler):
+    """Prints the records of a run's own logger, and keeps the first error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.error = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = f"[{record.levelname}] {self.format(record)}"
+        if record.levelno >= logging.ERROR and not self.error:
+            self.error = text.partition("\n")[0]
+        print(text, file=sys.stderr)
+
+
+def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
+    """Do `work` with a fresh context, and add to its outcome what it logged, emitted and set."""
+    logger, log = logging.getLogger("horolog.job"), _RunLog()
+    logger.handlers, logger.propagate, logger.disabled = [log], False, False
+    logger.setLevel(logging.INFO)
+    context = Context(
+        request.job,
+        request.run_id,
+        request.attempt,
+        request.due_at,
+        deepcopy(request.params),
+        logger,
+        request.definition.order,
+        request.order_id,
+        request.chain,
+        request.holder,
+    )
+    outcome = _catching(work, context)
+    if log.error and request.definition.fail_on_error_log and outcome.state == RunState.SUCCEEDED:
+        outcome = replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=log.error)
+    added = {
+        name: value for name, value in context.params.items() if (name, value) not in request.params.items()
+    }
+    try:
+        params, actions = plain([added if request.step else {}, [*outcome.actions, *context.actions]])
+    except (TypeError, ValueError, RecursionError) as error:
+        return Outcome(
+            RunState.FAILED, Reason.EXCEPTION, f"Its parameters or actions cannot be stored: {error}"
+        )
+    return replace(outcome, params=params, actions=actions)
+
+
+def _catching(work: Callable[[Context], Outcome], context: Context) -> Outcome:
+    pid = os.getpid()
+    try:
+        return work(context)
+    except HorologError as error:
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, str(error))
+    except SystemExit as error:
+        if not error.code:
+            return Outcome(RunState.SUCCEEDED)
+        code = error.code & 0xFF if isinstance(error.code, int) else 1
+        return Outcome(RunState.FAILED, Reason.EXIT_CODE, f"sys.exit({error.code!r})", exit_code=code)
+    except BaseException as error:
+        traceback.print_exc()
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, traceback.format_exception_only(error)[-1].strip())
+    finally:
+        if os.getpid() != pid:  # the job forked, and this is its copy coming back
+            sys.stdout.flush()
+            os._exit(0)
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON that PostgreSQL accepts; whatever else it holds becomes text."""
+    text = json.dumps(value, default=str, ensure_ascii=False, allow_nan=False)
+    if len(text) > LARGEST_REPORT:
+        raise ValueError(f"they take more than {LARGEST_REPORT:,} characters")
+    return json.loads(
+        re.sub(r"(\\\\)|\\u0000", lambda found: found[1] or "\N{SYMBOL FOR NULL}", storable(text))
+    )

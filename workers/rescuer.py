@@ -1,0 +1,62 @@
+"""Settles the runs that no handler lived to see, and keeps Redis's slots in step with the rows."""
+
+import logging
+import time
+import uuid
+from datetime import datetime
+
+from scheduling import conf, rescuing
+from scheduling.models import Run
+from workers import broker, kinds, slots
+
+CLAIM_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Rescuer:
+    """Silence proves something only while both stores were there to hear, and Redis forgot nothing."""
+
+    def __init__(self) -> None:
+        self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
+        self._witness: tuple[str, str] | None = None
+        self._watching_since = self._last_pass = time.monotonic()
+
+    def __call__(self, now: datetime) -> None:
+        lease = conf.lease_seconds()
+        try:
+            held, heard = slots.holders(), slots.heard_within(lease)
+            running = {run.holder: run for run in rescuing.holders()}
+            watched = self._watch(lease)
+        except Exception:
+            self._witness = None
+            raise
+        slots.reconcile(held, running, CLAIM_SECONDS)
+        if any(run.heartbeat_at is None for run in running.values()):
+            rescuing.start_clocks()
+        for run in rescuing.silent(lease) if running and watched >= lease else ():
+            # `heard` is older than the rows, so ask again before believing that Redis does not hear it.
+            if run.holder not in heard and run.holder not in slots.heard_within(lease):
+                self._rescue(run, lease, now)
+
+    def _watch(self, lease: float) -> float:
+        """For how long both stores have answered. A flush, restart or restore loses our last witness."""
+        store, mark = broker.store(), uuid.uuid4().hex
+        former, _, server = (
+            store.pipeline()
+            .get(self._witness_key)
+            .set(self._witness_key, mark, ex=3600)
+            .info("server")
+            .execute()
+        )
+        clock = time.monotonic()
+        if self._witness != (former, server["run_id"]) or clock - self._last_pass > max(lease, 5):
+            self._watching_since = clock
+        self._witness, self._last_pass = (mark, server["run_id"]), clock
+        return clock - self._watching_since
+
+    def _rescue(self, run: Run, lease: float, now: datetime) -> None:
+        notes = [kinds.abort(held) for held in rescuing.running().filter(holder=run.holder)]
+        if rescuing.declare_lost(run, lease, now, " ".join(notes)):
+            slots.free(run.holder)
+            logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

@@ -1,0 +1,214 @@
+"""The process that stands between a pool process and its jobs. It does no database or Redis I/O."""
+
+import math
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+
+from scheduling import conf
+from scheduling.models import Reason, RunState
+from scheduling.outcomes import Outcome
+from workers.supervision import children, runner
+from workers.supervision.capture import Capture
+from workers.supervision.children import Child
+from workers.supervision.expiry import Expiry
+from workers.supervision.messages import (
+    Cause,
+    Channel,
+    Hook,
+    Launch,
+    Next,
+    Ping,
+    Progress,
+    Reply,
+    Result,
+    Start,
+    Stop,
+    wait,
+)
+
+IDLE_RUNNER_SECONDS = 60
+RECHECK_SECONDS = 0.05
+NEVER = math.inf
+
+
+@dataclass
+class _Session:
+    """From a start until no process of it is left. Times are on the monotonic clock."""
+
+    timeout: float
+    deadline: float = NEVER
+    kill_at: float = NEVER
+    capture: Capture = field(default_factory=Capture)
+    reported: int = 0
+    outcome: Outcome | None = None
+    cause: Cause | None = None
+
+    def restart_clock(self) -> None:
+        self.deadline = time.monotonic() + self.timeout
+
+
+class Guard:
+    def __init__(self, supervisor: Channel, backstop: int, expiry: Expiry) -> None:
+        self._supervisor, self._backstop, self._expiry = supervisor, backstop, expiry
+        self._grace = conf.kill_grace_seconds()
+        self._child: Child | None = None
+        self._session: _Session | None = None
+        self._idle_since = 0.0
+        self._wakeup, notify = os.pipe()
+        os.set_blocking(notify, False)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        for number in children.CAUGHT_SIGNALS:  # caught and not ignored, or jobs would inherit the ignoring
+            signal.signal(number, lambda *_: None)
+        children.become_subreaper()
+
+    def serve(self) -> None:
+        try:
+            while self._supervisor.is_open:
+                self._step()
+        finally:
+            self._discard_child()
+
+    def _step(self) -> None:
+        child = self._child
+        sources: list[Channel | int] = [self._supervisor, self._wakeup]
+        if child and child.output is not None:
+            sources.append(child.output)
+        if child and child.channel and child.channel.is_open:
+            sources.append(child.channel)
+        ready = wait(sources, self._patience())
+        if self._wakeup in ready:
+            os.read(self._wakeup, 4096)
+        if child:
+            self._attend(child, reap=self._wakeup in ready or not ready)
+        if self._supervisor.fileno() in ready:
+            for message in self._supervisor.exchange():
+                self._obey(message)
+        self._watch_clock()
+
+    def _patience(self) -> float:
+        session = self._session
+        if not session:
+            return IDLE_RUNNER_SECONDS
+        if session.kill_at < NEVER:
+            return RECHECK_SECONDS
+        return min(session.deadline, self._expiry.at) - time.monotonic()
+
+    def _obey(self, message: Start | Next | Ping | Stop) -> None:
+        session, child = self._session, self._child
+        match message:
+            case Start():
+                self._start(message)
+            case Next() if session and child and child.channel:
+                session.capture, session.reported, session.outcome = message.capture, 0, None
+                session.restart_clock()
+                child.channel.send(message.request)
+            case Ping() if session:
+                grown, session.reported = session.capture.length > session.reported, session.capture.length
+                self._supervisor.send(Progress(session.capture if grown else None))
+            case Stop() if session:
+                self._end(session, message.cause)
+
+    def _start(self, start: Start) -> None:
+        if time.monotonic() >= self._expiry.at:
+            self._supervisor.send(Result(cause=Cause.LEASE))
+            return
+        try:
+            child = self._child_for(start.launch)
+        except (OSError, ValueError) as error:
+            self._supervisor.send(
+                Result(outcome=Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}"))
+            )
+            return
+        self._session = _Session(start.timeout or NEVER)
+        self._session.restart_clock()
+        if child.channel:
+            child.channel.send(start.request)
+
+    def _child_for(self, launch: Launch) -> Child:
+        if not (self._child and self._child.launch == launch):
+            self._discard_child()
+            self._child = children.start(launch, runner.serve)
+            os.write(self._backstop, b"%d\n" % self._child.pid)
+        return self._child
+
+    def _attend(self, child: Child, reap: bool) -> None:
+        """Output is read after the replies and the exit status, so that none that came before is missed."""
+        session = self._session
+        ended, any_left = children.reap() if reap or child.status is not None else ({}, True)
+        child.status = ended.get(child.pid, child.status)
+        messages = child.channel.exchange() if child.channel else []
+        text = child.read()
+        if not session:
+            if child.status is not None:
+                self._discard_child()
+            return
+        session.capture.add(text)
+        for message in messages:
+            self._hear(session, message)
+        if child.status is None or not self._session:
+            return
+        if not any_left and not children.group_exists(child.pid):
+            self._finish(session, child)
+        elif session.kill_at == NEVER:
+            session.capture.note("Processes that the job left behind were ended.")
+            self._end(session, None)
+
+    def _hear(self, session: _Session, message: Hook | Reply) -> None:
+        if isinstance(message, Hook):
+            session.restart_clock()
+            return
+        session.outcome = message.outcome
+        if session.cause:
+            return
+        if not message.final:
+            self._supervisor.send(Result(session.capture, message.outcome, final=False))
+            session.capture, session.reported, session.outcome, session.deadline = Capture(), 0, None, NEVER
+        elif message.reusable:
+            self._supervisor.send(Result(session.capture, message.outcome))
+            self._session, self._idle_since = None, time.monotonic()
+
+    def _watch_clock(self) -> None:
+        session, child, clock = self._session, self._child, time.monotonic()
+        if not child:
+            return
+        if not session:
+            if clock - self._idle_since >= IDLE_RUNNER_SECONDS:
+                self._discard_child()
+            return
+        if clock >= self._expiry.at:
+            self._end(session, Cause.LEASE)
+            session.kill_at = clock
+        elif clock >= session.deadline:
+            self._end(session, Cause.TIMEOUT)
+        if clock >= session.kill_at:
+            beyond_reach = not children.signal_descendants(child.pid, signal.SIGKILL)
+            if beyond_reach and child.status is not None:
+                self._finish(session, child)
+
+    def _end(self, session: _Session, cause: Cause | None) -> None:
+        """A job that has ended by itself keeps its outcome, whatever then happens to its leftovers."""
+        child = self._child
+        if child and session.kill_at == NEVER:
+            session.cause = cause if child.status is None and not session.outcome else None
+            session.kill_at = time.monotonic() + self._grace
+            children.signal_descendants(child.pid, signal.SIGTERM)
+            children.signal_descendants(child.pid, signal.SIGCONT)
+
+    def _finish(self, session: _Session, child: Child) -> None:
+        session.capture.add(child.read())
+        self._forget(child)
+        self._session = None
+        self._supervisor.send(Result(session.capture, session.outcome, child.status, session.cause))
+
+    def _discard_child(self) -> None:
+        if child := self._child:
+            while children.signal_descendants(child.pid, signal.SIGKILL) and children.reap()[1]:
+                time.sleep(0.002)
+            self._forget(child)
+
+    def _forget(self, child: Child) -> None:
+        child.close()
+        self._child = None
+        os.write(self._backstop, b"\n")

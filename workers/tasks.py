@@ -1,0 +1,32 @@
+"""The one Celery task. Its messages carry the job's name, which is what Flower shows."""
+
+from typing import Any
+
+from celery import shared_task
+
+from scheduling.models import RunState
+from workers import broker, pool
+
+# The guard keeps the deadlines. `None` would mean the project's default limit.
+NO_LIMIT = 100 * 365 * 86_400
+
+
+class RunFailed(Exception):  # noqa: N818
+    """Makes Flower show the failure."""
+
+
+@shared_task(
+    name=broker.TASK,
+    throws=(RunFailed,),
+    ignore_result=True,
+    acks_late=False,
+    time_limit=NO_LIMIT,
+    soft_time_limit=NO_LIMIT,
+)
+def run(run_id: int, queue: str) -> Any:
+    if not pool.current:
+        raise RunFailed("Horolog's runs need a worker with the prefork pool.")
+    outcome = pool.current.execute()
+    if outcome and outcome.state != RunState.SUCCEEDED:
+        raise RunFailed(f"run {run_id} ended as {outcome.state}")
+    return f"run {run_id} {'succeeded' if outcome else 'was not admitted'}"
