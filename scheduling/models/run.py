@@ -29,6 +29,7 @@ LIVE = (*WAITING, RunState.RUNNING)
 FAILURES = (RunState.FAILED, RunState.TIMED_OUT, RunState.KILLED)
 CUT_SHORT = (RunState.INTERRUPTED, RunState.LOST)
 PASSED_OVER = (RunState.SKIPPED, RunState.MISSED)
+TROUBLE = (*FAILURES, *CUT_SHORT, RunState.MISSED)
 
 
 class Trigger(models.TextChoices):
@@ -168,6 +169,7 @@ class Run(models.Model):
             _partial("queued", ["process_class_id", "sent_at"], state="queued"),
             _partial("running", ["process_class_id"], state="running"),
             _partial("lost", ["finished_at"], state="lost"),
+            _partial("trouble", ["id"], state__in=TROUBLE),
             _partial("locking", ["id"], locks__isnull=False),
             _partial("check_at", ["check_at"], check_at__isnull=False),
             _partial("expires_at", ["expires_at"], expires_at__isnull=False),
