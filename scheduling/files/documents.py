@@ -139,6 +139,8 @@ def _explain(path: Path, text: str, message: str) -> str:
     hint = ""
     if re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
         hint = " The line has curly quotes or a no-break space; retype them as plain ones."
+    elif re.match(r"""[^"'=#]*[^\x00-\x7f]|\s*\[[^]"']*\w[ /]+\w""", line):
+        hint = ' A name with an accent, a blank or a slash goes in "quotes".'
     elif "\\" in line:
         hint = " Text with a backslash goes in 'single quotes'."
     elif message.startswith("Invalid value"):

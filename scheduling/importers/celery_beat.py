@@ -21,10 +21,14 @@ APP = "django_celery_beat"
 WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 
-def periodic_tasks() -> Any:
+def model(name: str) -> Any:
     if not apps.is_installed(APP):
         raise HorologError(f"{APP} is not in INSTALLED_APPS, so there are no periodic tasks to read.")
-    return apps.get_model(APP, "PeriodicTask").objects.order_by("pk")
+    return apps.get_model(APP, name)
+
+
+def periodic_tasks() -> Any:
+    return model("PeriodicTask").objects.order_by("pk")
 
 
 def translate() -> Translation:
@@ -118,7 +122,7 @@ def _policy(draft: Draft, row: Any) -> None:
 
 
 def _delivery(translation: Translation, draft: Draft, row: Any) -> None:
-    app = row.schedule.app
+    app = model("CrontabSchedule")().schedule.app
     task = app.tasks[row.task]
     limits = (
         task.soft_time_limit or app.conf.task_soft_time_limit,

@@ -22,7 +22,7 @@ def check(translation: Translation, now: datetime) -> dict[Address, Timetable]:
         for address, definition in definitions.items()
         if isinstance(definition, CalendarDefinition)
     }
-    found = {}
+    found: dict[Address, Timetable] = {}
     for address, definition in definitions.items():
         draft = translation.drafts[address]
         if address[0] == "orders" and definitions["chains", address[1]] is None:

@@ -9,7 +9,7 @@ from tzlocal import get_localzone_name
 from scheduling import conf
 from scheduling.errors import HorologError
 from scheduling.importers import celery_beat, crontab, jobscheduler
-from scheduling.importers.pg_cron import script
+from scheduling.importers.pg_cron import live, script
 from scheduling.importers.pg_cron.rows import Server
 from scheduling.importers.translation import Translation
 from scheduling.rules import parse_zone
@@ -48,7 +48,5 @@ def _pg_cron(path: Path | None, zone: str | None, connection: str | None, *, lig
     name = connection or (configured[0] if len(configured) == 1 else "main")
     server = Server.default(name.lower(), lightdb=lightdb)
     if not path:
-        from scheduling.importers.pg_cron import live  # loads the database drivers
-
         return live.translate(server, zone)
     return script.translate(path, replace(server, timezone=zone or server.timezone))

@@ -15,7 +15,7 @@ from django.utils import timezone
 from scheduling.catalog import Report
 from scheduling.definitions import Entry, JobDefinition
 from scheduling.errors import InvalidError
-from scheduling.importers.celery_beat import APP, periodic_tasks
+from scheduling.importers.celery_beat import APP, model, periodic_tasks
 from scheduling.importers.translation import Translation
 from scheduling.models import JobState
 from scheduling.timetables import Timetable, Timetables
@@ -63,8 +63,9 @@ class Takeover:
         time.sleep(wait)
         disabled_at = timezone.now()
         try:
-            _switch(taken, enabled=False)
-            time.sleep(SETTLING.total_seconds())
+            # Beat saves a whole row after firing it, and may so write `enabled` back.
+            while _switch(taken, enabled=False):
+                time.sleep(SETTLING.total_seconds())
             report = apply(False)
         except BaseException:
             _switch(taken, enabled=True)
@@ -79,9 +80,13 @@ class Takeover:
         return report
 
 
-def _switch(rows: Iterable[Any], *, enabled: bool) -> None:
-    periodic_tasks().filter(pk__in=[row.pk for row in rows]).update(enabled=enabled)
-    apps.get_model(APP, "PeriodicTasks").update_changed()
+def _switch(rows: Iterable[Any], *, enabled: bool) -> bool:
+    """Whether any row was not so already."""
+    changed = (
+        periodic_tasks().filter(pk__in=[row.pk for row in rows], enabled=not enabled).update(enabled=enabled)
+    )
+    model("PeriodicTasks").update_changed()
+    return bool(changed)
 
 
 def _until_quiet(timetables: Sequence[Timetable], duration: timedelta) -> int:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,12 @@ from scheduling.errors import HorologError
 from scheduling.files.disk import read_bytes
 
 DEEPEST_NESTING = 100
+# Latin-1 accepts any bytes, so accents saved as UTF-8 would be garbled without an error.
+_MISDECLARED = re.compile(
+    rb"""<\?xml[^>]*encoding=["'](iso-8859-15?|windows-1252)["']"""
+    rb"[\x00-\x7f]*+(?:[\xc2-\xc5]|\xe2[\x80-\x84])[\x80-\xbf]",
+    re.IGNORECASE,
+)
 BOOLEANS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
@@ -110,6 +117,12 @@ def parse(path: Path) -> Element:
     source.setByteStream(io.BytesIO(content))
     if content.startswith(codecs.BOM_UTF8):  # an editor that adds the mark leaves the declaration as it was
         source.setEncoding("utf-8")
+    elif declared := _MISDECLARED.match(content):
+        line = declared[0].count(b"\n") + 1
+        raise HorologError(
+            f"{path}:{line}: this file declares {declared[1].decode()}, but is saved as UTF-8. "
+            "Correct the declaration."
+        )
     builder = _Builder(path)
     try:
         builder.parser.parse(source)

@@ -84,7 +84,7 @@ def _process(process: Element) -> str:
 
 def pairs(tree: Tree, groups: Iterable[Element], tag: str, draft: Draft) -> dict[str, str]:
     """The <param> or <variable> entries of the groups; the last of a name wins."""
-    found = {}
+    found: dict[str, Element] = {}
     for group in groups:
         for part in tree.expanded(group, draft):
             found |= {entry.get("name"): entry for entry in part.children(tag)}

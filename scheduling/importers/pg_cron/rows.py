@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from scheduling import conf
+from scheduling.errors import HorologError
+from scheduling.importers.pg_cron.tokens import statements
 from scheduling.importers.translation import CARRY_ON_AFTER_ERRORS, Draft, Translation, slug
 
 MODES = {"next": "next", "timing": "next", "asap": "asap", "fixed": "fixed", "single": "single"}
@@ -79,7 +81,7 @@ def _command(draft: Draft, row: Row, server: Server) -> None:
         draft.differs("This shell command ran on the database's host; here it would run on a worker.")
         return
     connection = re.sub(r"[^a-z0-9]", "_", row.database.lower()) or server.connection
-    draft.keys |= {"sql": row.command.strip(), "connection": connection}
+    draft.keys |= {"sql": _in_one_transaction(row.command.strip()), "connection": connection}
     if row.database or connection not in conf.connections():
         database = f"the database {row.database}" if row.database else "the job's database"
         draft.note(f"HOROLOG_CONNECTION_{connection.upper()} must lead to {database}.")
@@ -87,6 +89,17 @@ def _command(draft: Draft, row: Row, server: Server) -> None:
         draft.differs(f"It ran with the rights of {row.username}. Give it a connection as that user.")
     if row.nodename:
         draft.differs(f"It ran on the server {row.nodename}. Give it a connection to that server.")
+
+
+def _in_one_transaction(command: str) -> str:
+    """pg_cron sends a command whole, which makes it one transaction. A job commits each statement."""
+    try:
+        verbs = [statement[0].word for statement in statements(command, "")]
+    except HorologError:  # it fails on the server, here as there
+        return command
+    if len(verbs) < 2 or not {"begin", "start", "commit", "end", "rollback"}.isdisjoint(verbs):
+        return command
+    return f"BEGIN;\n{command}\n;COMMIT;"
 
 
 def _overlap(draft: Draft, row: Row, server: Server) -> None:

@@ -38,6 +38,7 @@ class Token(NamedTuple):
     value: str
     text: str
     line: int
+    start: int = 0
 
     @property
     def word(self) -> str:
@@ -54,7 +55,7 @@ def statements(text: str, file: str, line: int = 1) -> Iterator[list[Token]]:
             kind, value, end = _read(found)
         except ValueError as error:
             raise HorologError(f"{file}:{line}: {error}") from None
-        token = Token(kind, value, text[position:end], line)
+        token = Token(kind, value, text[position:end], line, position)
         if kind == "psql" or token.word == ";":
             words = [token.word for token in statement]
             if words[:1] == ["copy"] and "stdin" in words and (data := _END_OF_DATA.search(text, end)):
