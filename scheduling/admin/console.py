@@ -1,0 +1,217 @@
+"""What every model's pages have in common.
+
+Django's list page is kept. Its form, delete and history pages are not: they would save rows behind the
+catalog's back, and write a second audit trail that knows nothing of owners.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
+
+from scheduling import access
+from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
+from scheduling.admin.operations import Operation
+from scheduling.audit import Actor
+from scheduling.errors import HorologError
+from scheduling.models import Run
+from scheduling.templatetags.horolog import page_url
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+MOST_AT_ONCE = 500  # the confirmation posts each id back, and Django takes 1,000 fields
+MOST_REFUSALS_SHOWN = 10
+
+# A route, its name and its view. The view of a route with a `pk` is given the row.
+Page = tuple[str, str, Callable[..., HttpResponse]]
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    return Actor.of(request.user, "admin")
+
+
+class Console(ModelAdmin):
+    operations: Sequence[Operation] = ()
+    #: The template of a row's own page, if it has one.
+    template = ""
+    heading = ""
+    when_empty = ""
+
+    change_list_template = "scheduling/list.html"
+    list_per_page = 50
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+    sortable_by: Sequence[str] = ()
+
+    def visible(self, user: Any) -> QuerySet[Any]:
+        raise NotImplementedError
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        """Load what the columns need, for a whole page of rows at once."""
+
+    def facts(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """The context of a row's own page."""
+        return {}
+
+    def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[str, str]]:
+        """Labels and addresses to show beside the operations."""
+        yield from ()
+
+    def pages(self) -> Iterator[Page]:
+        yield "", "changelist", self.changelist_view
+        if self.template:
+            yield "<int:pk>/change/", "change", self.row_page
+        for operation in self.operations:
+            yield f"<int:pk>/{operation.name}/", operation.name, partial(self._operate_on_one, operation)
+
+    def row_page(self, request: HttpRequest, row: Any) -> HttpResponse:
+        offered = [operation for operation in self._permitted(request) if operation.applies(row)]
+        context = {"operations": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
+        return self.render(request, self.template, "", row, **context)
+
+    def render(
+        self, request: HttpRequest, template: str, title: str, row: Any = None, **context: Any
+    ) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        context |= {
+            "opts": self.opts,
+            "heading": self._heading,
+            "row": row,
+            "row_url": row and self.template and page_url(row),
+            "subpage": title,
+            "title": title or str(row),
+            "back": self.home_of(row),
+        }
+        return TemplateResponse(
+            request, f"scheduling/{template}.html", self.admin_site.each_context(request) | context
+        )
+
+    def home_of(self, row: Any = None) -> str:
+        if row and self.template:
+            return page_url(row)
+        return reverse(f"admin:scheduling_{self.opts.model_name}_changelist")
+
+    def require(self, request: HttpRequest, permission: str) -> None:
+        if permission and not access.permits(request.user, permission):
+            raise PermissionDenied
+
+    @property
+    def _heading(self) -> str:
+        return self.heading or capfirst(str(self.opts.verbose_name_plural))
+
+    def _permitted(self, request: HttpRequest) -> list[Operation]:
+        return [
+            operation
+            for operation in self.operations
+            if not operation.permission or access.permits(request.user, operation.permission)
+        ]
+
+    def _serve(
+        self, view: Callable[..., HttpResponse], request: HttpRequest, pk: int | None = None
+    ) -> HttpResponse:
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        return (
+            view(request)
+            if pk is None
+            else view(request, get_object_or_404(self.get_queryset(request), pk=pk))
+        )
+
+    def _operate_on_one(self, operation: Operation, request: HttpRequest, row: Any) -> HttpResponse:
+        self.require(request, operation.permission)
+        if request.method != "POST" and not operation.question:
+            return HttpResponseNotAllowed(["POST"])
+        form = operation.form_for(request, [row])
+        if form.is_valid():
+            try:
+                result = operation.perform(row, actor_of(request), **form.cleaned_data)
+            except HorologError as error:
+                if not operation.question:
+                    messages.error(request, str(error))
+                    return redirect(self.home_of(row))
+                form.add_error(None, str(error))
+            else:
+                messages.success(request, f"{operation.done}: {row}.")
+                if isinstance(result, Run) and access.permits(request.user, "view_run"):
+                    return redirect(page_url(result))
+                return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
+        return self.render(request, "ask", operation.label, row, operation=operation, form=form, rows=[row])
+
+    def _operate_on_many(
+        self, operation: Operation, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
+    ) -> HttpResponse | None:
+        rows = list(chosen[: MOST_AT_ONCE + 1])
+        if not 0 < len(rows) <= MOST_AT_ONCE:
+            messages.error(request, f"Nothing was changed: select from 1 to {MOST_AT_ONCE} rows.")
+            return None
+        form = operation.form_for(request, rows)
+        if not form.is_valid():
+            return self.render(request, "ask", operation.label, operation=operation, form=form, rows=rows)
+        refusals = []
+        for row in rows:
+            try:
+                operation.perform(row, actor_of(request), **form.cleaned_data)
+            except HorologError as error:
+                refusals.append(str(error))
+        level = messages.WARNING if refusals else messages.SUCCESS
+        messages.add_message(request, level, f"{operation.done}: {len(rows) - len(refusals)} of {len(rows)}.")
+        for refusal in list(dict.fromkeys(refusals))[:MOST_REFUSALS_SHOWN]:
+            messages.error(request, refusal)
+        return None
+
+    # What follows are Django's hooks.
+
+    def get_urls(self) -> list[URLPattern]:
+        guard, prefix = self.admin_site.admin_view, f"scheduling_{self.opts.model_name}"
+        return [
+            path(route, guard(partial(self._serve, view)), name=f"{prefix}_{name}")
+            for route, name, view in self.pages()
+        ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return self.visible(request.user)
+
+    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+        return {
+            operation.name: (partial(self._operate_on_many, operation), operation.name, operation.label)
+            for operation in self._permitted(request)
+            if operation.in_bulk
+        }
+
+    def get_list_display_links(self, request: HttpRequest, list_display: Any) -> None:
+        return None  # the columns make their own links
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:
+        return BoundedList
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *_: Any, **__: Any) -> Any:
+        return BoundedPaginator(queryset, per_page, page_number(request))
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        context = {"title": self._heading, "heading": self._heading, "frame": "admin/change_list.html"}
+        return super().changelist_view(request, context)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Django would allow `?jobs__id=7` on a class, and so tell which jobs exist."""
+        return any(lookup == getattr(offered, "parameter_name", None) for offered in self.list_filter)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return any(name == "add" for _, name, _ in self.pages()) and super().has_add_permission(request)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """The page that deletes a user lists that user's jobs by name, unless this refuses one of them."""
+        is_seen = obj is None or self.get_queryset(request).filter(pk=obj.pk).exists()
+        return is_seen and super().has_delete_permission(request, obj)

@@ -1,0 +1,212 @@
+"""The form for any definition, and the pages that add and edit one through the catalog."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.models import Group
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from scheduling import access, catalog
+from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.fields import Text, fields_of
+from scheduling.admin.operations import Operation
+from scheduling.audit import Actor
+from scheduling.definitions import Bundle, Definition, Entry
+from scheduling.errors import HorologError, InvalidError, Problem
+from scheduling.files.sections import OWNED, SECTIONS
+from scheduling.templatetags.horolog import page_url
+
+
+@dataclass(frozen=True)
+class Section:
+    """One with a `title` is folded, unless something in it is set or wrong."""
+
+    title: str
+    fields: list[forms.BoundField]
+    is_open: bool
+
+
+class DefinitionForm(forms.Form):
+    #: The part of a job file that it edits.
+    part: ClassVar[str]
+    #: The keys under each title. Those that are not named here come last.
+    layout: ClassVar[dict[str, tuple[str, ...]]] = {}
+    #: The fields that a link to the empty form may fill in.
+    prefillable: ClassVar[tuple[str, ...]] = ()
+
+    name = forms.CharField(label="name", max_length=200, widget=forms.TextInput({"spellcheck": "false"}))
+    seen = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+        super().__init__(data, label_suffix="")
+        self.user, self.row = user, row
+        self.model: type[Definition] = SECTIONS[self.part]
+        self.keys = dict(fields_of(self.model))
+        self.stored = self.stored_keys() if row else {}
+        self.version = hashlib.sha256(repr(row and (row.name, row.definition.stored())).encode()).hexdigest()
+        self.initial = {"name": row.name if row else "", "seen": self.version}
+        if self.part in OWNED:
+            self._adapt_sharing()
+        elif row:
+            self.fields["name"].disabled = True
+        self.fields |= self.keys
+        for key, value in self.stored.items():
+            field = self.keys.get(key)
+            self.initial[key] = field.write(value) if isinstance(field, Text) else value
+        #: Values to offer while a key is typed.
+        self.offers = {key: sorted(values) for key, values in self.suggestions().items()}
+        for key in self.offers:
+            self.fields[key].widget.attrs |= {"list": f"offers-{key}", "autocomplete": "off"}
+
+    def stored_keys(self) -> dict[str, Any]:
+        flat = {}
+        for key, value in self.row.definition.stored().items():
+            flat |= (
+                {key: value} if key in self.keys else {f"{key}.{sub}": item for sub, item in value.items()}
+            )
+        return flat
+
+    def suggestions(self) -> Mapping[str, Iterable[str]]:
+        return {}
+
+    def takes(self, key: str) -> bool:
+        return True
+
+    def sections(self) -> list[Section]:
+        left = self.visible_fields()
+        sections = []
+        for title, keys in self.layout.items():
+            chosen = [
+                field for key in keys for field in left if key in (field.name, field.name.split(".")[0])
+            ]
+            left = [field for field in left if field not in chosen]
+            sections.append(self._section(title, chosen))
+        return [
+            section
+            for section in (*sections, self._section("More" if sections else "", left))
+            if section.fields
+        ]
+
+    def is_set(self, field: forms.BoundField) -> bool:
+        return field.name in self.stored
+
+    def clean(self) -> dict[str, Any]:
+        if self.row and self.cleaned_data.get("seen") not in ("", self.version):
+            self.data = {**{key: self[key].data for key in self.fields}, "seen": self.version}
+            raise forms.ValidationError(
+                "Someone changed this since you opened the form. Look at the change in another tab: "
+                "saving again overwrites it."
+            )
+        self.definition_keys: dict[str, Any] = {}
+        for key, field in self.keys.items():
+            try:
+                value = self._value(key, field) if self.takes(key) and key in self.cleaned_data else None
+            except forms.ValidationError as error:
+                self.add_error(key, error)
+                continue
+            if value is not None:
+                table, _, inner = key.rpartition(".")
+                (self.definition_keys.setdefault(table, {}) if table else self.definition_keys)[inner] = value
+        return self.cleaned_data
+
+    def save(self, actor: Actor) -> list[Problem]:
+        """Store the definition as `row`, and return the warnings."""
+        entry = Entry.read(self.model, self.cleaned_data["name"], self.definition_keys)
+        entries: Any = [replace(entry, id=self.row.pk if self.row and self.part in OWNED else None)]
+        with transaction.atomic():
+            report = catalog.apply(Bundle(**{self.part: entries}), actor)
+            if not self.row and not any(found.action == "created" for found in report.differences):
+                raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
+        self.row = next(iter([*report.jobs, *report.chains]), self.row)
+        return report.warnings
+
+    def blame(self, error: HorologError) -> None:
+        if not isinstance(error, InvalidError):
+            self.add_error(None, str(error))
+            return
+        for problem in error.problems:
+            near = (key for key in self.fields if f"{problem.field}.".startswith(f"{key}."))
+            within = (key for key in self.fields if key.startswith(f"{problem.field}."))
+            key = next(near, None) or next(within, None)
+            if key and self.takes(key) and problem.section == self.model.section:
+                self.add_error(key, f"{problem.field}: {problem.message}")
+            else:
+                self.add_error(None, str(problem))
+
+    def _value(self, key: str, field: forms.Field) -> Any:
+        value = self.cleaned_data[key]
+        if not isinstance(field, Text):
+            return None if value in ("", []) else value
+        if key in self.stored and value == field.to_python(self.initial[key]):
+            return self.stored[key]  # what was not touched stays exactly as it was
+        return field.read(value) if value else None
+
+    def _section(self, title: str, fields: list[forms.BoundField]) -> Section:
+        return Section(title, fields, any(field.errors or self.is_set(field) for field in fields))
+
+    def _adapt_sharing(self) -> None:
+        everyone = access.sees_all(self.user)
+        self.keys["owner"].disabled = not everyone
+        self.keys["owner"].initial = None if everyone or self.row else self.user.get_username()
+        groups = Group.objects.all() if everyone else self.user.groups.all()
+        names = dict.fromkeys(
+            [*self.stored.get("groups", ()), *groups.order_by("name").values_list("name", flat=True)]
+        )
+        self.keys["groups"] = forms.MultipleChoiceField(
+            choices=[(name, name) for name in names],
+            widget=forms.CheckboxSelectMultiple,
+            label="groups",
+            required=False,
+            help_text=self.keys["groups"].help_text if names else "There is no group to share it with.",
+        )
+
+
+class Editable(Console):
+    definition_form: type[DefinitionForm]
+    form_template = "edit"
+
+    def pages(self) -> Iterator[Page]:
+        yield from super().pages()
+        yield "add/", "add", self.edit_page
+        yield "<int:pk>/edit/", "edit", self.edit_page
+
+    def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[str, str]]:
+        if self.has_change_permission(request):
+            yield "Edit", page_url(row, "edit")
+
+    def edit_page(self, request: HttpRequest, row: Any = None) -> HttpResponse:
+        self.require(request, f"{'change' if row else 'add'}_{self.opts.model_name}")
+        form = self.definition_form(request.POST or None, request.user, row)
+        if form.is_valid():
+            try:
+                warnings = form.save(actor_of(request))
+            except HorologError as error:
+                form.blame(error)
+            else:
+                messages.success(request, f"Saved: {form.cleaned_data['name']}.")
+                for warning in warnings:
+                    messages.warning(request, f"Mind the {warning.field}: {warning.message}")
+                return redirect(self.home_of(form.row))
+        if not row:
+            form.initial |= {key: request.GET[key] for key in form.prefillable if key in request.GET}
+        title = f"Edit {row}" if row else f"Add {self.opts.verbose_name}"
+        return self.render(request, self.form_template, title, row, form=form)
+
+
+def removal(model_name: str, consequence: str = "") -> Operation:
+    question = f"This cannot be undone, and is refused for what is still in use. {consequence}"
+    return Operation(
+        "remove",
+        "Delete",
+        "Deleted",
+        f"delete_{model_name}",
+        catalog.remove,
+        question=question,
+        tone="danger",
+    )

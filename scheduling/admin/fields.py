@@ -1,0 +1,147 @@
+"""Form fields made from a definition's keys. They only turn text into values: the definition judges them."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+from django import forms
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from scheduling.files.writing import inline, write_table
+
+LONG_TEXTS = ("shell", "sql", "stdin", "http.body")
+EXAMPLES = {
+    "schedule": "FREQ=DAILY; BYHOUR=7   or   0 7 * * *   or   every 90s",
+    "shell": "./backup --to /srv/backups",
+    "http.url": "https://example.com/ping",
+    "http.headers": 'Accept = "application/json"',
+    "http.secret_headers": 'Authorization = "billing_token"',
+    "http.expect": "200, 204",
+    "params": 'region = "eu"\nlimit = 500',
+    "args": '["eu", 500]',
+    "env": 'LANG = "C.UTF-8"',
+    "timeout": "90s, 5m, 2h or 01:30",
+    "retries": "10s, 1m, 5m",
+    "windows": '{ days = "mon-fri", begin = "08:00", end = "18:00" }',
+    "requires": '{ job = "backup", within = "12h" }',
+    "locks": 'ledger\n{ name = "archive", exclusive = false }',
+    "steps": '{ job = "fetch" }\n{ job = "load", on_error = "suspend" }',
+    "start_at": "2027-03-01 18:00",
+    "end_at": "2027-12-31 23:59",
+    "dates": "2027-12-24, 2027-12-31",
+}
+
+
+class Text(forms.CharField):
+    def write(self, value: Any) -> str:
+        return str(value)
+
+    def read(self, text: str) -> Any:
+        return text
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace(
+            "\r\n", "\n"
+        )  # browsers send CRLF; shells choke on it
+
+
+class Words(Text):
+    def write(self, value: Any) -> str:
+        return ", ".join(map(str, value))
+
+    def read(self, text: str) -> Any:
+        return [word.strip() for word in re.split(r"[,\n]", text) if word.strip()]
+
+
+class Lines(Text):
+    """A name or a table on each line."""
+
+    def write(self, value: Any) -> str:
+        return "\n".join(map(inline, value))
+
+    def read(self, text: str) -> Any:
+        lines = filter(None, (line.strip().removesuffix(",") for line in text.split("\n")))
+        advice = 'Write one on each line, as { key = "value" }.'
+        return [_toml(f"_ = {line}", advice)["_"] if line[0] in "{\"'" else line for line in lines]
+
+
+class Json(Text):
+    def write(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def read(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise forms.ValidationError(f"This is not JSON: {error}.") from None
+
+
+class Table(Json):
+    """Lines of TOML, or JSON, which alone can say null."""
+
+    def write(self, value: Any) -> str:
+        lines = write_table(("_",), value).partition("\n")[2]
+        try:
+            return lines if tomllib.loads(lines) == value else super().write(value)
+        except tomllib.TOMLDecodeError:
+            return super().write(value)
+
+    def read(self, text: str) -> Any:
+        if text.startswith("{"):
+            return super().read(text)
+        return _toml(text, 'Write one on each line, as name = "value", with quotes around text.')
+
+
+def _toml(text: str, advice: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise forms.ValidationError(f"{error}. {advice}") from None
+
+
+def fields_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, forms.Field]]:
+    """A table within the definition, such as `http`, gives a field for each of its keys: `http.url`."""
+    for key, info in model.model_fields.items():
+        part = next(filter(_is_model, _types_in(info.annotation)), None)
+        if part and get_origin(info.annotation) is not tuple:
+            yield from fields_of(part, f"{key}.")
+        else:
+            yield prefix + key, _field(prefix + key, info, holds_tables=bool(part))
+
+
+def _field(key: str, info: FieldInfo, holds_tables: bool) -> forms.Field:
+    options: dict[str, Any] = {"label": key, "help_text": info.description or "", "required": False}
+    default = None if info.is_required() else info.default
+    if info.annotation is bool:
+        return forms.BooleanField(initial=default, **options)
+    if literal := next((kind for kind in _types_in(info.annotation) if get_origin(kind) is Literal), None):
+        choices = [*([] if default else [("", "automatic")]), *((word, word) for word in get_args(literal))]
+        return forms.ChoiceField(choices=choices, initial=default, **options)
+
+    attributes = {"placeholder": EXAMPLES.get(key, default or ""), "spellcheck": "false"}
+    box, line = forms.Textarea(attributes | {"rows": 3}), forms.TextInput(attributes)
+    if key == "args":
+        return Json(widget=line, **options)
+    if get_origin(info.annotation) is dict:
+        return Table(widget=box, **options)
+    if holds_tables:
+        return Lines(widget=box, **options)
+    if get_origin(info.annotation) is tuple:
+        return Words(widget=line, **options)
+    if key == "schedule":  # a box, because a line would join what is pasted over several
+        return Text(widget=forms.Textarea(attributes | {"rows": 1}), **options)
+    return Text(widget=box if key in LONG_TEXTS else line, strip=key not in LONG_TEXTS, **options)
+
+
+def _types_in(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    if get_origin(annotation) is not dict:
+        for argument in get_args(annotation):
+            yield from _types_in(argument)
+
+
+def _is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and not get_origin(annotation) and issubclass(annotation, BaseModel)

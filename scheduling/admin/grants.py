@@ -1,0 +1,99 @@
+"""Grants: which groups may use a connection, a secret, an alert channel or a process class."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from scheduling import audit, conf
+from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.lists import one_of
+from scheduling.admin.operations import Operation
+from scheduling.audit import Actor
+from scheduling.errors import suggestion
+from scheduling.models import Grant, ProcessClass
+
+if TYPE_CHECKING:
+    ModelForm = forms.ModelForm[Grant]
+else:
+    ModelForm = forms.ModelForm
+
+
+class GrantForm(ModelForm):
+    class Meta:
+        model = Grant
+        fields = ("group", "kind", "name")
+        help_texts = {"name": "The class's name, or the NAME in HOROLOG_CONNECTION_NAME and its like."}
+
+    def clean_name(self) -> str:
+        name: str = self.cleaned_data["name"]
+        return name if self.cleaned_data.get("kind") == Grant.Kind.CLASS else name.lower()
+
+
+def withdraw(grant: Grant, actor: Actor) -> None:
+    with transaction.atomic():
+        if Grant.objects.filter(pk=grant.pk).delete()[0]:
+            audit.change(actor, "removed", ("grant", grant.name), timezone.now(), old=_facts(grant)).save()
+
+
+@admin.register(Grant)
+class GrantAdmin(Console):
+    when_empty = (
+        "A grant lets a group's members use a connection, a secret, an alert channel or a process class."
+    )
+    operations = (
+        Operation(
+            "remove",
+            "Withdraw",
+            "Withdrawn",
+            "delete_grant",
+            withdraw,
+            question="Jobs whose owners need the grant can no longer run.",
+            tone="danger",
+        ),
+    )
+    list_display = ("group", "kind", "name")
+    list_filter = (one_of("kind", Grant.Kind.choices),)
+    search_fields = ("name", "group__name")
+    ordering = ("group__name", "kind", "name")
+
+    def visible(self, user: Any) -> QuerySet[Grant]:
+        return Grant.objects.select_related("group")
+
+    def pages(self) -> Iterator[Page]:
+        yield from super().pages()
+        yield "add/", "add", self.add_page
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        self.require(request, "add_grant")
+        form = GrantForm(request.POST or None, label_suffix="")
+        if not form.is_valid():
+            return self.render(request, "ask", "Add grant", form=form, button="Grant")
+        with transaction.atomic():
+            grant, is_new = Grant.objects.get_or_create(**form.cleaned_data)
+            if is_new:
+                subject = ("grant", grant.name)
+                audit.change(actor_of(request), "created", subject, timezone.now(), new=_facts(grant)).save()
+        messages.success(request, f"Granted: {grant}.")
+        if grant.name not in (known := _existing(grant.kind)):
+            hint = suggestion(grant.name, known)
+            messages.warning(request, f"This host knows no {grant.kind} {grant.name!r}.{hint}")
+        return redirect(self.home_of())
+
+
+def _facts(grant: Grant) -> dict[str, str]:
+    return {"group": grant.group.name, "kind": grant.kind}
+
+
+def _existing(kind: str) -> set[str]:
+    if kind == Grant.Kind.CLASS:
+        return set(ProcessClass.objects.values_list("name", flat=True))
+    return set(
+        {"connection": conf.connections, "secret": conf.secrets, "channel": conf.alert_channels}[kind]()
+    )

@@ -1,0 +1,71 @@
+"""The notifications that jobs have sent to this user."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from scheduling.admin.console import Console
+from scheduling.admin.lists import Choice, cell
+from scheduling.admin.operations import Operation
+from scheduling.audit import Actor
+from scheduling.models import Notification
+from scheduling.templatetags.horolog import badge, clock, relative
+
+
+class Unread(Choice):
+    title, parameter_name = "state", "state"
+
+    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        return {"unread": ("Unread", Q(read_at=None)), "read": ("Read", Q(read_at__isnull=False))}
+
+
+def mark_read(notification: Notification, actor: Actor) -> None:
+    Notification.objects.filter(pk=notification.pk, read_at=None).update(read_at=timezone.now())
+
+
+def discard(notification: Notification, actor: Actor) -> None:
+    Notification.objects.filter(pk=notification.pk).delete()
+
+
+@admin.register(Notification)
+class InboxAdmin(Console):
+    heading = "Inbox"
+    when_empty = "No job has sent you a notification."
+    operations = (
+        Operation("read", "Mark as read", "Marked as read", "", mark_read),
+        Operation(
+            "remove", "Delete", "Deleted", "", discard, question="This cannot be undone.", tone="danger"
+        ),
+    )
+    list_display = ("when", "status", "notice", "sent_by")
+    list_filter = (Unread,)
+    search_fields = ("text", "sender")
+    ordering = ("-pk",)
+
+    def visible(self, user: Any) -> QuerySet[Notification]:
+        return Notification.objects.filter(user=user)
+
+    def when(self, notification: Notification) -> str:
+        return cell(relative(notification.created_at), clock(notification.created_at))
+
+    @admin.display(description="state")
+    def status(self, notification: Notification) -> str:
+        return badge("read" if notification.read_at else "unread")
+
+    @admin.display(description="text")
+    def notice(self, notification: Notification) -> str:
+        return render_to_string("scheduling/parts/notification.html", {"notification": notification})
+
+    @admin.display(description="from")
+    def sent_by(self, notification: Notification) -> str:
+        return cell(notification.sender, notification.type_code)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return True  # one's own inbox needs no permission
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return True  # or nobody could delete a user who has mail

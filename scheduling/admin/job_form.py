@@ -1,0 +1,121 @@
+"""The job form: its layout, the choice of a kind, and what it offers while one types."""
+
+import json
+import zoneinfo
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from django import forms
+
+from scheduling import access, catalog, conf, previews, registry
+from scheduling.admin.editing import DefinitionForm
+from scheduling.definitions import DEFAULT_CLASS, KINDS, Timing
+from scheduling.definitions.job import ONLY_FOR
+from scheduling.errors import HorologError
+from scheduling.models import Grant, ProcessClass
+from scheduling.rules.lists import TYPES
+
+KIND_LABELS = {"shell": "Shell", "python": "Python", "sql": "SQL", "procedure": "Procedure", "http": "HTTP"}
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+class JobForm(DefinitionForm):
+    part = "jobs"
+    layout = {
+        "": (
+            *("name", "title", "kind", "shell", "python", "sql", "procedure.code", "http.url", "http.method"),
+            *("connection", "schedule", "timezone"),
+        ),
+        "Input and environment": (
+            *("procedure", "http", "actions", "params", "args", "env", "cwd", "interpreter", "stdin"),
+            *("java_options", "priority"),
+        ),
+        "Start, end and outages": (
+            *("dialect", "start_at", "end_at", "catch_up", "start_deadline", "repeat", "windows", "requires"),
+        ),
+        "Overlap and capacity": ("mode", "max_instances", "max_backlog", "process_class", "locks"),
+        "Failures and alerts": (
+            *("timeout", "stop_on_error", "fail_on_error_log", "ignore_signals", "retries", "retry_lost"),
+            *("alert", "alert_after"),
+        ),
+        "Orders and resident tasks": ("order", "min_tasks", "idle_timeout", "force_idle_timeout"),
+        "Owner and sharing": ("owner", "groups"),
+    }
+
+    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+        super().__init__(data, user, row)
+        kinds = [
+            kind for kind in KINDS if access.permits(user, f"define_{kind}_job") or (row and row.kind == kind)
+        ]
+        self.fields["kind"] = forms.ChoiceField(
+            label="kind",
+            choices=[(kind, KIND_LABELS.get(kind, kind)) for kind in kinds],
+            initial=row.kind if row else next(iter(kinds), None),
+            widget=forms.RadioSelect,
+            help_text="" if kinds else "You have no permission to define any kind of job. Ask a superuser.",
+        )
+        self.fields["timezone"].widget.attrs["placeholder"] = conf.time_zone()
+        for key, field in self.keys.items():
+            if only_for := _kinds_of(key):
+                field.widget.attrs["data-kinds"] = " ".join(only_for)
+        self.drift = catalog.drift(row) if row else {}
+
+    def stored_keys(self) -> dict[str, Any]:
+        """A dialect that would be detected anyway is left open, so that another can be typed."""
+        keys = super().stored_keys()
+        with suppress(HorologError):
+            undecided = {key: keys.get(key) for key in Timing.model_fields if key != "dialect"}
+            if previews.preview(undecided, count=1).dialect == keys.get("dialect"):
+                del keys["dialect"]
+        return keys
+
+    def suggestions(self) -> Mapping[str, Iterable[str]]:
+        classes = {DEFAULT_CLASS, *ProcessClass.objects.values_list("name", flat=True)}
+        connections = set(conf.connections())
+        if not access.sees_all(self.user):
+            classes &= {DEFAULT_CLASS, *access.granted(self.user, Grant.Kind.CLASS)}
+            connections &= access.granted(self.user, Grant.Kind.CONNECTION)
+        return {
+            "python": registry.targets() if access.permits(self.user, "define_python_job") else (),
+            "process_class": classes,
+            "connection": connections,
+            "timezone": _zones(),
+        }
+
+    def takes(self, key: str) -> bool:
+        return not _kinds_of(key) or self.cleaned_data.get("kind") in _kinds_of(key)
+
+    def is_set(self, field: forms.BoundField) -> bool:
+        return field.name not in ("start_at", "owner") and super().is_set(
+            field
+        )  # these are filled in unasked
+
+    def clean(self) -> dict[str, Any]:
+        cleaned = super().clean()
+        if not self.errors:
+            self.definition_keys.setdefault(cleaned["kind"], "")  # so that the error names the empty field
+        return cleaned
+
+    def picker(self) -> str:
+        """Each type of list, with its values and their labels, as JSON."""
+        return json.dumps(
+            {
+                name: [
+                    (value, WEEKDAYS[value - 1] if name == "weekdays" else value)
+                    for value in range(low, high + 1)
+                ]
+                for name, (low, high) in TYPES.items()
+            }
+        )
+
+
+def _kinds_of(key: str) -> tuple[str, ...]:
+    table = key.split(".")[0]
+    return (table,) if table in KINDS else ONLY_FOR.get(key, ())
+
+
+@cache
+def _zones() -> set[str]:
+    return zoneinfo.available_timezones()

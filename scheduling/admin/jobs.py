@@ -1,0 +1,272 @@
+"""The job list, a job's page, and the pages that lead from it."""
+
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import F, Q, QuerySet
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.http import urlencode
+
+from scheduling import access, backfilling, catalog, controls, explaining, previews, summaries
+from scheduling.admin.console import Page, actor_of
+from scheduling.admin.editing import Editable
+from scheduling.admin.job_form import JobForm
+from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
+from scheduling.admin.operations import CONFIRMED, Operation, PauseForm, Question, moment_field
+from scheduling.admin.runs import explained
+from scheduling.definitions import KINDS, Timing
+from scheduling.errors import HorologError
+from scheduling.gates import why_held
+from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
+from scheduling.models.run import TROUBLE
+from scheduling.rules import RuleError
+from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
+from scheduling.templatetags.horolog_overview import latest_runs
+from scheduling.timetables import Timetables
+
+STRIP, CHART, RECENT = 12, 60, 10
+HELD = (JobState.PAUSED, JobState.STOPPED)
+
+
+class Shown(Choice):
+    title, parameter_name = "visibility", "show"
+
+    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        return {
+            "hidden": ("Hidden", Q(listed=False, retired_at=None)),
+            "retired": ("Retired", Q(retired_at__isnull=False)),
+            "all": ("All", Q()),
+        }
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return super().queryset(request, queryset) if self.value() else queryset.filter(listed=True)
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        unfiltered, *others = super().choices(changelist)
+        yield from (unfiltered | {"display": "Listed"}, *others)
+
+
+class Condition(Choice):
+    title, parameter_name = "condition", "condition"
+
+    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        edited = Q(applied_revision__isnull=False) & ~Q(applied_revision=F("revision"))
+        return {
+            "failing": ("Last run went wrong", Q(last_outcome__in=TROUBLE)),
+            "drifted": ("Differs from its file", edited),
+        }
+
+
+class WhyForm(Question):
+    day = forms.DateField(required=False, widget=forms.DateInput({"type": "date"}))
+    time = forms.TimeField(required=False, widget=forms.TimeInput({"type": "time", "step": 1}))
+
+    def at(self, today: date) -> datetime | date | None:
+        day, time = self.cleaned_data["day"], self.cleaned_data["time"]
+        return day if time is None else datetime.combine(day or today, time)
+
+
+class BackfillForm(Question):
+    first = moment_field("From")
+    last = moment_field("To")
+    again = forms.BooleanField(label="Also those that succeeded", required=False)
+
+
+@admin.register(Job)
+class JobAdmin(Editable):
+    template, form_template, definition_form = "job", "job_form", JobForm
+    when_empty = "There is no job yet. Add one here, or apply a job file with `horolog jobs apply`."
+    operations = (
+        Operation(
+            "resume",
+            "Resume",
+            "Resumed",
+            "change_job",
+            controls.resume,
+            lambda job: job.state in HELD,
+            tone="main",
+        ),
+        Operation(
+            "run", "Run now", "Asked to run", "change_job", controls.run_now, lambda job: not job.retired_at
+        ),
+        Operation(
+            "pause",
+            "Pause",
+            "Paused",
+            "change_job",
+            controls.pause,
+            lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
+            question="Running runs finish. Due times during the pause are skipped, or kept in mode asap.",
+            form=PauseForm,
+        ),
+        Operation(
+            "retire",
+            "Retire",
+            "Retired",
+            "delete_job",
+            controls.retire,
+            lambda job: not job.retired_at,
+            question="A retired job never runs. Its history stays, and saving it brings it back.",
+            tone="danger",
+        ),
+    )
+    list_display = ("job", "status", "schedule", "next_due", "recent")
+    list_filter = (
+        one_of("state", JobState.choices),
+        Condition,
+        belonging_to("process_class", lambda user: ProcessClass.objects.all(), offered=20),
+        one_of("kind", [(kind, kind) for kind in KINDS]),
+        belonging_to("calendars", lambda user: Calendar.objects.all()),
+        belonging_to("locks", lambda user: Lock.objects.all()),
+        Shown,
+    )
+    search_fields = ("name", "title")
+    ordering = ("name",)
+    sortable_by = ("job", "next_due")
+
+    def visible(self, user: Any) -> QuerySet[Job]:
+        # Not a join: SQLite would then begin with the classes, and sort every job.
+        return access.jobs(user).prefetch_related("process_class")
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        runs, timetables = latest_runs(rows, STRIP), Timetables()
+        for job in Revision.preloading(rows):
+            job.strip, job.words = runs[job.pk], _words(job, timetables)
+
+    @admin.display(ordering="name")
+    def job(self, job: Job) -> str:
+        return cell(format_html("<strong>{}</strong>", link(job)), job.title)
+
+    @admin.display(description="state")
+    def status(self, job: Job) -> str:
+        drift = format_html(" {}", badge("drifted")) if job.has_drifted else ""
+        return cell(format_html("{}{}", badge(_state(job)), drift), job.reason)
+
+    def schedule(self, job: Any) -> str:
+        zone = job.definition.timezone
+        return cell(brief(job.words), zone if job.definition.schedule and zone != self._zone else "")
+
+    @admin.display(ordering=F("next_due_at").asc(nulls_last=True))
+    def next_due(self, job: Job) -> str:
+        due = summaries.next_due_at(job)
+        return cell(relative(due), clock(due)) if due else ""
+
+    @admin.display(description="recent runs")
+    def recent(self, job: Any) -> str:
+        marks = [(run.state, run_url(run.pk), clock(run.due_at), run.state) for run in reversed(job.strip)]
+        links = format_html_join("", '<a class="is-{}" href="{}" title="{}: {}"></a>', marks)
+        return format_html('<span class="strip">{}</span>', links)
+
+    @property
+    def _zone(self) -> str:
+        return timezone.get_current_timezone_name()
+
+    def pages(self) -> Iterator[Page]:
+        yield from super().pages()
+        yield "preview/", "preview", self.preview_page
+        yield "<int:pk>/why/", "why", self.why_page
+        yield "<int:pk>/backfill/", "backfill", self.backfill_page
+
+    def links(self, request: HttpRequest, row: Job) -> Iterator[tuple[str, str]]:
+        yield from super().links(request, row)
+        if row.definition.schedule and not row.retired_at and self.has_change_permission(request):
+            yield "Backfill", page_url(row, "backfill")
+        yield "Why did it not run?", page_url(row, "why")
+        if not row.retired_at and self.has_change_permission(request):
+            query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.definition.owner or ''}/{row.name}"})
+            yield "Trigger key", f"{reverse('admin:scheduling_token_add')}?{query}"
+
+    def facts(self, request: HttpRequest, row: Job) -> dict[str, Any]:
+        runs = list(access.runs(request.user).filter(job=row).order_by("-pk")[:CHART])
+        return {
+            "state": _state(row),
+            "held": why_held(row)[1] if row.is_held else "",
+            "last_trouble": next((run for run in runs if run.state in TROUBLE), None),
+            "words": _words(row, Timetables()),
+            "next_due_at": summaries.next_due_at(row),
+            "drift": catalog.drift(row),
+            "runs": runs,
+            "recent": explained(runs[:RECENT]),
+            "chains": access.chains(request.user).filter(jobs=row),
+            "changes": access.changes(request.user).filter(job=row).order_by("-pk")[:RECENT],
+        }
+
+    def preview_page(self, request: HttpRequest) -> HttpResponse:
+        """The part of the form that follows the typing. It is posted only because a schedule can be long."""
+        job = self.get_queryset(request).filter(pk=whole_number(request.GET.get("job", "")) or 0).first()
+        new: dict[str, Any] = {key: request.POST.get(key, "").strip() for key in Timing.model_fields}
+        old = {key: getattr(job.definition, key) for key in Timing.model_fields} if job else {}
+        new["start_at"] = new["start_at"] or old.get("start_at")
+        if new["schedule"] == old.get("schedule"):
+            new["dialect"] = new["dialect"] or old["dialect"]
+        before, after = _preview(old), _preview(new)
+        sides = [("As saved", before), ("After saving", after)] if job and before != after else [("", after)]
+        return render(request, "scheduling/parts/preview.html", {"sides": sides})
+
+    def why_page(self, request: HttpRequest, job: Job) -> HttpResponse:
+        form, answer = WhyForm(request.GET), None
+        if form.is_valid():
+            try:
+                answer = explaining.why(
+                    job, form.at(timezone.localdate(timezone=job.definition.zone)), request.user
+                )
+            except HorologError as error:
+                form.add_error(None, str(error))
+        runs = explained(answer.runs if answer else [])
+        return self.render(
+            request, "why", f"Why did {job} not run?", job, form=form, answer=answer, runs=runs
+        )
+
+    def backfill_page(self, request: HttpRequest, job: Job) -> HttpResponse:
+        self.require(request, "change_job")
+        now = timezone.localtime(timezone=job.definition.zone).replace(tzinfo=None, microsecond=0)
+        asked: QueryDict = request.POST or request.GET
+        form = BackfillForm(asked or None, initial={"first": now - timedelta(days=1), "last": now})
+        with timezone.override(job.definition.zone):
+            is_valid = form.is_valid()
+        candidates = []
+        try:
+            if is_valid and CONFIRMED in request.POST:
+                done = backfilling.backfill(job, actor=actor_of(request), **form.cleaned_data)
+                count = sum(not candidate.left_out for candidate in done)
+                messages.success(request, f"Runs added: {count:,}. They start in order, as the caps allow.")
+                return redirect(page_url(job))
+            candidates = backfilling.preview(job, **form.cleaned_data) if is_valid else []
+        except HorologError as error:
+            form.add_error(None, str(error))
+        count = sum(not candidate.left_out for candidate in candidates)
+        return self.render(
+            request, "backfill", f"Backfill {job}", job, form=form, candidates=candidates, count=count
+        )
+
+
+def _state(job: Job) -> str:
+    if job.retired_at:
+        return "retired"
+    return "class_paused" if job.is_held and job.state == JobState.ACTIVE else job.state
+
+
+def _words(job: Job, timetables: Timetables) -> str:
+    definition = job.definition
+    try:
+        rule = timetables.of(definition).rule
+    except RuleError as error:
+        return str(error)
+    parts = [rule.describe()] if rule else []
+    if definition.repeat:
+        parts.append(f"{definition.stored()['repeat']} after each run")
+    return "; and ".join(parts) or ("when an order waits" if definition.order else "on demand")
+
+
+def _preview(keys: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"preview": previews.preview(keys)} if keys.get("schedule") else {}
+    except HorologError as error:
+        return {"error": str(error)}

@@ -1,0 +1,111 @@
+"""List pages whose cost does not grow with their table, and the pieces of their columns and filters."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
+from django.core.paginator import Paginator
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.text import Truncator
+
+if TYPE_CHECKING:
+    _Paginator = Paginator[Any]
+else:
+    _Paginator = Paginator
+
+PAGES_AHEAD = 10
+LONGEST_CELL = 160
+
+
+class BoundedPaginator(_Paginator):
+    """Counts only as far as a few pages beyond the one that is shown."""
+
+    def __init__(self, rows: QuerySet[Any], per_page: int, number: int) -> None:
+        super().__init__(rows, per_page)
+        self._rows = rows
+        self._horizon = (number - 1 + PAGES_AHEAD) * per_page
+
+    @cached_property
+    def count(self) -> int:
+        return self._rows.order_by().values("pk")[: self._horizon].count()
+
+    @property
+    def has_more(self) -> bool:
+        return self.count == self._horizon
+
+
+class BoundedList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.result_list: Any = list(self.result_list)
+        self.model_admin.prepare(request, self.result_list)  # type: ignore[attr-defined]
+
+
+def page_number(request: HttpRequest) -> int:
+    return max(whole_number(request.GET.get(PAGE_VAR, "")) or 1, 1)
+
+
+def whole_number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 15 else None
+
+
+class Choice(admin.SimpleListFilter):
+    """A filter whose choices are known without reading the table that it filters."""
+
+    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        """The label and the condition for each value."""
+        raise NotImplementedError
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        self._options = self.options(request.user)
+        return [(value, label) for value, (label, _) in self._options.items()]
+
+    def has_output(self) -> bool:
+        return bool(self._options or self.value())  # Django drops a filter that has no output
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (value := self.value()):
+            return queryset
+        if value not in self._options:
+            raise IncorrectLookupParameters
+        return queryset.filter(self._options[value][1])
+
+
+def one_of(column: str, choices: Iterable[tuple[str, str]], label: str = "") -> type[Choice]:
+    known = {value: (text, Q(**{column: value})) for value, text in choices}
+
+    class OneOf(Choice):
+        title, parameter_name = label or column, column
+
+        def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+            return known
+
+    return OneOf
+
+
+def belonging_to(column: str, candidates: Callable[[Any], QuerySet[Any]], offered: int = 0) -> type[Choice]:
+    """Filters by a related row. It offers the first few that the user sees; links lead to the others."""
+
+    class BelongingTo(Choice):
+        title, parameter_name = column.replace("_", " "), column
+
+        def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+            rows, chosen = candidates(user), whole_number(self.value() or "")
+            found = [*rows.order_by("name")[:offered], *(rows.filter(pk=chosen) if chosen else ())]
+            return {str(row.pk): (str(row), Q(**{column: row.pk})) for row in found}
+
+    return BelongingTo
+
+
+def cell(main: str, note: str = "") -> str:
+    """A column's value, with a quieter line beneath it."""
+    return format_html('{}<span class="note">{}</span>', main, brief(note))
+
+
+def brief(text: str) -> str:
+    return Truncator(text).chars(LONGEST_CELL) if len(text) > LONGEST_CELL else text

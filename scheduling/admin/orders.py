@@ -1,0 +1,183 @@
+"""Chains, and the orders that move through them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
+
+from scheduling import access, orders
+from scheduling.admin.editing import DefinitionForm, Editable, removal
+from scheduling.admin.lists import belonging_to, brief, cell, one_of
+from scheduling.admin.operations import Operation, Question
+from scheduling.admin.runs import MOST_RELATED, explained
+from scheduling.audit import Actor
+from scheduling.errors import InvalidError, Problem
+from scheduling.models import Chain, Order, OrderState, Revision
+from scheduling.templatetags.horolog import badge, clock, link, relative
+
+UNDER_WAY = (OrderState.WAITING, OrderState.RUNNING)
+
+
+class ChainForm(DefinitionForm):
+    part = "chains"
+
+    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+        super().__init__(data, user, row)
+        self.fields["steps"].widget.attrs["rows"] = 8
+        self.fields[
+            "steps"
+        ].help_text = "One on each line, with the keys job, name, next, error, on_error and delay."
+
+
+class OrderForm(DefinitionForm):
+    part = "orders"
+    prefillable = ("chain",)
+    layout = {"": ("chain", "name", "title", "params", "priority", "start_at")}
+
+    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+        super().__init__(data, user, row)
+        name = self.fields["name"]
+        name.label, name.required, name.help_text = "id", False, "Without one, an id is made up."
+        self.fields["start_at"].help_text = "Its earliest start; with a schedule, the schedule's start."
+        self.fields["chain"] = forms.ModelChoiceField(
+            access.chains(user).order_by("name"),
+            label="chain",
+            initial=row and row.chain_id,
+            disabled=bool(row),
+        )
+        self.fields["chain"].label_from_instance = lambda chain: chain.full_name  # type: ignore[attr-defined]
+
+    def save(self, actor: Actor) -> list[Problem]:
+        chain, name = self.cleaned_data["chain"], self.cleaned_data["name"]
+        if not self.row and chain.orders.filter(name=name).exists():
+            raise InvalidError(
+                [Problem("order", name, "name", "is taken. Choose another, or edit that one.")]
+            )
+        self.row = orders.add(chain, name or None, actor=actor, **self.definition_keys)
+        self.cleaned_data["name"] = self.row.name
+        return []
+
+
+class MoveForm(Question):
+    def __init__(self, data: Any, rows: Sequence[Order]) -> None:
+        super().__init__(data, rows)
+        labels = dict.fromkeys(label for order in rows for label in order.chain.definition.labels)
+        self.fields["step"] = forms.ChoiceField(
+            choices=[(label, label) for label in labels], initial=rows[0].step
+        )
+
+
+@admin.register(Chain)
+class ChainAdmin(Editable):
+    template, definition_form = "chain", ChainForm
+    when_empty = "A chain is a series of jobs with `order = true`, through which orders move."
+    operations = (removal("chain", "A chain's finished orders go with it."),)
+    list_display = ("chain", "steps", "unfinished")
+    search_fields = ("name", "title")
+    ordering = ("name",)
+
+    def visible(self, user: Any) -> QuerySet[Chain]:
+        return access.chains(user)
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        present = Order.objects.filter(chain__in=rows, state__in=(*UNDER_WAY, OrderState.SUSPENDED))
+        counts = dict(present.values_list("chain").annotate(Count("pk")))
+        for chain in rows:
+            chain.order_count = counts.get(chain.pk, 0)
+
+    def chain(self, chain: Chain) -> str:
+        return cell(format_html("<strong>{}</strong>", link(chain)), chain.title)
+
+    def steps(self, chain: Chain) -> str:
+        return brief(", ".join(chain.definition.labels))
+
+    @admin.display(description="unfinished orders")
+    def unfinished(self, chain: Any) -> str:
+        return format_html('<a href="{}">{}</a>', _orders_url("changelist", chain), chain.order_count)
+
+    def links(self, request: HttpRequest, row: Chain) -> Iterator[tuple[str, str]]:
+        if access.permits(request.user, "add_order"):
+            yield "Add an order", _orders_url("add", row)
+        yield "Its orders", _orders_url("changelist", row)
+        yield from super().links(request, row)
+
+    def facts(self, request: HttpRequest, row: Chain) -> dict[str, Any]:
+        changes = access.changes(request.user).filter(chain=row, section="chain")
+        return {"changes": changes.order_by("-pk")[:10]}
+
+
+@admin.register(Order)
+class OrderAdmin(Editable):
+    template, definition_form = "order", OrderForm
+    when_empty = "An order is a work item that moves through a chain."
+    operations = (
+        Operation(
+            "resume",
+            "Resume",
+            "Resumed",
+            "change_order",
+            orders.resume,
+            lambda order: order.suspending or order.state in (OrderState.SUSPENDED, OrderState.FAILED),
+            tone="main",
+        ),
+        Operation(
+            "suspend",
+            "Suspend",
+            "Suspended",
+            "change_order",
+            orders.suspend,
+            lambda order: order.state in UNDER_WAY and not order.suspending,
+        ),
+        Operation(
+            "move",
+            "Move",
+            "Moved",
+            "change_order",
+            lambda order, actor, step: orders.move(order, step, actor),
+            question="A suspended order stays suspended at its new step. Any other starts there at once.",
+            form=MoveForm,
+        ),
+        Operation(
+            "remove",
+            "Remove",
+            "Removed",
+            "delete_order",
+            orders.remove,
+            question="This cannot be undone. The runs stay in their jobs' history.",
+            tone="danger",
+        ),
+    )
+    list_display = ("order", "in_chain", "status", "step", "changed")
+    list_filter = (one_of("state", OrderState.choices), belonging_to("chain", access.chains, offered=20))
+    search_fields = ("name",)
+    ordering = ("-pk",)
+
+    def visible(self, user: Any) -> QuerySet[Order]:
+        return access.orders(user).prefetch_related("chain")
+
+    def order(self, order: Order) -> str:
+        return cell(format_html("<strong>{}</strong>", link(order)), order.keys.get("title", ""))
+
+    @admin.display(description="chain")
+    def in_chain(self, order: Order) -> str:
+        return link(order.chain)
+
+    @admin.display(description="state")
+    def status(self, order: Order) -> str:
+        return cell(badge(order.state), order.reason)
+
+    def changed(self, order: Order) -> str:
+        return cell(relative(order.changed_at), clock(order.changed_at))
+
+    def facts(self, request: HttpRequest, row: Order) -> dict[str, Any]:
+        runs = access.runs(request.user).filter(order=row).prefetch_related("job").order_by("-pk")
+        return {"path": explained(Revision.preloading(runs[:MOST_RELATED]))[::-1]}
+
+
+def _orders_url(page: str, chain: Chain) -> str:
+    return f"{reverse(f'admin:scheduling_order_{page}')}?chain={chain.pk}"

@@ -1,0 +1,129 @@
+"""The run list and a run's page. History is read-only."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from django.contrib import admin
+from django.db.models import F, Q, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.html import format_html
+
+from scheduling import access, conf, controls, nodes, summaries
+from scheduling.admin.console import Console
+from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
+from scheduling.admin.operations import Operation
+from scheduling.models import Output, Revision, Run, RunState, Trigger
+from scheduling.models.outbox import OutboxState
+from scheduling.models.run import LIVE, TROUBLE
+from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
+
+MOST_RELATED, MOST_ACTIONS = 100, 200
+
+
+class State(Choice):
+    title, parameter_name = "state", "state"
+
+    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        # The groups repeat the conditions of partial indexes, which SQLite does not infer.
+        live, trouble = Q(pk__in=Run.objects.filter(finished_at=None).values("pk")), Q(state__in=TROUBLE)
+        options = {"live": ("Waiting or running", live), "trouble": ("Went wrong", trouble)}
+        for state in RunState:
+            group = live if state in LIVE else trouble if state in TROUBLE else Q()
+            options[state.value] = state.label, group & Q(state=state)
+        return options
+
+
+def explained(runs: Iterable[Any]) -> list[Any]:
+    """Gives each run a `says`: its message, or for a queued one what it waits for."""
+    served, runs = nodes.served_queues(), list(runs)
+    for run in runs:
+        run.says = summaries.message_of(run, served) or run.get_reason_display()
+    return runs
+
+
+@admin.register(Run)
+class RunAdmin(Console):
+    template = "run"
+    when_empty = "Nothing has run yet."
+    operations = (
+        Operation(
+            "cancel",
+            "Cancel",
+            "Asked to end",
+            "change_job",
+            controls.cancel,
+            lambda run: not run.finished_at,
+            tone="danger",
+        ),
+        Operation(
+            "again",
+            "Run again",
+            "Asked to run again, for the same due time",
+            "change_job",
+            controls.run_again,
+            lambda run: run.finished_at and not run.step and not run.job.retired_at,
+        ),
+    )
+    list_display = ("run", "of_job", "status", "due", "took", "says")
+    list_filter = (belonging_to("job", access.jobs), State, one_of("trigger", Trigger.choices))
+    search_fields = ("job__name",)
+    ordering = ("-pk",)
+
+    def visible(self, user: Any) -> QuerySet[Run]:
+        return access.runs(user).prefetch_related("job")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not (term := search_term.strip()):
+            return queryset, False
+        named = access.jobs(request.user).filter(name__icontains=term).values("pk")
+        return queryset.filter(Q(job__in=named) | Q(pk=whole_number(term) or 0)), False
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        explained(Revision.preloading(rows))
+
+    def run(self, run: Run) -> str:
+        return format_html('<a href="{}"><strong>{}</strong></a>', page_url(run), run.pk)
+
+    @admin.display(description="job")
+    def of_job(self, run: Run) -> str:
+        return cell(
+            link(run.job), f"{run.trigger}, attempt {run.attempt}" if run.attempt > 1 else run.trigger
+        )
+
+    @admin.display(description="state")
+    def status(self, run: Run) -> str:
+        return cell(badge(run.state), f"{run.covers:,} due times" if run.covers > 1 else "")
+
+    def due(self, run: Run) -> str:
+        return cell(relative(run.due_at), clock(run.due_at))
+
+    def took(self, run: Run) -> str:
+        return span((run.finished_at or timezone.now()) - run.started_at) if run.started_at else ""
+
+    @admin.display(description="message")
+    def says(self, run: Any) -> str:
+        return brief(run.says)
+
+    def links(self, request: HttpRequest, row: Run) -> Iterator[tuple[str, str]]:
+        if row.celery_id and (flower := conf.text("HOROLOG_FLOWER_URL")):
+            yield "Task in Flower", f"{flower.rstrip('/')}/task/{quote(row.celery_id)}"
+
+    def facts(self, request: HttpRequest, row: Run) -> dict[str, Any]:
+        runs, first = access.runs(request.user), row.first_attempt_id or row.pk
+        later = runs.filter(job=row.job_id, pk__gt=first, first_attempt_id=first).order_by("pk")
+        output = Output.objects.filter(run=row).first() or Output()
+        actions = list(row.actions.order_by(F("delivered_at").asc(nulls_first=True), "pk")[:MOST_ACTIONS])
+        return {
+            "run": explained([row])[0],
+            "output": output.since(whole_number(request.GET.get("since", "")) or 0),
+            "output_end": output.end,
+            "attempts": explained([*runs.filter(pk=first), *later[:MOST_RELATED]]),
+            "blocker": runs.filter(pk=row.blocked_by_id or 0).first(),
+            "task": runs.filter(pk=row.task_id or 0).first(),
+            "order": access.orders(request.user).filter(pk=row.order_id or 0).first(),
+            "actions": actions,
+            "action_count": row.actions.count(),
+            "is_delivering": any(action.state == OutboxState.PENDING for action in actions),
+        }

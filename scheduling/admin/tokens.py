@@ -1,0 +1,95 @@
+"""API tokens, metrics tokens and trigger keys. A secret is shown once, and stored nowhere."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
+
+from scheduling import access, tokens
+from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.lists import cell, one_of
+from scheduling.admin.operations import Operation, Question
+from scheduling.errors import HorologError
+from scheduling.models import Token
+from scheduling.templatetags.horolog import badge, clock, relative
+
+
+class TokenForm(Question):
+    name = forms.CharField(max_length=200, help_text="What it is for.")
+    kind = forms.ChoiceField(
+        choices=Token.Kind.choices,
+        help_text="A token acts with your rights. A trigger key starts one job, and can do nothing else.",
+    )
+    job = forms.CharField(required=False, help_text="For a trigger key: the job's name, or owner/name.")
+
+
+@admin.register(Token)
+class TokenAdmin(Console):
+    when_empty = "A token opens the API or the metrics. A trigger key starts one job."
+    operations = (
+        Operation(
+            "revoke",
+            "Revoke",
+            "Revoked",
+            "",
+            tokens.revoke,
+            question="Whatever uses it is refused from now on. This cannot be undone.",
+            tone="danger",
+        ),
+    )
+    list_display = ("token", "status", "opens", "user", "last_used")
+    list_filter = (one_of("kind", Token.Kind.choices),)
+    search_fields = ("name", "prefix")
+    ordering = ("-pk",)
+
+    def visible(self, user: Any) -> QuerySet[Token]:
+        return tokens.visible(user).select_related("user", "job")
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        seen = access.jobs(request.user).filter(pk__in=[token.job_id for token in rows if token.job_id])
+        names = dict(seen.values_list("pk", "name"))
+        for token in rows:
+            token.job_name = names.get(token.job_id, "")
+
+    def token(self, token: Token) -> str:
+        return cell(format_html("<strong>{}</strong>", token.name), f"{token.prefix}…")
+
+    @admin.display(description="state")
+    def status(self, token: Token) -> str:
+        return cell(badge("revoked" if token.revoked_at else "active"), f"made {clock(token.created_at)}")
+
+    @admin.display(description="kind")
+    def opens(self, token: Any) -> str:
+        return cell(token.get_kind_display(), token.job_name)
+
+    def last_used(self, token: Token) -> str:
+        return relative(token.last_used_at) or "never"
+
+    def pages(self) -> Iterator[Page]:
+        yield from super().pages()
+        yield "add/", "add", self.add_page
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        form = TokenForm(request.POST or None, initial=request.GET.dict())
+        if form.is_valid():
+            kind, name, job_name = (form.cleaned_data[key] for key in ("kind", "name", "job"))
+            try:
+                job = access.find(access.jobs(request.user), job_name) if job_name else None
+                token, secret = tokens.issue(kind, name, actor_of(request), job=job)
+            except HorologError as error:
+                form.add_error(None, str(error))
+            else:
+                return self.render(
+                    request, "secret", f"{token.get_kind_display()} {token}", token=token, secret=secret
+                )
+        return self.render(request, "ask", "Add token", form=form, button="Issue")
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_module_permission(request)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.has_module_permission(request)

@@ -1,0 +1,85 @@
+// The job form: only the chosen kind's fields, the schedule's preview, and the picker.
+"use strict";
+{
+  const TIMING = ["schedule", "dialect", "timezone", "start_at", "end_at"];
+  const fields = document.getElementById("definition").elements;
+  const preview = document.getElementById("preview");
+  const picker = document.getElementById("picker");
+  const types = JSON.parse(picker.dataset.types);
+  let request, timer;
+
+  function showKind() {
+    const kind = document.querySelector("[name=kind]:checked")?.value;
+    for (const input of document.querySelectorAll("[data-kinds]")) {
+      input.closest(".field").hidden = !input.dataset.kinds.split(" ").includes(kind);
+    }
+  }
+
+  async function showPreview() {
+    request?.abort();
+    request = new AbortController();
+    const body = new URLSearchParams([...TIMING, "csrfmiddlewaretoken"].map((name) => [name, fields[name].value]));
+    try {
+      const response = await fetch(preview.dataset.url, { method: "POST", body, signal: request.signal });
+      if (!response.ok || response.redirected) throw new Error("reload the page");
+      preview.innerHTML = await response.text();
+    } catch (error) {
+      if (error.name !== "AbortError") preview.textContent = `There is no preview: ${error.message}.`;
+    }
+  }
+
+  // The schedule's text is the picker's only state.
+  function picked() {
+    const [, type, values] = fields.schedule.value.toLowerCase().match(/^\s*(\w+)\s*=([\d,\s]*)$/) ?? [];
+    return Object.hasOwn(types, type) ? { type, values: new Set(values.match(/\d+/g)?.map(Number)) } : {};
+  }
+
+  function toggle(type, value) {
+    const values = picked().type === type ? picked().values : new Set();
+    if (!values.delete(value)) values.add(value);
+    fields.schedule.value = values.size ? `${type}=${[...values].sort((a, b) => a - b)}` : "";
+    fields.dialect.value = "";
+    fields.schedule.dispatchEvent(new Event("input"));
+  }
+
+  function showValues(type) {
+    picker.querySelector(`[value=${type}]`).checked = true;
+    const buttons = types[type].map(([value, label]) => {
+      const button = Object.assign(document.createElement("button"), { type: "button", textContent: label, value });
+      button.onclick = () => toggle(type, value);
+      return button;
+    });
+    document.getElementById("picker-values").replaceChildren(...buttons);
+    markValues();
+  }
+
+  function markValues() {
+    const { type, values } = picked();
+    const shown = picker.querySelector(":checked").value;
+    if (type && type !== shown && document.activeElement === fields.schedule) return showValues(type);
+    for (const button of picker.querySelectorAll("button")) {
+      button.ariaPressed = type === shown && values.has(Number(button.value));
+    }
+  }
+
+  for (const type of Object.keys(types)) {
+    const radio = Object.assign(document.createElement("input"), { type: "radio", name: "picker", value: type });
+    radio.onchange = () => showValues(type);
+    const label = document.createElement("label");
+    label.append(radio, type.replace(/^(month|year)/, "$1 "));
+    document.getElementById("picker-types").append(label);
+  }
+  for (const radio of document.querySelectorAll("[name=kind]")) radio.onchange = showKind;
+  for (const name of TIMING) {
+    fields[name].addEventListener("input", () => {
+      clearTimeout(timer);
+      timer = setTimeout(showPreview, 200);
+    });
+  }
+  fields.schedule.addEventListener("input", markValues);
+
+  picker.open = Boolean(picked().type);
+  showValues(picked().type ?? "hours");
+  showKind();
+  showPreview();
+}

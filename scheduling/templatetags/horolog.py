@@ -1,0 +1,93 @@
+"""How the console writes times, spans, states and links.
+
+Django imports every tag library, also in a project that has no admin, so none imports `scheduling.admin`.
+"""
+
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+from django import template
+from django.db.models import Model
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from scheduling.files.writing import inline
+from scheduling.models.run import TROUBLE
+
+register = template.Library()
+
+UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+
+@register.filter
+def span(length: timedelta | None) -> str:
+    """To its two largest units: "3 h 5 min"."""
+    if length is None:
+        return ""
+    seconds = abs(length.total_seconds())
+    if seconds < 10:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    index = next(index for index, (_, size) in enumerate(UNITS) if seconds >= size)
+    parts = []
+    for unit, size in UNITS[index : index + 2]:
+        count, seconds = divmod(seconds, size)
+        parts += [f"{count:.0f} {unit}"] if count else []
+    return " ".join(parts)
+
+
+@register.filter
+def relative(instant: datetime | None) -> str:
+    if not instant:
+        return ""
+    seconds = round((instant - timezone.now()).total_seconds())
+    length = span(timedelta(seconds=seconds)) if abs(seconds) >= 10 else f"{abs(seconds)} s"
+    return f"in {length}" if seconds > 0 else f"{length} ago" if seconds else "just now"
+
+
+@register.filter
+def clock(instant: datetime, zone: tzinfo | None = None) -> str:
+    return f"{timezone.localtime(instant, zone):%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+@register.filter
+def moment(instant: datetime | None, zone: tzinfo | None = None) -> str:
+    if not instant:
+        return ""
+    return format_html('<time datetime="{}">{}</time>', instant.isoformat(), clock(instant, zone))
+
+
+@register.filter
+def badge(state: str) -> str:
+    return format_html('<span class="badge is-{}">{}</span>', state, state.replace("_", " ")) if state else ""
+
+
+@register.filter
+def tone(state: str) -> str:
+    return f"is-{state}" if state in (*TROUBLE, "suspended") else "plain"
+
+
+@register.filter
+def page_url(row: Model, page: str = "change") -> str:
+    return reverse(f"admin:scheduling_{row._meta.model_name}_{page}", args=[row.pk])
+
+
+def run_url(run_id: int) -> str:
+    return reverse("admin:scheduling_run_change", args=[run_id])
+
+
+@register.filter
+def link(row: Model) -> str:
+    return format_html('<a href="{}">{}</a>', page_url(row), getattr(row, "full_name", row))
+
+
+@register.filter
+def as_written(value: Any) -> str:
+    """A value as a job file has it, except that text needs no quotes."""
+    return "" if value is None else value if isinstance(value, str) else inline(value)
+
+
+@register.inclusion_tag("scheduling/parts/differences.html")
+def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    rows = [(key, as_written(old.get(key)), as_written(new.get(key))) for key in old | new]
+    return {"rows": [(key, before, after) for key, before, after in rows if before != after]}

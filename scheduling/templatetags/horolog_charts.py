@@ -1,0 +1,125 @@
+"""The pictures on a job's and a chain's page. They are laid out here and drawn by the style sheet."""
+
+import calendar
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
+from itertools import islice, takewhile
+from typing import Any
+
+from django import template
+from django.db.models import Count
+from django.utils import timezone
+
+from scheduling import access
+from scheduling.models import Chain, Job, OrderState, Run
+from scheduling.timetables import INSTANT, Timetable, Timetables, localise
+
+register = template.Library()
+
+TIMES_PER_DAY = 3
+ORDERS_NAMED = 200
+STEP_PITCH, STEP_HEIGHT, GUTTER = 96, 64, 110  # in pixels, as .steps has them
+
+
+@register.inclusion_tag("scheduling/parts/chart.html")
+def duration_chart(newest_first: Sequence[Run]) -> dict[str, Any]:
+    now = timezone.now()
+    runs = list(reversed(newest_first))
+    lengths = [(run.finished_at or now) - run.started_at if run.started_at else None for run in runs]
+    measured = sorted(length for length in lengths if length)
+    longest = measured[-1] if measured else None
+    return {
+        "bars": [
+            (run, length, round(100 * (length / longest)) if length and longest else 0)
+            for run, length in zip(runs, lengths, strict=True)
+        ],
+        "longest": longest,
+        "median": measured[len(measured) // 2] if measured else None,
+    }
+
+
+@register.inclusion_tag("scheduling/parts/month.html")
+def month_calendar(job: Job, asked: str) -> dict[str, Any]:
+    """The due times still to come in the month `asked` for, or else in that of the next one."""
+    now, zone = timezone.now(), job.definition.zone
+    timetable = Timetables().of(job.definition)
+    first = _month(asked) or (job.next_due_at or now).astimezone(zone).date().replace(day=1)
+    weeks = [
+        [_day(job, timetable, day, now) if day.month == first.month else None for day in week]
+        for week in calendar.Calendar().monthdatescalendar(first.year, first.month)
+    ]
+    today = now.astimezone(zone).date()
+    return {
+        "first": first,
+        "weeks": weeks,
+        "today": today,
+        "weekdays": list(calendar.day_abbr),
+        "earlier": first - timedelta(days=1) if first > today else None,
+        "later": first + timedelta(days=31),
+    }
+
+
+def _month(text: str) -> date | None:
+    try:
+        first = date.fromisoformat(f"{text}-01")
+    except ValueError:
+        return None
+    return first if 1900 <= first.year <= 9000 else None
+
+
+def _day(job: Job, timetable: Timetable, day: date, now: datetime) -> dict[str, Any]:
+    midnight = datetime.combine(day, time())
+    first = max(localise(midnight, job.definition), now)
+    last = localise(midnight + timedelta(days=1), job.definition) - INSTANT
+    if job.definition.mode == "single" or not job.next_due_at:
+        only = job.next_due_at
+        first, last = (max(first, only), min(last, only)) if only else (last + INSTANT, last)
+    times = islice(takewhile(last.__ge__, timetable.after(first - INSTANT)), TIMES_PER_DAY)
+    local = [due.astimezone(job.definition.zone) for due in times]
+    count = timetable.count_in(first, last)
+    return {
+        "date": day,
+        "count": count,
+        "times": [f"{due:%H:%M:%S}".removesuffix(":00") for due in local] if count <= TIMES_PER_DAY else [],
+        "excluded_by": first <= last and not count and timetable.rule and timetable.rule.excluded_by(first),
+    }
+
+
+@register.inclusion_tag("scheduling/parts/diagram.html")
+def chain_diagram(chain: Chain, user: Any, current: str = "") -> dict[str, Any]:
+    definition = chain.definition
+    jobs = {job.name: job for job in access.jobs(user).filter(chains=chain)}
+    present = access.orders(user).filter(chain=chain).exclude(state=OrderState.DONE)
+    counts, named = defaultdict(list), defaultdict(list)
+    for label, state, count in present.values_list("step", "state").annotate(Count("pk")).order_by("state"):
+        counts[label].append((state, count))
+    for order in present.order_by("pk")[:ORDERS_NAMED]:
+        named[order.step].append(order)
+
+    positions = {label: index for index, label in enumerate(definition.labels)}
+    arrows = []
+    for index, step in enumerate(definition.steps):
+        if step.job and (following := definition.after(step)):
+            arrows.append(("next", _arrow(index, positions[following.label], is_error=False)))
+        if step.job and step.error:
+            arrows.append(("error", _arrow(index, positions[step.error], is_error=True)))
+    return {
+        "chain": chain,
+        "current": current,
+        "arrows": arrows,
+        "steps": [
+            (step, jobs.get(step.job or ""), counts[step.label], named[step.label])
+            for step in definition.steps
+        ],
+    }
+
+
+def _arrow(origin: int, target: int, is_error: bool) -> str:
+    """An SVG path: straight down to the following step, or else round through the gutter."""
+    if target == origin + 1 and not is_error:
+        return f"M{GUTTER + 40} {origin * STEP_PITCH + STEP_HEIGHT} V{target * STEP_PITCH - 2}"
+    begin = origin * STEP_PITCH + (48 if is_error else 36)
+    end = target * STEP_PITCH + (24 if is_error else 12)
+    bend = max(GUTTER - 40 - 22 * abs(target - origin), -25)
+    return f"M{GUTTER} {begin} C{bend} {begin} {bend} {end} {GUTTER - 2} {end}"

@@ -1,0 +1,173 @@
+"""The first page and the banner. However many jobs and runs there are, these read a bounded number."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+
+from scheduling import access, health, summaries
+from scheduling.models import Job, JobState, Notification, Revision, Run, RunState
+from scheduling.models.run import TROUBLE
+from scheduling.rules import RuleError
+from scheduling.templatetags.horolog import clock, run_url
+from scheduling.timetables import INSTANT, Timetables
+
+register = template.Library()
+
+REACH = timedelta(hours=24)
+CELL = timedelta(minutes=15)
+CELLS = 2 * REACH // CELL
+LANES, RUNS_PER_LANE, TROUBLES_READ = 25, 100, 300
+RUNNING_SHOWN, COMING_SHOWN, CONCERNS_SHOWN, STOPPED_NAMED, MOST_COUNTED = 12, 8, 6, 5, 100
+# Of the runs that share a cell, the one whose state comes first here is drawn.
+SEVERITY = (*TROUBLE, "running", "queued", "pending", "cancelled", "succeeded", "skipped")
+
+
+@dataclass(frozen=True)
+class Mark:
+    """`cell` and `width` count quarters of an hour from the timeline's left edge."""
+
+    cell: int
+    state: str
+    at: datetime
+    run_id: int | None = None
+    width: int = 1
+
+    def html(self) -> str:
+        """Not a template: a timeline has thousands."""
+        title = (
+            f"{clock(self.at)}: {self.state}" if self.state != "earlier" else "Only its trouble is drawn here"
+        )
+        href = format_html(' href="{}"', run_url(self.run_id)) if self.run_id else ""
+        tag = '<a class="is-{}" style="--at:{};--cells:{}" title="{}" tabindex="-1"{}></a>'
+        return format_html(tag, self.state, self.cell, self.width, title, href)
+
+
+@register.filter
+def may_see(user: Any, model_name: str) -> bool:
+    return access.permits(user, f"view_{model_name}") or access.permits(user, f"change_{model_name}")
+
+
+@register.simple_tag
+def unread_count(user: Any) -> int:
+    return Notification.objects.filter(user=user, read_at=None)[:MOST_COUNTED].count()
+
+
+@register.inclusion_tag("scheduling/parts/banner.html")
+def stopped_banner(user: Any) -> dict[str, Any]:
+    # SQLite uses a partial index only if the query repeats the index's condition.
+    stopped = access.jobs(user).exclude(state=JobState.ACTIVE).filter(state=JobState.STOPPED)
+    jobs = list(stopped.only("name")[:MOST_COUNTED]) if may_see(user, "job") else []
+    return {"count": len(jobs), "has_more": len(jobs) == MOST_COUNTED, "jobs": jobs[:STOPPED_NAMED]}
+
+
+@register.inclusion_tag("scheduling/parts/overview.html")
+def overview(user: Any) -> dict[str, Any]:
+    now, runs, survey = timezone.now(), access.runs(user), health.survey(user)
+    running = sorted(
+        runs.filter(state=RunState.RUNNING).prefetch_related("job")[:MOST_COUNTED], key=lambda run: run.pk
+    )
+    troubles = (
+        runs.filter(state__in=TROUBLE)
+        .order_by("-pk")
+        .values_list("job", "pk", "state", "due_at", "started_at")
+    )
+    recent = [found for found in troubles[:TROUBLES_READ] if (found[4] or found[3]) > now - REACH]
+    last_run = runs.order_by("-pk").values_list("job", flat=True)[: 4 * LANES]
+    jobs = access.jobs(user).filter(listed=True)
+    upcoming = _loaded(jobs.filter(next_due_at__isnull=False).order_by("next_due_at")[: 2 * LANES])
+    coming = [job for job in upcoming if not job.is_held]
+
+    troubled = list(dict.fromkeys(found[0] for found in recent))[: LANES // 2]
+    wanted = dict.fromkeys(
+        [*troubled, *(run.job_id for run in running), *(job.pk for job in coming), *last_run]
+    )
+    lanes = sorted(_loaded(jobs.filter(pk__in=list(wanted)[:LANES])), key=lambda job: job.name)
+    return {
+        "may_add": access.permits(user, "add_job"),
+        "processes": sum(worker.concurrency for worker in survey.workers),
+        "now": now,
+        "survey": survey,
+        "concerns": [
+            (kind, count, [concern for concern in survey.concerns if concern.kind == kind][:CONCERNS_SHOWN])
+            for kind, count in survey.counts.items()
+            if count
+        ],
+        "running": [
+            (run, now - (run.started_at or now)) for run in Revision.preloading(running[:RUNNING_SHOWN])
+        ],
+        "coming": [(job, summaries.next_due_at(job)) for job in coming[:COMING_SHOWN]],
+        "is_sample": len(wanted) > LANES,
+        **_timeline(lanes, recent, now),
+    }
+
+
+def latest_runs(jobs: Sequence[Job], most: int) -> dict[int, list[Any]]:
+    """Each job's newest runs, as named tuples. A window function would read all of their runs."""
+    oldest = Run.objects.filter(job=OuterRef("pk")).order_by("-pk").values("pk")[most - 1 : most]
+    cutoffs = Job.objects.filter(pk__in=[job.pk for job in jobs]).values_list("pk", Subquery(oldest))
+    spans = [Q(job=key, pk__gte=cutoff) if cutoff else Q(job=key) for key, cutoff in cutoffs]
+    columns = ("pk", "job_id", "state", "due_at", "last_due_at", "started_at", "finished_at")
+    found = defaultdict(list)
+    rows = Run.objects.filter(Q(pk__in=[]) | Q(*spans, _connector=Q.OR)).values_list(*columns, named=True)
+    for run in sorted(rows, reverse=True):
+        found[run.job_id].append(run)
+    return found
+
+
+def _loaded(jobs: QuerySet[Job]) -> list[Job]:
+    return list(Revision.preloading(jobs.prefetch_related("process_class")))
+
+
+def _timeline(jobs: list[Job], troubles: list[Any], now: datetime) -> dict[str, Any]:
+    begin, runs, timetables = now - REACH, latest_runs(jobs, RUNS_PER_LANE), Timetables()
+    lanes = []
+    for job in jobs:
+        marks = [_mark(begin, run, now) for run in runs[job.pk]]
+        marks += [
+            Mark((at - begin) // CELL, state, at, key)
+            for job_id, key, state, due_at, started_at in troubles
+            if job_id == job.pk and (at := started_at or due_at)
+        ]
+        marks.sort(key=lambda mark: SEVERITY.index(mark.state), reverse=True)
+        drawn = list({mark.cell: mark for mark in marks if mark.width > 0 and mark.cell < CELLS}.values())
+        if len(runs[job.pk]) == RUNS_PER_LANE and (oldest := _mark(begin, runs[job.pk][-1], now)).cell > 0:
+            drawn.insert(0, Mark(0, "earlier", oldest.at, width=min(oldest.cell, CELLS // 2)))
+        drawn.sort(key=lambda mark: -mark.width)
+        drawn += _coming(job, timetables, now)
+        lanes.append((job, format_html_join("", "{}", [(mark.html(),) for mark in drawn])))
+
+    hour = timezone.localtime(begin).replace(minute=0, second=0, microsecond=0).astimezone(now.tzinfo)
+    hours = (timezone.localtime(hour + timedelta(hours=count)) for count in range(2, 48))
+    return {"lanes": lanes, "ticks": [((at - begin) // CELL, at) for at in hours if at.hour % 6 == 0]}
+
+
+def _mark(begin: datetime, run: Any, now: datetime) -> Mark:
+    at = run.started_at or run.due_at
+    end = (run.finished_at or now) if run.started_at else run.last_due_at or at
+    first, last = max((at - begin) // CELL, 0), (end - INSTANT * (end > at) - begin) // CELL
+    return Mark(first, run.state, at, run.pk, last - first + 1)
+
+
+def _coming(job: Job, timetables: Timetables, now: datetime) -> list[Mark]:
+    """One question to the rule for each cell that has a due time; neighbours are joined."""
+    marks: list[Mark] = []
+    due = summaries.next_due_at(job)
+    try:
+        timetable = timetables.of(job.definition)
+    except RuleError:
+        return marks
+    while due and (cell := max(due - now, timedelta()) // CELL + CELLS // 2) < CELLS:
+        if marks and (last := marks[-1]).cell + last.width == cell:
+            marks[-1] = Mark(last.cell, "due", last.at, width=last.width + 1)
+        else:
+            marks.append(Mark(cell, "due", due))
+        following = now - REACH + (cell + 1) * CELL - INSTANT
+        due = None if job.definition.mode == "single" else timetable.next_after(following)
+    return marks
