@@ -4,6 +4,7 @@ from django.views.generic import RedirectView
 
 admin.site.site_header = admin.site.site_title = "Horolog"
 admin.site.site_url = None
+admin.site.index_template = "scheduling/index.html"
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
