@@ -7,6 +7,9 @@ from typing import Any
 from celery import Celery, signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
+# Celery puts these above any setting. Left over from another project, they would have us eat its messages.
+for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+    os.environ.pop(f"CELERY_{name}", None)
 
 app = Celery("horolog")
 app.config_from_object("django.conf:settings", namespace="CELERY")

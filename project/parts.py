@@ -19,9 +19,10 @@ def redis(socket_path: Path, folder: Path) -> Part:
             "Redis is not installed. Install it (apt-get install redis-server, or brew install redis), "
             "or set HOROLOG_REDIS_URL to one that runs elsewhere."
         )
-    options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "loglevel": "warning"}
+    log = folder / "redis.log"
+    options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "logfile": log}
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return Part("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)))
+    return Part("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
 
 
 def beat() -> Part:

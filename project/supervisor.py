@@ -42,6 +42,7 @@ class Part:
     name: str
     command: Sequence[str]
     answers: Callable[[], bool] = lambda: True
+    log: str = "its output above"
     process: "subprocess.Popen[str]" = field(init=False)
     relay: threading.Thread = field(init=False)
     started_at: float = 0
@@ -126,7 +127,7 @@ class Supervisor:
         give_up = time.monotonic() + START_SECONDS
         while silent := [part.name for part in stage if not (part.alive and part.answers())]:
             if dead := next((part for part in stage if not part.alive), None):
-                raise StartError(f"{dead.ending} while starting; its output above says why.")
+                raise StartError(f"{dead.ending} while starting; {dead.log} says why.")
             if time.monotonic() > give_up:
                 raise StartError(f"{silent[0]} did not answer within {START_SECONDS} s.")
             self._pause()

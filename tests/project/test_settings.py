@@ -109,6 +109,12 @@ def test_a_command_that_cannot_work_says_why_in_one_line(tmp_path, env, advice):
     assert advice in line
 
 
+def test_another_projects_broker_in_the_environment_is_not_used(tmp_path):
+    script = "from project import celery_app; print(celery_app.conf.broker_read_url)"
+    done = manage(tmp_path, "shell", "-v0", "-c", script, CELERY_BROKER_URL="memory://")
+    assert done.stdout.startswith("redis+socket://")
+
+
 def test_help_leads_with_our_commands(tmp_path):
     listed = [line.split()[0] for line in manage(tmp_path, "--help").stdout.splitlines() if line[:2] == "  "]
     assert {"up", "jobs", "runs"} <= set(listed)

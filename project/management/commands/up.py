@@ -48,7 +48,7 @@ class Command(BaseCommand):
                 call_command("migrate", interactive=False, verbosity=0)
                 first_start = not User.objects.exists()
                 if options["demo"] or (options["demo_if_new"] and first_start and not Job.objects.exists()):
-                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO())
+                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
                 supervisor.start(
                     parts.beat(), parts.worker(concurrency), parts.web(port), parts.flower(flower_port)
                 )
