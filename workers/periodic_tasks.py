@@ -50,6 +50,8 @@ class PeriodicTaskDriver:
         from django_celery_beat.schedulers import DatabaseScheduler
 
         if not self._scheduler:
+            # Without a mark of an earlier change, the scheduler overlooks the first one for five minutes.
+            DatabaseScheduler.Changes.update_changed()
             self._scheduler = DatabaseScheduler(app=self._app, sync_every_tasks=1)
         return float(self._scheduler.tick() or 0) if time.monotonic() < self._safe_until else 0
 
