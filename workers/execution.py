@@ -77,7 +77,8 @@ class Execution:
         if definition.java_options:
             common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
             env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
-        launch = Launch(env, definition.cwd, definition.nice, self._claim.job.owner_id)
+        cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
+        launch = Launch(env, cwd, definition.nice, self._claim.job.owner_id)
         if definition.shell:
             env = shell.inherited() | env | request.param_variables | request.variables | variables
             argv = [definition.interpreter, "-c", definition.shell]
