@@ -67,8 +67,22 @@ class DaySet:
         return None
 
     def count(self, first: int, end: int) -> int:
-        """How many members lie from `first` up to `end`; negative when `end` is the earlier."""
-        return self.window(first, end - first).bit_count() if first <= end else -self.count(end, first)
+        """How many members lie from `first` up to `end`."""
+        return self.window(first, end - first).bit_count()
+
+    def counter(self, since: int) -> Callable[[int], int]:
+        """From a year to the number of members between `since` and its New Year; negative before `since`."""
+        origin = year_of(since)
+        totals = {origin: -self.count(NEW_YEAR[origin], since)}
+
+        def total(year: int) -> int:
+            step = 1 if year > origin else -1
+            known = next(y for y in range(year, origin - step, -step) if y in totals)
+            for y in range(known, year, step):
+                totals[y + step] = totals[y] + step * self.year(min(y, y + step)).bit_count()
+            return totals[year]
+
+        return total
 
     def shifted(self, days: int) -> "DaySet":
         return DaySet(lambda year: self.window(NEW_YEAR[year] - days, 366)) if days else self

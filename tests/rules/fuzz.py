@@ -2,7 +2,7 @@
 
     python -m tests.rules.fuzz -max_total_time=180
 
-Any exception but RuleError from `parse`, any at all from a rule, and any input that takes a second is a
+Any exception but RuleError from `parse`, any at all from a rule, and any slow input is a
 finding. Keep each one as a test in test_limits.py.
 """
 

@@ -1,10 +1,10 @@
-"""The stated limits, the ends of time, and what fuzzing found."""
+"""The stated limits, and the ends of time."""
 
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from scheduling.rules import RuleError, parse
+from scheduling.rules import Days, Named, RuleError, parse
 
 from .support import at, dates
 
@@ -25,6 +25,7 @@ def chain(depth, link):
         ("c0", chain(9, "{0},{0}+1D,{0}+2D"), "too complex"),
         ("c0", chain(7, "FREQ={}"), "too complex"),
         ("FREQ=DAILY; EXCLUDE=a", {"a": "b", "b": "FREQ=a"}, "cycle: a -> b -> a"),
+        ("FREQ=a; INTERVAL=2", {"a": Named("FREQ=DAILY", at("1900-01-01"))}, "within 100 years"),
         ("FREQ=DAILY; BYHOUR=" + "9" * 5000, {}, "0 to 23"),
         ("every " + "9" * 5000 + "s", {}, "not an interval"),
         ("every 36601d", {}, "36,600 days"),
@@ -72,3 +73,12 @@ def test_the_ends_of_time_raise_nothing(text, zone):
     assert rule.next_after(last) is None
     assert rule.last_between(first, last).year == 9999
     assert rule.excluded_by(first) is rule.excluded_by(last) is None
+
+
+def test_a_named_frequency_looks_at_no_year_between_an_old_start_and_today():
+    asked = set()
+    terms = Days(lambda year: asked.add(year) or [date(year, 3, 1), date(year, 9, 1)])
+    rule = parse("FREQ=terms; BYDAY=1MON", start=at("1950-01-01"), named={"terms": terms})
+
+    assert dates(rule, "2027-01-01T00:00Z", 1) == ["2027-03-01"]
+    assert not asked & set(range(1955, 2020))

@@ -149,11 +149,11 @@ class Builder:
                 f"The calendar {quote(name)} has no start of its own, so BYPERIOD counts from its first date "
                 "after this schedule's start. Give the calendar a start to fix the numbering."
             )
+        if spec.interval == 1 and not spec.byperiod:
+            return selection.opened_by(calendar.days(), None), calendar.periods
         since = calendar.own_start or start
-        if (
-            max(abs(s.wall.year - self._start.wall.year) for s in (since, start))
-            > limits.SEARCH_YEARS_WITH_NAMES
-        ):
+        years_apart = max(abs(own.wall.year - self._start.wall.year) for own in (since, start))
+        if years_apart > limits.SEARCH_YEARS_WITH_NAMES:
             raise RuleError(
                 f"FREQ={name}: its periods must be counted from a start within "
                 f"{limits.SEARCH_YEARS_WITH_NAMES} years of the schedule's."

@@ -35,8 +35,13 @@ def unit_periods(spec: Spec) -> Periods:
     return iso_years if spec.byweekno else years if spec.freq == "YEARLY" else months
 
 
-def opened_by(dates: DaySet, since: int) -> Periods:
-    """Each date opens a period that lasts until the next. The first from the day `since` is number 0."""
+def opened_by(dates: DaySet, since: int | None) -> Periods:
+    """Each date opens a period that lasts until the next.
+
+    The first from the day `since` is number 0. Without `since` the numbers mean nothing, which spares
+    counting the dates of all the years between.
+    """
+    dates_before = None if since is None else dates.counter(since)
 
     @cache
     def periods(year: int) -> Sequence[Period]:
@@ -48,7 +53,7 @@ def opened_by(dates: DaySet, since: int) -> Periods:
         following = dates.first(NEW_YEAR[year + 1], new_year + SEARCH_YEARS_WITH_NAMES * 366)
         if following is not None:
             days.append(following)
-        number = dates.count(since, days[0]) if days else 0
+        number = dates_before(year) - bool(previous) if dates_before else 0
         return [Period(number + n, days[n], days[n + 1] - days[n]) for n in range(len(days) - 1)]
 
     return periods
