@@ -26,7 +26,8 @@ VENDORS = {
     "sqlite": "sqlite",
 }
 DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
-    "postgresql": {"connect_timeout": CONNECT_SECONDS},
+    # Keepalives, because firewalls forget a connection that is silent during a long statement.
+    "postgresql": {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 60},
     "mysql": {"connect_timeout": CONNECT_SECONDS, "isolation_level": None},  # the server's own level
     "sqlite": {"timeout": 20},
 }

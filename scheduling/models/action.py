@@ -16,6 +16,11 @@ class Action(Outgoing):
     def __str__(self) -> str:
         return f"{self.type or 'untyped'} action {self.pk}"
 
+    @property
+    def key(self) -> str:
+        """The same at each attempt and nowhere else, so that a receiver can tell a repetition."""
+        return f"{self.run.holder}-{self.pk}"
+
 
 class Notification(models.Model):
     """It outlives the run that sent it. `url` is empty, a path, or an http or https address."""

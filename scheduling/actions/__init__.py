@@ -1,0 +1,9 @@
+"""Outer actions: rows that a run returns, stored with its outcome and carried out afterwards."""
+
+from scheduling.actions import cache, inbox, mail, requests, sms  # noqa: F401  (they register themselves)
+from scheduling.actions.delivery import deliver
+from scheduling.actions.registry import register
+from scheduling.actions.rows import Rows, text
+from scheduling.outbox import DeliveryError, UndeliverableError
+
+__all__ = ["DeliveryError", "Rows", "UndeliverableError", "deliver", "register", "text"]

@@ -1,0 +1,38 @@
+"""Stores a run's actions in the transaction of its outcome, and hands each to its type afterwards."""
+
+from datetime import datetime
+from typing import Any
+
+from django.dispatch import receiver
+
+from scheduling import outbox, signals
+from scheduling.actions import registry
+from scheduling.actions.rows import Rows
+from scheduling.errors import suggestion
+from scheduling.models import Action, Run
+from scheduling.models.outbox import OutboxState
+from scheduling.outcomes import Outcome
+
+
+@receiver(signals.run_settled)
+def _store(run: Run, outcome: Outcome, **_: Any) -> None:
+    rows = Rows()
+    for row in outcome.actions:
+        rows.add(row)
+    actions = [Action(run=run, type=row.pop("type"), columns=row) for row in rows.kept]
+    if rows.dropped:
+        failed = {"state": OutboxState.FAILED, "next_attempt_at": None, "last_error": rows.excess}
+        actions.append(Action(run=run, columns={}, **failed))
+    Action.objects.bulk_create(actions, batch_size=500)
+
+
+def deliver(now: datetime) -> int:
+    """One pass over the actions that are due, which says how many it tried. Idle, it is one query."""
+    return outbox.deliver(Action.objects.all(), _send, now)
+
+
+def _send(action: Action) -> None:
+    if action.type not in registry.types:
+        problem = f"{action.type!r} is not a type of action." if action.type else "The row's type is empty."
+        raise outbox.UndeliverableError(problem + suggestion(action.type, registry.types))
+    registry.types[action.type].send(action)

@@ -1,0 +1,45 @@
+"""The `notification` action: a message in a user's inbox in the admin."""
+
+import re
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.utils import timezone
+
+from scheduling import conf
+from scheduling.actions.registry import register
+from scheduling.actions.rows import text
+from scheduling.models import Action, Notification
+from scheduling.outbox import UndeliverableError
+
+LONGEST_TYPE_CODE = 200
+
+
+@register("notification", recipients="to")
+def send(action: Action) -> None:
+    user, type_code, url = _user(text(action, "to", required=True)), text(action, "typecode"), _url(action)
+    if len(type_code) > LONGEST_TYPE_CODE:
+        raise UndeliverableError(f"The typeCode is longer than {LONGEST_TYPE_CODE} characters.")
+    content = {"text": text(action, "text", required=True), "additional": text(action, "additional")}
+    content |= {"type_code": type_code, "url": url, "sender": action.run.job.full_name}
+    Notification.objects.get_or_create(action=action, user=user, defaults=content)
+    long_ago = timezone.now() - timedelta(days=conf.number("HOROLOG_KEEP_DAYS", 30))
+    Notification.objects.filter(user=user, read_at__lt=long_ago).delete()
+
+
+def _user(name: str) -> Any:
+    users = get_user_model()
+    found = list(users._default_manager.filter(**{f"{users.USERNAME_FIELD}__iexact": name}))
+    found = [user for user in found if user.get_username() == name] or found
+    if len(found) != 1:
+        raise UndeliverableError(f"There is no user {name!r}.")
+    return found[0]
+
+
+def _url(action: Action) -> str:
+    """Browsers read a backslash as a slash, and skip blanks and control characters."""
+    url = text(action, "url").strip()
+    if url and not (re.fullmatch(r"(?i:https?://|/(?!/))[^\\]*", url, re.ASCII) and url.isprintable()):
+        raise UndeliverableError(f"The url {url!r} must begin with https://, http:// or a single /.")
+    return url

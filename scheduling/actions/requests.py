@@ -1,0 +1,56 @@
+"""The `apirequest` action: one HTTP request to an allowed host."""
+
+import json
+from typing import Any
+
+from pydantic import ValidationError
+
+from scheduling.actions.registry import register
+from scheduling.actions.rows import text
+from scheduling.definitions.job import Http
+from scheduling.models import Action
+from scheduling.outbox import DeliveryError, UndeliverableError
+
+SECONDS = 30
+PASSING_CLIENT_ERRORS = (408, 425, 429)
+
+
+@register("apirequest")
+def send(action: Action) -> None:
+    from scheduling import hosts  # httpx is slow to load, and most processes never need it
+
+    http = _read(action)
+    try:
+        with hosts.request(http, {}, seconds=SECONDS) as response:
+            status, answer = response.status_code, f"The answer was {hosts.status(response)}."
+    except hosts.RefusedError as error:
+        raise UndeliverableError(str(error)) from None
+    except hosts.NoAnswerError as error:
+        raise DeliveryError(str(error)) from None
+    if not hosts.is_expected(http, response):
+        raise (DeliveryError if status >= 500 or status in PASSING_CLIENT_ERRORS else UndeliverableError)(
+            answer
+        )
+
+
+def _read(action: Action) -> Http:
+    body = text(action, "body")
+    keys = {
+        "url": text(action, "url", required=True).strip(),
+        "method": text(action, "method").strip() or ("POST" if body else "GET"),
+        "headers": {"Idempotency-Key": action.key} | _headers(action),
+        "body": body or None,
+    }
+    try:
+        return Http.model_validate(keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise UndeliverableError(f"The column {problem['loc'][0]!r} is wrong: {cause}") from None
+
+
+def _headers(action: Action) -> dict[str, Any]:
+    try:
+        return {name.title(): value for name, value in json.loads(text(action, "headers") or "{}").items()}
+    except (ValueError, AttributeError):
+        raise UndeliverableError("The column 'headers' must be a JSON object.") from None

@@ -1,0 +1,82 @@
+"""Brings rows, as databases and Python jobs give them, into the one form in which actions are stored."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from scheduling.actions import registry
+from scheduling.models import Action
+from scheduling.outbox import UndeliverableError
+from scheduling.outcomes import storable
+
+MOST_ACTIONS = 10_000
+MOST_CHARACTERS = 20_000_000
+LONGEST_TYPE = 100
+
+_RECIPIENT = re.compile(r'(?:"[^"\r\n]*"|[^,;\r\n])+')
+
+
+class Rows:
+    """A run's actions, up to the limits. Names and types are in lower case, and NULLs are left out."""
+
+    def __init__(self) -> None:
+        self.kept: list[dict[str, Any]] = []
+        self.dropped = 0
+        self._size = 0
+
+    def add(self, columns: Mapping[str, Any]) -> None:
+        if self.dropped:
+            self.dropped += 1
+            return
+        row = {_plain(name).lower(): _plain(value) for name, value in columns.items() if value is not None}
+        row["type"] = _text(row.get("type")).strip().lower()[:LONGEST_TYPE]
+        size = len(json.dumps(row, ensure_ascii=False))
+        for action in _per_recipient(row):
+            self._size += size
+            if len(self.kept) < MOST_ACTIONS and self._size <= MOST_CHARACTERS:
+                self.kept.append(action)
+            else:
+                self.dropped += 1
+
+    @property
+    def excess(self) -> str:
+        limits = f"A run may ask for {MOST_ACTIONS:,} actions, of {MOST_CHARACTERS:,} characters in all"
+        return f"{limits}; {self.dropped:,} more were dropped." if self.dropped else ""
+
+
+def text(action: Action, column: str, *, required: bool = False) -> str:
+    """A column as text, whatever its type was; empty for a NULL."""
+    value = _text(action.columns.get(column))
+    if required and not value.strip():
+        raise UndeliverableError(f"The column {column!r} is missing or empty.")
+    return value
+
+
+def _text(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _plain(value: object) -> Any:
+    match value:
+        case None | int():
+            return value
+        case float() if math.isfinite(value):
+            return value
+        case bytes() | bytearray() | memoryview():
+            return storable(bytes(value).decode(errors="replace"))
+        case Mapping():
+            return {storable(str(key)): _plain(item) for key, item in value.items()}
+        case list() | tuple() | set():
+            return [_plain(item) for item in value]
+    return storable(str(value))
+
+
+def _per_recipient(row: dict[str, Any]) -> list[dict[str, Any]]:
+    known = registry.types.get(row["type"])
+    if not known or known.recipients not in row:
+        return [row]
+    lists = value if isinstance(value := row[known.recipients], list) else [value]
+    names = dict.fromkeys(name.strip() for entry in lists for name in _RECIPIENT.findall(_text(entry)))
+    return [row | {known.recipients: name} for name in list(filter(None, names)) or [""]]

@@ -1,0 +1,85 @@
+"""Schedules SQL from Python, the way pg_cron and LightDB do it from SQL."""
+
+import secrets
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone as clock
+
+from scheduling import catalog, conf, controls, releasing, transitions
+from scheduling.audit import Actor
+from scheduling.catalog.change_set import ChangeSet
+from scheduling.catalog.cursors import reschedule
+from scheduling.errors import HorologError, NotFoundError
+from scheduling.models import Job, JobState
+
+DEFAULTS = {"timeout": 180, "stop_on_error": False}
+#: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
+REVERTED = ("dialect", "mode", "timezone", "end_at", "paused")
+
+
+def schedule(
+    *arguments: str | int,
+    mode: str | None = None,
+    timezone: str | int | None = None,
+    owner: str | None = None,
+    connection: str | None = None,
+) -> int:
+    """`schedule([name,] schedule, command[, mode[, timezone]])` defines an sql job and returns its id.
+
+    A name that the owner already has updates that job and makes it active again.
+    """
+    if not 2 <= len(arguments) <= 5:
+        raise TypeError("Call schedule([name,] schedule, command[, mode[, timezone]]).")
+    name, *values = arguments if len(arguments) > 2 else (f"cron-{secrets.token_hex(6)}", *arguments)
+    given: dict[str, Any] = {"mode": mode, "timezone": timezone, "owner": owner, "connection": connection}
+    given |= zip(("schedule", "sql", "mode", "timezone"), values, strict=False)
+    if str(given["mode"]).lower() == "timing":  # LightDB's former word
+        given["mode"] = "next"
+    actor = Actor.local("python")
+    with transaction.atomic():
+        keys = _kept_keys(_named(str(name), owner)) | {key: v for key, v in given.items() if v is not None}
+        keys["connection"] = keys.get("connection") or _only_connection()
+        job = catalog.define(str(name), keys, actor)
+        _activate(job, actor)
+    return job.pk
+
+
+def unschedule(job: str | int, *, owner: str | None = None) -> bool:
+    """Retire the owner's job of this name, or the job with this id. Its history stays."""
+    if isinstance(job, str):
+        found = _named(job, owner)
+    else:
+        found = Job.objects.filter(pk=job, retired_at=None).first()
+    if not found or owner not in (None, found.definition.owner):
+        raise NotFoundError(f"There is no job {job!r}{f' of {owner}' if owner else ''}.")
+    controls.retire(found, Actor.local("python"))
+    return True
+
+
+def _named(name: str, owner: str | None) -> Job | None:
+    namesakes = Job.objects.filter(name=name, retired_at=None)
+    return next((job for job in namesakes if job.definition.owner == owner), None)
+
+
+def _kept_keys(job: Job | None) -> dict[str, Any]:
+    if job and job.kind != "sql":
+        raise HorologError(f"{job.full_name} is a {job.kind} job. Choose another name, or unschedule it.")
+    return {key: v for key, v in job.definition.stored().items() if key not in REVERTED} if job else DEFAULTS
+
+
+def _only_connection() -> str:
+    names = sorted(conf.connections())
+    if len(names) != 1:
+        known = f"one of {', '.join(names)}" if names else "the <NAME> of a HOROLOG_CONNECTION_<NAME>"
+        raise HorologError(f"Say where the command runs: pass connection=, with {known}.")
+    return names[0]
+
+
+def _activate(job: Job, actor: Actor) -> None:
+    with releasing.deciding(clock.now()) as changes:
+        job = transitions.lock_job(job.pk)
+        if not job.next_due_at:  # a single job has had its due time, and gets another
+            reschedule(ChangeSet(changes, actor, dry_run=False), job)
+        if job.state in (JobState.PAUSED, JobState.STOPPED):
+            controls.resume_locked(changes, job, actor)

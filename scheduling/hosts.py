@@ -1,0 +1,105 @@
+"""Makes the requests of http jobs and of apirequest actions, and keeps each hop to the allowed hosts."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from fnmatch import fnmatchcase
+
+import httpx
+
+from scheduling import conf
+from scheduling.definitions.job import Http
+from scheduling.errors import HorologError
+
+ALLOWED_HOSTS = "HOROLOG_HTTP_ALLOWED_HOSTS"
+CONNECT_SECONDS = 20
+MOST_REDIRECTS = 10
+#: Any other header that the asker set may be a credential, and goes only to the origin that they named.
+HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "accept-language", "content-type", "user-agent"})
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each address whole, with login and query
+
+
+class RefusedError(HorologError):
+    """Horolog will not make this request."""
+
+
+class NoAnswerError(HorologError):
+    """The request or its answer did not get through."""
+
+
+def is_allowed(url: httpx.URL) -> bool:
+    """An entry is a host, or `host:port`; `*` stands for any text in it."""
+    port = url.port or (443 if url.scheme == "https" else 80)
+    hosts = {
+        f"[{name}]" if ":" in name else name for name in (url.host.lower(), url.raw_host.decode().lower())
+    }
+    patterns = [entry.lower().replace("[", "[[]") for entry in conf.words(ALLOWED_HOSTS)]
+    return any(
+        fnmatchcase(host, pattern) or fnmatchcase(f"{host}:{port}", pattern)
+        for host in hosts
+        for pattern in patterns
+    )
+
+
+def shown(url: httpx.URL) -> str:
+    """The address without its login and query, where people put keys."""
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
+
+
+@contextmanager
+def request(
+    http: Http,
+    more_headers: Mapping[str, str],
+    *,
+    any_host: bool = False,
+    seconds: float | None = None,
+    log: Callable[[str], object] = lambda line: None,
+) -> Iterator[httpx.Response]:
+    """The last answer, with its body unread. No hop begins after `seconds`, or waits longer for data."""
+    headers = httpx.Headers({"User-Agent": "Horolog", "Accept-Encoding": "identity"})
+    if http.body and http.body.lstrip().startswith(("{", "[")):
+        headers["Content-Type"] = "application/json"
+    headers.update(http.headers)
+    headers.update(more_headers)
+    private = {name for name in headers if name not in HARMLESS_HEADERS} - {"host", "content-length"}
+    began = time.monotonic()
+    try:
+        with httpx.Client(timeout=httpx.Timeout(seconds, connect=CONNECT_SECONDS)) as client:
+            hop = client.build_request(http.method, http.url, headers=headers, content=http.body)
+            for _ in range(MOST_REDIRECTS + 1):
+                if not (any_host or is_allowed(hop.url)):
+                    raise RefusedError(f"The host {hop.url.netloc.decode()} is not in {ALLOWED_HOSTS}.")
+                if seconds and time.monotonic() - began > seconds:
+                    raise httpx.ReadTimeout("timed out")
+                with closing(client.send(hop, stream=True)) as response:
+                    log(f"{hop.method} {shown(hop.url)}: {status(response)}")
+                    if not response.next_request or response.status_code in http.expect:
+                        yield response
+                        return
+                    hop = _redirected(response, response.next_request, private)
+            raise RefusedError(f"There were more than {MOST_REDIRECTS} redirects.")
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
+        raise RefusedError(f"The address cannot be used: {error}") from None
+    except httpx.RequestError as error:
+        raise NoAnswerError(f"No answer from {shown(hop.url)}: {error or type(error).__name__}") from None
+
+
+def is_expected(http: Http, response: httpx.Response) -> bool:
+    return response.status_code in http.expect if http.expect else response.is_success
+
+
+def status(response: httpx.Response) -> str:
+    return f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
+
+
+def _redirected(response: httpx.Response, hop: httpx.Request, private: set[str]) -> httpx.Request:
+    former = response.request
+    if response.status_code == httpx.codes.MOVED_PERMANENTLY and hop.method != former.method:
+        # The GET that follows would look like success, although nothing was posted.
+        raise RefusedError(f"The address has moved to {shown(hop.url)}; send the {former.method} there.")
+    if (hop.url.scheme, hop.url.netloc) != (former.url.scheme, former.url.netloc):
+        for name in private:
+            hop.headers.pop(name, None)
+    return hop

@@ -1,0 +1,30 @@
+"""What differs between databases: one module for each, with a subclass of `Session`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.utils.module_loading import import_string
+
+from scheduling import connections
+from workers.kinds.databases.session import Session
+
+SESSIONS = {"postgresql": "PostgreSQL", "mysql": "MySQL", "sqlite": "SQLite"}
+
+
+def session_class(connection: str) -> type[Session]:
+    vendor = connections.vendor(connection)
+    found: type[Session] = import_string(f"{__name__}.{vendor}.{SESSIONS[vendor]}")  # loads its driver alone
+    return found
+
+
+@contextmanager
+def open_session(connection: str, tag: str) -> Iterator[Session]:
+    """A run's session, which anyone who knows the tag can find and end."""
+    kind = session_class(connection)
+    with connections.open_connection(connection, **kind.options(tag)) as database:
+        try:
+            session = kind(database.connection)
+            session.prepare(tag)
+            yield session
+        except kind.error as error:
+            raise kind.explain(error) from None

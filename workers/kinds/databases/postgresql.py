@@ -1,0 +1,201 @@
+"""PostgreSQL. Results come through libpq row by row: psycopg's cursors either hold them all in memory or,
+when streaming, accept only statements that return rows."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import psycopg
+from psycopg import generators, pq, sql
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq.abc import PGresult
+
+from scheduling.errors import HorologError
+from scheduling.importers.pg_cron import tokens
+from workers.kinds.databases.session import Parameter, Routine, Session
+from workers.kinds.results import Results
+
+BOOLEAN, BYTEA, REFCURSOR = (psycopg.postgres.types[name].oid for name in ("bool", "bytea", "refcursor"))
+#: All other values stay the server's text, which no date such as 'infinity' can upset.
+LOADED = {BOOLEAN, BYTEA, *(psycopg.postgres.types[name].array_oid for name in ("text", "varchar"))}
+
+ROUTINES = """
+    SELECT format('%%I.%%I', nspname, proname), prokind = 'f', prorettype, pronargdefaults,
+           coalesce(proallargtypes, proargtypes::oid[]), proargmodes::text[], proargnames
+    FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+    WHERE proname = %(name)s AND prokind IN ('f', 'p')
+      AND (nspname = %(schema)s OR %(schema)s = '' AND pg_function_is_visible(pg_proc.oid))
+"""
+# A job can change its application_name, or drop its advisory locks; either mark is enough.
+END_SESSIONS = """
+    SELECT pg_terminate_backend(pid) FROM (
+        SELECT pid FROM pg_stat_activity WHERE application_name = %s
+        UNION
+        SELECT pid FROM pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s
+    ) AS marked
+"""
+
+
+class PostgreSQL(Session):
+    error = psycopg.Error
+    connection: psycopg.Connection[Any]
+
+    @staticmethod
+    def options(tag: str) -> dict[str, Any]:
+        return {"application_name": tag}
+
+    @staticmethod
+    def explain(error: Exception) -> HorologError:
+        state = getattr(error, "sqlstate", None)
+        return HorologError(f"{error} (SQLSTATE {state})" if state else str(error))
+
+    def prepare(self, tag: str) -> None:
+        self.connection.execute("SELECT pg_advisory_lock(%s::bigint)", [_lock_key(tag)])
+        self.connection.execute("RESET TIME ZONE")  # Django set UTC; current_date should be the server's
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.connection.info.transaction_status != pq.TransactionStatus.IDLE
+
+    def execute(self, script: str, results: Results) -> Iterator[str]:
+        self._listen(results)
+        # One by one, as the server runs statements that arrive together in one transaction.
+        for statement in list(split(script)):
+            yield self._run(statement, results)
+
+    def describe(self, schema: str, name: str) -> list[Routine]:
+        for keys in ({"schema": schema, "name": name}, {"schema": schema.lower(), "name": name.lower()}):
+            if found := self.connection.execute(ROUTINES, keys).fetchall():
+                break
+        return [_routine(*row) for row in found]
+
+    def call(
+        self, routine: Routine, inputs: Mapping[int, str | None], roles: Mapping[int, str], results: Results
+    ) -> None:
+        self._listen(results)
+        call = f"{routine.name}({', '.join(self._arguments(routine, inputs))})"
+        outputs = [index for index, parameter in enumerate(routine.parameters) if parameter.is_output]
+        names = {column: roles[index] for column, index in enumerate(outputs) if index in roles}
+        if routine.returns_boolean and not outputs:
+            names = {0: "result"}
+        cursors: list[str] = []
+        # Cursors live only within a transaction. Without them there is none, so the procedure may COMMIT.
+        if routine.returns_cursors:
+            self.connection.execute("BEGIN")
+        self._run(f"SELECT * FROM {call}" if routine.is_function else f"CALL {call}", results, names, cursors)
+        for cursor in cursors:
+            self._run(f"FETCH ALL FROM {sql.Identifier(cursor).as_string(self.connection)}", results)
+        if routine.returns_cursors:
+            self.connection.execute("COMMIT")
+
+    def end_other(self, tag: str) -> bool:
+        return bool(self.connection.execute(END_SESSIONS, [tag, _lock_key(tag)]).fetchall())
+
+    def _arguments(self, routine: Routine, inputs: Mapping[int, str | None]) -> Iterator[str]:
+        by_name = False
+        for index, parameter in enumerate(routine.parameters):
+            if parameter.has_default and index not in inputs:
+                by_name = True
+            elif parameter.is_input or not routine.is_function:
+                name = f"{sql.Identifier(parameter.name).as_string(self.connection)} => " if by_name else ""
+                yield name + sql.quote(inputs.get(index), self.connection)
+
+    def _listen(self, results: Results) -> None:
+        def note(notice: psycopg.errors.Diagnostic) -> None:
+            parts = (f"{notice.severity}:", notice.message_primary, notice.message_detail)
+            results.note(" ".join(filter(None, parts)))
+
+        self.connection.add_notice_handler(note)
+
+    def _run(
+        self,
+        statement: str,
+        results: Results,
+        names: Mapping[int, str] | None = None,
+        cursors: list[str] | None = None,
+    ) -> str:
+        """Returns the command's tag, such as UPDATE 3, and adds the cursors among its rows to `cursors`."""
+        server, summary = self.connection.pgconn, ""
+        server.send_query(statement.encode())
+        server.set_single_row_mode()
+        self.connection.wait(generators.send(server))
+        loaders: list[Callable[[bytes], object]] = []
+        while result := self.connection.wait(generators.fetch(server)):
+            match result.status:
+                case pq.ExecStatus.SINGLE_TUPLE:
+                    columns = range(result.nfields)
+                    if not loaders:
+                        loaders = [self._loader(result.ftype(column), cursors) for column in columns]
+                        results.begin([(names or {}).get(i) or _text(result.fname(i)) for i in columns])
+                    results.add(_row(result, loaders))
+                case pq.ExecStatus.TUPLES_OK | pq.ExecStatus.COMMAND_OK | pq.ExecStatus.EMPTY_QUERY:
+                    summary = _text(result.command_status)
+                case pq.ExecStatus.FATAL_ERROR:
+                    raise error_from_result(result)
+                case _:
+                    raise HorologError("COPY cannot use STDIN or STDOUT here. Name a file on the server.")
+        return summary
+
+    def _loader(self, oid: int, cursors: list[str] | None) -> Callable[[bytes], object]:
+        def cursor(name: bytes) -> str:
+            (cursors if cursors is not None else []).append(_text(name))
+            return _text(name)
+
+        if oid in LOADED:
+            return Transformer(self.connection).get_loader(oid, pq.Format.TEXT).load
+        return cursor if oid == REFCURSOR else _text
+
+
+def split(script: str) -> Iterator[str]:
+    """A semicolon ends no statement within parentheses (CREATE RULE) or a BEGIN ATOMIC body."""
+    start, parentheses, blocks = None, 0, 0
+    for piece in tokens.statements(script, "sql"):
+        if piece[0].kind == "psql":
+            raise HorologError(f"sql:{piece[0].line}: {piece[0].text.strip()} is a command of psql, not SQL.")
+        start = piece[0].start if start is None else start
+        words = [token.text.lower() for token in piece]
+        parentheses += words.count("(") - words.count(")")
+        for before, word in zip(["", *words], words, strict=False):
+            if (before, word) == ("begin", "atomic") and script[start : start + 6].lower() == "create":
+                blocks += 1
+            elif blocks and before not in (".", "as"):
+                blocks += (word == "case") - (word == "end")
+        if parentheses <= 0 and not blocks:
+            yield script[start : piece[-1].start + len(piece[-1].text)]
+            start, parentheses = None, 0
+    if start is not None:
+        yield script[start:]
+
+
+def _routine(
+    name: str,
+    is_function: bool,
+    returns: int,
+    defaults: int,
+    types: list[int],
+    modes: list[str] | None,
+    names: list[str] | None,
+) -> Routine:
+    modes, names = modes or ["i"] * len(types), names or [""] * len(types)
+    inputs = [index for index, mode in enumerate(modes) if mode in "ibv"]
+    optional = inputs[len(inputs) - defaults :]
+    parameters = [
+        Parameter(names[index], index in inputs, mode in "obt", types[index] == REFCURSOR, index in optional)
+        for index, mode in enumerate(modes)
+    ]
+    return Routine(name, parameters, is_function, returns == BOOLEAN, REFCURSOR in (returns, *types))
+
+
+def _row(result: PGresult, loaders: list[Callable[[bytes], object]]) -> list[object]:
+    values = (result.get_value(0, column) for column in range(len(loaders)))
+    return [None if value is None else load(value) for load, value in zip(loaders, values, strict=True)]
+
+
+def _text(value: bytes | None) -> str:
+    return str(value or b"", errors="replace")
+
+
+def _lock_key(tag: str) -> int:
+    return int.from_bytes(hashlib.blake2b(tag.encode(), digest_size=7).digest())

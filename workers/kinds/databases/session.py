@@ -1,0 +1,78 @@
+"""What database jobs need of a database. Sessions use the driver's own connection, to stream rows."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from scheduling.errors import HorologError
+from workers.kinds.results import Results
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    is_input: bool
+    is_output: bool
+    is_cursor: bool = False
+    has_default: bool = False
+
+    @property
+    def role(self) -> str:
+        """An output's meaning by its name, with or without a prefix such as `p_`: result, msg, or none."""
+        found = re.fullmatch(r"(?:\w*_)?(?:(result)|msg|message)", self.name.lower())
+        return ("result" if found[1] else "msg") if found and self.is_output and not self.is_cursor else ""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A procedure or a function. `name` is quoted for SQL."""
+
+    name: str
+    parameters: Sequence[Parameter]
+    is_function: bool
+    returns_boolean: bool = False
+    returns_cursors: bool = False
+
+
+class Session(ABC):
+    error: ClassVar[type[Exception]]
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    @staticmethod
+    @abstractmethod
+    def options(tag: str) -> dict[str, Any]:
+        """The driver's options for a run's session."""
+
+    @staticmethod
+    def explain(error: Exception) -> HorologError:
+        return HorologError(str(error))
+
+    @abstractmethod
+    def prepare(self, tag: str) -> None:
+        """Mark the session on the server, before the job's first statement."""
+
+    @property
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @abstractmethod
+    def execute(self, script: str, results: Results) -> Iterator[str]:
+        """Run the statements in autocommit, and yield a summary as each one ends."""
+
+    @abstractmethod
+    def describe(self, schema: str, name: str) -> list[Routine]:
+        """The routines of this name. Without a schema, those that the session finds without one."""
+
+    @abstractmethod
+    def call(
+        self, routine: Routine, inputs: Mapping[int, str | None], roles: Mapping[int, str], results: Results
+    ) -> None:
+        """`inputs` and `roles` go by position. Outputs reach `results` as a row, named by their roles."""
+
+    @abstractmethod
+    def end_other(self, tag: str) -> bool:
+        """Tell the server to end the session with this tag. False once there is none."""

@@ -1,0 +1,72 @@
+"""Runs an http job. The supervisor enforces its timeout."""
+
+import json
+import re
+from urllib.parse import quote, quote_plus
+
+import httpx
+
+from scheduling import Context, conf, hosts
+from scheduling.definitions import JobDefinition
+from scheduling.errors import HorologError
+from scheduling.models import Reason, RunState
+from scheduling.outcomes import Outcome
+
+LOGGED_CHARACTERS = 4000
+KEPT_BYTES = 64_000  # far more than is logged, so that no secret is cut in two before it is masked
+SHORTEST_TOKEN = 8
+
+
+def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
+    http, secrets = definition.http, {}
+    assert http
+
+    def log(line: str) -> None:
+        context.logger.info("%s", _masked(line, secrets)[:LOGGED_CHARACTERS])
+
+    try:
+        secrets = {header: _secret(name) for header, name in http.secret_headers.items()}
+        with hosts.request(http, secrets, any_host=trusted, log=log) as response:
+            beginning, size = _read(response)
+    except HorologError as error:
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, _masked(str(error), secrets))
+    if size:
+        # On one line, so that nothing in the answer passes for an [ERROR] line of the job's own.
+        log(f"{size:,} bytes: " + " ".join(_masked(beginning, secrets).split()))
+    if hosts.is_expected(http, response):
+        return Outcome(RunState.SUCCEEDED, message=hosts.status(response))
+    expected = " or ".join(map(str, http.expect)) or "2xx"
+    return Outcome(
+        RunState.FAILED, Reason.RESULT, f"The answer was {hosts.status(response)}, not {expected}."
+    )
+
+
+def _secret(name: str) -> str:
+    value, variable = conf.secrets().get(name, "").strip(), f"HOROLOG_SECRET_{name.upper()}"
+    if not value:
+        raise HorologError(f"{variable} is not set on this worker.")
+    if not (value.isascii() and value.isprintable()):
+        raise HorologError(f"{variable} cannot be a header's value: it must be one line of ASCII text.")
+    return value
+
+
+def _read(response: httpx.Response) -> tuple[str, int]:
+    """Read to the end, as a server may give up its work when the client leaves."""
+    kept, size = b"", 0
+    for chunk in response.iter_raw():
+        kept += chunk[: KEPT_BYTES - len(kept)]
+        size += len(chunk)
+    return kept.decode(response.encoding or "utf-8", errors="replace"), size
+
+
+def _masked(text: str, secrets: dict[str, str]) -> str:
+    """Servers echo credentials: whole or without their `Bearer`, and escaped for JSON or a URL."""
+    tokens = {word for value in secrets.values() for word in value.split() if len(word) >= SHORTEST_TOKEN}
+    spellings = {
+        spelling
+        for token in tokens | set(secrets.values())
+        for escaped in [json.dumps(token)[1:-1]]
+        for spelling in (token, escaped, escaped.replace("/", r"\/"), quote(token), quote_plus(token))
+    }
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    return re.sub(pattern, "***", text) if pattern else text

@@ -1,0 +1,105 @@
+"""Runs a procedure job: the code goes in, `result` and `msg` come out, and result sets are outer actions."""
+
+import json
+import logging
+import re
+from typing import Any
+
+from scheduling import Context
+from scheduling.definitions import JobDefinition
+from scheduling.definitions.job import Procedure
+from scheduling.errors import HorologError
+from scheduling.models import Reason
+from scheduling.outcomes import Outcome
+from workers.kinds.databases.session import Routine, Session
+from workers.kinds.results import Results
+from workers.kinds.sql import session_of
+
+TRUE = r"t|true|y|yes|ok|success|0*[1-9][0-9]*(\.0*)?"
+
+
+class Verdict(Results):
+    """Any row with a `result` or, unless it is an action, a `msg` has a say. The first failure stands."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__(logger, takes_actions=True)
+        self.failure = self.message = ""
+
+    def _take(self, row: dict[str, Any]) -> None:
+        if is_action := "type" in row or ("type" in self._columns and "result" not in row):
+            super()._take(row)
+        if not self.failure and "result" in row and not re.fullmatch(TRUE, _result(row["result"]), re.I):
+            self.failure, self.message = f"Its result was {_result(row['result'])}.", ""
+        if "msg" in row and not is_action and not (self.failure and self.message):
+            message = row["msg"]
+            self.message = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+
+
+def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
+    procedure, verdict = definition.procedure, Verdict(context.logger)
+    assert procedure
+    try:
+        with session_of(definition, context) as session:
+            routine = _find(session, procedure)
+            roles = _roles(routine, procedure)
+            session.call(routine, _inputs(routine, procedure, roles, context.params), roles, verdict)
+    except HorologError as error:
+        return verdict.outcome(str(error), Reason.EXCEPTION)
+    verdict.commit()
+    return verdict.outcome(verdict.message or verdict.failure, Reason.RESULT if verdict.failure else "")
+
+
+def _find(session: Session, procedure: Procedure) -> Routine:
+    schema, _, name = procedure.full_name.rpartition(".")
+    found = session.describe(schema, name)
+    if not found:
+        raise HorologError(f"There is no procedure {procedure.full_name} that the connection's user can see.")
+    if len(found) > 1:
+        raise HorologError(f"{len(found)} routines are called {procedure.full_name}. CALL one in an sql job.")
+    return found[0]
+
+
+def _roles(routine: Routine, procedure: Procedure) -> dict[int, str]:
+    """By name; but the two outputs of a `sync_<code>` are its result and message under any names."""
+    parameters = dict(enumerate(routine.parameters))
+    outputs = {index: p for index, p in parameters.items() if p.is_output and not p.is_cursor}
+    roles = {index: parameter.role for index, parameter in outputs.items() if parameter.role}
+    unnamed = [index for index in outputs if index not in roles]
+    is_action = any(parameter.name.lower() == "type" for parameter in outputs.values())
+    if not procedure.name and len(outputs) == 2 and not is_action:
+        roles |= zip(
+            unnamed, [role for role in ("result", "msg") if role not in roles.values()], strict=False
+        )
+    return roles
+
+
+def _inputs(
+    routine: Routine, procedure: Procedure, roles: dict[int, str], params: dict[str, Any]
+) -> dict[int, str | None]:
+    """The first input takes the code, and the others the job's params of their names."""
+    given = {name.lower(): value for name, value in params.items()}
+    inputs: dict[int, str | None] = {}
+    wanted = [
+        (i, p) for i, p in enumerate(routine.parameters) if p.is_input and not p.is_cursor and i not in roles
+    ]
+    for place, (index, parameter) in enumerate(wanted):
+        if place == 0 and procedure.code:
+            inputs[index] = procedure.code
+        elif (name := parameter.name.lower()) in given:
+            inputs[index] = _argument(given[name])
+        elif not (parameter.has_default or parameter.is_output):
+            raise HorologError(
+                f"{procedure.full_name} needs a value for {name or 'an input'}. Set it in params."
+            )
+    return inputs
+
+
+def _argument(value: object) -> str | None:
+    if isinstance(value, bool):
+        return str(int(value))  # the spelling that every database takes
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _result(value: object) -> str:
+    """MariaDB gives a BIT as bytes."""
+    return str(int.from_bytes(value[:8]) if isinstance(value, bytes) else value).strip().lower()
