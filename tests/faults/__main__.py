@@ -1,0 +1,93 @@
+"""Run Horolog through random faults, then check its records against what the jobs themselves wrote."""
+
+import argparse
+import os
+import random
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from datetime import datetime
+
+import django
+
+from tests.faults import checker, injection, workload
+
+SHOWN = 10
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser.add_argument(
+        "--seed", type=int, default=1, help="fixes the workload and the faults, not the races"
+    )
+    parser.add_argument("--faults", type=int, default=230, help="how many (230)")
+    parser.add_argument("--pause", type=float, default=1.5, help="mean seconds between two faults (1.5)")
+    parser.add_argument("--at-once", type=int, default=3, help="the most faults that overlap (3)")
+    parser.add_argument("--only", nargs="+", default=(), choices=injection.NAMES, metavar="PART:FAULT")
+    options = parser.parse_args()
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.rig.settings"
+    django.setup()
+    return run(options)
+
+
+def run(options):
+    from tests.faults.harness import SETTINGS, Trial
+    from tests.rig.cluster import Cluster
+    from tests.rig.servers import Postgres
+
+    dice, began = random.Random(options.seed), time.monotonic()
+    faults = injection.plan(dice, options.faults, options.pause, options.only)
+    with Postgres() as postgres, Cluster(postgres, env=SETTINGS) as cluster:
+        trial = Trial(cluster)
+        trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults)))
+        trial.suffer(faults, options.at_once, tell)
+        evidence = trial.finish(patience=180)
+        print(f"\nSeed {options.seed}: {len(faults)} faults in {time.monotonic() - began:.0f} s")
+        report(faults, evidence, sum(entry["count"] for entry in trial.journal.read("doubled")))
+        found = checker.violations(evidence)
+        for check in checker.CHECKS:
+            lines = found.get(check.__name__, [])
+            print(f"{'BROKEN' if lines else 'held':7} {check.__name__.replace('_', ' ')}")
+            print("".join(f"          {line}\n" for line in lines[:SHOWN]), end="")
+        if found:
+            kept = shutil.copytree(
+                cluster.folder, tempfile.mkdtemp(prefix="horolog-faults-"), dirs_exist_ok=True
+            )
+            print(f"The logs and the journal are in {kept}")
+    return bool(found)
+
+
+def tell(fault):
+    print(f"{time.strftime('%H:%M:%S')} {fault.name} #{fault.index} {fault.seconds:.1f} s", flush=True)
+
+
+def report(faults, evidence, doubled):
+    rules, states = evidence.workload, Counter()
+    for run in evidence.runs:
+        states[run.state] += run.covers
+    due_times = sum(len(rules.due_times(name, evidence.closing)) for name in rules.grids)
+    print(f"Faults:   {listed(Counter(fault.name for fault in faults))}; {doubled} messages doubled")
+    print(f"Work:     {len(rules.jobs)} jobs, {due_times} due times, {len(evidence.starts)} starts")
+    print(f"Records:  {listed(states)}")
+    print(f"Orders:   {listed(Counter(order.state for order in evidence.orders))}")
+    late = [
+        start["at"] - datetime.fromisoformat(start["due_at"]).timestamp()
+        for start in evidence.starts
+        if start["attempt"] == 1 and start["job"].startswith(workload.UNHINDERED)
+    ]
+    figures = f"median {statistics.median(late):.2f} s, worst {max(late):.2f} s"
+    print(f"Lateness: {figures}, over {len(late)} starts that need no class or lock")
+
+
+def listed(counts):
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

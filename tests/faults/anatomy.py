@@ -1,0 +1,71 @@
+"""The processes of a worker: its main process, the pool's, their guards, and the jobs under those."""
+
+import signal
+from contextlib import contextmanager, suppress
+
+import psutil
+
+
+def main(worker):
+    return psutil.Process(worker.pid)
+
+
+def pool(worker):
+    return _children([main(worker)])
+
+
+def guards(worker):
+    """A guard is a copy of its pool process, whose only other child is a shell."""
+    return _copies(_children(pool(worker)), main(worker).cmdline())
+
+
+def busy_guards(worker, job_pids):
+    return [guard for guard in guards(worker) if {job.pid for job in _children([guard], True)} & job_pids]
+
+
+def named_celery(worker):
+    """What `pkill -f celery` would find of this worker: Python jobs too, but no shell."""
+    return _copies(worker.tree(), main(worker).cmdline())
+
+
+def send(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def kill_together(processes):
+    send(processes, signal.SIGSTOP)  # or the last to die would have time to react
+    send(processes, signal.SIGKILL)
+
+
+def terminate_all(worker):
+    """As systemd does by default: the main process first, then every other."""
+    others = sorted(worker.tree() - {main(worker)}, key=lambda process: process.pid)
+    send([main(worker), *others], signal.SIGTERM)
+
+
+@contextmanager
+def frozen(processes):
+    send(processes, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(processes, signal.SIGCONT)
+
+
+def _children(parents, recursive=False):
+    found = []
+    for parent in parents:
+        with suppress(psutil.NoSuchProcess):
+            found += parent.children(recursive)
+    return found
+
+
+def _copies(processes, command):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.cmdline() == command:
+                found.append(process)
+    return found

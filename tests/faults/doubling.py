@@ -1,0 +1,14 @@
+"""For HOROLOG_IMPORTS: while the journal's flag `doubling` is up, every message is published twice."""
+
+from django.dispatch import receiver
+
+from scheduling import signals
+from tests.faults.witness import Journal
+from workers import dispatch
+
+
+@receiver(signals.runs_queued)
+def publish_a_copy(deliveries, **_):
+    if (journal := Journal()).has_flag("doubling"):
+        dispatch.publish(deliveries)
+        journal.write("doubled", count=len(deliveries))

@@ -1,0 +1,126 @@
+"""One trial: start an installation, break it, let it heal and drain, and gather the evidence."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from threading import Semaphore
+
+import psutil
+from django.db import connection
+
+from scheduling.models import Job, Order, Run
+from tests.faults import jobs
+from tests.faults.witness import Journal
+from tests.faults.workload import Workload
+from tests.rig.waiting import DEADLINE, wait_for
+
+SETTINGS = {
+    "HOROLOG_IMPORTS": f"{jobs.__name__},tests.faults.doubling",
+    "HOROLOG_LEASE_SECONDS": "4",
+    "HOROLOG_SHUTDOWN_SECONDS": "2",
+    "HOROLOG_KILL_GRACE_SECONDS": "1",
+    "HOROLOG_KEEP_RUNS": "1000000",
+}
+
+
+@dataclass
+class Evidence:
+    workload: Workload
+    #: The schedules were taken away between these two instants.
+    closing: datetime
+    closed: datetime
+    starts: list
+    ends: list
+    runs: list
+    jobs: list
+    orders: list
+    slots: list
+    processes: list
+    #: Parts that died unasked or did not come back.
+    mishaps: list
+
+
+class Trial:
+    """The cluster needs `SETTINGS`, and servers of its own if the faults are to touch them."""
+
+    def __init__(self, cluster, beats=2, workers=3, concurrency=5):
+        self.cluster, self.journal, self.mishaps = cluster, Journal(cluster.folder), []
+        self.beats = [cluster.start_beat() for _ in range(beats)]
+        self.workers = [cluster.start_worker(concurrency=concurrency) for _ in range(workers)]
+        cluster.wait_ready()
+
+    def begin(self, workload):
+        self.workload = workload
+        self.cluster.apply(workload.text())
+        _sleep_until(min(first for first, _ in workload.grids.values()))
+
+    def suffer(self, faults, at_once=3, tell=lambda fault: None):
+        """Faults overlap, but each part has one at a time."""
+        parts = {"beat": self.beats, "worker": self.workers, "messages": [None]}
+        parts |= {"redis": [self.cluster.redis], "postgres": [self.cluster.postgres]}
+        room, latest = Semaphore(at_once), {}
+        with ThreadPoolExecutor(at_once) as threads:
+            for fault in faults:
+                time.sleep(fault.pause)
+                if (part := parts[fault.role][fault.index]) in latest:
+                    latest[part].result()
+                room.acquire()
+                tell(fault)
+                latest[part] = threads.submit(self._inject, fault, part)
+                latest[part].add_done_callback(lambda _: room.release())
+        connection.close()
+
+    def finish(self, patience=DEADLINE):
+        """What does not clear up within `patience` seconds is left for the checker to find."""
+        _sleep_until(max(first for first, _ in self.workload.grids.values()))
+        closing = datetime.now(UTC)
+        self.cluster.apply(self.workload.closing_text())
+        closed = datetime.now(UTC)
+        with suppress(AssertionError):
+            wait_for(self._has_drained, patience, every=0.25)
+            wait_for(lambda: not self._slots(), patience)
+        slots, runs = self._slots(), list(Run.objects.select_related("job", "order").order_by("pk"))
+        processes = [f"the job of run {run}" for run in self.journal.alive()]
+        self.mishaps += [f"{part.log.stem} died" for part in self.cluster.processes if not part.alive]
+        return Evidence(
+            self.workload,
+            closing,
+            closed,
+            self.journal.read("start"),
+            self.journal.read("end"),
+            runs,
+            list(Job.objects.all()),
+            list(Order.objects.all()),
+            slots,
+            processes + self._survivors(patience),
+            self.mishaps,
+        )
+
+    def _inject(self, fault, part):
+        try:
+            fault.inject(self, part, fault.seconds)
+        except Exception as error:
+            self.mishaps.append(f"{fault.name} on {fault.role} {fault.index}: {error!r}")
+
+    def _has_drained(self):
+        planned = not Job.objects.filter(next_due_at__isnull=False).exists()
+        return planned and not Run.objects.filter(finished_at=None).exists()
+
+    def _slots(self):
+        with self.cluster.redis.client() as client:
+            return [*client.keys("horolog:slot:*"), *client.hkeys("horolog:holders")]
+
+    def _survivors(self, patience):
+        """End only the main processes: all else, also from the workers' earlier lives, must go by itself."""
+        for worker in self.workers:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(worker.pid).kill()
+        with suppress(AssertionError):
+            wait_for(lambda: not any(worker.tree() for worker in self.workers), patience)
+        return [f"{process.pid} {process.name()}" for worker in self.workers for process in worker.tree()]
+
+
+def _sleep_until(moment):
+    time.sleep(max(0, moment.timestamp() - time.time()))

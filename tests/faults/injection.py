@@ -1,0 +1,142 @@
+"""The faults. Each breaks one part, leaves it so for some seconds, and heals it as an operator would."""
+
+import signal
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+
+from tests.faults import anatomy
+from tests.rig.waiting import wait_for
+
+
+def kill(trial, part, seconds):
+    """The whole group at once, like a power cut. Redis comes back empty."""
+    part.kill()
+    _start_after(part, seconds)
+
+
+def terminate(trial, part, seconds):
+    part.stop()
+    _start_after(part, seconds)
+
+
+def restart(trial, part, seconds):
+    terminate(trial, part, 0)
+
+
+def freeze(trial, part, seconds):
+    part.freeze()
+    time.sleep(seconds)
+    part.thaw()
+
+
+def kill_main(trial, worker, seconds):
+    worker.signal(signal.SIGKILL)
+    worker.wait()
+    _start_after(worker, seconds)
+
+
+def kill_pool_process(trial, worker, seconds):
+    guard = _a_guard(trial, worker)
+    anatomy.send([psutil.Process(guard.ppid())], signal.SIGKILL)
+
+
+def kill_guard(trial, worker, seconds):
+    anatomy.send([_a_guard(trial, worker)], signal.SIGKILL)
+
+
+def kill_by_name(trial, worker, seconds):
+    anatomy.kill_together(anatomy.named_celery(worker))
+    worker.wait()
+    _start_after(worker, seconds)
+
+
+def terminate_group(trial, worker, seconds):
+    anatomy.terminate_all(worker)
+    worker.wait()
+    _start_after(worker, seconds)
+
+
+def freeze_supervisors(trial, worker, seconds):
+    with anatomy.frozen([anatomy.main(worker), *anatomy.pool(worker)]):
+        time.sleep(seconds)
+
+
+def flush(trial, redis, seconds):
+    with redis.client() as client:
+        client.flushall()
+
+
+def restore(trial, redis, seconds):
+    """Take a snapshot, let it grow old, and go back to it."""
+    with redis.client() as client:
+        client.save()
+    time.sleep(seconds)
+    redis.kill()
+    redis.start()
+    (redis.folder / "dump.rdb").unlink()
+
+
+def double(trial, part, seconds):
+    trial.journal.raise_flag("doubling")
+    time.sleep(seconds)
+    trial.journal.lower_flag("doubling")
+
+
+def _start_after(part, seconds):
+    time.sleep(seconds)
+    part.start().wait_ready()
+
+
+def _a_guard(trial, worker):
+    """One whose job is at work, if there is any."""
+    alive = trial.journal.alive()
+    pids = {start["pid"] for start in trial.journal.read("start") if start["run"] in alive}
+    return wait_for(lambda: anatomy.busy_guards(worker, pids) or anatomy.guards(worker))[0]
+
+
+FAULTS = {
+    "worker": [
+        *(kill, kill_main, kill_pool_process, kill_guard, kill_by_name),
+        *(terminate, terminate_group, freeze_supervisors, freeze_supervisors),
+    ],
+    "beat": [kill, terminate, freeze, freeze],
+    "redis": [kill, restart, freeze, flush, restore],
+    "postgres": [kill, restart, freeze],
+    "messages": [double, double],
+}
+COPIES = {"worker": 3, "beat": 2}
+NAMES = sorted({f"{role}:{inject.__name__}" for role, faults in FAULTS.items() for inject in faults})
+
+
+class Fault(NamedTuple):
+    role: str
+    inject: Callable
+    #: Which Beat or worker.
+    index: int = 0
+    seconds: float = 0
+    #: The time between the previous fault's start and this one's.
+    pause: float = 0
+
+    @property
+    def name(self):
+        return f"{self.role}:{self.inject.__name__}"
+
+
+def plan(dice, count, pause, only=()):
+    """Faults are dealt from a shuffled deck, so a trial of 23 has every kind. One in five is a long one."""
+    deck = [Fault(role, inject) for role, faults in FAULTS.items() for inject in faults]
+    deck = [fault for fault in deck if not only or fault.name in only]
+    dealt = []
+    while len(dealt) < count:
+        dealt += dice.sample(deck, len(deck))
+    return [
+        fault._replace(
+            index=dice.randrange(COPIES.get(fault.role, 1)),
+            seconds=dice.uniform(*((5, 12) if dice.random() < 0.2 else (0.2, 3))),
+            pause=dice.uniform(0, 2 * pause),
+        )
+        for fault in dealt[:count]
+    ]

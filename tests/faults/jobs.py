@@ -1,0 +1,33 @@
+"""For HOROLOG_IMPORTS: the witness as a function, a resident task and a plain Celery task."""
+
+from contextlib import ExitStack
+
+from celery import shared_task
+
+import scheduling
+from tests.faults import witness
+from tests.faults.witness import Journal
+
+
+@scheduling.job
+def function(context):
+    if not witness.work(**context.params):
+        raise RuntimeError("This attempt was to fail.")
+
+
+@scheduling.job
+class Resident:
+    def init(self, context):
+        self.life = ExitStack()
+        self.life.enter_context(Journal().present(witness.own_facts() | {"is_task": True}))
+
+    def process(self, context):
+        function(context)
+
+    def exit(self, context):
+        self.life.close()
+
+
+@shared_task
+def plain_task(name):
+    Journal().write("fired", name=name)
