@@ -24,7 +24,7 @@ def obstacle(row: Removable) -> str:
         stored = calendars.stored()
         users += row.orders.exclude(state=OrderState.DONE).count()
         users += sum(row.name in calendars.used_by(other.schedule, stored) for other in stored.values())
-    return f"The {row.definition.section} {row.name} is in use, {users} time(s)." if users else ""
+    return f"The {row.definition.section} {row.name} is in use, so it cannot be deleted." if users else ""
 
 
 def remove(row: Removable, actor: Actor) -> None:
