@@ -22,7 +22,7 @@ def conclude(
     changes.end(run, job, outcome, finished_at)
     order = steps.lock_order(run.order_id) if run.order_id else None
 
-    is_error = _is_error(run)
+    is_error = counts_as_error(run)
     may_retry = not order or steps.sets_back(order) or run.state in CUT_SHORT or bool(outcome.retry)
     delay = _retry_delay(run, outcome) if started and may_retry and not job.retired_at else None
     if delay is not None:
@@ -64,7 +64,7 @@ def retire(changes: Transitions, job: Job, reason: str, actor: Actor) -> None:
     changes.wake([job.pk])
 
 
-def _is_error(run: Run) -> bool:
+def counts_as_error(run: Run) -> bool:
     return run.state in FAILURES and run.reason != Reason.DECLINED and not run.definition.ignores(run.signal)
 
 

@@ -1,0 +1,1 @@
+"""What the web process serves to programs. Operations translate and delegate, and decide nothing."""

@@ -1,0 +1,53 @@
+"""Who is calling: the holder of a bearer token, or someone who is logged in to the admin."""
+
+from typing import Any
+
+from django.http import HttpRequest, JsonResponse
+from ninja.security import HttpBearer, SessionAuth
+
+from scheduling import access, tokens
+from scheduling.audit import Actor
+from scheduling.errors import ForbiddenError
+from scheduling.models import Token
+
+
+class Call(HttpRequest):
+    """A request that has been authenticated."""
+
+    auth: Actor
+
+
+class Bearer(HttpBearer):
+    def __init__(self, *kinds: str) -> None:
+        super().__init__()
+        self.kinds = kinds
+
+    def authenticate(self, request: HttpRequest, token: str) -> Any:
+        return tokens.authenticate(token, *self.kinds)
+
+
+class ApiToken(Bearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
+        found = super().authenticate(request, token)
+        return Actor.of(found.user, "api") if found else None
+
+
+class Session(SessionAuth):
+    def __call__(self, request: HttpRequest) -> Actor | None:
+        # Left to itself, ninja answers an anonymous POST with a CSRF failure instead of a 401.
+        user = request.user.is_authenticated and super().__call__(request)
+        return Actor.of(user, "api") if user else None
+
+
+USERS = [ApiToken(Token.Kind.API), Session()]
+
+
+def unauthorized() -> JsonResponse:
+    detail = "Send a valid token of the right kind as `Authorization: Bearer TOKEN`."
+    return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
+
+
+def require_view(user: Any, model: str) -> None:
+    """As in the admin, whoever may change something may view it."""
+    if not (access.permits(user, f"view_{model}") or access.permits(user, f"change_{model}")):
+        raise ForbiddenError(f"You lack the permission scheduling.view_{model}.")

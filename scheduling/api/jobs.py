@@ -1,0 +1,120 @@
+"""Jobs, and previews of schedules."""
+
+from typing import Any
+
+from ninja import Body, Query, Router, Status
+from ninja.errors import HttpError
+
+from scheduling import access, backfilling, catalog, controls, explaining, previews, summaries
+from scheduling.api import lookups, schemas
+from scheduling.api.auth import Call, require_view
+from scheduling.api.paging import Page, Paging, page
+from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
+from scheduling.definitions import Bundle, Entry, JobDefinition, Timing
+from scheduling.models import Job, JobState, Revision
+from scheduling.timetables import localise
+
+NO_REASON = schemas.Pause()
+
+router = Router(tags=["jobs"])
+
+
+@router.get("/jobs", response=Page[schemas.JobSummary])
+def list_jobs(request: Call, paging: Query[Paging], state: JobState | None = None, all: bool = False) -> Any:
+    """`all` includes hidden and retired jobs."""
+    require_view(request.auth.user, "job")
+    jobs = access.jobs(request.auth.user).select_related("process_class")
+    jobs = jobs if all else jobs.filter(listed=True)
+    jobs = jobs.filter(state=state) if state else jobs
+    return page(jobs, paging, lambda found: map(summaries.job_summary, Revision.preloading(found)))
+
+
+@router.post("/jobs", response={201: SavedJob})
+def create_job(request: Call, body: Body[schemas.NewJobBody]) -> Any:
+    """It is the caller's, unless the caller is a superuser, whose jobs have the `owner` that they name."""
+    user, new = request.auth.user, schemas.NewJob.read("", body)
+    entry = Entry.read(JobDefinition, new.name, {key: body[key] for key in body if key != "name"})
+    owner = new.owner or (None if access.sees_all(user) else request.auth.name)
+    namesakes = access.jobs(user).filter(name=new.name, retired_at=None)
+    if any(job.definition.owner == owner for job in namesakes):
+        raise HttpError(409, f"The job {new.name} exists. Replace its definition with PUT.")
+    return Status(201, _save(request, entry))
+
+
+@router.get("/jobs/{name}", response=JobDetail)
+def read_job(request: Call, name: Text, owner: Owner = None) -> Any:
+    require_view(request.auth.user, "job")
+    return _detail(lookups.job(request, name, owner))
+
+
+@router.put("/jobs/{name}", response=SavedJob)
+def replace_job(request: Call, name: Text, body: Body[schemas.JobBody], owner: Owner = None) -> Any:
+    """Keys that are left out go back to their defaults, except `owner` and `start_at`."""
+    job, definition = lookups.job(request, name, owner), JobDefinition.read(name, body)
+    if "owner" not in definition.model_fields_set:
+        definition = definition.model_copy(update={"owner": job.definition.owner})
+    return _save(request, Entry(job.name, definition, id=job.pk))
+
+
+@router.delete("/jobs/{name}", response={204: None})
+def retire_job(request: Call, name: Text, owner: Owner = None) -> Any:
+    """It never runs again; its history stays."""
+    controls.retire(lookups.job(request, name, owner), request.auth)
+    return Status(204, None)
+
+
+@router.post("/jobs/{name}/pause", response=JobDetail)
+def pause_job(request: Call, name: Text, asked: schemas.Pause = NO_REASON, owner: Owner = None) -> Any:
+    job = lookups.job(request, name, owner)
+    until = asked.until and localise(asked.until, job.definition).astimezone(job.definition.zone)
+    controls.pause(job, request.auth, asked.reason, until)
+    return _detail(job)
+
+
+@router.post("/jobs/{name}/resume", response=JobDetail)
+def resume_job(request: Call, name: Text, owner: Owner = None) -> Any:
+    controls.resume(job := lookups.job(request, name, owner), request.auth)
+    return _detail(job)
+
+
+@router.post("/jobs/{name}/backfill", response=list[backfilling.Candidate])
+def backfill_job(request: Call, name: Text, asked: schemas.Backfill, owner: Owner = None) -> Any:
+    """Both ends are included. `left_out` says why a due time is not run."""
+    job = lookups.job(request, name, owner)
+    if not asked.dry_run:
+        return backfilling.backfill(job, asked.first, asked.last, request.auth, asked.again)
+    access.require(request.auth, "change_job")
+    return backfilling.preview(job, asked.first, asked.last, asked.again)
+
+
+@router.get("/jobs/{name}/why", response=schemas.Explanation)
+def explain_job(request: Call, name: Text, at: Text | None = None, owner: Owner = None) -> Any:
+    """Why it did or did not run in the day, minute or second `at`; by default at its last due time."""
+    require_view(request.auth.user, "job")
+    job = lookups.job(request, name, owner)
+    found = explaining.why(job, explaining.read_time(at) if at else None, request.auth.user)
+    return vars(found) | {"runs": [run.pk for run in found.runs]}
+
+
+@router.get("/jobs/{name}/changes", response=Page[schemas.Change])
+def list_changes(request: Call, name: Text, paging: Query[Paging], owner: Owner = None) -> Any:
+    """The job's audit trail."""
+    require_view(request.auth.user, "job")
+    return page(lookups.job(request, name, owner).changes.all(), paging, lambda found: map(vars, found))
+
+
+@router.post("/preview", response=previews.Preview, tags=["preview"])
+def preview_schedule(request: Call, body: Body[schemas.ScheduleBody]) -> Any:
+    """A schedule in words, with its warnings and next due times. Nothing is stored."""
+    asked = schemas.Schedule.read("", body)
+    return previews.preview(asked.model_dump(include=set(Timing.model_fields)), asked.after, asked.count)
+
+
+def _save(request: Call, entry: Entry[JobDefinition]) -> dict[str, Any]:
+    report = catalog.apply(Bundle(jobs=[entry]), request.auth)
+    return _detail(report.jobs[0]) | {"warnings": list(map(str, report.warnings))}
+
+
+def _detail(job: Job) -> dict[str, Any]:
+    job = Job.objects.select_related("process_class").get(pk=job.pk)
+    return summaries.job_summary(job) | {"definition": job.definition.stored()}

@@ -1,0 +1,60 @@
+"""/healthz and /metrics."""
+
+import logging
+
+from django.db import Error
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from scheduling import health
+from scheduling.api import auth
+from scheduling.errors import ForbiddenError
+from scheduling.metrics import Metrics
+from scheduling.models import Token
+
+logger = logging.getLogger(__name__)
+
+_scrapers = auth.Bearer(Token.Kind.METRICS, Token.Kind.API)
+
+
+@require_safe
+@never_cache
+def healthz(request: HttpRequest) -> HttpResponse:
+    """It needs no login, so it has counts and no names."""
+    if request.GET.get("only") == "web":
+        return _verdict([])
+    try:
+        survey = health.survey()
+    except Error as error:
+        logger.warning("health_check_failed %r", error)
+        return _verdict(["no_database"])
+    faults = {"no_beat": not survey.beats, "no_worker": survey.stranded}
+    return _verdict(
+        [fault for fault, found in faults.items() if found],
+        beats=len(survey.beats),
+        beat_age=None if survey.beat_age is None else survey.beat_age.total_seconds(),
+        workers=len(survey.workers),
+        backlog=survey.backlog,
+        running=survey.running,
+        unserved_queues=survey.counts[health.Trouble.NO_WORKER],
+        **{str(kind): count for kind, count in survey.counts.items() if kind not in faults},
+    )
+
+
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    caller = _scrapers(request) or auth.Session()(request)
+    if not caller:
+        return auth.unauthorized()
+    try:
+        auth.require_view(caller.user, "job")
+    except ForbiddenError as error:
+        return JsonResponse({"detail": str(error)}, status=403)
+    return HttpResponse(generate_latest(Metrics(caller.user)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _verdict(faults: list[str], **counts: float | None) -> HttpResponse:
+    return JsonResponse({"ok": not faults, "faults": faults, **counts}, status=503 if faults else 200)

@@ -1,0 +1,73 @@
+"""Orders. `owner` is their chain's."""
+
+from typing import Any
+
+from ninja import Body, Query, Router, Status
+
+from scheduling import access, orders, summaries
+from scheduling.api import lookups, schemas
+from scheduling.api.auth import Call, require_view
+from scheduling.api.paging import Page, Paging, page
+from scheduling.api.schemas import OrderSummary, Owner, Text
+from scheduling.models import Order, OrderState
+
+router = Router(tags=["orders"])
+
+
+@router.get("/orders", response=Page[OrderSummary])
+def list_orders(
+    request: Call,
+    paging: Query[Paging],
+    chain: Text | None = None,
+    owner: Owner = None,
+    state: OrderState | None = None,
+) -> Any:
+    require_view(request.auth.user, "order")
+    rows = access.orders(request.auth.user).select_related("chain")
+    rows = rows if chain is None else rows.filter(chain=lookups.chain(request, chain, owner))
+    rows = rows.filter(state=state) if state else rows
+    return page(rows, paging, lambda found: map(summaries.order_summary, found))
+
+
+@router.post("/orders/{chain}", response={201: OrderSummary})
+def add_order(request: Call, chain: Text, body: Body[schemas.NewOrderBody], owner: Owner = None) -> Any:
+    found = lookups.chain(request, chain, owner)
+    given = schemas.NewOrder.read("", body).model_dump(exclude_unset=True)
+    return Status(201, summaries.order_summary(orders.add(found, actor=request.auth, **given)))
+
+
+@router.get("/orders/{chain}/{id}", response=OrderSummary)
+def read_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
+    require_view(request.auth.user, "order")
+    return summaries.order_summary(_find(request, chain, id, owner))
+
+
+@router.delete("/orders/{chain}/{id}", response={204: None})
+def remove_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
+    """Its runs stay in their jobs' history."""
+    orders.remove(_find(request, chain, id, owner), request.auth)
+    return Status(204, None)
+
+
+@router.post("/orders/{chain}/{id}/suspend", response=OrderSummary)
+def suspend_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
+    """A running step finishes first."""
+    orders.suspend(_find(request, chain, id, owner), request.auth)
+    return read_order(request, chain, id, owner)
+
+
+@router.post("/orders/{chain}/{id}/resume", response=OrderSummary)
+def resume_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
+    """A suspended or failed order tries its step again."""
+    orders.resume(_find(request, chain, id, owner), request.auth)
+    return read_order(request, chain, id, owner)
+
+
+@router.post("/orders/{chain}/{id}/move", response=OrderSummary)
+def move_order(request: Call, chain: Text, id: Text, asked: schemas.Move, owner: Owner = None) -> Any:
+    orders.move(_find(request, chain, id, owner), asked.step, request.auth)
+    return read_order(request, chain, id, owner)
+
+
+def _find(request: Call, chain: str, id: str, owner: str | None) -> Order:
+    return orders.find(lookups.full_name(chain, owner), id, request.auth.user)

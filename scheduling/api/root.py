@@ -1,0 +1,60 @@
+"""The API as a whole, and how its errors are written."""
+
+import logging
+
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, ValidationError
+
+from scheduling.api import auth, docs, jobs, orders, runs
+from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError, Problem
+
+STATUSES = {ForbiddenError: 403, NotFoundError: 404}
+
+logger = logging.getLogger(__name__)
+
+api = NinjaAPI(
+    title="Horolog",
+    version="1",
+    description="Errors have a `detail` for people; a 422 also has `problems`, each with its `field`.",
+    urls_namespace="horolog-api",
+    auth=auth.USERS,
+    docs=docs.LocalSwagger(),
+    docs_decorator=docs.behind_login,
+)
+for _module in (jobs, runs, orders):
+    api.add_router("", _module.router)
+
+
+@api.exception_handler(HorologError)
+def refused(request: HttpRequest, error: HorologError) -> HttpResponse:
+    return JsonResponse({"detail": str(error)}, status=STATUSES.get(type(error), 400))
+
+
+@api.exception_handler(InvalidError)
+def invalid(request: HttpRequest, error: InvalidError) -> HttpResponse:
+    problems = [{"field": problem.field, "message": problem.message} for problem in error.problems]
+    return JsonResponse({"detail": str(error), "problems": problems}, status=422)
+
+
+@api.exception_handler(ValidationError)
+def malformed(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    problems = []
+    for found in error.errors:
+        part, *path = map(str, found["loc"])
+        field = ".".join(path[1:] if part == "body" else path)  # a body's path begins with our argument
+        problems.append(Problem(part, "", field, found["msg"].removeprefix("Value error, ")))
+    return invalid(request, InvalidError(problems))
+
+
+@api.exception_handler(AuthenticationError)
+def unknown_caller(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
+    return auth.unauthorized()
+
+
+@api.exception_handler(InterfaceError)
+@api.exception_handler(OperationalError)
+def unavailable(request: HttpRequest, error: Exception) -> HttpResponse:
+    logger.error("database_unreachable %r", error)
+    return JsonResponse({"detail": "The database cannot be used just now. Try again."}, status=503)

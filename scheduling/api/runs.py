@@ -1,0 +1,88 @@
+"""Runs: starting, reading and cancelling them."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import Query, Router, Status
+
+from scheduling import access, controls, nodes, summaries, tokens
+from scheduling.api import lookups, schemas
+from scheduling.api.auth import Bearer, Call, require_view
+from scheduling.api.paging import Page, Paging, page
+from scheduling.api.schemas import Number, Owner, RunDetail, Text
+from scheduling.models import Output, Revision, Run, RunState, Token
+
+AS_DEFINED = schemas.Start()
+
+router = Router(tags=["runs"])
+
+
+class KeyCall(HttpRequest):
+    auth: Token
+
+
+class TriggerKey(Bearer):
+    """A class of its own is a security scheme of its own in the schema."""
+
+
+@router.post("/jobs/{name}/run", response={201: RunDetail})
+def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
+    """It starts as soon as the caps allow, also while the job is paused or stopped."""
+    return Status(
+        201, _detail(controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params))
+    )
+
+
+@router.post("/trigger", response={201: schemas.Started}, auth=TriggerKey(Token.Kind.TRIGGER))
+def trigger_job(request: KeyCall) -> Any:
+    """Start the trigger key's job, unless it is paused or stopped. Any body is ignored."""
+    return Status(201, {"id": tokens.trigger(request.auth).pk})
+
+
+@router.get("/runs", response=Page[schemas.RunSummary])
+def list_runs(
+    request: Call,
+    paging: Query[Paging],
+    job: Text | None = None,
+    owner: Owner = None,
+    state: RunState | None = None,
+) -> Any:
+    require_view(request.auth.user, "run")
+    runs, served = access.runs(request.auth.user).select_related("job", "order"), nodes.served_queues()
+    runs = runs if job is None else runs.filter(job=lookups.job(request, job, owner))
+    runs = runs.filter(state=state) if state else runs
+    return page(
+        runs, paging, lambda found: (summaries.run_summary(run, served) for run in Revision.preloading(found))
+    )
+
+
+@router.get("/runs/{id}", response=RunDetail)
+def read_run(request: Call, id: Number) -> Any:
+    require_view(request.auth.user, "run")
+    return _detail(lookups.run(request, id))
+
+
+@router.get("/runs/{id}/log", response=schemas.Log)
+def read_log(request: Call, id: Number, position: Number = 0) -> Any:
+    require_view(request.auth.user, "run")
+    run = lookups.run(request, id)
+    output = Output.objects.filter(run=run).first() or Output()
+    return {"text": output.since(position), "position": output.end, "ended": bool(run.finished_at)}
+
+
+@router.post("/runs/{id}/cancel", response=RunDetail)
+def cancel_run(request: Call, id: Number) -> Any:
+    """A waiting run ends at once, a running one within about a second."""
+    controls.cancel(run := lookups.run(request, id), request.auth)
+    return _detail(run)
+
+
+@router.post("/runs/{id}/again", response={201: RunDetail})
+def run_again(request: Call, id: Number) -> Any:
+    """A new run with the same due time and parameters."""
+    return Status(201, _detail(controls.run_again(lookups.run(request, id), request.auth)))
+
+
+def _detail(run: Run) -> dict[str, Any]:
+    run = Run.objects.select_related("job", "order").get(pk=run.pk)
+    return summaries.run_summary(run, nodes.served_queues()) | {"definition": run.definition.stored()}

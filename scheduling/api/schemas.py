@@ -1,0 +1,156 @@
+"""What goes in and out. Definitions keep their own schemas, and their own `read` validates them."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, SkipValidation
+
+from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
+from scheduling.definitions.values import Moment, Name
+from scheduling.models import JobState, OrderState, RunState, Trigger
+
+#: PostgreSQL refuses a NUL even in a comparison, and SQLite a number beyond 64 bits.
+Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+Number = Annotated[int, Field(ge=0, lt=2**63)]
+Owner = Annotated[Text, Field(description="Where a name alone is ambiguous; empty for no owner.")] | None
+
+
+class Asked(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewJob(JobDefinition):
+    name: Name
+
+
+class NewOrder(OrderDefinition):
+    id: Name | None = Field(None, description="By default a random one. An order with this id is replaced.")
+
+
+class Start(Asked):
+    params: dict[str, Any] = Field({}, description="Values that override the job's, for this run.")
+
+
+class Pause(Asked):
+    reason: Text = ""
+    until: Moment | None = Field(None, description="Local to the job, unless it has an offset.")
+
+
+class Backfill(Asked):
+    first: Moment = Field(alias="from")
+    last: Moment = Field(alias="to")
+    again: bool = Field(False, description="Also run due times that succeeded.")
+    dry_run: bool = False
+
+
+class Move(Asked):
+    step: Text
+
+
+class Schedule(Definition, Timing):
+    section = "preview"
+
+    after: Moment | None = Field(None, description="By default now.")
+    count: int = Field(5, ge=1)
+
+
+def _unread(kind: Any) -> GetPydanticSchema:
+    """The body has this definition's schema, and arrives as it was sent."""
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[kind, SkipValidation]))
+
+
+JobBody = Annotated[Any, _unread(JobDefinition)]
+NewJobBody = Annotated[Any, _unread(NewJob)]
+NewOrderBody = Annotated[Any, _unread(NewOrder)]
+ScheduleBody = Annotated[Any, _unread(Schedule)]
+
+
+class JobSummary(BaseModel):
+    name: str
+    owner: str | None
+    title: str
+    kind: str
+    state: JobState
+    reason: str
+    schedule: str | None
+    dialect: str | None
+    timezone: str | None
+    process_class: str
+    next_due_at: datetime | None
+    last_outcome: str | None
+    drifted: bool
+
+
+class JobDetail(JobSummary):
+    definition: dict[str, Any] = Field(description="The keys that differ from their defaults.")
+
+
+class SavedJob(JobDetail):
+    warnings: list[str]
+
+
+class RunSummary(BaseModel):
+    id: int
+    job: str
+    owner: str | None
+    trigger: Trigger
+    state: RunState
+    reason: str
+    message: str
+    attempt: int
+    due_at: datetime
+    last_due_at: datetime
+    covers: int
+    started_at: datetime | None
+    finished_at: datetime | None
+    lateness: float | None
+    duration: float | None
+    exit_code: int | None
+    signal: str | None
+    host: str | None
+    blocked_by: int | None
+    order: str | None
+    step: str | None
+
+
+class RunDetail(RunSummary):
+    definition: dict[str, Any] = Field(description="The job's keys as this run had them.")
+
+
+class Log(BaseModel):
+    text: str
+    position: int = Field(description="Pass it back to get only what comes next.")
+    ended: bool
+
+
+class Started(BaseModel):
+    id: int
+
+
+class OrderSummary(BaseModel):
+    chain: str
+    owner: str | None
+    id: str
+    step: str
+    state: OrderState
+    reason: str
+    params: dict[str, Any]
+    priority: int
+    due_at: datetime
+
+
+class Explanation(BaseModel):
+    cause: str
+    lines: list[str]
+    due_at: datetime | None
+    runs: list[int]
+
+
+class Change(BaseModel):
+    at: datetime
+    who: str
+    via: str
+    action: str
+    section: str
+    old: dict[str, Any]
+    new: dict[str, Any]
