@@ -1,6 +1,7 @@
 """The `jobs` subcommands that read and write job files."""
 
 import argparse
+import io
 import sys
 from functools import partial
 from pathlib import Path
@@ -52,8 +53,7 @@ def _apply(options: argparse.Namespace, console: Console) -> None:
     store = partial(_store, files, [str(path.resolve()) for path in options.paths] if options.prune else [])
     takeover = Takeover(files.bundle.jobs)
     try:
-        if not options.take_over:
-            takeover.refuse_conflicts()
+        takeover.refuse_doubles(taking_over=options.take_over)
         is_switch = options.take_over and not options.dry_run
         report = takeover.carry_out(store, console.err) if is_switch else store(options.dry_run)
     except InvalidError as error:
@@ -76,7 +76,8 @@ def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
 
 
 def _export(options: argparse.Namespace, console: Console) -> None:
-    console.out("\n\n".join(export(timezone.now(), lambda text: console.err(f"Warning: {text}"))))
+    tables = export(timezone.now(), lambda text: console.err(f"Warning: {text}"))
+    _print_job_file("\n\n".join(tables), console)
 
 
 def _import(options: argparse.Namespace, console: Console) -> None:
@@ -88,7 +89,13 @@ def _import(options: argparse.Namespace, console: Console) -> None:
     console.err("\n".join(output.report()))
     if not translation.drafts:
         raise HorologError(f"Found no {options.format} job to import.")
-    console.out(output.job_file())
+    _print_job_file(output.job_file(), console)
+
+
+def _print_job_file(text: str, console: Console) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as TOML is, whatever the locale
+    console.out(text)
 
 
 def _schema(options: argparse.Namespace, console: Console) -> None:

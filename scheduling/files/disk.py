@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
         raise HorologError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise HorologError(f"{path}:{line}: text holds no NUL character; save the file as UTF-8.")
+        raise HorologError(f"{path}:{line}: there is a NUL character; save the file as UTF-8 text.")
     return text
 
 

@@ -5,8 +5,8 @@ existed, so no due time fires in both. The switch waits for a moment when none f
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
@@ -17,7 +17,7 @@ from scheduling.definitions import Entry, JobDefinition
 from scheduling.errors import InvalidError
 from scheduling.importers.celery_beat import APP, model, periodic_tasks
 from scheduling.importers.translation import Translation
-from scheduling.models import JobState
+from scheduling.models import Job, JobState
 from scheduling.timetables import Timetable, Timetables
 
 # Beat looks for changed rows before each firing; this lets one that had just looked finish.
@@ -27,7 +27,7 @@ LONGEST_WAIT = 60
 
 
 class Takeover:
-    """Concerns each job that has the name and the task of an enabled row."""
+    """Concerns each job that has the name and the task of a row."""
 
     def __init__(self, jobs: Sequence[Entry[JobDefinition]]) -> None:
         self._jobs = jobs
@@ -36,41 +36,49 @@ class Takeover:
             names = Translation()
             rows = {(names.draft(("jobs", row.name), "").name, row.task): row for row in periodic_tasks()}
             matches = (rows.get((job.name, job.definition.python)) for job in jobs)
-            self._rows = {index: row for index, row in enumerate(matches) if row and row.enabled}
+            self._rows = {index: row for index, row in enumerate(matches) if row}
 
-    def refuse_conflicts(self) -> None:
-        message = "a periodic task of this name is enabled, so both would fire. Apply with --take-over."
-        jobs = (self._jobs[index] for index in self._rows)
-        if conflicts := [job.problem("python", message) for job in jobs if not job.definition.paused]:
-            raise InvalidError(conflicts)
+    def refuse_doubles(self, *, taking_over: bool) -> None:
+        problems = []
+        for index, row in self._rows.items():
+            job = self._jobs[index]
+            if job.definition.paused:
+                continue
+            if _has_had_its_run(row) and not Job.objects.filter(name=job.name).exists():
+                message = "its one-off periodic task has run since the import. Import again."
+                problems.append(job.problem("mode", message))
+            elif row.enabled and not taking_over:
+                message = (
+                    "a periodic task of this name is enabled, so both would fire. Apply with --take-over."
+                )
+                problems.append(job.problem("python", message))
+        if problems:
+            raise InvalidError(problems)
 
     def carry_out(self, apply: Callable[[bool], Report], say: Callable[[str], None]) -> Report:
         """`apply` takes whether it is a dry run."""
         began = timezone.now()
         jobs, timetables = apply(True).jobs, Timetables()
+        enabled = {index: row for index, row in self._rows.items() if row.enabled}
         taken = {
             row: timetables.of(jobs[index].definition)
-            for index, row in self._rows.items()
+            for index, row in enabled.items()
             if jobs[index].state == JobState.ACTIVE
         }
-        if not taken:
-            return apply(False)
-        wait = _until_quiet(list(set(taken.values())), timezone.now() - began + SETTLING)
-        say(
-            f"Taking over {len(taken)} periodic tasks"
-            + (f" in {wait} s, between due times." if wait else ".")
-        )
+        wait = _until_quiet(taken, timezone.now() - began + SETTLING)
+        say(f"Periodic tasks to take over: {len(taken)}." + f" Waiting {wait} s for a gap." * bool(wait))
         time.sleep(wait)
         disabled_at = timezone.now()
         try:
             # Beat saves a whole row after firing it, and may so write `enabled` back.
-            while _switch(taken, enabled=False):
+            while taken and _switch(taken, enabled=False):
                 time.sleep(SETTLING.total_seconds())
+            Takeover(self._jobs).refuse_doubles(taking_over=True)
             report = apply(False)
         except BaseException:
             _switch(taken, enabled=True)
             raise
-        for index, row in self._rows.items():
+        for index, row in enabled.items():
             job, stored = self._jobs[index], report.jobs[index]
             if row not in taken:
                 report.warnings.append(job.problem("", "is not active, so its periodic task keeps firing."))
@@ -80,22 +88,30 @@ class Takeover:
         return report
 
 
+def _has_had_its_run(row: Any) -> bool:
+    """Beat resets the count when it disables a one-off row."""
+    return bool(row.one_off and (row.total_run_count or (row.last_run_at and not row.enabled)))
+
+
 def _switch(rows: Iterable[Any], *, enabled: bool) -> bool:
-    """Whether any row was not so already."""
-    changed = (
-        periodic_tasks().filter(pk__in=[row.pk for row in rows], enabled=not enabled).update(enabled=enabled)
-    )
+    """Whether any row was not so already. A one-off row that has fired meanwhile stays disabled."""
+    chosen = periodic_tasks().filter(pk__in=[row.pk for row in rows], enabled=not enabled)
+    ids = [row.pk for row in chosen if not (enabled and _has_had_its_run(row))]
+    periodic_tasks().filter(pk__in=ids).update(enabled=enabled)
     model("PeriodicTasks").update_changed()
-    return bool(changed)
+    return bool(ids)
 
 
-def _until_quiet(timetables: Sequence[Timetable], duration: timedelta) -> int:
-    """The seconds until the first moment around which the fewest due times lie."""
-    now = timezone.now()
+def _until_quiet(taken: Mapping[Any, Timetable], duration: timedelta) -> int:
+    """The seconds until the first moment with the fewest due times around it, ahead of any one-off's."""
+    now, timetables = timezone.now(), set(taken.values())
+    one_offs = (timetable.next_after(now) for row, timetable in taken.items() if row.one_off)
+    limits = (int((due - now - duration - MARGIN).total_seconds()) for due in one_offs if due)
 
-    def due_around(moment: datetime) -> int:
+    def due_around(seconds: int) -> int:
+        moment = now + timedelta(seconds=seconds)
         return sum(
             timetable.count_in(moment - MARGIN, moment + duration + MARGIN) for timetable in timetables
         )
 
-    return min(range(LONGEST_WAIT), key=lambda seconds: due_around(now + timedelta(seconds=seconds)))
+    return min(range(min([LONGEST_WAIT, *limits])), key=due_around, default=0)

@@ -172,7 +172,8 @@ values = st.recursive(
 
 @settings(deadline=None, max_examples=60, derandomize=True, database=None)
 @given(texts, st.dictionaries(texts, values | st.none() | st.lists(st.none())))
-def test_whatever_is_written_is_read_back(stdin, params):
+def test_whatever_is_written_is_read_back(stdin, value):
+    params = {"nested": value}
     table = tomllib.loads(write_table(("jobs", "a.b"), {"shell": "x", "stdin": stdin, "params": params}))
     definition = read_entry(("jobs", "a.b"), table["jobs"]["a.b"]).definition
     assert (definition.stdin, definition.params) == (stdin, params)

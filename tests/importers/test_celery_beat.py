@@ -188,3 +188,14 @@ def test_the_switch_waits_until_a_near_due_time_has_fired_in_the_old_system(
     switch(tmp_path)
     assert enabled == {"01:03": (True, False), "01:04": (False, False)}
     assert stored("bill").next_due_at == NOW.replace(minute=2, second=0)
+
+
+@pytest.mark.parametrize("fired", [{"total_run_count": 1}, {"enabled": False}])
+def test_a_one_off_task_that_fired_after_the_import_does_not_run_again(tmp_path, fired):
+    row("once", "0 3 * * *", one_off=True)
+    file = write(tmp_path / "beat.toml", jobs("import", "django-celery-beat").out)
+    PeriodicTask.objects.update(last_run_at=NOW, **fired)
+    with pytest.raises(CommandError, match="has run since the import"):
+        jobs("apply", file, "--take-over")
+    switch(tmp_path)
+    assert stored("once").state == "paused"

@@ -243,11 +243,13 @@ def test_a_chain_with_gaps_can_be_applied_and_none_of_its_orders_starts(moved_in
             "c,daily.order.xml": f"<order><run_time>{AT_SIX}</run_time></order>",
             "c,by hand.order.xml": "<order/>",
             "lost,x.order.xml": "<order/>",
+            "idle.schedule.xml": "<schedule/>",
         }
     )
     assert dict(Order.objects.values_list("name", "state")) == {"daily": "suspended", "by hand": "suspended"}
     assert Job.objects.get().state == "paused"
     assert 'max_orders="1"' in printed.err
+    assert "idle.schedule.xml:1: No imported job or order uses the schedule /idle" in printed.err
     assert "lost,x.order.xml:1: This order's chain 'lost' is not among the files" in printed.err
 
 

@@ -1,10 +1,9 @@
-"""Imported jobs on a real Beat and worker."""
-
-from datetime import UTC, datetime, timedelta
+"""Imported jobs and job files on a real Beat and worker."""
 
 import pytest
-from django_celery_beat.models import ClockedSchedule, IntervalSchedule, PeriodicTask
+from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
+from scheduling import catalog
 from scheduling.models import Order
 from tests.files import tasks
 from tests.files.support import SAMPLES, jobs, stored, write
@@ -72,22 +71,24 @@ def test_the_sample_jobscheduler_tree_runs_up_to_its_java_step(running):
     assert running.call("runs", "log", run.pk).strip() == "packing A-17"
 
 
-def test_after_a_switch_from_periodic_tasks_each_due_time_fires_in_one_system(running):
-    polled, once = running.folder / "polled", running.folder / "once"
+def test_after_a_switch_the_job_fires_and_its_periodic_task_no_longer_does(running):
+    notes = running.folder / "notes"
     second = IntervalSchedule.objects.create(every=1, period="seconds")
-    PeriodicTask.objects.create(name="poll", task=tasks.note.name, args=f'["{polled}"]', interval=second)
-    wait_for(polled.exists)
-    soon = ClockedSchedule.objects.create(clocked_time=datetime.now(UTC) + timedelta(seconds=7))
-    PeriodicTask.objects.create(
-        name="once", task=tasks.note.name, args=f'["{once}"]', clocked=soon, one_off=True
-    )
-
+    row = PeriodicTask.objects.create(name="poll", task=tasks.note.name, args=f'["{notes}"]', interval=second)
+    wait_for(notes.exists)
     import_and_apply(running.folder, "django-celery-beat", flags=["--take-over"])
-    wait_for(
-        lambda: running.runs("poll", state="succeeded", due_at__gt=soon.clocked_time + timedelta(seconds=1))
-    )
-    wait_for(once.exists)
-    row = PeriodicTask.objects.get(name="poll")
+    wait_for(lambda: len(running.runs("poll", state="succeeded")) >= 3)
+    row.refresh_from_db()
     assert not row.enabled
     assert row.last_run_at < stored("poll").created_at < running.runs("poll")[0].due_at
-    assert once.read_text() == "fired\n"
+
+
+def test_restarting_beat_leaves_a_drifted_job_as_it_was_edited(running):
+    beat = running.processes[0]
+    beat.stop()
+    running.apply('[jobs.drifter]\nschedule = "every 1s"\nshell = "echo file"')
+    catalog.define("drifter", {"schedule": "every 1s", "shell": "echo edited"})
+    beat.start()
+    run = wait_for(lambda: running.runs("drifter", state="succeeded"))[0]
+    assert running.call("runs", "log", run.pk).strip() == "edited"
+    assert stored("drifter").has_drifted

@@ -84,6 +84,7 @@ class RunTime:
                 self.draft.differs(f"{other} stands in for its schedule at times; not here.", element.place)
         self.element.skip()
         self.element = schedules[path]
+        self.tree.used_schedules.add(path)
         self.zone = self.element.get("time_zone", self.zone)
         return True
 

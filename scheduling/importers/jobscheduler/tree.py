@@ -49,6 +49,7 @@ class Tree:
         self.objects: defaultdict[str, dict[str, Element]] = defaultdict(dict)
         self.configs: list[Element] = []
         self.drafts: dict[tuple[str, str], Draft] = {}
+        self.used_schedules: set[str] = set()
         self._loaded: set[Path] = set()
         self._strays: list[Element] = []
         for file in files_beneath(path) if path.is_dir() else [path]:
@@ -93,6 +94,11 @@ class Tree:
             (draft.note if name in HARMLESS else draft.differs)(f"{wording} is not carried over.", place)
 
     def report_rest(self) -> None:
+        for path, element in self.objects["schedule"].items():
+            if path not in self.used_schedules:
+                self.translation.leave_out(
+                    f"No imported job or order uses the schedule {path}.", element.place
+                )
         for element in self._strays:
             self.translation.leave_out(f"<{element.tag}> is not carried over.", element.place)
 
