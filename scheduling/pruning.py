@@ -8,6 +8,7 @@ from django.db.models.functions import Coalesce
 
 from scheduling import conf
 from scheduling.models import Job, Order, OrderState, Revision, Run, RunState
+from scheduling.models.outbox import OutboxState
 from scheduling.models.run import FAILURES
 
 ALWAYS_KEPT = 20
@@ -75,6 +76,7 @@ def _delete_batch(job_id: int, runs: QuerySet[Run]) -> bool:
         live = Run.objects.filter(job=job_id, finished_at=None, first_attempt_id__isnull=False)
         retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
         runs = runs.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
+        runs = runs.exclude(actions__state=OutboxState.PENDING)
         ids = list(runs.values_list("pk", flat=True)[:BATCH])
         batch = Run.objects.filter(pk__in=ids)
         if last := batch.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:

@@ -12,7 +12,6 @@ from datetime import datetime
 from typing import Any
 
 import psutil
-from celery.utils.text import str_to_list
 
 from scheduling import conf, controls, database, nodes, rescuing
 from scheduling.audit import Actor
@@ -30,7 +29,7 @@ class Attendant:
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
         self._serves_every_class = not options.get("queues")
-        self._excluded = set(str_to_list(options.get("exclude_queues")) or ())
+        self._excluded = set(options.get("exclude_queues") or ())
         self._stopping = threading.Event()
         self._revoked: dict[str, int] = {}
         self._orphaned: dict[str, tuple[float, Outcome]] = {}

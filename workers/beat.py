@@ -24,7 +24,8 @@ SHORTEST_SLEEP = 0.005
 class Scheduler(celery.beat.Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Beat makes a scheduler just for its banner, so nothing starts before the first tick.
-        super().__init__(*args, **kwargs | {"lazy": True})
+        kwargs["lazy"] = True
+        super().__init__(*args, **kwargs)
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
         self._started = self._announced = False

@@ -64,7 +64,7 @@ def _publish_one(producer: Any, delivery: Delivery) -> None:
         "ignore_result": True,
         SENT_HEADER: delivery.sent_at.timestamp(),
     }
-    body = ([delivery.run_id, delivery.queue], {}, {})
+    body: tuple[object, ...] = ([delivery.run_id, delivery.queue], {}, {})
     producer.publish(body, exchange="", routing_key=delivery.queue, headers=headers, correlation_id=task_id)
 
 
@@ -72,7 +72,9 @@ def _publish_one(producer: Any, delivery: Delivery) -> None:
 def wake_tasks(job_ids: Iterable[int], **_: Any) -> None:
     with suppress(redis.RedisError), broker.store().pipeline(transaction=False) as pipeline:
         for key in map(_wake_key, job_ids):
-            pipeline.lpush(key, 1).ltrim(key, 0, 15).expire(key, 5)
+            pipeline.lpush(key, 1)
+            pipeline.ltrim(key, 0, 15)
+            pipeline.expire(key, 5)
         pipeline.execute()
 
 

@@ -19,14 +19,16 @@ class Rescuer:
 
     def __init__(self) -> None:
         self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
-        self._witness: tuple[str, str] | None = None
+        self._witness: tuple[object, str] | None = None
         self._watching_since = self._last_pass = time.monotonic()
 
     def __call__(self, now: datetime) -> None:
         lease = conf.lease_seconds()
         try:
-            held, heard = slots.holders(), slots.heard_within(lease)
+            held = slots.holders()
             running = {run.holder: run for run in rescuing.holders()}
+            silent = list(rescuing.silent(lease)) if running else []
+            heard = slots.heard_within(lease)
             watched = self._watch(lease)
         except Exception:
             self._witness = None
@@ -34,21 +36,14 @@ class Rescuer:
         slots.reconcile(held, running, CLAIM_SECONDS)
         if any(run.heartbeat_at is None for run in running.values()):
             rescuing.start_clocks()
-        for run in rescuing.silent(lease) if running and watched >= lease else ():
-            # `heard` is older than the rows, so ask again before believing that Redis does not hear it.
-            if run.holder not in heard and run.holder not in slots.heard_within(lease):
+        for run in silent if watched >= lease else ():
+            if run.holder not in heard:
                 self._rescue(run, lease, now)
 
     def _watch(self, lease: float) -> float:
         """For how long both stores have answered. A flush, restart or restore loses our last witness."""
         store, mark = broker.store(), uuid.uuid4().hex
-        former, _, server = (
-            store.pipeline()
-            .get(self._witness_key)
-            .set(self._witness_key, mark, ex=3600)
-            .info("server")
-            .execute()
-        )
+        former, server = store.set(self._witness_key, mark, ex=3600, get=True), store.info("server")
         clock = time.monotonic()
         if self._witness != (former, server["run_id"]) or clock - self._last_pass > max(lease, 5):
             self._watching_since = clock

@@ -85,16 +85,18 @@ def beat(token: str) -> None:
 
 def holders() -> dict[str, float]:
     """For how many seconds each holder has had its slots."""
-    (seconds, micros), held = broker.store().pipeline().time().hgetall(HOLDERS).execute()
-    return {token: seconds + micros / 1e6 - json.loads(text)[0] for token, text in held.items()}
+    held, now = broker.store().hgetall(HOLDERS), _now()
+    return {str(token): now - json.loads(text)[0] for token, text in held.items()}
 
 
 def heard_within(lease: float) -> set[str]:
-    store = broker.store()
-    seconds, micros = store.time()
-    stale = seconds + micros / 1e6 - lease
-    _, tokens = store.pipeline().zremrangebyscore(HEARTBEATS, 0, stale).zrange(HEARTBEATS, 0, -1).execute()
-    return set(tokens)
+    broker.store().zremrangebyscore(HEARTBEATS, 0, _now() - lease)
+    return set(map(str, broker.store().zrange(HEARTBEATS, 0, -1)))
+
+
+def _now() -> float:
+    seconds, microseconds = broker.store().time()
+    return seconds + microseconds / 1e6
 
 
 def reconcile(held: Mapping[str, float], running: Mapping[str, Run], claim_seconds: float) -> None:

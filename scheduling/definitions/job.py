@@ -1,6 +1,7 @@
 """The keys of a job. Files, the admin, the API and Python all pass through this one definition."""
 
 import re
+from collections import Counter
 from datetime import tzinfo
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -16,8 +17,13 @@ from scheduling.rules import parse_zone
 
 KINDS = ("shell", "python", "sql", "procedure", "http")
 DEFAULT_CLASS = "default"
+LONGEST_SCRIPT = 100_000  # Linux passes no argument above 128 KiB
 Dialect = Annotated[Literal["calendar", "cron", "quartz", "list", "interval"], LowerCase]
 Identifier = r"[A-Za-z_][A-Za-z0-9_$]*"
+
+
+def param_variable(name: str) -> str:
+    return "HOROLOG_PARAM_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
 class Procedure(Shorthand):
@@ -251,6 +257,15 @@ class JobDefinition(Definition, Timing):
         for key, kinds in ONLY_FOR.items():
             if key in self.model_fields_set and given[0] not in kinds and getattr(self, key) != _default(key):
                 raise FieldError(key, f"applies only to {' and '.join(kinds)} jobs; remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_shell(self) -> Self:
+        if self.shell and len(self.shell.encode()) > LONGEST_SCRIPT:
+            raise FieldError("shell", f"is longer than {LONGEST_SCRIPT:,} bytes; keep the script in a file.")
+        variables = Counter(map(param_variable, self.params if self.shell else ()))
+        if twice := [name for name, count in variables.items() if count > 1]:
+            raise FieldError("params", f"two of them would both be {twice[0]}; rename one.")
         return self
 
     @model_validator(mode="after")

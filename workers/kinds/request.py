@@ -15,6 +15,7 @@ from typing import Any, Self
 from scheduling.claiming import Claim
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
+from scheduling.definitions.job import param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.outcomes import Outcome, storable
@@ -72,9 +73,7 @@ class Request:
     @property
     def param_variables(self) -> dict[str, str]:
         return {
-            "HOROLOG_PARAM_" + re.sub(r"[^A-Z0-9]", "_", name.upper()): value
-            if isinstance(value, str)
-            else json.dumps(value)
+            param_variable(name): value if isinstance(value, str) else json.dumps(value)
             for name, value in self.params.items()
         }
 

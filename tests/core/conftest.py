@@ -1,0 +1,101 @@
+"""Decisions on a real database under a controlled clock, with the test playing Beat and worker."""
+
+import uuid
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from scheduling import claiming, planning, releasing, waking
+from scheduling.audit import Actor
+from scheduling.models import Run
+from scheduling.outcomes import Outcome
+from scheduling.transitions import Holder
+from tests.rig.cluster import DATABASES
+
+BEGINNING = datetime(2027, 3, 1, 0, 0, 0, 500_000, UTC)
+
+
+class Stage:
+    """Seconds count from midnight; the clock starts half a second later."""
+
+    actor = Actor("ada", "command")
+
+    def __init__(self, cluster, traveller):
+        self._traveller = traveller
+        self.apply, self.call, self.runs, self.folder = (
+            cluster.apply,
+            cluster.call,
+            cluster.runs,
+            cluster.folder,
+        )
+        self._jobs = cluster.jobs
+
+    def job(self, name):
+        return self._jobs()[name]
+
+    def go(self, moment):
+        """Move the clock, to a time or to so many seconds after the beginning."""
+        self._traveller.move_to(moment if isinstance(moment, datetime) else self.time(moment))
+
+    def time(self, seconds):
+        return BEGINNING.replace(microsecond=0) + timedelta(seconds=seconds)
+
+    def seconds(self, instant):
+        return (instant - self.time(0)).total_seconds()
+
+    def tick(self, moment=None):
+        if moment is not None:
+            self.go(moment)
+        now = timezone.now()
+        waking.end_pauses(now)
+        while planning.plan_due(now):
+            pass
+        waking.wake_jobs(now)
+        while releasing.sweep_timers(now):
+            pass
+        releasing.sweep_lines(now)
+
+    def claim(self, run):
+        run = Run.objects.get(pk=run.pk)
+        return claiming.claim(run.job_id, run.pk, run.queue, Holder(uuid.uuid4().hex, "host"), timezone.now())
+
+    def start(self, job=None):
+        """Claim every queued run, and return those that started."""
+        claims = [self.claim(run) for run in self.runs(job, state="queued")]
+        return [claim.run for claim in claims if claim]
+
+    def end(self, run, state="succeeded", **details):
+        return claiming.settle(run, Outcome(state, **details), timezone.now(), timezone.now())
+
+    def work(self, job=None, state="succeeded", **details):
+        """Start and end the runs that are queued now."""
+        started = self.start(job)
+        for run in started:
+            self.end(run, state, **details)
+        return started
+
+    def history(self, job):
+        """(second due, state, reason, covers) of each record, by due time."""
+        runs = sorted(self.runs(job), key=lambda run: (run.due_at, run.pk))
+        return [(self.seconds(run.due_at), run.state, run.reason, run.covers) for run in runs]
+
+
+def staging(make_cluster, database, redis):
+    with (
+        make_cluster(database, redis=redis) as cluster,
+        time_machine.travel(BEGINNING, tick=False) as traveller,
+    ):
+        yield Stage(cluster, traveller)
+
+
+@pytest.fixture(params=DATABASES)
+def stage(request, make_cluster, redis_server):
+    yield from staging(make_cluster, request.param, redis_server)
+
+
+@pytest.fixture
+def quick_stage(make_cluster, redis_server):
+    """On SQLite alone, for what does not depend on the database."""
+    yield from staging(make_cluster, "sqlite", redis_server)

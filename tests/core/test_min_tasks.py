@@ -1,0 +1,56 @@
+from django.utils import timezone
+
+from scheduling import controls, orders, waking
+
+DAEMON = '[jobs.j]\nshell = "serve"\nmin_tasks = 2\nmax_instances = 3\nstop_on_error = false\n'
+
+
+def test_tasks_start_on_saving_and_one_that_has_lived_is_replaced(stage):
+    stage.apply(DAEMON)
+    stage.tick()
+    first, _ = stage.start()
+    stage.end(first, "failed")
+    assert len(stage.start()) == 1
+
+
+def test_a_task_that_exits_at_once_is_replaced_only_at_a_resume_or_a_schedulers_start(stage):
+    stage.apply(DAEMON)
+    stage.tick()
+    stage.work(lived=False)
+    stage.tick(3600)
+    assert not stage.start()
+    waking.check_min_tasks(timezone.now())
+    stage.tick()
+    assert len(stage.work(lived=False)) == 2
+    controls.pause(stage.job("j"), stage.actor)
+    controls.resume(stage.job("j"), stage.actor)
+    stage.tick()
+    assert len(stage.start()) == 2
+
+
+def test_tasks_start_when_a_window_opens(quick_stage):
+    quick_stage.apply(f'{DAEMON}windows = {{ begin = "08:00", end = "09:00" }}')
+    for day in (0, 1):
+        quick_stage.tick(day * 86_400 + 7 * 3600)
+        assert not quick_stage.start()
+        quick_stage.tick(day * 86_400 + 8 * 3600)
+        assert len(quick_stage.work(lived=False)) == 2
+
+
+def test_with_orders_waiting_a_task_that_cannot_start_is_tried_ever_more_slowly(quick_stage):
+    quick_stage.apply("""
+        [jobs.j]
+        shell = "true"
+        order = true
+        min_tasks = 1
+        stop_on_error = false
+        [chains.line]
+        steps = [{ job = "j" }]
+    """)
+    attempts = []
+    for second in range(1, 65):
+        if second % 10 == 1:
+            orders.add("line")
+        quick_stage.tick(second)
+        attempts += [second for _ in quick_stage.work(state="failed", lived=False)]
+    assert attempts == [1, 3, 7, 15, 31, 63]
