@@ -138,7 +138,7 @@ class Console(ModelAdmin):
                 result = operation.perform(row, actor_of(request), **form.cleaned_data)
             except HorologError as error:
                 if not operation.question:
-                    messages.error(request, str(error))
+                    messages.error(request, f"Refused: {error}")
                     return redirect(self.home_of(row))
                 form.add_error(None, str(error))
             else:
@@ -163,7 +163,7 @@ class Console(ModelAdmin):
             try:
                 operation.perform(row, actor_of(request), **form.cleaned_data)
             except HorologError as error:
-                refusals.append(str(error))
+                refusals.append(f"Refused: {error}")
         level = messages.WARNING if refusals else messages.SUCCESS
         messages.add_message(request, level, f"{operation.done}: {len(rows) - len(refusals)} of {len(rows)}.")
         for refusal in list(dict.fromkeys(refusals))[:MOST_REFUSALS_SHOWN]:
@@ -180,7 +180,7 @@ class Console(ModelAdmin):
         ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return self.visible(request.user)
+        return self.visible(request.user).order_by(*self.ordering or ())
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         return {

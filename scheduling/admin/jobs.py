@@ -25,7 +25,7 @@ from scheduling.definitions import KINDS, Timing
 from scheduling.errors import HorologError
 from scheduling.gates import why_held
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
-from scheduling.models.run import TROUBLE
+from scheduling.models.run import FAILURES, TROUBLE
 from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.templatetags.horolog_overview import latest_runs
@@ -82,7 +82,7 @@ class BackfillForm(Question):
 @admin.register(Job)
 class JobAdmin(Editable):
     template, form_template, definition_form = "job", "job_form", JobForm
-    when_empty = "There is no job yet. Add one here, or apply a job file with `horolog jobs apply`."
+    when_empty = "There is no job yet. Add one here, or apply a job file."
     operations = (
         Operation(
             "resume",
@@ -188,7 +188,7 @@ class JobAdmin(Editable):
         return {
             "state": _state(row),
             "held": why_held(row)[1] if row.is_held else "",
-            "last_trouble": next((run for run in runs if run.state in TROUBLE), None),
+            "last_failure": next((run for run in runs if run.state in FAILURES), None),
             "words": _words(row, Timetables()),
             "next_due_at": summaries.next_due_at(row),
             "drift": catalog.drift(row),

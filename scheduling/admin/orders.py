@@ -75,7 +75,7 @@ class MoveForm(Question):
 @admin.register(Chain)
 class ChainAdmin(Editable):
     template, definition_form = "chain", ChainForm
-    when_empty = "A chain is a series of jobs with `order = true`, through which orders move."
+    when_empty = "A chain is a series of order jobs, through which orders move."
     operations = (removal("chain", "A chain's finished orders go with it."),)
     list_display = ("chain", "steps", "unfinished")
     search_fields = ("name", "title")
@@ -113,7 +113,7 @@ class ChainAdmin(Editable):
 
 @admin.register(Order)
 class OrderAdmin(Editable):
-    template, definition_form = "order", OrderForm
+    template, form_template, definition_form = "order", "order_form", OrderForm
     when_empty = "An order is a work item that moves through a chain."
     operations = (
         Operation(

@@ -18,13 +18,12 @@ from scheduling.admin.lists import brief, cell
 from scheduling.admin.operations import Operation, PauseForm
 from scheduling.admin.runs import explained
 from scheduling.definitions import Timing
-from scheduling.models import Calendar, Lock, ProcessClass, Reason, Revision, Run, RunState
+from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run, RunState
 from scheduling.rules import Days, RuleError
 from scheduling.templatetags.horolog import as_written, badge, link
 from scheduling.timetables import Timetables
 
 SHOWN = 30
-SEARCHED_RUNS = 50_000
 
 
 class ClassForm(DefinitionForm):
@@ -43,7 +42,7 @@ class Shared(Editable):
     #: The field by which a job names one.
     relation: str
     template = "shared"
-    search_fields = ("name",)
+    search_fields = ordering = ("name",)
 
     def visible(self, user: Any) -> QuerySet[Any]:
         rows: QuerySet[Any] = self.model.objects.all()
@@ -78,7 +77,7 @@ class Shared(Editable):
 @admin.register(ProcessClass)
 class ClassAdmin(Shared):
     relation, definition_form = "process_class", ClassForm
-    when_empty = "The class `default` appears with the first job."
+    when_empty = "The default class appears with the first job."
     operations = (
         Operation(
             "resume",
@@ -108,11 +107,9 @@ class ClassAdmin(Shared):
 
     def facts(self, request: HttpRequest, row: ProcessClass) -> dict[str, Any]:
         runs = access.runs(request.user).filter(job__process_class=row).order_by("-pk")
-        newest = Run.objects.order_by("-pk").values_list("pk", flat=True).first() or 0
-        affected = runs.filter(pk__gt=newest - SEARCHED_RUNS, reason=Reason.CLASS_PAUSED)
         tables = {
             "Running now": _listed(runs.filter(finished_at=None, state=RunState.RUNNING)),
-            "Due times lately held or skipped by a pause": _listed(affected),
+            "Due times that its latest pause holds or skipped": _listed(_affected(runs, row)),
         }
         return super().facts(request, row) | {"state": self.status(row), "tables": tables}
 
@@ -147,6 +144,17 @@ class CalendarAdmin(Shared):
 
 def _listed(runs: QuerySet[Run]) -> list[Run]:
     return explained(Revision.preloading(runs.prefetch_related("job")[:SHOWN]))
+
+
+def _affected(runs: QuerySet[Run], row: ProcessClass) -> QuerySet[Run]:
+    """The audit trail says when the pause was, which spares a search through all runs."""
+    switches = Change.objects.filter(section="class", name=row.name).values_list("at", flat=True)
+    if not (began := switches.filter(action="paused", old__paused=False).last()):
+        return runs.none()
+    ended = switches.filter(action="resumed", at__gte=began).first() or timezone.now()
+    during = Run.objects.filter(finished_at__range=(began, ended)).values("pk")
+    waiting = Run.objects.filter(finished_at=None).values("pk")
+    return runs.filter(pk__in=during.union(waiting, all=True), reason=Reason.CLASS_PAUSED)
 
 
 def _coming_days(row: Calendar) -> Iterator[Any]:

@@ -13,11 +13,12 @@ from django.utils import timezone
 
 from scheduling import access
 from scheduling.models import Chain, Job, OrderState, Run
+from scheduling.rules import RuleError
 from scheduling.timetables import INSTANT, Timetable, Timetables, localise
 
 register = template.Library()
 
-TIMES_PER_DAY = 3
+WEEKS, TIMES_PER_DAY = 6, 3
 ORDERS_NAMED = 200
 STEP_PITCH, STEP_HEIGHT, GUTTER = 96, 64, 110  # in pixels, as .steps has them
 
@@ -43,13 +44,19 @@ def duration_chart(newest_first: Sequence[Run]) -> dict[str, Any]:
 def month_calendar(job: Job, asked: str) -> dict[str, Any]:
     """The due times still to come in the month `asked` for, or else in that of the next one."""
     now, zone = timezone.now(), job.definition.zone
-    timetable = Timetables().of(job.definition)
+    try:
+        timetable = Timetables().of(job.definition)
+    except RuleError:  # the page says so, and must open for the job to be mended
+        timetable = Timetable(None, None)
     first = _month(asked) or (job.next_due_at or now).astimezone(zone).date().replace(day=1)
-    weeks = [
-        [_day(job, timetable, day, now) if day.month == first.month else None for day in week]
-        for week in calendar.Calendar().monthdatescalendar(first.year, first.month)
-    ]
     today = now.astimezone(zone).date()
+    # Weeks that are over give way to the next month's, or the page would be empty on the 31st.
+    begin = max(first, today)
+    monday = begin - timedelta(days=begin.weekday())
+    weeks = [
+        [_day(job, timetable, monday + timedelta(weeks=week, days=day), now) for day in range(7)]
+        for week in range(WEEKS)
+    ]
     return {
         "first": first,
         "weeks": weeks,
@@ -121,5 +128,5 @@ def _arrow(origin: int, target: int, is_error: bool) -> str:
         return f"M{GUTTER + 40} {origin * STEP_PITCH + STEP_HEIGHT} V{target * STEP_PITCH - 2}"
     begin = origin * STEP_PITCH + (48 if is_error else 36)
     end = target * STEP_PITCH + (24 if is_error else 12)
-    bend = max(GUTTER - 40 - 22 * abs(target - origin), -25)
+    bend = max(GUTTER - 40 - 22 * abs(target - origin), -10) - 22 * is_error
     return f"M{GUTTER} {begin} C{bend} {begin} {bend} {end} {GUTTER - 2} {end}"

@@ -81,7 +81,9 @@ def overview(user: Any) -> dict[str, Any]:
     recent = [found for found in troubles[:TROUBLES_READ] if (found[4] or found[3]) > now - REACH]
     last_run = runs.order_by("-pk").values_list("job", flat=True)[: 4 * LANES]
     jobs = access.jobs(user).filter(listed=True)
-    upcoming = _loaded(jobs.filter(next_due_at__isnull=False).order_by("next_due_at")[: 2 * LANES])
+    upcoming = _loaded(
+        jobs.filter(state=JobState.ACTIVE, next_due_at__isnull=False).order_by("next_due_at")[: 2 * LANES]
+    )
     coming = [job for job in upcoming if not job.is_held]
 
     troubled = list(dict.fromkeys(found[0] for found in recent))[: LANES // 2]
@@ -129,14 +131,14 @@ def _timeline(jobs: list[Job], troubles: list[Any], now: datetime) -> dict[str, 
     begin, runs, timetables = now - REACH, latest_runs(jobs, RUNS_PER_LANE), Timetables()
     lanes = []
     for job in jobs:
-        marks = [_mark(begin, run, now) for run in runs[job.pk]]
+        marks = [mark for run in runs[job.pk] if (mark := _mark(begin, run, now)).width > 0]
         marks += [
             Mark((at - begin) // CELL, state, at, key)
             for job_id, key, state, due_at, started_at in troubles
             if job_id == job.pk and (at := started_at or due_at)
         ]
         marks.sort(key=lambda mark: SEVERITY.index(mark.state), reverse=True)
-        drawn = list({mark.cell: mark for mark in marks if mark.width > 0 and mark.cell < CELLS}.values())
+        drawn = list({(mark.cell, mark.width): mark for mark in marks if mark.cell < CELLS}.values())
         if len(runs[job.pk]) == RUNS_PER_LANE and (oldest := _mark(begin, runs[job.pk][-1], now)).cell > 0:
             drawn.insert(0, Mark(0, "earlier", oldest.at, width=min(oldest.cell, CELLS // 2)))
         drawn.sort(key=lambda mark: -mark.width)

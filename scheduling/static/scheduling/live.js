@@ -16,22 +16,25 @@
     return new DOMParser().parseFromString(await response.text(), "text/html");
   }
 
-  function isInUse(part) {
+  function replace(part, fresh) {
     const selection = getSelection();
-    return (!selection.isCollapsed && part.contains(selection.anchorNode)) || part.matches(":active");
+    if (!selection.isCollapsed && part.contains(selection.anchorNode)) throw new Error("text is selected");
+    const focused = part.querySelector("a:focus")?.href;
+    part.replaceWith(fresh);
+    if (focused) [...fresh.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
   }
 
   function show(page) {
-    for (const part of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(part.id);
-      if (fresh && !fresh.isEqualNode(part) && !isInUse(part)) part.replaceWith(fresh);
-    }
     const added = page.getElementById("output");
     if (added?.textContent) {
       const follows = output.scrollTop + output.clientHeight >= output.scrollHeight - 20;
       output.firstElementChild.append(added.textContent);
       output.dataset.end = added.dataset.end;
       if (follows) output.scrollTop = output.scrollHeight;
+    }
+    for (const part of document.querySelectorAll("[data-live]:not(:active)")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh && !fresh.isEqualNode(part)) replace(part, fresh);
     }
   }
 
@@ -43,7 +46,7 @@
         stale.hidden = true;
       }
     } catch (error) {
-      stale.textContent = `This page shows ${freshAt.toLocaleTimeString()} and cannot refresh: ${error.message}.`;
+      stale.textContent = `Not refreshed since ${freshAt.toLocaleTimeString()}: ${error.message}.`;
       stale.hidden = false;
     }
     schedule();
