@@ -13,7 +13,8 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from scheduling import access, conf, nodes
-from scheduling.models import Job, JobState, Node, Order, OrderState, ProcessClass, Run, RunState
+from scheduling.models import Alert, Job, JobState, Node, Order, OrderState, ProcessClass, Run, RunState
+from scheduling.models.outbox import OutboxState
 from scheduling.models.run import CUT_SHORT, FAILURES
 
 MOST_LISTED = 50
@@ -61,6 +62,8 @@ class Survey:
     pending: int
     queued: int
     running: int
+    #: Alerts whose delivery has failed so far, and is still being tried.
+    undelivered: int
     concerns: list[Concern]
     counts: dict[Trouble, int]
 
@@ -76,11 +79,12 @@ class Survey:
 
 def survey(user: Any = None) -> Survey:
     """Beats and workers are everyone's; the rest is what this user may see."""
-    now, runs = timezone.now(), access.runs(user)
+    now, runs = timezone.now(), _runs(user)
     beats, workers = (list(nodes.alive(role).order_by("name", "pk")) for role in Node.Role)
     age, queues = _beat_age(), _queues(user, workers)
     served = {queue.name for queue in queues if queue.workers}
     unserved = [_no_worker(queue) for queue in queues if not queue.workers]
+    alerts = access.of_jobs(Alert.objects.all(), user, "incident__job")
     found = {
         Trouble.NO_BEAT: (0, []) if beats else (1, [_no_beat(age)]),
         Trouble.NO_WORKER: (len(unserved), unserved[:MOST_LISTED]),
@@ -97,6 +101,7 @@ def survey(user: Any = None) -> Survey:
         pending=_count(runs.filter(state=RunState.PENDING)),
         queued=sum(queue.queued for queue in queues),
         running=_count(runs.filter(state=RunState.RUNNING)),
+        undelivered=_count(alerts.filter(state=OutboxState.PENDING).exclude(last_error="")),
         concerns=[concern for _, concerns in found.values() for concern in concerns],
         counts={kind: count for kind, (count, _) in found.items()},
     )
@@ -111,7 +116,7 @@ def unplanned(now: datetime, user: Any = None) -> QuerySet[Job]:
 
 def untaken(now: datetime, user: Any = None) -> QuerySet[Run]:
     """Runs that passed every cap, lock and window long ago, and that no worker has taken."""
-    return access.runs(user).filter(state=RunState.QUEUED, sent_at__lt=_overdue_before(now))
+    return _runs(user).filter(state=RunState.QUEUED, sent_at__lt=_overdue_before(now))
 
 
 def overdue_count(now: datetime, user: Any = None) -> int:
@@ -137,6 +142,13 @@ def untaken_concern(run: Run, served: set[str]) -> Concern:
     return Concern(Trouble.OVERDUE, run.job.name, message, run.job_id, run.pk)
 
 
+def _runs(user: Any) -> QuerySet[Run]:
+    """The rows of `access.runs`, asked so that SQLite starts from a partial index, not from the jobs."""
+    if access.sees_all(user):
+        return Run.objects.all()
+    return Run.objects.filter(Exists(access.jobs(user).filter(pk=OuterRef("job"))))
+
+
 def _overdue_before(now: datetime) -> datetime:
     return now - timedelta(seconds=conf.number("HOROLOG_OVERDUE_SECONDS", 300))
 
@@ -154,7 +166,7 @@ def _no_beat(age: timedelta | None) -> Concern:
 
 def _queues(user: Any, workers: list[Node]) -> list[Queue]:
     """Those that have work or active jobs."""
-    waiting = access.runs(user).filter(state=RunState.QUEUED)
+    waiting = _runs(user).filter(state=RunState.QUEUED)
     queued = dict(waiting.values_list("queue").annotate(Count("pk")))
     active = access.jobs(user).filter(process_class=OuterRef("pk"), state=JobState.ACTIVE)
     in_use = ProcessClass.objects.filter(Exists(active), paused=False).values_list("queue", flat=True)
@@ -180,7 +192,7 @@ def _stopped(user: Any) -> tuple[int, list[Concern]]:
 
 def _lost(now: datetime, user: Any) -> tuple[int, list[Concern]]:
     """A later success of the job settles the matter."""
-    runs = access.runs(user).filter(state=RunState.LOST, finished_at__gt=now - LOST_RECENTLY)
+    runs = _runs(user).filter(state=RunState.LOST, finished_at__gt=now - LOST_RECENTLY)
     runs = runs.filter(job__retired_at=None).exclude(job__last_success_at__gt=F("finished_at"))
     return _count(runs), [
         Concern(Trouble.LOST, run.job.name, f"Run {run.pk} was lost. {run.message}", run.job_id, run.pk)

@@ -16,8 +16,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from scheduling import access, health
-from scheduling.models import Alert, JobState, Revision, RunState, Trigger
-from scheduling.models.outbox import OutboxState
+from scheduling.models import JobState, Revision, RunState, Trigger
 from scheduling.models.run import LIVE
 
 WINDOW = timedelta(minutes=5)
@@ -54,9 +53,9 @@ class Metrics(Collector):
         yield _gauge("queue_workers", "Workers that serve the queue.", workers, "queue")
         concerns = {(str(kind),): count for kind, count in survey.counts.items()}
         yield _gauge("needs_person", "What needs a person.", concerns, "kind")
-        alerts = access.of_jobs(Alert.objects.all(), self.user, "incident__job")
-        stuck = alerts.filter(state=OutboxState.PENDING).exclude(last_error="").count()
-        yield _gauge("alerts_undelivered", "Alerts that could not be delivered yet.", {(): stuck})
+        yield _gauge(
+            "alerts_undelivered", "Alerts that could not be delivered yet.", {(): survey.undelivered}
+        )
 
     def _recent_runs(self) -> Iterator[Metric]:
         now = timezone.now()

@@ -42,7 +42,7 @@ class Alert(Outgoing):
     recipient = models.CharField(max_length=500, help_text="A mail address or a channel's name, never a URL.")
     subject = models.TextField()
     body = models.TextField()
-    created_at = models.DateTimeField(db_index=True)
+    created_at = models.DateTimeField()
 
     class Meta(Outgoing.Meta):
         constraints = [

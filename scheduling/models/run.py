@@ -168,7 +168,7 @@ class Run(models.Model):
             _partial("line", ["line", "placed_at", "-priority", "id"], state="pending"),
             _partial("queued", ["process_class_id", "sent_at"], state="queued"),
             _partial("running", ["process_class_id"], state="running"),
-            _partial("lost", ["finished_at"], state="lost"),
+            _partial("lost", ["state", "finished_at"], state="lost"),  # or SQLite prefers the finished_at one
             _partial("trouble", ["id"], state__in=TROUBLE),
             _partial("locking", ["id"], locks__isnull=False),
             _partial("check_at", ["check_at"], check_at__isnull=False),

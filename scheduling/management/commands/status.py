@@ -39,6 +39,10 @@ def _rows(survey: Survey) -> Iterator[dict[str, Any]]:
     yield _row(
         "backlog", "", ", ".join(f"{count:,} {state}" for state, count in counts.items()) + ".", **counts
     )
+    if survey.undelivered:
+        yield _row(
+            "alerts", "", f"{survey.undelivered:,} not delivered yet; the log says why (delivery_failed)."
+        )
     for concern in survey.concerns:
         yield _row(concern.kind, concern.name, concern.message, needs_person=True, run=concern.run_id)
     for kind, more in (Counter(survey.counts) - Counter(each.kind for each in survey.concerns)).items():
