@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.utils import ConnectionHandler
-from environ import Env
+from environ import Env  # type: ignore[import-untyped]
 
 from scheduling import conf
 from scheduling.errors import HorologError

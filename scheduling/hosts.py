@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from fnmatch import fnmatchcase
 
 import httpx
 
@@ -30,17 +29,15 @@ class NoAnswerError(HorologError):
 
 
 def is_allowed(url: httpx.URL) -> bool:
-    """An entry is a host, or `host:port`; `*` stands for any text in it."""
+    """An entry is a host, `*.domain` or `*`, with or without `:port`."""
+    names = {"*"}
+    for host in (url.host.lower(), url.raw_host.decode().lower()):  # as people write it, and in Punycode
+        labels = host.split(".")
+        names.add(f"[{host}]" if ":" in host else host)
+        names.update(".".join(["*", *labels[first:]]) for first in range(1, len(labels)))
     port = url.port or (443 if url.scheme == "https" else 80)
-    hosts = {
-        f"[{name}]" if ":" in name else name for name in (url.host.lower(), url.raw_host.decode().lower())
-    }
-    patterns = [entry.lower().replace("[", "[[]") for entry in conf.words(ALLOWED_HOSTS)]
-    return any(
-        fnmatchcase(host, pattern) or fnmatchcase(f"{host}:{port}", pattern)
-        for host in hosts
-        for pattern in patterns
-    )
+    entries = {entry.lower() for entry in conf.words(ALLOWED_HOSTS)}
+    return any(name in entries or f"{name}:{port}" in entries for name in names)
 
 
 def shown(url: httpx.URL) -> str:

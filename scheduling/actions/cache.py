@@ -45,7 +45,7 @@ def _stored_keys(cache: BaseCache, beginning: str) -> Iterator[str]:
     """Django's caches cannot list their keys, and their `clear` would empty the whole Redis database."""
     if isinstance(cache, RedisCache):
         pattern = re.sub(r"([*?\[\]\\])", r"\\\1", beginning) + "*"
-        client = cache._cache.get_client(write=True)  # type: ignore[attr-defined]
+        client = cache._cache.get_client(write=True)
         # Only strings: a queue can have any name, but is a list.
         return (key.decode(errors="replace") for key in client.scan_iter(pattern, count=1000, _type="string"))
     if isinstance(cache, DatabaseCache):

@@ -1,6 +1,7 @@
 """Stores a run's actions in the transaction of its outcome, and hands each to its type afterwards."""
 
-from datetime import datetime
+import time
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.dispatch import receiver
@@ -28,7 +29,13 @@ def _store(run: Run, outcome: Outcome, **_: Any) -> None:
 
 def deliver(now: datetime) -> int:
     """One pass over the actions that are due, which says how many it tried. Idle, it is one query."""
-    return outbox.deliver(Action.objects.all(), _send, now)
+    began, tried = time.monotonic(), 0
+    due = Action.objects.filter(state=OutboxState.PENDING, next_attempt_at__lte=now)
+    # Type by type, so that a thousand mails for a server that hangs do not all go before one SMS.
+    for name in due.values_list("type", flat=True).distinct():
+        clock = now + timedelta(seconds=time.monotonic() - began)
+        tried += outbox.deliver(Action.objects.filter(type=name), _send, clock)
+    return tried
 
 
 def _send(action: Action) -> None:

@@ -6,7 +6,7 @@ from django.core.cache import cache
 from django.core.management import call_command
 from django.utils import timezone
 
-from scheduling import actions, catalog, claiming, controls, pruning, signals
+from scheduling import actions, catalog, claiming, controls, outbox, pruning, signals
 from scheduling.actions import registry, rows
 from scheduling.audit import SCHEDULER
 from scheduling.models import Action, Notification, Run
@@ -108,6 +108,19 @@ def test_an_sms_number_cannot_change_the_gateways_address(web, settings):
     assert [state for state, _ in deliver()] == ["delivered", "failed", "failed"]
     [request] = web.requests
     assert (request.json()["to"], request.json()["message"]) == ("+4917012345", "<b>1 & 2</b>")
+
+
+def test_a_gateways_password_reaches_neither_the_log_nor_the_action(web, settings, caplog):
+    caplog.set_level("DEBUG")
+    settings.HOROLOG_SMS_URL = f"json://{web.address}/hunter2/{{number}}"
+    web.answer("/hunter2/12345", 500)
+    state, error = carry_out(type="sms", number=12345, msg="hi")
+    assert (state, len(web.requests), "hunter2" in error + caplog.text) == ("pending", 1, False)
+
+
+def test_a_backlog_of_one_type_does_not_hold_up_another():
+    settle(*[{"type": "sms", "number": "123", "msg": "hi"}] * (outbox.BATCH + 1), {"type": "clearcache"})
+    assert deliver()[-1] == ("delivered", "")
 
 
 def test_an_sms_waits_for_its_setting():

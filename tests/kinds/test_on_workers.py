@@ -1,7 +1,5 @@
 """Whole runs, on one installation with a real Beat and real workers."""
 
-import os
-import signal
 import threading
 from dataclasses import replace
 
@@ -58,7 +56,9 @@ def live(make_cluster, postgres, mariadb):
             (cluster.folder / "greeting.py").write_text(JOBS)
             User.objects.create(username="ada")
             cluster.start_beat()
-            cluster.start_worker("default", concurrency=3, env={"HOROLOG_IMPORTS": "greeting"})
+            cluster.worker = cluster.start_worker(
+                "default", concurrency=3, env={"HOROLOG_IMPORTS": "greeting"}
+            )
             yield cluster
 
 
@@ -78,10 +78,11 @@ def test_a_procedures_actions_all_arrive_although_the_receivers_were_down(live, 
         run = ended(start(f"check-{database.name}", procedure="checksite", connection=database.name))
         assert (run.state, run.message, run.actions.count()) == ("succeeded", "checksite is <up>", 5)
         assert run.duration.total_seconds() >= 0.2
-    wait_for(lambda: Action.objects.filter(state="pending").exclude(last_error="").count() == 6)
+    asked = Action.objects.filter(run__job__name__startswith="check-")
+    wait_for(lambda: asked.filter(state="pending").exclude(last_error="").count() == 6)
     live.smtp.start()
     live.late.start()
-    wait_for(lambda: Action.objects.filter(state="delivered").count() == 10)
+    wait_for(lambda: asked.filter(state="delivered").count() == 10)
 
     texts = ["from mariadb", "from postgres"]
     assert sorted(message.get_content().strip() for message in live.smtp.messages) == texts
@@ -143,7 +144,9 @@ def test_after_a_workers_death_its_statements_and_its_request_are_gone(live, pos
 def test_after_a_pool_process_dies_the_statement_is_gone(live, postgres):
     run = start("orphan", sql=postgres.sleep("orphan"), connection="postgres")
     wait_for(lambda: postgres.is_running("orphan"))
-    os.kill(psutil.Process(Run.objects.get(pk=run.pk).pid).ppid(), signal.SIGKILL)
+    pool_process = psutil.Process(Run.objects.get(pk=run.pk).pid).parent()
+    assert pool_process in live.worker.tree()
+    pool_process.kill()
     assert (ended(run).state in ("lost", "killed"), postgres.is_running("orphan")) == (True, False)
 
 

@@ -43,6 +43,14 @@ def test_an_error_ends_the_script_and_earlier_statements_stay_committed(database
     assert database.query("SELECT * FROM kept") == [(1,)]
 
 
+def test_sql_reads_its_runs_values_and_params_as_text(database):
+    read = {"postgres": "current_setting('horolog.{}')", "mariadb": "@horolog_{}", "sqlite": "horolog('{}')"}
+    run_id, name = (read[database.name].format(name) for name in ("run_id", "param_last_name"))
+    script = f"SELECT 'x' AS type, {run_id} AS run, {name} AS name"
+    done = database.perform(sql=script, actions=True, params={"Last name": "O'Neil\\; %s"})
+    assert done.actions == [{"type": "x", "run": str(RUN_ID), "name": "O'Neil\\; %s"}]
+
+
 def test_a_forgotten_commit_fails_the_run(database):
     done = database.perform(sql="CREATE TABLE open (n int); BEGIN; INSERT INTO open VALUES (1)")
     assert (done.state, "left a transaction open" in done.message) == ("failed", True)
@@ -92,7 +100,10 @@ def test_a_postgresql_job_has_its_databases_time_zone(postgres):
     assert "'Asia/Tokyo'" in postgres.perform(sql="SHOW timezone").log
 
 
-@pytest.mark.parametrize(("before", "end", "after"), [("", ";", ""), ("DELIMITER $$", "$$", "delimiter ;")])
+@pytest.mark.parametrize(
+    ("before", "end", "after"),
+    [("", ";", ""), ("DELIMITER $$", "$$", "delimiter ; -- back"), ("DELIMITER //\r", "; //", "DELIMITER ;")],
+)
 def test_mariadb_takes_procedure_bodies_with_or_without_delimiter_lines(mariadb, before, end, after):
     done = mariadb.perform(
         sql=f"""{before}

@@ -18,8 +18,9 @@ SHORTEST_TOKEN = 8
 
 
 def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
-    http, secrets = definition.http, {}
+    http = definition.http
     assert http
+    secrets: dict[str, str] = {}
 
     def log(line: str) -> None:
         context.logger.info("%s", _masked(line, secrets)[:LOGGED_CHARACTERS])

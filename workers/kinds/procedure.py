@@ -1,6 +1,5 @@
 """Runs a procedure job: the code goes in, `result` and `msg` come out, and result sets are outer actions."""
 
-import json
 import logging
 import re
 from typing import Any
@@ -13,7 +12,7 @@ from scheduling.models import Reason
 from scheduling.outcomes import Outcome
 from workers.kinds.databases.session import Routine, Session
 from workers.kinds.results import Results
-from workers.kinds.sql import session_of
+from workers.kinds.sql import as_text, session_of
 
 TRUE = r"t|true|y|yes|ok|success|0*[1-9][0-9]*(\.0*)?"
 
@@ -86,18 +85,12 @@ def _inputs(
         if place == 0 and procedure.code:
             inputs[index] = procedure.code
         elif (name := parameter.name.lower()) in given:
-            inputs[index] = _argument(given[name])
+            inputs[index] = as_text(given[name])
         elif not (parameter.has_default or parameter.is_output):
             raise HorologError(
                 f"{procedure.full_name} needs a value for {name or 'an input'}. Set it in params."
             )
     return inputs
-
-
-def _argument(value: object) -> str | None:
-    if isinstance(value, bool):
-        return str(int(value))  # the spelling that every database takes
-    return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
 def _result(value: object) -> str:

@@ -1,5 +1,6 @@
 """Runs an sql job, and ends on the server what a database job has left running."""
 
+import json
 import threading
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from scheduling import Context, connections
 from scheduling.definitions import JobDefinition
+from scheduling.definitions.job import param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason
 from scheduling.outcomes import Outcome
@@ -34,11 +36,9 @@ def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
 
 @contextmanager
 def session_of(definition: JobDefinition, context: Context) -> Iterator[Session]:
-    session = None
+    session, tag = None, _tag(context.run_id, context.holder)
     try:
-        with databases.open_session(
-            str(definition.connection), _tag(context.run_id, context.holder)
-        ) as session:
+        with databases.open_session(str(definition.connection), tag, _variables(context)) as session:
             yield session
             if session.in_transaction:
                 raise HorologError("It left a transaction open, which was rolled back. End it with COMMIT.")
@@ -49,6 +49,13 @@ def session_of(definition: JobDefinition, context: Context) -> Iterator[Session]
         raise
 
 
+def as_text(value: object) -> str | None:
+    """A parameter, spelled so that every database can cast it."""
+    if isinstance(value, bool):
+        return str(int(value))
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
 def abort(definition: JobDefinition, run_id: int, holder: str) -> None:
     """End the session of an sql or procedure run that has lost its client. Raises unless it is gone."""
     ended: Future[None] = Future()
@@ -56,7 +63,8 @@ def abort(definition: JobDefinition, run_id: int, holder: str) -> None:
 
     def end() -> None:
         try:
-            ended.set_result(_end_session(connection, tag))
+            _end_session(connection, tag)
+            ended.set_result(None)
         except Exception as error:
             ended.set_exception(error)
 
@@ -78,6 +86,14 @@ def _end_session(connection: str, tag: str) -> None:
             if time.monotonic() > give_up:
                 raise TimeoutError
             time.sleep(0.05)
+
+
+def _variables(context: Context) -> dict[str, str | None]:
+    """Named like a shell job's, in lower case and without the `HOROLOG_`."""
+    values = {"job": context.job, "run_id": context.run_id, "attempt": context.attempt}
+    values |= {"due_at": context.due_at.isoformat(), "order_id": context.order_id}
+    values |= {param_variable(name).removeprefix("HOROLOG_").lower(): v for name, v in context.params.items()}
+    return {name: as_text(value) for name, value in values.items()}
 
 
 def _tag(run_id: int, holder: str) -> str:

@@ -1,6 +1,6 @@
 """What differs between databases: one module for each, with a subclass of `Session`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from django.utils.module_loading import import_string
@@ -18,13 +18,13 @@ def session_class(connection: str) -> type[Session]:
 
 
 @contextmanager
-def open_session(connection: str, tag: str) -> Iterator[Session]:
+def open_session(connection: str, tag: str, variables: Mapping[str, str | None]) -> Iterator[Session]:
     """A run's session, which anyone who knows the tag can find and end."""
     kind = session_class(connection)
     with connections.open_connection(connection, **kind.options(tag)) as database:
         try:
             session = kind(database.connection)
-            session.prepare(tag)
+            session.prepare(tag, variables)
             yield session
         except kind.error as error:
             raise kind.explain(error) from None

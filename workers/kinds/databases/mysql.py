@@ -23,9 +23,9 @@ PARAMETERS = """
     WHERE specific_schema = %s AND specific_name = %s AND routine_type = %s AND ordinal_position > 0
     ORDER BY ordinal_position
 """
+_DELIMITER = re.compile(r"DELIMITER[ \t]+(\S+).*", re.I)
 _TOKEN = r"""
-      ^[ \t]*DELIMITER[ \t]+(?P<new>\S+)(?=[ \t\r]*$)
-    | (?P<end> %s )
+      (?P<end> %s )
     | (?P<blank> \s | (?:--(?!\S)|\#)[^\n]*+ | /\*(?!M?!).*?\*/ )
     | '(?:[^'\\]++|\\.)*+' | "(?:[^"\\]++|\\.)*+" | `[^`]*+` | /\*(?!M?!).* | \w++ | .
 """
@@ -43,9 +43,10 @@ class MySQL(Session):
     def explain(error: Exception) -> HorologError:
         return HorologError(f"{error.args[1]} (error {error.args[0]})" if len(error.args) > 1 else str(error))
 
-    def prepare(self, tag: str) -> None:
+    def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
         self.connection.decoders = {}  # values stay text: Django's converters fail on a TIME above a day
         self._query("SELECT GET_LOCK(%s, 0)", tag)
+        self._query("SET " + ", ".join(f"@horolog_{name} = %s" for name in variables), *variables.values())
 
     @property
     def in_transaction(self) -> bool:
@@ -111,21 +112,22 @@ class MySQL(Session):
 
 
 def for_server(script: str) -> str:
-    """Drop the mysql client's DELIMITER lines, and comments at the end, which would count as a statement."""
+    """Drop what only the mysql client accepts: DELIMITER lines and empty statements. Comments at the end
+    go too, as they would count as a statement."""
     kept: list[str] = []
-    position, delimiter, length = 0, ";", 0
+    position, length, delimiter, is_between = 0, 0, ";", True
     while found := _tokens(delimiter).match(script, position):
-        # Within a statement, `delimiter` is a column's name.
-        if found["new"] and length and kept[length - 1] != ";":
-            kept.append(found[0][: found.start("new") - position])
-            position, length = found.start("new"), len(kept)
-            continue
-        kept.append("" if found["new"] else ";" if found["end"] else found[0])
-        length = length if found["blank"] or found["new"] else len(kept)
-        position, delimiter = found.end(), found["new"] or delimiter
+        token, position = ";" if found["end"] else found[0], found.end()
+        if is_between and (command := _DELIMITER.match(script, found.start())):
+            delimiter, position = command[1], command.end()
+        elif found["blank"]:
+            kept.append(token)
+        elif not (is_between and token == ";"):
+            kept.append(token)
+            length, is_between = len(kept), token == ";"
     return "".join(kept[:length])
 
 
 @cache
 def _tokens(delimiter: str) -> re.Pattern[str]:
-    return re.compile(_TOKEN % re.escape(delimiter), re.I | re.M | re.S | re.X)
+    return re.compile(_TOKEN % re.escape(delimiter), re.S | re.X)

@@ -27,6 +27,7 @@ ROUTINES = """
     WHERE proname = %(name)s AND prokind IN ('f', 'p')
       AND (nspname = %(schema)s OR %(schema)s = '' AND pg_function_is_visible(pg_proc.oid))
 """
+SET_VARIABLES = "SELECT set_config('horolog.' || k, v, false) FROM unnest(%s::text[], %s::text[]) AS t(k, v)"
 # A job can change its application_name, or drop its advisory locks; either mark is enough.
 END_SESSIONS = """
     SELECT pg_terminate_backend(pid) FROM (
@@ -51,9 +52,10 @@ class PostgreSQL(Session):
         state = getattr(error, "sqlstate", None)
         return HorologError(f"{error} (SQLSTATE {state})" if state else str(error))
 
-    def prepare(self, tag: str) -> None:
+    def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
         self.connection.execute("SELECT pg_advisory_lock(%s::bigint)", [_lock_key(tag)])
         self.connection.execute("RESET TIME ZONE")  # Django set UTC; current_date should be the server's
+        self.connection.execute(SET_VARIABLES, [list(variables), list(variables.values())])
 
     @property
     def in_transaction(self) -> bool:

@@ -52,8 +52,8 @@ class Session(ABC):
         return HorologError(str(error))
 
     @abstractmethod
-    def prepare(self, tag: str) -> None:
-        """Mark the session on the server, before the job's first statement."""
+    def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
+        """Before the job's first statement: mark the session, and let its SQL read the variables."""
 
     @property
     @abstractmethod

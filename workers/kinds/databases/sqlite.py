@@ -29,8 +29,9 @@ class SQLite(Session):
             return HorologError("A job cannot reach other files: ATTACH and VACUUM INTO are refused.")
         return HorologError(str(error))
 
-    def prepare(self, tag: str) -> None:
+    def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
         self.connection.set_authorizer(_authorize)
+        self.connection.create_function("horolog", 1, variables.get)
         self.connection.text_factory = lambda value: value.decode(errors="replace")
 
     @property
