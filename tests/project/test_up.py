@@ -21,6 +21,7 @@ from tests.rig.processes import Process, clean_environment
 from tests.rig.servers import free_port
 from tests.rig.waiting import wait_for
 
+NO_SHUTDOWN_WAIT = {"HOROLOG_SHUTDOWN_SECONDS": "0.1"}
 SLEEPER = '[jobs.sleeper]\nschedule = "every 1s"\nshell = "sleep 600"'
 ON_A_TERMINAL = (
     "import os, sys; os.login_tty(os.open(sys.argv[1], os.O_RDWR)); os.execv(sys.argv[2], sys.argv[2:])"
@@ -71,8 +72,10 @@ class TestAFirstStart:
         folder.mkdir()
         for ours in ("project", "workers"):
             (folder / f"{ours}.py").write_text("raise SystemExit('the working directory replaced a package')")
-        with Up(folder, "--demo-if-new") as up:
+        with Up(folder, "--demo-if-new", env=NO_SHUTDOWN_WAIT) as up:
             yield up.wait_ready()
+            assert up.stop() == 0
+            wait_for(lambda: not up.tree(), 5, what="TERM to leave no process")
         shutil.rmtree(home.redis_socket(up.home.resolve()).parent)
 
     def test_the_printed_password_opens_an_admin_that_has_its_styles(self, up):
@@ -124,10 +127,10 @@ class TestAFirstStart:
         wait_for(lambda: wanted <= set(up.query(RUNS)), every=0.25)
 
 
-@pytest.mark.parametrize("ending", ["ctrl-c", "term", "closed terminal"])
+@pytest.mark.parametrize("ending", ["ctrl-c", "closed terminal"])
 def test_ending_interrupts_the_running_job_and_leaves_no_process(sqlite_cluster, tmp_path, ending):
     sqlite_cluster.apply(SLEEPER)
-    env = {"HOROLOG_DATABASE_URL": sqlite_cluster.database_url, "HOROLOG_SHUTDOWN_SECONDS": "0.1"}
+    env = {"HOROLOG_DATABASE_URL": sqlite_cluster.database_url, **NO_SHUTDOWN_WAIT}
     screen, terminal = pty.openpty()
     wrapper = (
         [sys.executable, "-c", ON_A_TERMINAL, os.ttyname(terminal)] if ending == "closed terminal" else []
@@ -143,7 +146,7 @@ def test_ending_interrupts_the_running_job_and_leaves_no_process(sqlite_cluster,
         if ending == "closed terminal":
             window.close()
         else:
-            os.killpg(up.pid, signal.SIGINT if ending == "ctrl-c" else signal.SIGTERM)
+            os.killpg(up.pid, signal.SIGINT)
 
         assert up.wait() == 0
         wait_for(lambda: not up.tree(), 5)

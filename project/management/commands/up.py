@@ -46,12 +46,12 @@ class Command(BaseCommand):
                 parts.check_ports({"--port": port, "--flower-port": flower_port})
                 _provide_redis(supervisor)
                 call_command("migrate", interactive=False, verbosity=0)
-                first_start = not User.objects.exists()
-                if options["demo"] or (options["demo_if_new"] and first_start and not Job.objects.exists()):
-                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
                 supervisor.start(
                     parts.beat(), parts.worker(concurrency), parts.web(port), parts.flower(flower_port)
                 )
+                first_start = not User.objects.exists()
+                if options["demo"] or (options["demo_if_new"] and first_start and not Job.objects.exists()):
+                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
                 _welcome(port, flower_port, first_start=first_start)
                 connections.close_all()
                 supervisor.keep_running()
