@@ -3,14 +3,31 @@
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from scheduling import access, concluding, output, releasing, rescuing, steps, transitions
+from scheduling import access, concluding, output, releasing, rescuing, rows, steps, transitions
 from scheduling.gates import Ledger
 from scheduling.models import Job, OrderState, Reason, Run, RunState
 from scheduling.outcomes import Outcome
 from scheduling.transitions import Hold, Holder, Transitions
 
 SLOT_RETRY = timedelta(seconds=1)
+LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its task ended without an outcome for it.")
+
+_DELIVERED = """SELECT job.id, job.revision_id, class.id, class.max_processes
+    FROM scheduling_run run
+    JOIN scheduling_job job ON job.id = run.job_id
+    JOIN scheduling_processclass class ON class.id = job.process_class_id
+    WHERE run.id = %s AND run.queue = %s AND run.state IN ('queued', 'pending')"""
+
+
+class Delivered(NamedTuple):
+    """What a worker must know of a run in order to take its slots."""
+
+    job_id: int
+    revision_id: str
+    class_id: int
+    max_processes: int | None
 
 
 @dataclass(frozen=True)
@@ -30,17 +47,16 @@ def is_claimable(run: Run, queue: str) -> bool:
     return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
 
 
-def delivered(run_id: int, queue: str) -> Run | None:
-    """The run that a message names, with its job and class, unless the message is stale."""
-    run = Run.objects.select_related("job__process_class").filter(pk=run_id).first()
-    return run if run and is_claimable(run, queue) else None
+def delivered(run_id: int, queue: str) -> Delivered | None:
+    """Unless the message is stale."""
+    return next((Delivered(*row) for row in rows.execute(_DELIVERED, run_id, queue)), None)
 
 
 def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
     """Start the run if every gate still lets it pass. If not, it goes back to pending or ends."""
     with releasing.deciding(now) as changes:
         job = transitions.lock_job(job_id)
-        ledger = Ledger([job], exact=True)
+        ledger = Ledger([job], claiming=run_id)
         run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
         if (
             run and run.holder == holder.token and rescuing.beat(run)
@@ -94,7 +110,8 @@ def settle(
         job = transitions.lock_job(run.job_id)
         if printed:
             output.store(run.pk, *printed)
-        current = Run.objects.filter(pk=run.pk, state=RunState.RUNNING, holder=run.holder).first()
-        if current:
-            concluding.conclude(changes, job, current, outcome, finished_at)
-        return bool(current)
+        for current in rows.select(Run, "WHERE id = %s AND holder = %s", run.pk, run.holder):
+            if current.state == RunState.RUNNING:
+                concluding.conclude(changes, job, current, outcome, finished_at)
+                return True
+        return False

@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connection, connections
+from django.db import (
+    DEFAULT_DB_ALIAS,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connection,
+    connections,
+)
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-UNREACHABLE = (OperationalError, InterfaceError)
+# A session that the server ended for idling in a transaction, and a demoted primary, give InternalError.
+UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 LIMIT = "HOROLOG_CALL_SECONDS"
 
 
@@ -49,7 +57,10 @@ def recovering() -> Iterator[None]:
 def _limits(seconds: float) -> dict[str, Any]:
     if connection.vendor != "postgresql":
         return {}
-    return {LIMIT: seconds, "OPTIONS": {"connect_timeout": 5} | connection.settings_dict["OPTIONS"]}
+    return {
+        LIMIT: seconds,
+        "OPTIONS": {"connect_timeout": 5, "prepare_threshold": 0} | connection.settings_dict["OPTIONS"],
+    }
 
 
 @receiver(connection_created)

@@ -10,12 +10,15 @@ from datetime import datetime
 
 from django.db.models import Count
 
+from scheduling import rows
 from scheduling.definitions.windows import earliest_start
 from scheduling.models import Job, JobState, Lock, ProcessClass, Reason, Run, RunState, Trigger
 from scheduling.outcomes import Outcome
 from scheduling.transitions import Hold, class_line, job_line, lock_line, task_line
 
 Verdict = Hold | Outcome | None
+
+_RUNNING_OR_CLAIMED = "WHERE placed_at IS NOT NULL AND (job_id = %s AND state = 'running' OR id = %s)"
 
 
 def why_held(job: Job) -> tuple[str, str]:
@@ -55,14 +58,19 @@ class Ledger:
     """Who holds the slots that some locked jobs need.
 
     When runs are sent, it counts those that are queued too and keeps lines in order, as a best effort.
-    When one is claimed it is `exact`: it counts running ones, under the row locks of the class and the locks.
+    For `claiming` a run it is exact: it counts running ones, under the row locks of the class and the locks.
     """
 
-    def __init__(self, jobs: Collection[Job], exact: bool = False) -> None:
-        self._holding = [RunState.RUNNING] if exact else [RunState.QUEUED, RunState.RUNNING]
-        self._exact = exact
+    def __init__(self, jobs: Collection[Job], claiming: int | None = None) -> None:
+        self._exact = claiming is not None
+        self._holding = [RunState.RUNNING] if self._exact else [RunState.QUEUED, RunState.RUNNING]
         self.places: dict[int, list[Run]] = defaultdict(list)
-        for run in Run.objects.filter(job__in=[job.pk for job in jobs], placed_at__isnull=False):
+        job_ids = [job.pk for job in jobs]
+        if self._exact:
+            placed = rows.select(Run, _RUNNING_OR_CLAIMED, *job_ids, claiming)
+        else:
+            placed = list(Run.objects.filter(job__in=job_ids, placed_at__isnull=False))
+        for run in placed:
             self.places[run.job_id].append(run)
         self._load_classes({job.process_class_id for job in jobs if job.process_class.max_processes})
         self._load_locks({lock.name for job in jobs for lock in job.definition.locks})

@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Count, QuerySet
 
-from scheduling import concluding, readiness, transitions
+from scheduling import concluding, readiness, rows, transitions
 from scheduling.gates import Ledger, Verdict
 from scheduling.isolation import each_alone
 from scheduling.models import Job, Reason, Revision, Run, RunState
@@ -16,6 +16,10 @@ from scheduling.outcomes import Outcome
 from scheduling.transitions import Transitions, job_line
 
 BATCH = 200
+
+_FIRST_IN_LINE = (
+    "SELECT id FROM scheduling_run WHERE state = 'pending' AND line = %s ORDER BY placed_at LIMIT 1"
+)
 
 
 @contextmanager
@@ -52,6 +56,8 @@ def sweep_lines(now: datetime) -> None:
 
 def release(lines: Iterable[str], now: datetime) -> None:
     for line in sorted(lines):
+        if not rows.execute(_FIRST_IN_LINE, line):
+            continue
         waiting = Run.objects.filter(state=RunState.PENDING, line=line).order_by(
             "placed_at", "-priority", "pk"
         )

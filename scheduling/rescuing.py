@@ -19,6 +19,10 @@ def holders() -> QuerySet[Run]:
     return running().filter(task_id=None)
 
 
+def steps_of(task: Run) -> QuerySet[Run]:
+    return running().filter(task_id=task.pk)
+
+
 def beat(run: Run) -> bool:
     """False if the run is no longer its holder's."""
     return bool(running().filter(pk=run.pk, holder=run.holder).update(heartbeat_at=Now()))

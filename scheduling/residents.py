@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Exists, OuterRef, Q
 
-from scheduling import claiming, releasing, transitions
+from scheduling import claiming, releasing, rescuing, transitions
 from scheduling.claiming import Claim
 from scheduling.gates import Ledger, own_verdict, why_held
 from scheduling.models import Job, Run, RunState
@@ -16,10 +16,10 @@ UNTAKEN_FOR = timedelta(seconds=1)
 def take_step(task: Claim, now: datetime) -> Claim | None:
     """Start the first order that waits for the task's job."""
     line = Run.objects.filter(state=RunState.PENDING, line=task_line(task.job.pk))
-    while line.exists():
+    # The claim of an earlier call may have been committed although its answer was lost.
+    while line.exists() or rescuing.steps_of(task.run).exists():
         with releasing.deciding(now) as changes:
             job = transitions.lock_job(task.job.pk)
-            # The claim of an earlier call may have been committed although its answer was lost.
             held = Run.objects.filter(
                 state=RunState.RUNNING, job=job, finished_at=None, holder=task.holder.token
             )

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from django.db import transaction
 from django.db.models import QuerySet
 
-from scheduling import audit, signals
+from scheduling import audit, rows, signals
 from scheduling.audit import Actor
 from scheduling.models import Job, JobState, ProcessClass, Reason, Run, RunState
 from scheduling.models.run import WAITING
@@ -88,7 +88,9 @@ def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
 
 
 def lock_job(job_id: int) -> Job:
-    return lock_jobs_by_id([job_id])[job_id]
+    [job] = rows.select(Job, f"WHERE id = %s{rows.FOR_UPDATE}", job_id)
+    [job.process_class] = rows.select(ProcessClass, "WHERE id = %s", job.process_class_id)
+    return job
 
 
 class Transitions(Writes):

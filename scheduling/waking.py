@@ -2,12 +2,10 @@
 
 from datetime import datetime
 
-from django.db.models import Min
-
 from scheduling import controls, readiness, releasing, transitions
 from scheduling.audit import SCHEDULER
 from scheduling.isolation import each_alone
-from scheduling.models import Job, ProcessClass, Run
+from scheduling.models import Job, ProcessClass
 
 BATCH = 200
 
@@ -41,14 +39,6 @@ def wake_jobs(now: datetime) -> None:
 
     if job_ids := list(due.values_list("pk", flat=True)[:BATCH]):
         each_alone(wake, job_ids, now)
-
-
-def next_moment() -> datetime | None:
-    """When a job or a run next needs Beat."""
-    timers = ((Job.objects, "next_due_at"), (Job.objects, "wake_at"), (Run.objects, "check_at"))
-    return min(
-        filter(None, (rows.aggregate(first=Min(column))["first"] for rows, column in timers)), default=None
-    )
 
 
 def check_min_tasks(now: datetime) -> None:

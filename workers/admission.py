@@ -13,7 +13,7 @@ import redis
 from django.utils import timezone
 
 from scheduling import claiming, conf, database, rescuing
-from scheduling.claiming import Claim
+from scheduling.claiming import Claim, Delivered
 from scheduling.models import Reason, Run, RunState
 from scheduling.outcomes import Outcome
 from scheduling.transitions import Holder
@@ -47,10 +47,10 @@ def admit(run_id: int, queue: str, celery_id: str, guard_pid: int) -> Claim | No
     return claim
 
 
-def _take_slots(holder: Holder, run: Run) -> str | None:
+def _take_slots(holder: Holder, run: Delivered) -> str | None:
     """Without Redis the claim decides alone, as it has the last word anyway."""
     try:
-        return slots.take(holder.token, slots.needed_by(run.job))
+        return slots.take(holder.token, slots.needed_by(run))
     except redis.RedisError:
         return None
 

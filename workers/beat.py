@@ -1,5 +1,6 @@
 """The Beat scheduler. It holds no schedule in memory, so any number may run at once."""
 
+import gc
 import socket
 import threading
 import time
@@ -11,14 +12,14 @@ from typing import Any
 import celery.beat
 from django.utils import timezone
 
-from scheduling import database, nodes, planning, releasing, waking
+from scheduling import agenda, database, nodes, planning, releasing, waking
 from scheduling.models import Node
 from workers import background, chores, resending
 from workers.background import Chore, surviving
 from workers.periodic_tasks import PeriodicTaskDriver
 
-LONGEST_SLEEP = 0.5
-SHORTEST_SLEEP = 0.005
+LONGEST_SLEEP = 0.25
+SHORTEST_SLEEP = 0.001
 
 
 class Scheduler(celery.beat.Scheduler):
@@ -34,18 +35,23 @@ class Scheduler(celery.beat.Scheduler):
     def tick(self, *_: Any, **__: Any) -> float:
         if not self._started:
             self._start()
-        now = timezone.now()
         with surviving("tick"):
-            waking.end_pauses(now)
+            now, coming = timezone.now(), agenda.read()
+            if coming.pause_end <= now:
+                waking.end_pauses(now)
             # One `now` for a whole burst: the time that it takes is no outage.
-            while planning.plan_due(now) == planning.BATCH:
+            while coming.due_time <= now and planning.plan_due(now) == planning.BATCH:
                 self._every(nodes.REPORT_SECONDS, self._report)
             self._every(nodes.REPORT_SECONDS, self._report)
-            waking.wake_jobs(now := timezone.now())
-            more = releasing.sweep_timers(now)
-            self._every(1, releasing.sweep_lines)
-            self._every(LONGEST_SLEEP / 2, resending.resend_lost)
-            return 0 if more else _seconds_until(waking.next_moment())
+            if coming.job_timer <= now:
+                waking.wake_jobs(timezone.now())
+            if coming.run_timer <= now and releasing.sweep_timers(timezone.now()):
+                return 0
+            if coming.has_lines:
+                self._every(1, releasing.sweep_lines)
+            if coming.has_queued:
+                self._every(LONGEST_SLEEP, resending.resend_lost)
+            return _seconds_until(agenda.read().first if coming.first <= now else coming.first)
         return LONGEST_SLEEP
 
     def close(self) -> None:
@@ -61,6 +67,9 @@ class Scheduler(celery.beat.Scheduler):
 
     def _start(self) -> None:
         self._started = True
+        # A burst makes many short-lived objects; each full collection would walk all of Django again.
+        gc.freeze()
+        gc.set_threshold(50_000)
         database.limit_calls(background.DATABASE_CALL_SECONDS)
         for chore in (
             *chores.of_beat(),
@@ -82,9 +91,7 @@ class Scheduler(celery.beat.Scheduler):
             self._done_at[name] = time.monotonic()
 
 
-def _seconds_until(moment: datetime | None) -> float:
-    """A moment that has passed is in another Beat's hands."""
-    if not moment:
-        return LONGEST_SLEEP
+def _seconds_until(moment: datetime) -> float:
+    """A moment that has passed is in another Beat's hands, so look again ever less often."""
     seconds = (moment - timezone.now()).total_seconds()
-    return min(LONGEST_SLEEP, max(seconds, SHORTEST_SLEEP, min(-seconds, LONGEST_SLEEP / 4)))
+    return min(LONGEST_SLEEP, max(abs(seconds), SHORTEST_SLEEP))

@@ -112,7 +112,9 @@ class Execution:
                 self._ended_by(result.cause), exit_code=by_status.exit_code, signal=by_status.signal
             )
         outcome = result.outcome or by_status
-        if outcome.signal and _is_shutting_down(outcome.signal):
+        # Many programs answer TERM with an exit status of their own.
+        gave_up = outcome.state == RunState.FAILED and shutdown.reached_the_pool()
+        if gave_up or (outcome.signal and _is_shutting_down(outcome.signal)):
             return replace(self._ended_by(Cause.SHUTDOWN), exit_code=outcome.exit_code, signal=outcome.signal)
         error_line = result.capture.error_line.strip()
         if outcome.state == RunState.SUCCEEDED and error_line and self._definition.fail_on_error_log:

@@ -45,6 +45,11 @@ def has_begun() -> bool:
     return seconds_left() is not None
 
 
+def reached_the_pool() -> bool:
+    """Whether this process got TERM itself. Then its job most likely did too."""
+    return _terminated_at is not None
+
+
 def defer_termination() -> Callable[[], None]:
     """Until the returned function is called, TERM begins a shutdown instead of ending this process.
 

@@ -6,7 +6,7 @@ from billiard.exceptions import TimeLimitExceeded, WorkerLostError
 from celery import signals
 from celery.concurrency import get_implementation
 
-from workers import attendant, broker, pool, shutdown
+from workers import attendant, broker, pool, reconnecting, shutdown
 
 POOLS = ("celery.concurrency.prefork", "celery.concurrency.solo")
 
@@ -18,6 +18,7 @@ def _on_worker_options(instance: Any, options: dict[str, Any], **_: Any) -> None
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
+    sender.consumer_cls = reconnecting.mended(sender.consumer_cls)
     if attendant.current and get_implementation(sender.pool_cls).__module__ in POOLS:
         shutdown.prepare()
         attendant.current.add_class_queues()

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from scheduling.models import Job, Lock, Run
+from scheduling.claiming import Delivered
+from scheduling.models import Lock, Revision, Run
 from workers import broker
 
 HOLDERS = "horolog:holders"
@@ -48,13 +49,13 @@ redis.call('HDEL', '{HOLDERS}', ARGV[1])
 _BEAT = f"{_NOW} redis.call('ZADD', '{HEARTBEATS}', now, ARGV[1])"
 
 
-def needed_by(job: Job) -> list[Slot]:
-    definition = job.definition
+def needed_by(run: Delivered) -> list[Slot]:
+    definition = Revision.definition(run.revision_id)
     names = [lock.name for lock in definition.locks]
     shared = dict(Lock.objects.filter(name__in=names).values_list("name", "max_shared")) if names else {}
     return [
-        Slot(f"job:{job.pk}", definition.cap),
-        Slot(f"class:{job.process_class_id}", job.process_class.max_processes or NO_CAP),
+        Slot(f"job:{run.job_id}", definition.cap),
+        Slot(f"class:{run.class_id}", run.max_processes or NO_CAP),
         *(
             Slot(
                 f"lock:{lock.name}", 1 if lock.exclusive else shared.get(lock.name) or NO_CAP, lock.exclusive

@@ -254,8 +254,9 @@ class JobDefinition(Definition, Timing):
             raise FieldError(
                 "connection", f"is required for {given[0]} jobs; name a HOROLOG_CONNECTION_<NAME>."
             )
+        stated = self.model_fields_set
         for key, kinds in ONLY_FOR.items():
-            if key in self.model_fields_set and given[0] not in kinds and getattr(self, key) != _default(key):
+            if given[0] not in kinds and key in stated and getattr(self, key) != _default(key):
                 raise FieldError(key, f"applies only to {' and '.join(kinds)} jobs; remove it.")
         return self
 
@@ -263,9 +264,10 @@ class JobDefinition(Definition, Timing):
     def _check_shell(self) -> Self:
         if self.shell and len(self.shell.encode()) > LONGEST_SCRIPT:
             raise FieldError("shell", f"is longer than {LONGEST_SCRIPT:,} bytes; keep the script in a file.")
-        variables = Counter(map(param_variable, self.params if self.shell else ()))
-        if twice := [name for name, count in variables.items() if count > 1]:
-            raise FieldError("params", f"two of them would both be {twice[0]}; rename one.")
+        if self.shell and len(self.params) > 1:
+            [(variable, count)] = Counter(map(param_variable, self.params)).most_common(1)
+            if count > 1:
+                raise FieldError("params", f"two of them would both be {variable}; rename one.")
         return self
 
     @model_validator(mode="after")

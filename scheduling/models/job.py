@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
+from scheduling import rows
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.models.shared import Calendar, Defined, Lock, ProcessClass
 
@@ -48,9 +49,9 @@ class Revision(models.Model):
         return found
 
     @classmethod
-    def preloading(cls, rows: Iterable[R]) -> Iterator[R]:
+    def preloading(cls, found: Iterable[R]) -> Iterator[R]:
         """Yield jobs or runs whose definitions are at hand, at one query for many."""
-        remaining = iter(rows)
+        remaining = iter(found)
         batch: list[Any]
         while batch := list(islice(remaining, 1000)):
             jobs: list[Any] = [job for row in batch if (job := row._state.fields_cache.get("job"))]
@@ -65,7 +66,10 @@ class Revision(models.Model):
 
     @classmethod
     def definition(cls, digest: str) -> JobDefinition:
-        return _definitions.get(digest) or cls.definitions([digest])[digest]
+        if not (definition := _definitions.get(digest)):
+            [revision] = rows.select(cls, "WHERE digest = %s", digest)
+            cls.remember({digest: (definition := JobDefinition.model_validate_json(revision.text))})
+        return definition
 
 
 class Owned(Defined):

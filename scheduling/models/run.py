@@ -164,7 +164,7 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["job", "-id"], name="run_history"),
             _partial("live", ["job"], finished_at=None),
-            _partial("placed", ["job"], placed_at__isnull=False),
+            _partial("placed", ["job", "state"], placed_at__isnull=False),
             _partial("line", ["line", "placed_at", "-priority", "id"], state="pending"),
             _partial("queued", ["process_class_id", "sent_at"], state="queued"),
             _partial("running", ["process_class_id"], state="running"),

@@ -1,6 +1,5 @@
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from scheduling import controls
 from scheduling.models import Run
@@ -130,7 +129,8 @@ def test_the_queries_for_a_run_do_not_grow_with_the_backlog(stage, shape):
         stage.apply(f"[classes.c{backlog}]\nmax_processes = 1\n" + jobs(names, keys))
         stage.tick(stage.seconds(stage.job(names[0]).next_due_at) + (0 if shape == "many jobs" else backlog))
         [run] = stage.start(names[0])
-        with CaptureQueriesContext(connection) as queries:
+        queries = []
+        with connection.execute_wrapper(lambda execute, *call: queries.append(call) or execute(*call)):
             stage.end(run)
         controls.pause_class(stage.job(names[0]).process_class, stage.actor)
         return len(queries)

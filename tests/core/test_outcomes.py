@@ -9,8 +9,14 @@ JOB = '[jobs.j]\nshell = "true"\nschedule = "every 100s"\n'
 
 @pytest.mark.parametrize(
     ("state", "stops"),
-    [("failed", True), ("timed_out", True), ("killed", True)]
-    + [("cancelled", False), ("interrupted", False), ("lost", False)],
+    [
+        ("failed", True),
+        ("timed_out", True),
+        ("killed", True),
+        ("cancelled", False),
+        ("interrupted", False),
+        ("lost", False),
+    ],
 )
 def test_only_a_failure_stops_the_job_and_none_is_tried_again_unasked(quick_stage, state, stops):
     quick_stage.apply(JOB)

@@ -202,7 +202,8 @@ def test_jobs_at_every_hour_in_three_zones_all_fire(quick_stage):
     zones = ("Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata")
     quick_stage.apply(
         "".join(
-            f'[jobs.z{index}h{hour}]\nshell = "true"\nschedule = "5 {hour} * * *"\ntimezone = "{zone}"\nmode = "fixed"\n'
+            f'[jobs.z{index}h{hour}]\nshell = "true"\nschedule = "5 {hour} * * *"\n'
+            f'timezone = "{zone}"\nmode = "fixed"\n'
             for index, zone in enumerate(zones)
             for hour in range(24)
         )

@@ -16,7 +16,8 @@ def record(job, times, state=lambda number: "succeeded"):
 
 def test_a_day_of_a_ten_second_job_is_bounded_while_failures_and_a_monthly_job_remain(stage):
     stage.apply(
-        '[jobs.often]\nshell = "true"\nschedule = "every 10s"\n[jobs.monthly]\nshell = "true"\nschedule = "@monthly"'
+        '[jobs.often]\nshell = "true"\nschedule = "every 10s"\n'
+        '[jobs.monthly]\nshell = "true"\nschedule = "@monthly"'
     )
     day = [stage.time(10 * number) for number in range(1, 8641)]
     runs = record(stage.job("often"), day, lambda number: "succeeded" if number % 1000 else "failed")

@@ -24,7 +24,10 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def test_a_shell_job_gets_its_run_and_its_parameters_as_text(cluster, name):
-    script = 'echo "$HOROLOG_JOB $HOROLOG_RUN_ID $HOROLOG_ATTEMPT $HOROLOG_DUE_AT"; echo "$HOROLOG_PARAM_MY_FILE" >&2; pwd; cat'
+    script = """
+        echo "$HOROLOG_JOB $HOROLOG_RUN_ID $HOROLOG_ATTEMPT $HOROLOG_DUE_AT"
+        echo "$HOROLOG_PARAM_MY_FILE" >&2; pwd; cat
+    """
     hostile = "$(touch injected); `id` 'é'"
     keys = {"params": {"my-file": hostile}, "cwd": "/usr", "stdin": "fed\n", "timezone": "+05:30"}
     run = run_once(name, shell=script, title="Say it", **keys)

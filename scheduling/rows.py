@@ -1,0 +1,62 @@
+"""SQL for the few statements that every run and every tick needs.
+
+Building a queryset and planning its statement cost five times as much as running it. These are written once
+and, on the connections of Beats and workers, prepared once. Write constants into the SQL itself: a prepared
+plan can use a partial index only if it sees them.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+
+M = TypeVar("M", bound=models.Model)
+
+FOR_UPDATE = " FOR NO KEY UPDATE"
+
+
+def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    if connection.vendor == "postgresql":
+        cursor = _cursor_for(sql, connection)
+        cursor.execute(sql, values)
+        return cursor.fetchall() if sql.startswith("SELECT") else []
+    with connection.cursor() as cursor:  # a transaction on SQLite has the only write lock already
+        cursor.execute(sql.removesuffix(FOR_UPDATE), values)
+        return list(cursor.fetchall())
+
+
+def select(model: type[M], clauses: str, *values: Any) -> list[M]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    columns, listed, converters = _shape(model, connection.vendor)
+    found = []
+    for row in map(list, execute(f"SELECT {listed} FROM {model._meta.db_table} {clauses}", *values)):
+        for index, convert, column in converters:
+            row[index] = convert(row[index], column, connection)
+        found.append(model.from_db(DEFAULT_DB_ALIAS, columns, row))
+    return found
+
+
+@cache
+def _shape(
+    model: type[models.Model], vendor: str
+) -> tuple[Sequence[str], str, list[tuple[int, Callable[..., Any], Any]]]:
+    connection, fields = connections[DEFAULT_DB_ALIAS], model._meta.concrete_fields
+    converters = [
+        (index, convert, column)
+        for index, column in enumerate(field.get_col(model._meta.db_table) for field in fields)
+        for convert in (*connection.ops.get_db_converters(column), *column.get_db_converters(connection))
+    ]
+    return [field.attname for field in fields], ", ".join(f'"{field.column}"' for field in fields), converters
+
+
+def _cursor_for(sql: str, connection: Any) -> Any:
+    """Django's own cursors merge the values into the text, which rules out preparing."""
+    import psycopg
+
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        cursors = vars(connection.connection).setdefault("horolog_cursors", {})
+        cursor = cursors.get(sql) or cursors.setdefault(sql, psycopg.Cursor(connection.connection))
+    return connection.make_cursor(cursor)
