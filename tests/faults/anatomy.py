@@ -19,8 +19,16 @@ def guards(worker):
     return _copies(_children(pool(worker)), main(worker).cmdline())
 
 
+def guard(run):
+    return psutil.Process(run.pid)
+
+
+def supervisor(run):
+    return guard(run).parent()
+
+
 def busy_guards(worker, job_pids):
-    return [guard for guard in guards(worker) if {job.pid for job in _children([guard], True)} & job_pids]
+    return [each for each in guards(worker) if {job.pid for job in _children([each], True)} & job_pids]
 
 
 def named_celery(worker):

@@ -1,5 +1,6 @@
-"""For HOROLOG_IMPORTS: the witness as a function, a resident task and a plain Celery task."""
+"""For HOROLOG_IMPORTS: the witness as a function, a resident task and plain Celery tasks."""
 
+import time
 from contextlib import ExitStack
 
 from celery import shared_task
@@ -31,3 +32,9 @@ class Resident:
 @shared_task
 def plain_task(name):
     Journal().write("fired", name=name)
+
+
+@shared_task(acks_late=True)
+def unacknowledged_task():
+    plain_task("unacknowledged")
+    time.sleep(600)
