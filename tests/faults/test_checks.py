@@ -1,0 +1,62 @@
+"""The system checks for settings that would break the promise."""
+
+import os
+from unittest import mock
+
+import pytest
+from django.apps import apps
+from django.core import checks
+from django.db import connections
+from django.test import override_settings
+
+
+def found():
+    return [message.id.removeprefix("horolog.") for message in checks.run_checks(tags=["horolog"])]
+
+
+def celery(**values):
+    return override_settings(**{f"CELERY_{name.upper()}": value for name, value in values.items()})
+
+
+def database(**values):
+    return mock.patch.dict(connections["default"].settings_dict, values)
+
+
+def options(**values):
+    return mock.patch.dict(connections["default"].settings_dict["OPTIONS"], values)
+
+
+CASES = {
+    "E001": lambda: mock.patch.dict(os.environ, HOROLOG_LEASE_SECONDS="1"),
+    "E002": lambda: mock.patch.dict(os.environ, HOROLOG_SHUTDOWN_SECONDS="soon"),
+    "E003": lambda: override_settings(HOROLOG_TIME_ZONE="Mars/Olympus"),
+    "E004": lambda: override_settings(USE_TZ=False),
+    "E005": lambda: mock.patch.object(connections["default"], "vendor", "mysql"),
+    "E006": lambda: options(isolation_level=3),
+    "E007": lambda: database(AUTOCOMMIT=False),
+    "E008": lambda: celery(broker_write_url="amqp://localhost"),
+    "E009": lambda: celery(accept_content=["pickle"]),
+    "W002": lambda: celery(worker_disable_prefetch=False),
+    "W003": lambda: celery(broker_connection_max_retries=100),
+}
+
+
+def test_the_projects_own_settings_pass():
+    assert found() == []
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_a_setting_that_would_break_the_promise_is_reported(code):
+    with CASES[code]():
+        assert found() == [code]
+
+
+def test_sqlite_with_deferred_transactions_is_reported():
+    with mock.patch.object(connections["default"], "vendor", "sqlite"), options(transaction_mode=None):
+        assert found() == ["W001"]
+
+
+def test_a_beat_schedule_without_django_celery_beat_is_reported():
+    entries = {"nightly": {"task": "report", "schedule": 86_400}}
+    with celery(beat_schedule=entries), mock.patch.object(apps, "is_installed", return_value=False):
+        assert found() == ["E010"]
