@@ -6,7 +6,7 @@ catalog's back, and write a second audit trail that knows nothing of owners.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
@@ -52,7 +52,8 @@ class Console(ModelAdmin):
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
-    sortable_by: Sequence[str] = ()
+    sortable_by: ClassVar[tuple[str, ...]] = ()
+    list_display_links = None  # the columns make their own
 
     def visible(self, user: Any) -> QuerySet[Any]:
         raise NotImplementedError
@@ -188,9 +189,6 @@ class Console(ModelAdmin):
             for operation in self._permitted(request)
             if operation.in_bulk
         }
-
-    def get_list_display_links(self, request: HttpRequest, list_display: Any) -> None:
-        return None  # the columns make their own links
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:
         return BoundedList

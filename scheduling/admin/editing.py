@@ -65,7 +65,7 @@ class DefinitionForm(forms.Form):
             self.fields[key].widget.attrs |= {"list": f"offers-{key}", "autocomplete": "off"}
 
     def stored_keys(self) -> dict[str, Any]:
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in self.row.definition.stored().items():
             flat |= (
                 {key: value} if key in self.keys else {f"{key}.{sub}": item for sub, item in value.items()}
@@ -194,7 +194,7 @@ class Editable(Console):
                     messages.warning(request, f"Mind the {warning.field}: {warning.message}")
                 return redirect(self.home_of(form.row))
         if not row:
-            form.initial |= {key: request.GET[key] for key in form.prefillable if key in request.GET}
+            form.initial.update({key: request.GET[key] for key in form.prefillable if key in request.GET})
         title = f"Edit {row}" if row else f"Add {self.opts.verbose_name}"
         return self.render(request, self.form_template, title, row, form=form)
 

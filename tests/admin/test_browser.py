@@ -1,0 +1,131 @@
+"""The console in Chromium, against a running `up`."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.project.test_up import Up
+from tests.rig.waiting import DEADLINE, wait_for
+
+OFFLINE = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+]
+SCRIPT = """echo '<b>first</b>'
+until [ -e "$HOROLOG_PARAM_GATE" ]; do sleep 0.1; done
+echo second; rm "$HOROLOG_PARAM_GATE"
+until [ -e "$HOROLOG_PARAM_GATE" ]; do sleep 0.1; done
+echo 'disk full'; exit 3"""
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    with Up(tmp_path_factory.mktemp("up")) as up:
+        yield up.wait_ready()
+
+
+@pytest.fixture(scope="module")
+def browser(up):
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium")
+        assert chromium, "chromium is not on PATH; bin/test installs it"
+        context = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_context(
+            base_url=up.admin
+        )
+        context.set_default_timeout(DEADLINE * 1000)
+        expect.set_options(timeout=DEADLINE * 1000)
+        page = context.new_page()
+        page.goto("/")
+        for field, value in zip(("Username", "Password"), up.login("Admin"), strict=True):
+            page.get_by_label(field).fill(value)
+        press(page, "Log in")
+        expect(page.get_by_text("Running now")).to_be_visible()
+        page.close()
+        yield context
+
+
+@pytest.fixture
+def page(browser, up):
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url.startswith(up.admin) or faults.append(request.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_resumed(page, browser, tmp_path):
+    gate = tmp_path / "gate"
+    page.goto("/admin/scheduling/job/add/")
+    page.fill("#id_name", "nightly")
+    page.fill("#id_shell", SCRIPT)
+    page.fill("#id_schedule", "FREQ=YEARLY; BYDAY=MO")
+    expect(page.locator("#preview")).to_contain_text("MON")
+    page.fill("#id_schedule", "0 3 29 2 *")
+    expect(page.locator("#preview li").first).to_contain_text("-02-29 03:00:00")
+    expect(page.locator("#id_params")).to_be_hidden()
+    page.get_by_text("Input and environment").click()
+    page.fill("#id_params", f'gate = "{gate}"')
+    press(page, "Save")
+    expect(page.locator("#head h1")).to_contain_text("nightly active")
+    overview = browser.new_page()
+    overview.goto("/admin/")
+
+    page.get_by_role("button", name="Run now").evaluate(
+        "(run) => { run.click(); setTimeout(() => run.click(), 5); }"
+    )
+    output = page.locator("#output")
+    expect(output).to_have_text("<b>first</b>\n")
+    gate.touch()
+    expect(output).to_have_text("<b>first</b>\nsecond\n")
+    expect(page.locator("#head h1")).to_contain_text("running")
+    wait_for(lambda: not gate.exists())
+    gate.touch()
+    expect(page.locator("#head h1")).to_contain_text("failed")
+    assert output.text_content() == "<b>first</b>\nsecond\ndisk full\n"
+    expect(overview.locator("#concerns")).to_contain_text(re.compile("nightly.*Exit status 3", re.DOTALL))
+    overview.close()
+
+    page.get_by_role("alert").get_by_role("link", name="nightly").click()
+    expect(page.locator(".chart a")).to_have_count(1)  # although the button was clicked twice
+    page.get_by_role("link", name="Why did it not run?").click()
+    expect(page.locator("#answer")).to_contain_text(re.compile("stopped.*Exit status 3"))
+    page.locator(".breadcrumbs").get_by_role("link", name="nightly").click()
+    press(page, "Resume")
+    expect(page.locator("#head h1")).to_contain_text("nightly active")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_form_shows_one_kind_and_the_picker_writes_a_schedule_beside_the_old_one(page):
+    page.goto("/admin/scheduling/job/add/")
+    page.fill("#id_name", "picked")
+    page.get_by_label("Python", exact=True).check()
+    expect(page.locator("#id_shell")).to_be_hidden()
+    page.fill("#id_python", page.locator("#offers-python option").first.get_attribute("value"))
+    page.get_by_text("Pick a simple schedule").click()
+    for hour in ("8", "4", "6", "6"):
+        press(page, hour)
+    expect(page.locator("#id_schedule")).to_have_value("hours=4,8")
+    press(page, "Save")
+
+    page.get_by_role("link", name="Edit").click()
+    expect(page.locator("#picker [aria-pressed=true]")).to_have_text(["4", "8"])
+    page.get_by_label("weekdays", exact=True).check()
+    press(page, "Fri")
+    expect(page.locator("#preview section")).to_have_text(
+        [re.compile("04:00 and 08:00"), re.compile("Friday")]
+    )
+
+
+def test_a_page_that_can_no_longer_refresh_says_so(page, browser):
+    page.goto("/admin/")
+    cookies = browser.cookies()
+    browser.clear_cookies()
+    expect(page.locator("#stale")).to_contain_text("logged out")
+    browser.add_cookies(cookies)

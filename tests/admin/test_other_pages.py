@@ -1,0 +1,118 @@
+"""Classes, calendars, grants, chains, orders, tokens and the inbox."""
+
+import re
+
+from django.contrib.auth.models import Group, User
+from django.utils import timezone
+
+from scheduling import catalog, tokens
+from scheduling.models import Calendar, Chain, Change, Grant, Job, Notification, Order, ProcessClass, Token
+from tests.admin.support import ended, errors_of, staff, url
+
+
+def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(root):
+    root.submit(url("processclass_add"), name="heavy", max_processes="2")
+    assert "taken" in errors_of(root.submit(url("processclass_add"), name="heavy"))["name"]
+    heavy = ProcessClass.objects.get(name="heavy", max_processes=2)
+    job = catalog.define("job", {"shell": "true", "process_class": "heavy"})
+    root.submit(url("processclass_pause", heavy), reason="new disks", until="2999-01-01T06:00")
+    assert "new disks" in root.read(url("job_change", job))
+    assert "class paused" in root.read(url("job_changelist"))
+    skipped = ended(job, "skipped", reason="class_paused", started_at=None)
+    assert url("run_change", skipped) in root.post(url("processclass_resume", heavy), follow=True).text
+    assert not Job.objects.get().is_held
+
+
+def test_a_calendar_moves_its_jobs_and_cannot_be_deleted_while_they_use_it(root):
+    assert "ISO code" in errors_of(root.submit(url("calendar_add"), name="open", country="Mars"))["country"]
+    year = timezone.now().year + 1
+    root.submit(url("calendar_add"), name="open", dates=f"{year}-12-24")
+    calendar = Calendar.objects.get()
+    job = catalog.define("job", {"shell": "true", "schedule": "FREQ=DAILY; INTERSECT=open"})
+    root.submit(url("calendar_edit", calendar), dates=f"{year}-06-01, {year}-12-24")
+    assert Job.objects.get().next_due_at.month == 6
+    assert "in use" in errors_of(root.submit(url("calendar_remove", calendar)))["__all__"]
+    assert "in use" in root.in_bulk("calendar", "remove", [calendar]).text
+    root.submit(url("job_retire", job))
+    root.submit(url("calendar_remove", calendar))
+    assert not Calendar.objects.exists()
+
+
+def test_a_calendars_page_lists_its_coming_days(root):
+    root.submit(url("calendar_add"), name="holidays", country="de")
+    root.submit(url("calendar_add"), name="eves", schedule="FREQ=YEARLY; BYDATE=1224; BYHOUR=8,9")
+    eves, holidays = (root.get(url("calendar_change", row)).context["days"] for row in Calendar.objects.all())
+    assert [(day.month, day.day) for day in eves] == [(12, 24)] * len(set(eves))
+    assert (10, 3) in [(day.month, day.day) for day in holidays]
+
+
+def test_granting_and_withdrawing_are_audited(root, settings):
+    settings.HOROLOG_CONNECTION_BILLING = "postgresql://user:hunter2@db/billing"
+    group = Group.objects.create(name="finance")
+    page = root.submit(url("grant_add"), group=group.pk, kind="connection", name="BILING")
+    assert "Did you mean &#x27;billing&#x27;?" in page.text
+    assert "hunter2" not in page.text + root.read(url("job_add"))
+    root.in_bulk("grant", "remove", [Grant.objects.get(name="biling")])
+    facts = {"group": "finance", "kind": "connection"}
+    assert list(Change.objects.order_by("pk").values_list("section", "who", "old", "new")) == [
+        ("grant", "root", {}, facts),
+        ("grant", "root", facts, {}),
+    ]
+
+
+def test_an_order_is_added_suspended_moved_resumed_and_removed(root):
+    for name in ("fetch", "load"):
+        catalog.define(name, {"shell": "true", "order": True})
+    assert (
+        "'load'" in errors_of(root.submit(url("chain_add"), name="ingest", steps='{ job = "laod" }'))["steps"]
+    )
+    root.submit(url("chain_add"), name="ingest", steps='{ job = "fetch" }\r\n{ job = "load" }')
+    chain = Chain.objects.get()
+    form = f"{url('order_add')}?chain={chain.pk}"
+    root.submit(form, name="file-1", params='file = "a.csv"')
+    assert "taken" in errors_of(root.submit(form, name="file-1"))["name"]
+    order = Order.objects.get(params={"file": "a.csv"})
+
+    def steps():
+        boxes = root.read(url("chain_change", chain)).split('<div class="step">')[1:]
+        return [re.findall(r">(1 \w+|file-1)</a>", box.split("<h2>")[0]) for box in boxes]
+
+    assert steps() == [["1 waiting", "file-1"], []]
+    root.post(url("order_suspend", order))
+    root.submit(url("order_move", order), step="load")
+    assert steps() == [[], ["1 suspended", "file-1"]]
+    page = root.post(url("order_resume", order), follow=True)
+    assert [(run.step, run.state) for run in page.context["path"]] == [
+        ("fetch", "cancelled"),
+        ("load", "pending"),
+    ]
+    assert "unfinished" in errors_of(root.submit(url("chain_remove", chain)))["__all__"]
+    root.submit(url("order_remove", order))
+    assert steps() == [[], []]
+
+
+def test_a_secret_is_shown_once_and_works_until_it_is_revoked(root):
+    job = catalog.define("job", {"shell": "true"})
+    link = dict(root.get(url("job_change", job)).context["links"])["Trigger key"]
+    secret = root.submit(link, name="webhook").context["secret"]
+    assert tokens.authenticate(secret, "trigger").job == job
+    assert secret not in root.read(url("token_changelist")) + root.read(url("change_changelist"))
+    root.in_bulk("token", "revoke", Token.objects.all())
+    assert not tokens.authenticate(secret, "trigger")
+
+
+def test_the_inbox_is_personal_and_does_not_keep_a_user_from_being_deleted(root):
+    mine = Notification.objects.create(user=root.user, sender="job", text="For root")
+    Notification.objects.create(user=(alice := staff("alice")), sender="job", text="For alice")
+    page = root.read(url("notification_changelist"))
+    assert ("For root" in page, "For alice" in page, "Inbox <b>1</b>" in page) == (True, False, True)
+    assert "Inbox</a>" in root.in_bulk("notification", "read", [mine]).text
+    root.submit(f"/admin/auth/user/{alice.pk}/delete/")
+    assert list(User.objects.all()) == [root.user]
+
+
+def test_a_host_projects_first_page_stays_its_own(root, monkeypatch):
+    monkeypatch.setattr("django.contrib.admin.site.index_template", None)
+    page = root.read("/admin/")
+    assert ("Recent actions" in page, "console.css" in page) == (True, False)
+    assert "Running now" in root.read("/admin/scheduling/")
