@@ -84,7 +84,7 @@ def cache(url: str) -> dict[str, Any]:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         return dict(Env.cache_url_config(url))
     return {
-        "BACKEND": "django.core.cache.backends.redis.RedisCache",
+        "BACKEND": "project.cache.SharedRedisCache",
         "LOCATION": [redis_url(url)],
         "KEY_PREFIX": "horolog-cache",
         "OPTIONS": REDIS_TIMEOUTS,

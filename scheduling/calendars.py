@@ -39,12 +39,14 @@ def used_by(schedule: str | None, calendars: Mapping[str, CalendarDefinition]) -
     return used
 
 
-def check_region(calendar: CalendarDefinition) -> None:
+def last_known_year(calendar: CalendarDefinition) -> int | None:
+    """Until when its country's holidays are known. Refuses an unknown country or subdivision."""
+    if not calendar.country:
+        return None
     import holidays  # slow to import, and most processes never need it
 
     try:
-        if calendar.country:
-            holidays.country_holidays(calendar.country, subdiv=calendar.subdivision)
+        return holidays.country_holidays(calendar.country, subdiv=calendar.subdivision).end_year
     except NotImplementedError:
         regions = holidays.list_supported_countries()
         if calendar.country not in regions:

@@ -67,7 +67,9 @@ def store_calendars(work: ChangeSet, entries: list[Entry[CalendarDefinition]]) -
         with work.checking(entry):
             if not re.fullmatch(r"([a-z]\w*\.)?[a-z]\w*", entry.name, re.ASCII | re.IGNORECASE):
                 raise FieldError("name", "a schedule can name only letters, digits and '_', a letter first.")
-            calendars.check_region(entry.definition)
+            if (year := calendars.last_known_year(entry.definition)) and year < work.changes.now.year + 10:
+                advice = f"its holidays are known only until {year}. List later ones as dates."
+                work.report.warnings.append(entry.problem("country", advice))
             _store(work, Calendar, entry, entry.name.lower(), keys=entry.definition.stored())
     work.timetables = Timetables()
     for entry in entries if not work.problems else ():

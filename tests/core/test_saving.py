@@ -132,6 +132,8 @@ def test_what_is_legal_but_surprising_gets_a_warning(quick_stage):
     path, warnings = quick_stage.folder / "surprises.toml", io.StringIO()
     path.write_text("""
         [locks.db]
+        [calendars.colombo]
+        country = "LK"
         [jobs.j]
         shell = "true"
         schedule = "0 0 31 * *"
@@ -140,7 +142,7 @@ def test_what_is_legal_but_surprising_gets_a_warning(quick_stage):
         ignore_signals = "EMT STKFLT"
     """)
     call_command("jobs", "apply", path, stdout=io.StringIO(), stderr=warnings)
-    for expected in ("schedule: ", "db is exclusive", "this host has no SIG"):
+    for expected in ("schedule: ", "db is exclusive", "this host has no SIG", "known only until"):
         assert expected in warnings.getvalue()
 
 
