@@ -3,5 +3,9 @@
 from scheduling import claiming
 from workers import heartbeats
 
-claiming.is_claimable = lambda run, queue: True  # a second message starts a running run again
-heartbeats.SAFE_SHARE = 1000  # a job outlives its lease
+# A second message starts a running run again.
+claiming._DELIVERED = claiming._DELIVERED.replace("'queued'", "'queued', 'running'")
+claiming.is_claimable = lambda run, queue: True
+
+# A job outlives its lease.
+heartbeats.SAFE_SHARE = 1000

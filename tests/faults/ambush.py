@@ -1,0 +1,36 @@
+"""For a Beat's HOROLOG_IMPORTS: it kills or freezes itself at the worst moment, when a flag says so."""
+
+import os
+import signal
+from contextlib import suppress
+
+from scheduling import planning
+from scheduling.transitions import Transitions
+from tests.faults.witness import Journal
+from workers import background
+
+background.DATABASE_CALL_SECONDS = 3  # shortened, like the lease
+account, announce = planning.account, Transitions._announce
+
+
+def spring(flag, number):
+    with suppress(FileNotFoundError):
+        Journal().lower_flag(flag)  # only one Beat can
+        os.kill(os.getpid(), number)
+
+
+def account_and_spring(changes, jobs):
+    account(changes, jobs)
+    if jobs:
+        spring("freeze-before-commit", signal.SIGSTOP)
+    if len(jobs) >= 50:
+        spring("die-before-commit", signal.SIGKILL)
+
+
+def spring_and_announce(changes):
+    if len(changes._queued) >= 50:
+        spring("die-before-publishing", signal.SIGKILL)
+    announce(changes)
+
+
+planning.account, Transitions._announce = account_and_spring, spring_and_announce
