@@ -112,6 +112,8 @@ def settle(
             output.store(run.pk, *printed)
         for current in rows.select(Run, "WHERE id = %s AND holder = %s", run.pk, run.holder):
             if current.state == RunState.RUNNING:
+                for step in rescuing.steps_of(current) if current.is_resident_task else ():
+                    concluding.conclude(changes, job, step, LEFT_BEHIND)
                 concluding.conclude(changes, job, current, outcome, finished_at)
                 return True
         return False
