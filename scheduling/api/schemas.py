@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, SkipValidation
 
 from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
 from scheduling.definitions.values import Moment, Name
@@ -36,9 +36,15 @@ class Pause(Asked):
     until: Moment | None = Field(None, description="Local to the job, unless it has an offset.")
 
 
+def _end_of_day(value: object) -> object:
+    return f"{value}T23:59:59" if len(str(value)) <= len("2027-03-01") else value
+
+
 class Backfill(Asked):
     first: Moment = Field(alias="from")
-    last: Moment = Field(alias="to")
+    last: Annotated[Moment, BeforeValidator(_end_of_day)] = Field(
+        alias="to", description="A date means its end."
+    )
     again: bool = Field(False, description="Also run due times that succeeded.")
     dry_run: bool = False
 

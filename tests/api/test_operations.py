@@ -111,7 +111,7 @@ def test_a_backfill_shows_its_due_times_first_and_why_tells_of_it(alice, clock):
     backup = job(owner="alice", schedule="0 * * * *")
     pass_hours(clock, 1)
     end(start(backup))
-    span = {"from": "2027-03-01", "to": "2027-03-01T01:00"}
+    span = {"from": "2027-03-01", "to": "2027-03-01"}
     shown = alice("POST", "jobs/backup/backfill", span | {"dry_run": True})
     assert ([each["left_out"] for each in shown], Run.objects.count()) == (["", "it succeeded"], 1)
     assert alice("POST", "jobs/backup/backfill", span) == shown
