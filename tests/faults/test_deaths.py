@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_a_job_ends_with_its_pool_process_or_its_guard_and_only_then_is_replaced
     assert (len(stage.cluster.runs("once")), stage.cluster.jobs()["once"].state) == (1, "active")
     stage.release(spared)
     assert stage.ended(spared).state == "succeeded"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a job's session is found through /proc")
+def test_a_command_in_a_process_group_of_its_own_ends_with_its_guard(stage):
+    runs = stage.start(wrapped=HELD_SHELL | AGAIN | {"shell": f"timeout 600 {HELD_SHELL['shell']}"})
+    anatomy.guard(runs[0]).kill()
+    assert_lost_and_replaced(stage, runs)
 
 
 def test_the_job_of_a_frozen_supervisor_is_killed_before_its_replacement_starts(stage):

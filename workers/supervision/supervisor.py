@@ -21,9 +21,16 @@ PING_SECONDS = 0.25
 UNANSWERED_PINGS = 120
 
 # It reads process groups from the guard. Being no Python process, it survives `pkill -9 -f celery`.
-BACKSTOP = (
-    'trap "" HUP INT QUIT TERM; while read line; do group=$line; done; [ -z "$group" ] || kill -9 -$group'
-)
+# A command such as `timeout` makes a group of its own, so on Linux it kills each group of the job's session.
+BACKSTOP = """
+trap "" HUP INT QUIT TERM
+while read line; do group=$line; done
+[ -n "$group" ] || exit
+kill -9 -$group
+for stat in /proc/[0-9]*/stat; do
+    read -r line < $stat && set -- ${line##*) } && [ "$4" = $group ] && kill -9 -$3
+done
+"""
 
 #: Asked at every ping, with any new output: whether to end the job.
 Watcher = Callable[[Capture | None], Cause | None]
