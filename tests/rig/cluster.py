@@ -46,10 +46,13 @@ DATABASES = ("sqlite", "postgresql")
 
 
 class Cluster:
-    """Uses SQLite unless given a running `Postgres`, and starts a Redis unless given a running one."""
+    """Uses SQLite unless given a running `Postgres`, and starts a Redis unless given a running one.
 
-    def __init__(self, postgres=None, redis=None, env=None):
-        self.postgres, self.redis, self.env = postgres, redis, dict(env or {})
+    `template` is a database's name, or an SQLite file, to copy in place of the empty one.
+    """
+
+    def __init__(self, postgres=None, redis=None, env=None, template=None):
+        self.postgres, self.redis, self.env, self.template = postgres, redis, dict(env or {}), template
         self.processes = []
 
     def __enter__(self):
@@ -150,8 +153,9 @@ class Cluster:
 
     def _copy_template(self, stack):
         if not self.postgres:
-            return f"sqlite:///{shutil.copy(_sqlite_template(), self.home / 'horolog.sqlite3')}"
-        url = self.postgres.create_database(template=_postgres_template(self.postgres))
+            template = self.template or _sqlite_template()
+            return f"sqlite:///{shutil.copy(template, self.home / 'horolog.sqlite3')}"
+        url = self.postgres.create_database(template=self.template or _postgres_template(self.postgres))
         stack.callback(self._drop_database, url)
         return url
 
