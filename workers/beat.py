@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import celery.beat
+from django.db import connection
 from django.utils import timezone
 
 from scheduling import agenda, database, nodes, planning, releasing, waking
@@ -29,10 +30,17 @@ class Scheduler(celery.beat.Scheduler):
         super().__init__(*args, **kwargs)
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
-        self._started = self._announced = False
+        self._started = self._announced = self._ticking = False
         self._done_at: dict[str, float] = {}
 
     def tick(self, *_: Any, **__: Any) -> float:
+        self._ticking = True
+        try:
+            return self._tick()
+        finally:
+            self._ticking = False
+
+    def _tick(self) -> float:
         if not self._started:
             self._start()
         with surviving("tick"):
@@ -55,9 +63,11 @@ class Scheduler(celery.beat.Scheduler):
         return LONGEST_SLEEP
 
     def close(self) -> None:
-        if self._started and not self._stopping.is_set():
+        """Called by the handler of TERM, which may have interrupted a query, and again on the way out."""
+        if self._started and not self._ticking and not self._stopping.is_set():
             self._stopping.set()
             with surviving("leaving"):
+                connection.close()
                 self._periodic_tasks.resign()
                 nodes.leave(Node.Role.BEAT)
 

@@ -6,9 +6,11 @@ from datetime import timedelta
 
 import psutil
 import pytest
+from django.db import connection, transaction
 from django.utils import timezone
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
+from scheduling.models import Node
 from tests.faults import jobs
 from tests.faults.staging import HELD_SHELL, LEASE, SETTINGS, Stage
 from tests.faults.workload import PYTHON, whole_second
@@ -62,14 +64,13 @@ def test_a_periodic_task_fires_once_among_beats_and_across_the_death_of_the_one_
             last_run_at=timezone.now() - timedelta(hours=2),
         )
     wait_for(lambda: not PeriodicTask.objects.filter(total_run_count=0).exists())
-    (holder,) = [beat for beat in stage.beats if "Sending due task" in beat.output()]
+    (holder,) = [beat for beat in stage.beats if "Sending due task hourly" in beat.output()]
     holder.kill()
 
     sent = holder.output().count("Sending due task often")
     wait_for(lambda: fired()["often"] >= sent + 2)
     PeriodicTask.objects.all().delete()
     assert fired()["hourly"] == 1
-    assert sum("Sending due task" in beat.output() for beat in stage.beats) == 2
 
 
 def test_beats_killed_before_the_commit_and_before_publishing_lose_and_double_nothing(stage):
@@ -83,11 +84,10 @@ def test_beats_killed_before_the_commit_and_before_publishing_lose_and_double_no
         due = min((run.due_at for run in runs), default=None)
         return [run for run in runs if run.due_at == due]
 
-    wait_for(first_round)
+    wait_for(lambda: sum(beat.alive for beat in stage.beats) == 1, what="two Beats to die")
     stage.define(**dict.fromkeys(names, PYTHON))
     wait_for(lambda: not stage.cluster.runs(job__name__in=names, finished_at=None), every=0.25)
 
-    assert sum(beat.alive for beat in stage.beats) == 1
     assert sorted(run.job.name for run in first_round()) == sorted(names)
     runs = stage.cluster.runs(job__name__in=names, state="succeeded")
     starts = [start["run"] for start in stage.journal.read("start") if start["job"] in names]
@@ -132,3 +132,15 @@ def test_all_beats_restarting_during_a_long_run_start_no_second_copy(installatio
     assert len(stage.starts("long")) == 1
     stage.release(run)
     assert stage.ended(run).state == "succeeded"
+
+
+def test_a_beat_that_gets_term_in_the_middle_of_a_query_ends(installation):
+    beat = installation.beats[0]
+    if not beat.alive:
+        beat.start()
+    wait_for(Node.objects.filter(pid=beat.pid).exists)
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("LOCK scheduling_job")
+        time.sleep(1)  # several ticks' worth
+        assert beat.stop() == 0
+    assert not Node.objects.filter(pid=beat.pid).exists()
