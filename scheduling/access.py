@@ -28,7 +28,8 @@ def owned(model: type[OwnedT], user: Any) -> QuerySet[OwnedT]:
     if not user.is_active:
         return model.objects.none()
     shared = model.objects.filter(groups__in=user.groups.all()).values("pk")
-    return model.objects.filter(Q(owner=user) | Q(pk__in=shared))
+    # With an OR, PostgreSQL reckons that half of all rows match, and reads every run to find one owner's.
+    return model.objects.filter(pk__in=model.objects.filter(owner=user).values("pk").union(shared, all=True))
 
 
 def jobs(user: Any) -> QuerySet[Job]:
