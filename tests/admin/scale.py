@@ -6,7 +6,6 @@ pytest tests/admin/scale.py -s [--postgresql]
 import time
 from datetime import timedelta
 from itertools import product
-from statistics import median
 
 import pytest
 from django.db import connection
@@ -59,14 +58,13 @@ def grow(originals, to, owner_id):
 
 
 def milliseconds(visitor, address):
-    """This process's CPU time on SQLite, which other work on the machine does not distort."""
-    clock = time.process_time if connection.vendor == "sqlite" else time.perf_counter
+    """The best of several, which other work on the machine distorts least."""
     times = []
-    for _ in range(9):
-        began = clock()
+    for _ in range(15):
+        began = time.perf_counter()
         visitor.read(address)
-        times.append(clock() - began)
-    return median(times) * 1000
+        times.append(time.perf_counter() - began)
+    return min(times) * 1000
 
 
 @pytest.mark.timeout(900)

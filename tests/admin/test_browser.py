@@ -18,6 +18,13 @@ until [ -e "$HOROLOG_PARAM_GATE" ]; do sleep 0.1; done
 echo second; rm "$HOROLOG_PARAM_GATE"
 until [ -e "$HOROLOG_PARAM_GATE" ]; do sleep 0.1; done
 echo 'disk full'; exit 3"""
+CLICK_RUN_TWICE = """() => {
+    const fates = [], button = document.querySelector("[formaction$='/run/']");
+    addEventListener("submit", (event) => fates.push(event.defaultPrevented ? "dropped" : "sent"));
+    button.click();
+    button.click();
+    return fates;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +84,8 @@ def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_res
     overview = browser.new_page()
     overview.goto("/admin/")
 
-    page.get_by_role("button", name="Run now").evaluate(
-        "(run) => { run.click(); setTimeout(() => run.click(), 5); }"
-    )
+    page.wait_for_load_state()
+    assert page.evaluate(CLICK_RUN_TWICE) == ["sent", "dropped"]
     output = page.locator("#output")
     expect(output).to_have_text("<b>first</b>\n")
     gate.touch()
@@ -93,7 +99,6 @@ def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_res
     overview.close()
 
     page.get_by_role("alert").get_by_role("link", name="nightly").click()
-    expect(page.locator(".chart a")).to_have_count(1)  # although the button was clicked twice
     page.get_by_role("link", name="Why did it not run?").click()
     expect(page.locator("#answer")).to_contain_text(re.compile("stopped.*Exit status 3"))
     page.locator(".breadcrumbs").get_by_role("link", name="nightly").click()

@@ -117,7 +117,7 @@ def test_markup_stays_text_and_looking_changes_nothing(root, shared):
     rows = [*furnish(root.user, MARKUP, process_class=MARKUP), *shared, ProcessClass.objects.get(name=MARKUP)]
     with CaptureQueriesContext(connection) as queries:
         pages = {address: root.get(address) for address in ours(rows)}
-    assert {query["sql"].split()[0] for query in queries} == {"SELECT"}
+    assert {query["sql"].split()[0] for query in queries} - {"DECLARE"} == {"SELECT"}
     assert {page.status_code for page in pages.values()} == {200, 405}
 
     pages["preview"] = root.post(url("job_preview"), {"schedule": MARKUP})
