@@ -38,13 +38,21 @@ def admit(run_id: int, queue: str, celery_id: str, guard_pid: int) -> Claim | No
         if full := _take_slots(holder, run):
             claiming.turn_away(run.job_id, run_id, queue, full, timezone.now())
         else:
-            claim = persist(
-                lambda: claiming.claim(run.job_id, run_id, queue, holder, timezone.now()), _is_overdue
-            )
+            claim = _claim(run.job_id, run_id, queue, holder)
     finally:
         if not claim:
             free_slots(holder.token)
     return claim
+
+
+def _claim(job_id: int, run_id: int, queue: str, holder: Holder) -> Claim | None:
+    """The lease counts from before the commit. If an outage held that up, claiming again renews it."""
+
+    def attempt() -> Claim | None:
+        return persist(lambda: claiming.claim(job_id, run_id, queue, holder, timezone.now()), _is_overdue)
+
+    claim = attempt()
+    return attempt() if claim and time.monotonic() - claim.made_at > conf.lease_seconds() / 4 else claim
 
 
 def _take_slots(holder: Holder, run: Delivered) -> str | None:

@@ -5,6 +5,7 @@ import uuid
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from scheduling import claiming, database, orders, releasing, residents, transitions
@@ -90,6 +91,19 @@ def test_a_message_delivered_again_after_a_flush_starts_nothing(stage):
     assert admit(run)
     stage.redis.flushall()
     assert not admit(run)
+
+
+def test_a_claim_whose_commit_outlasted_the_lease_is_renewed_and_not_lost(stage):
+    run = stage.ask("job")
+    with connection.cursor() as cursor:
+        cursor.execute(f"""
+            CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+                AS 'BEGIN PERFORM pg_sleep({SHORT_LEASE}); RETURN NULL; END';
+            CREATE CONSTRAINT TRIGGER stall AFTER UPDATE ON scheduling_run INITIALLY DEFERRED
+                FOR EACH ROW WHEN (OLD.state = 'queued') EXECUTE FUNCTION stall()
+        """)
+    began = time.monotonic()
+    assert admit(run).made_at > began + SHORT_LEASE
 
 
 def test_silence_proves_nothing_while_redis_keeps_forgetting(stage):
