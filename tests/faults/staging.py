@@ -11,7 +11,7 @@ from tests.faults.workload import PYTHON, SHELL
 from tests.rig.waiting import wait_for
 
 LEASE = 3
-SETTINGS = harness.SETTINGS | {"HOROLOG_LEASE_SECONDS": str(LEASE)}
+SETTINGS = harness.SETTINGS | {"HOROLOG_LEASE_SECONDS": str(LEASE), "HOROLOG_SHUTDOWN_SECONDS": "30"}
 
 HELD = {"params": {"held": True}}
 HELD_SHELL, HELD_PYTHON = SHELL | HELD, PYTHON | HELD

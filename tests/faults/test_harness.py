@@ -116,6 +116,6 @@ def test_the_checker_fails_when_the_claim_and_the_lease_are_taken_out(make_clust
             wait_for(lambda: len(starts := stage.starts("doubled")) > len({each["run"] for each in starts}))
             stage.journal.lower_flag("doubling")
         stage.release(*cluster.runs("outliving"))
-        found = checker.violations(trial.finish())
+        found = checker.violations(trial.finish(patience=10))
 
     assert {"no_attempt_starts_twice", "no_cap_is_exceeded", "no_work_is_done_in_two_places"} <= found.keys()

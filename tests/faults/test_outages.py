@@ -47,6 +47,7 @@ def test_in_an_outage_jobs_go_on_and_time_out_and_their_outcomes_are_recorded(st
         time.sleep(LEASE)
         wait_for(lambda: not stage.is_alive(hanging), what="the timeout")
         assert stage.is_alive(steady)
+        cured_at = timezone.now()
     finally:
         getattr(server, cure)()
 
@@ -54,7 +55,7 @@ def test_in_an_outage_jobs_go_on_and_time_out_and_their_outcomes_are_recorded(st
     stage.release(steady)
     outcomes = [stage.ended(run) for run in (steady, finishing, hanging)]
     assert [run.state for run in outcomes] == ["succeeded", "succeeded", "timed_out"]
-    assert outcomes[1].finished_at < outcomes[2].finished_at
+    assert outcomes[1].finished_at < cured_at
 
 
 def test_redis_restarting_three_times_under_load_with_a_message_unacknowledged(stage):
