@@ -1,0 +1,118 @@
+"""The main pages with 100,000 jobs and 1,000,000 runs, against 200 and 2,000.
+
+A superuser's session asks the real web process. The runs cover five days, and one job in 200 is stopped.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
+
+import httpx
+from django.contrib.auth.models import User
+from django.db import connection
+from django.db.models import F
+from django.test import Client
+from django.utils import timezone
+
+from benchmarks import stock
+from benchmarks.bench import Bench, expect, settle
+from benchmarks.report import Row, growth
+from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
+
+PAGES = {"First page": "/admin/", "Job list": "/admin/scheduling/job/", "Run list": "/admin/scheduling/run/"}
+RUNS_PER_JOB, REQUESTS = 10, 9
+#: Of 200 runs; the rest succeeded.
+MIX = (
+    *[(RunState.FAILED, Reason.EXCEPTION)] * 4,
+    *[(RunState.SKIPPED, Reason.MAX_INSTANCES)] * 5,
+    (RunState.TIMED_OUT, Reason.TIMEOUT),
+    (RunState.MISSED, Reason.OUTAGE),
+    (RunState.CANCELLED, Reason.PERSON),
+)
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    few, many = bench.size(200), bench.size(100_000)
+    with _visitor(bench, few) as small, _visitor(bench, many) as large:
+        trials = {
+            f"pages, {jobs:,} jobs": partial(_visit, web) for jobs, web in ((few, small), (many, large))
+        }
+        before, after = bench.medians(trials).values()
+    for page in PAGES:
+        work = f"{page}, {many:,} jobs and {many * RUNS_PER_JOB:,} runs"
+        yield growth(work, after[page], f"{few:,} and {few * RUNS_PER_JOB:,}", before[page], 3)
+
+
+@contextmanager
+def _visitor(bench: Bench, jobs: int) -> Iterator[httpx.Client]:
+    with bench.cluster(stock.template(bench, jobs, sqlite=False)) as cluster:
+        bench.say(f"storing {jobs * RUNS_PER_JOB:,} runs")
+        _add_history(jobs)
+        browser = Client()
+        browser.force_login(
+            User.objects.create_superuser("admin"), "django.contrib.auth.backends.ModelBackend"
+        )
+        cookies = {name: cookie.value for name, cookie in browser.cookies.items()}
+        with httpx.Client(
+            base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False
+        ) as web:
+            _visit(web)  # loads the templates, and opens the threads' connections
+            yield web
+
+
+def _visit(web: httpx.Client) -> dict[str, float]:
+    def request(path: str) -> float:
+        began = time.perf_counter()
+        response = web.get(path)
+        taken = time.perf_counter() - began
+        expect(
+            f"{path}: the status, and whether it names a job",
+            (response.status_code, "job-" in response.text),
+            (200, True),
+        )
+        return taken
+
+    return {page: median(request(path) for _ in range(REQUESTS)) for page, path in PAGES.items()}
+
+
+def _add_history(jobs: int) -> None:
+    """Copies of one run, oldest first, with the jobs taking turns."""
+    job, now, runs = Job.objects.earliest("pk"), timezone.now(), jobs * RUNS_PER_JOB
+    times = {"due_at": now, "started_at": now, "finished_at": now}
+    Run.objects.create(
+        job=job, revision_id=job.revision_id, trigger=Trigger.SCHEDULE, state=RunState.SUCCEEDED, **times
+    )
+    due = f"original.due_at - interval '1 minute' - interval '5 days' * (1 - n / {runs}.0)"
+    ran = "coalesce(mix.state, '') NOT IN ('skipped', 'missed')"
+    columns = {
+        field.column: f'original."{field.column}"'
+        for field in Run._meta.concrete_fields
+        if not field.primary_key
+    }
+    columns |= {
+        "job_id": "job.id",
+        "revision_id": "job.revision_id",
+        "state": "coalesce(mix.state, original.state)",
+        "reason": "coalesce(mix.reason, '')",
+        "due_at": due,
+        "started_at": f"CASE WHEN {ran} THEN {due} + interval '0.05 s' END",
+        "finished_at": f"{due} + interval '1 s' * (1 + mod(n, 30))",
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""INSERT INTO scheduling_run ({", ".join(f'"{name}"' for name in columns)})
+            SELECT {", ".join(columns.values())} FROM scheduling_run original
+            CROSS JOIN generate_series(1, {runs - 1}) n
+            JOIN scheduling_job job ON job.id = original.job_id + mod(n, {jobs})
+            LEFT JOIN unnest(%s::text[], %s::text[]) WITH ORDINALITY mix (state, reason, place)
+                ON place = 1 + mod(abs(hashint4(n)::bigint), 200)
+            ORDER BY n""",
+            [[str(value) for value in column] for column in zip(*MIX, strict=True)],
+        )
+    Job.objects.update(last_outcome=RunState.SUCCEEDED, last_success_at=now)
+    stopped = Job.objects.alias(rest=F("pk") % 200).filter(rest=1)
+    stopped.update(state=JobState.STOPPED, reason="A run failed.", last_outcome=RunState.FAILED, failures=1)
+    expect("runs", Run.objects.count(), runs)
+    settle()
