@@ -175,3 +175,8 @@ def test_seeing_a_job_is_not_enough_to_run_or_change_it(team):
             control(job, viewer)
     with pytest.raises(HorologError, match="change_job"):
         edit(job, viewer, title="Mine")
+
+
+def test_a_mail_address_cannot_smuggle_in_a_channel():
+    with pytest.raises(InvalidError, match="is not a mail address"):
+        catalog.define("job", WORK["http"] | {"alert": '"a,ops,b"@example.com'}, person("bob", *EVERY_KIND))

@@ -98,4 +98,4 @@ def _is_address(text: str) -> bool:
         validate_email(text)
     except ValidationError:
         return False
-    return True
+    return "," not in text  # legal within quotes, but alerts would read what follows it as a channel
