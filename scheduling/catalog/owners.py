@@ -93,7 +93,9 @@ class Owners(Generic[OwnedT]):
             rows = access.owned(self._model, user)
             old = row.definition if row and rows.filter(pk=row.pk).exists() else None
             is_own = new.owner == user.get_username() and not (old and row and row.owner_id != user.pk)
-            if not is_own and not (old and row and (old.owner, row.name) == (new.owner, entry.name)):
+            # By id: the stored name may have passed to another user.
+            wanted = (self._user_ids.get(new.owner, -1), entry.name)
+            if not is_own and not (old and row and (row.owner_id, row.name) == wanted):
                 raise FieldError(
                     "owner", "only a superuser can define this for someone else, or hand it over."
                 )
