@@ -51,13 +51,13 @@ class Window(Part):
 
     def spans_around(self, instant: datetime, zone: tzinfo) -> Iterator[tuple[datetime, datetime]]:
         today = datetime.combine(instant.astimezone(zone).date(), time(), zone)
-        for midnight in (today + timedelta(days=days) for days in range(-1, 9)):
+        # Two weeks, as the next span may lie wholly in the hour that clocks skip.
+        for midnight in (today + timedelta(days=days) for days in range(-1, 15)):
             if WEEKDAYS[midnight.weekday()][:3] in self.days:
                 end = _since_midnight(self.end) + timedelta(days=self.end <= self.begin)
-                yield (
-                    (midnight + _since_midnight(self.begin)).astimezone(UTC),
-                    (midnight + end).astimezone(UTC),
-                )
+                opens = (midnight + _since_midnight(self.begin)).astimezone(UTC)
+                if opens < (closes := (midnight + end).astimezone(UTC)):
+                    yield opens, closes
 
 
 def _since_midnight(clock: str) -> timedelta:
@@ -68,7 +68,7 @@ def _since_midnight(clock: str) -> timedelta:
 def earliest_start(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime:
     """`instant` if a window is open then or there are none, or else the next opening."""
     spans = (span for window in windows for span in window.spans_around(instant, zone))
-    return min((max(begin, instant) for begin, end in spans if end > max(begin, instant)), default=instant)
+    return min((max(begin, instant) for begin, end in spans if end > instant), default=instant)
 
 
 def next_opening(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime | None:

@@ -333,3 +333,16 @@ def test_repeat_counts_from_the_end_of_a_run_and_keeps_to_its_window(stage):
         stage.go(run.started_at + timedelta(minutes=5))
         stage.end(run)
     assert started == ["01 08:00", "01 08:25", "01 08:50", "02 08:00"]
+
+
+def test_a_weekly_window_whose_hour_is_skipped_in_spring_stays_shut_until_the_week_after(quick_stage):
+    quick_stage.go(datetime(2027, 3, 22, 12, tzinfo=UTC))
+    quick_stage.apply("""
+        [jobs.j]
+        shell = "true"
+        repeat = "1m"
+        timezone = "Europe/Berlin"
+        windows = { days = "sun", begin = "02:00", end = "03:00" }
+    """)
+    quick_stage.tick(quick_stage.job("j").wake_at)
+    assert [run.started_at for run in quick_stage.start()] == [datetime(2027, 4, 4, tzinfo=UTC)]
