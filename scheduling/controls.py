@@ -90,7 +90,8 @@ def resume(job: Job, actor: Actor) -> None:
 
 def resume_locked(changes: Transitions, job: Job, actor: Actor, at: datetime | None = None) -> None:
     """Due times before `at` count as passed during the pause."""
-    if not job.next_due_at and not (job.definition.mode == "single" and job.last_outcome):
+    live = Run.objects.filter(job=job, finished_at=None)
+    if not job.next_due_at and not (job.definition.mode == "single" and (job.last_outcome or live.exists())):
         changes.set(job, next_due_at=Timetables().of(job.definition).next_after(job.accounted_until))
     planning.account(changes, [job], at and at - INSTANT)
     changes.change_job(job, JobState.ACTIVE, "", actor)

@@ -346,3 +346,14 @@ def test_a_weekly_window_whose_hour_is_skipped_in_spring_stays_shut_until_the_we
     """)
     quick_stage.tick(quick_stage.job("j").wake_at)
     assert [run.started_at for run in quick_stage.start()] == [datetime(2027, 4, 4, tzinfo=UTC)]
+
+
+def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick_stage):
+    quick_stage.apply(f'{EVERY_10}mode = "single"')
+    quick_stage.tick(10)
+    [run] = quick_stage.start()
+    controls.pause(quick_stage.job("j"), quick_stage.actor)
+    controls.resume(quick_stage.job("j"), quick_stage.actor)
+    quick_stage.end(run)
+    quick_stage.tick(20)
+    assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
