@@ -98,7 +98,7 @@ class Ledger:
         locks = locks.select_for_update(no_key=True) if self._exact else locks
         self._max_shared = dict(locks.values_list("name", "max_shared"))
         runs = Run.objects.filter(locks__isnull=False)
-        self._locking = list(runs.only("state", "locks", "placed_at"))
+        self._locking = list(runs.only("state", "locks", "placed_at", "priority"))
 
     def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
         if verdict := own_verdict(run, job, now):
@@ -158,7 +158,7 @@ class Ledger:
             return True
         if self._exact or run.state == RunState.QUEUED or not other.placed_at:
             return False
-        return not (run.placed_at and run.locks) or (other.placed_at, other.pk or 0) < (run.placed_at, run.pk)
+        return not (run.placed_at and run.locks) or _rank(other) < _rank(run)
 
     def _class_gate(self, run: Run, job: Job) -> Hold | None:
         process_class = job.process_class
@@ -171,6 +171,11 @@ class Ledger:
             line = class_line(process_class.pk)
             return Hold(Reason.MAX_PROCESSES, message, line, keeps_place=True, awaits_locks=True)
         return None
+
+
+def _rank(run: Run) -> tuple[datetime | None, int, int]:
+    """The order in which a line is released. With any other, its head could wait for a run behind it."""
+    return run.placed_at, -run.priority, run.pk or 0
 
 
 def _same(one: Run, other: Run) -> bool:

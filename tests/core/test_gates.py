@@ -136,3 +136,14 @@ def test_the_queries_for_a_run_do_not_grow_with_the_backlog(stage, shape):
         return len(queries)
 
     assert queries_with(8) == queries_with(150)
+
+
+def test_orders_of_several_priorities_that_fall_due_together_all_get_their_lock(stage):
+    chains = "".join(
+        f'[chains.{name}]\nsteps = [{{ job = "{name}" }}]\n'
+        f'[orders.{name}.1]\nschedule = "every 1h"\npriority = {priority}\n'
+        for priority, name in enumerate("abcd")
+    )
+    stage.apply("[locks.db]\n" + jobs("abcd", 'order = true\nlocks = "db"') + chains)
+    stage.tick(3600)
+    assert sorted(run.job.name for _ in range(4) for run in stage.work()) == list("abcd")
