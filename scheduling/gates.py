@@ -35,6 +35,8 @@ def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
     held = job.is_held and not run.forced
     if job.retired_at:
         return Outcome(RunState.SKIPPED, Reason.RETIRED, "The job was retired.")
+    if _has_lost_its_purpose(run, job):
+        return Outcome(RunState.SKIPPED, Reason.REDEFINED, "The job's order or min_tasks changed meanwhile.")
     if run.expires_at and run.expires_at < now:
         waited = f" {run.message}" if run.message else " No worker took it."
         return Outcome(
@@ -52,6 +54,14 @@ def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
         message = f"The job's next window opens at {opens.astimezone(definition.zone).isoformat(' ')}."
         return Hold(Reason.WINDOW, message, until=opens)
     return None
+
+
+def _has_lost_its_purpose(run: Run, job: Job) -> bool:
+    if run.step:
+        return False
+    if run.definition.order != job.definition.order:
+        return True
+    return (run.is_resident_task or run.trigger == Trigger.TASK) and not (job.resident or job.min_tasks)
 
 
 class Ledger:

@@ -6,6 +6,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from scheduling import claiming, releasing, rescuing, transitions
 from scheduling.claiming import Claim
+from scheduling.definitions.windows import earliest_start
 from scheduling.gates import Ledger, own_verdict, why_held
 from scheduling.models import Job, Run, RunState
 from scheduling.transitions import class_line, lock_line, task_line
@@ -40,7 +41,7 @@ def reason_to_end(task: Claim, idle_seconds: float, queues: list[str], now: date
     definition = job.definition
     if outdated := _is_outdated(task, job):
         return outdated
-    if own_verdict(Run(), job, now):
+    if earliest_start(definition.windows, definition.zone, now) > now:
         return "The job's window closed."
     if (limit := definition.idle_limit) is not None and idle_seconds >= limit:
         tasks = Run.objects.filter(job=job, placed_at__isnull=False, state=RunState.RUNNING).order_by("pk")
@@ -53,7 +54,7 @@ def reason_to_end(task: Claim, idle_seconds: float, queues: list[str], now: date
 def _is_outdated(task: Claim, job: Job) -> str:
     if job.is_held:
         return why_held(job)[1]
-    if job.revision_id != task.run.revision_id or job.retired_at:
+    if job.revision_id != task.run.revision_id or job.retired_at or not job.resident:
         return "The job's definition changed."
     return refusal.message if (refusal := claiming.lacking_grant(job)) else ""
 

@@ -134,6 +134,7 @@ class Migration(migrations.Migration):
                             ("stopped", "The job is stopped"),
                             ("class_paused", "The class is paused"),
                             ("retired", "The job was retired"),
+                            ("redefined", "The job's new definition has no use for it"),
                             ("replaced", "A newer due time took its place"),
                             ("outage", "No scheduler was running"),
                             ("start_deadline", "It could not start in time"),

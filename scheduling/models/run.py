@@ -61,6 +61,7 @@ class Reason(models.TextChoices):
     STOPPED = "stopped", "The job is stopped"
     CLASS_PAUSED = "class_paused", "The class is paused"
     RETIRED = "retired", "The job was retired"
+    REDEFINED = "redefined", "The job's new definition has no use for it"
     REPLACED = "replaced", "A newer due time took its place"
     OUTAGE = "outage", "No scheduler was running"
     START_DEADLINE = "start_deadline", "It could not start in time"

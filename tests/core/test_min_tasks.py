@@ -1,3 +1,4 @@
+import pytest
 from django.utils import timezone
 
 from scheduling import controls, orders, waking
@@ -54,3 +55,23 @@ def test_with_orders_waiting_a_task_that_cannot_start_is_tried_ever_more_slowly(
         quick_stage.tick(second)
         attempts += [second for _ in quick_stage.work(state="failed", lived=False)]
     assert attempts == [1, 3, 7, 15, 31, 63]
+
+
+STEP = '[jobs.j]\nshell = "true"\norder = true\n'
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('[jobs.j]\nshell = "true"\nschedule = "every 10s"', STEP),
+        ('[jobs.j]\nshell = "true"\nschedule = "every 10s"', f"{STEP}min_tasks = 1"),
+        (f"{STEP}min_tasks = 1", STEP),
+        (f"{STEP}min_tasks = 1", '[jobs.j]\nshell = "true"'),
+        ('[jobs.j]\nshell = "true"\nmin_tasks = 1', '[jobs.j]\nshell = "true"'),
+    ],
+)
+def test_a_waiting_run_that_the_new_definition_has_no_use_for_is_skipped(quick_stage, before, after):
+    quick_stage.apply(before)
+    quick_stage.tick(10)
+    quick_stage.apply(after)
+    assert [(run.state, run.reason) for run in quick_stage.runs()] == [("skipped", "redefined")]
