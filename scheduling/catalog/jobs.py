@@ -91,7 +91,9 @@ class JobStore:
         # A file's temporary job that has had its run stays retired.
         if same and (not job.retired_at or (edit.new.temporary and job.source and entry.source)):
             self._note_source(edit)
-            self.changes.set(job, resident=self.references.is_resident(edit.new))
+            if job.resident != self.references.is_resident(edit.new):  # its code has changed
+                self.changes.set(job, resident=not job.resident)
+                self.changes.wake([job.pk])
             self.work.report.unchanged += 1
             return False
         return True

@@ -1,7 +1,7 @@
 import pytest
 from django.utils import timezone
 
-from scheduling import controls, orders, waking
+from scheduling import controls, orders, registry, waking
 
 DAEMON = '[jobs.j]\nshell = "serve"\nmin_tasks = 2\nmax_instances = 3\nstop_on_error = false\n'
 
@@ -75,3 +75,14 @@ def test_a_waiting_run_that_the_new_definition_has_no_use_for_is_skipped(quick_s
     quick_stage.tick(10)
     quick_stage.apply(after)
     assert [(run.state, run.reason) for run in quick_stage.runs()] == [("skipped", "redefined")]
+
+
+def test_waiting_orders_go_on_when_the_jobs_class_has_become_a_function(quick_stage, monkeypatch):
+    text = '[jobs.j]\npython = "work"\norder = true\n[chains.line]\nsteps = [{ job = "j" }]'
+    monkeypatch.setitem(registry.registered, "work", type("Work", (), {}))
+    quick_stage.apply(text)
+    orders.add("line")
+    monkeypatch.setitem(registry.registered, "work", lambda context: None)
+    quick_stage.apply(text)
+    quick_stage.tick(10)
+    assert [run.step for run in quick_stage.work()] == ["j"]
