@@ -30,7 +30,7 @@ def after_run(changes: Transitions, job: Job, run: Run, outcome: Outcome) -> Non
         changes.set(job, wake_at=_repeat_at(job, run.finished_at or changes.now))
     if run.step or not (job.resident or definition.min_tasks):
         return
-    if outcome.lived and run.started_at:
+    if run.started_at and (outcome.lived or run.state == RunState.INTERRUPTED):
         top_up(changes, job)
     elif job.resident:
         # min_tasks does not replace a task that died at once. Waiting orders do, but ever more slowly.

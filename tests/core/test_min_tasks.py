@@ -86,3 +86,10 @@ def test_waiting_orders_go_on_when_the_jobs_class_has_become_a_function(quick_st
     quick_stage.apply(text)
     quick_stage.tick(10)
     assert [run.step for run in quick_stage.work()] == ["j"]
+
+
+def test_a_task_that_a_shutdown_interrupts_as_it_starts_is_replaced(quick_stage):
+    quick_stage.apply(DAEMON)
+    quick_stage.tick()
+    quick_stage.work(state="interrupted", lived=False)
+    assert len(quick_stage.start()) == 2
