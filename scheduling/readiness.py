@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from scheduling.definitions.windows import earliest_start, next_opening
-from scheduling.models import Job, Run, RunState, Trigger
+from scheduling.models import Job, Reason, Run, RunState, Trigger
 from scheduling.outcomes import Outcome
 from scheduling.transitions import Transitions, task_line
 
@@ -37,7 +37,7 @@ def after_run(changes: Transitions, job: Job, run: Run, outcome: Outcome) -> Non
         changes.flush()
         if Run.objects.filter(state=RunState.PENDING, line=task_line(job.pk)).exists():
             pause = min(timedelta(seconds=2 ** min(job.failures, 10)), LONGEST_BACKOFF)
-            changes.set(job, wake_at=changes.now + pause)
+            changes.set(job, wake_at=changes.now + (LONGEST_BACKOFF if run.reason == Reason.GRANT else pause))
 
 
 def wake(changes: Transitions, job: Job) -> None:

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import User
 from django.utils import timezone
 
 from scheduling import controls, orders, registry, waking
@@ -93,3 +94,20 @@ def test_a_task_that_a_shutdown_interrupts_as_it_starts_is_replaced(quick_stage)
     quick_stage.tick()
     quick_stage.work(state="interrupted", lived=False)
     assert len(quick_stage.start()) == 2
+
+
+def test_tasks_whose_owner_may_not_run_them_are_not_tried_every_second(quick_stage):
+    owner = User.objects.create(username="ada")
+    quick_stage.apply(
+        f'{STEP}min_tasks = 1\nowner = "ada"\n[chains.line]\nowner = "ada"\nsteps = [{{ job = "j" }}]'
+    )
+    quick_stage.tick()
+    orders.add("ada/line")
+    User.objects.update(is_active=False)
+    for second in range(1, 10):
+        quick_stage.tick(second)
+        quick_stage.start()
+    assert len(quick_stage.runs(reason="grant")) == 1
+    owner.save()
+    quick_stage.tick(301)
+    assert len(quick_stage.start()) == 1
