@@ -25,7 +25,7 @@ def conclude(
     is_error = counts_as_error(run)
     may_retry = not order or steps.sets_back(order) or run.state in CUT_SHORT or bool(outcome.retry)
     delay = _retry_delay(run, outcome) if started and may_retry and not job.retired_at else None
-    if delay is not None:
+    if delay is not None and not (order and order.suspending):
         _retry(changes, job, run, outcome, delay)
     if started:
         _note_outcome(changes, job, run, is_error and delay is None)

@@ -15,7 +15,7 @@ def lock_order(order_id: int) -> Order:
 
 
 def sets_back(order: Order) -> bool:
-    return order.chain.definition.step(order.step).on_error == "setback" and not order.suspending
+    return order.chain.definition.step(order.step).on_error == "setback"
 
 
 def entry_step(order: Order) -> Step:
@@ -55,7 +55,8 @@ def after_step(
     step = chain.step(order.step)
     cause = f"Run {run.pk} at {step.label} ended as {run.state}. {run.message}".strip()
     if retried:
-        set_state(changes, order, OrderState.WAITING, cause)
+        set_state(changes, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
+        changes.set(order, suspending=False)
         return
     if outcome.params:
         changes.set(order, params=order.params | outcome.params)

@@ -170,3 +170,16 @@ def test_a_waiting_order_follows_its_step_to_another_job_and_keeps_the_step_from
 def test_a_bad_chain_is_refused(quick_stage, text, expected):
     with pytest.raises(CommandError, match=expected):
         quick_stage.apply(text)
+
+
+@pytest.mark.parametrize("state", ["failed", "lost"])
+def test_an_order_suspended_during_a_step_that_would_be_tried_again_stays_there(quick_stage, state):
+    quick_stage.apply(chain('{ job = "a", on_error = "setback" }', "retries = [0]\nretry_lost = true"))
+    order = orders.add("line", "1")
+    [run] = quick_stage.start()
+    orders.suspend(order)
+    quick_stage.end(run, state)
+    assert (quick_stage.job("a").state, where(), quick_stage.start()) == ("active", ("suspended", "a"), [])
+    orders.resume(order)
+    quick_stage.work()
+    assert where() == ("done", "a")
