@@ -77,7 +77,7 @@ def _retry_delay(run: Run, outcome: Outcome) -> float | None:
     if outcome.retry:
         return outcome.retry.delay
     if run.state in CUT_SHORT:
-        again = definition.retry_lost and not run.is_resident_task
+        again = definition.retry_lost and not run.is_resident_task and not run.cancelled_by
         return 0 if again and _earlier(run, CUT_SHORT) + 1 < MOST_ATTEMPTS_AFTER_LOSS else None
     if run.state in FAILURES and definition.retries:
         used = _earlier(run, FAILURES)
