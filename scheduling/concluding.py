@@ -47,9 +47,10 @@ def conclude(
 
 def finish_if_done(changes: Transitions, job: Job, has_run: bool = False) -> None:
     definition = job.definition
-    goes_on = job.next_due_at or definition.repeat or definition.min_tasks or definition.order
+    if job.next_due_at or definition.min_tasks or definition.order or readiness.will_repeat(job, changes.now):
+        return
     once = definition.mode == "single"
-    if goes_on or job.state != JobState.ACTIVE or not (definition.schedule or (once and has_run)):
+    if job.state != JobState.ACTIVE or not (definition.schedule or definition.repeat or (once and has_run)):
         return
     changes.flush()
     if not Run.objects.filter(job=job, finished_at=None).exists():

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from scheduling.definitions.windows import earliest_start, next_opening
 from scheduling.models import Job, Reason, Run, RunState, Trigger
 from scheduling.outcomes import Outcome
+from scheduling.timetables import localise
 from scheduling.transitions import Transitions, task_line
 
 LONGEST_BACKOFF = timedelta(minutes=5)
@@ -19,7 +20,7 @@ def arm(changes: Transitions, job: Job) -> None:
         changes.set(job, wake_at=None)
     elif not definition.schedule or job.last_outcome:
         again = _repeat_at(job, changes.now)
-        changes.set(job, wake_at=min(again, job.wake_at or again))
+        changes.set(job, wake_at=min(filter(None, (again, job.wake_at)), default=None))
 
 
 def after_run(changes: Transitions, job: Job, run: Run, outcome: Outcome) -> None:
@@ -48,7 +49,11 @@ def wake(changes: Transitions, job: Job) -> None:
     changes.set(job, wake_at=opens if definition.min_tasks else None)
     if job.is_held or job.retired_at:
         return
-    if definition.repeat and not Run.objects.filter(job=job, finished_at=None).exists():
+    if (
+        definition.repeat
+        and not _is_over(job, due)
+        and not Run.objects.filter(job=job, finished_at=None).exists()
+    ):
         changes.create(job, Trigger.REPEAT, due)
     top_up(changes, job)
 
@@ -72,10 +77,20 @@ def top_up(changes: Transitions, job: Job) -> None:
         changes.create(job, Trigger.TASK, now)
 
 
-def _repeat_at(job: Job, ended: datetime) -> datetime:
+def will_repeat(job: Job, now: datetime) -> bool:
+    return bool(job.definition.repeat and (job.wake_at or _repeat_at(job, now)))
+
+
+def _repeat_at(job: Job, ended: datetime) -> datetime | None:
     """A window that opens sooner starts the job sooner."""
     definition = job.definition
     again = earliest_start(
         definition.windows, definition.zone, ended + timedelta(seconds=definition.repeat or 0)
     )
-    return min(again, next_opening(definition.windows, definition.zone, ended) or again)
+    again = min(again, next_opening(definition.windows, definition.zone, ended) or again)
+    return None if _is_over(job, again) else again
+
+
+def _is_over(job: Job, moment: datetime) -> bool:
+    end = job.definition.end_at
+    return end is not None and moment > localise(end, job.definition)

@@ -1,6 +1,6 @@
 """Sets a job's next due time after its schedule, or a calendar under it, has changed."""
 
-from scheduling import concluding
+from scheduling import concluding, readiness
 from scheduling.catalog.change_set import ChangeSet
 from scheduling.models import Job, JobState
 
@@ -10,6 +10,7 @@ def reschedule(work: ChangeSet, job: Job) -> None:
     changes, definition = work.changes, job.definition
     since = max(changes.now, job.accounted_until)
     changes.set(job, next_due_at=work.timetables.of(definition).next_after(since), accounted_until=since)
-    if job.state == JobState.FINISHED and (job.next_due_at or not definition.schedule):
+    goes_on = job.next_due_at or not definition.schedule or readiness.will_repeat(job, changes.now)
+    if job.state == JobState.FINISHED and goes_on:
         changes.change_job(job, JobState.ACTIVE, "", work.actor)
     concluding.finish_if_done(changes, job)

@@ -168,7 +168,7 @@ class JobStore:
             changes.change_job(job, JobState.ACTIVE, "", self.work.actor)
             reschedule(self.work, job)
             old = None
-        elif old and (timing.of(old), old.mode == "single") != (timing.of(new), new.mode == "single"):
+        elif old and _when(old) != _when(new):
             reschedule(self.work, job)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
             changes.change_job(job, JobState.PAUSED, f"by its definition: {new.paused}", self.work.actor)
@@ -189,6 +189,10 @@ class JobStore:
                 raise FieldError("requires", str(error)) from None
             if job.retired_at:
                 raise FieldError("requires", f"{needed.job!r} was retired.")
+
+
+def _when(definition: JobDefinition) -> tuple[object, ...]:
+    return timing.of(definition), definition.mode == "single", definition.repeat
 
 
 def _refuse(entry: Entry[JobDefinition], problems: Iterable[tuple[str, str]]) -> None:

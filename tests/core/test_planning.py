@@ -357,3 +357,13 @@ def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick
     quick_stage.end(run)
     quick_stage.tick(20)
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
+
+
+@pytest.mark.parametrize("schedule", ["", 'schedule = "every 10s"\nmode = "asap"'])
+def test_repeat_ends_at_end_at(quick_stage, schedule):
+    quick_stage.apply(f'[jobs.j]\nshell = "true"\nrepeat = 10\nend_at = 2027-03-01T00:00:25\n{schedule}')
+    for second in range(11, 60, 10):
+        quick_stage.tick(second)
+        quick_stage.work()
+    assert [quick_stage.seconds(run.started_at) for run in quick_stage.runs()] == [11, 21]
+    assert quick_stage.job("j").state == "finished"
