@@ -111,8 +111,8 @@ class _Planner:
         expires_at = due + timedelta(seconds=deadline) if deadline else None
         places = self.ledger.places[job.pk]
         waiting = [run for run in places if run.state in WAITING]
-        untaken = next((run for run in waiting if run.trigger == Trigger.SCHEDULE), None)
-        if untaken and (definition.mode, definition.catch_up) == ("next", "latest"):
+        replaces = (definition.mode, definition.catch_up) == ("next", "latest")
+        if replaces and (untaken := self._untaken(job, waiting)):
             self._replace(job, untaken, due, expires_at)
         elif len(places) + self.backlog[job.pk] < definition.cap:
             self._create(job, due, expires_at)
@@ -126,6 +126,13 @@ class _Planner:
                 job, due, self.until, Outcome(RunState.SKIPPED, Reason.MAX_BACKLOG, message)
             )
         return None if definition.mode == "single" else self.timetables.of(definition).next_after(due)
+
+    def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
+        untaken = next((run for run in placed if run.trigger == Trigger.SCHEDULE), None)
+        if untaken or not self.backlog[job.pk]:
+            return untaken
+        self.changes.flush()
+        return Run.objects.filter(job=job, finished_at=None, placed_at=None, trigger=Trigger.SCHEDULE).last()
 
     def _create(self, job: Job, due: datetime, expires_at: datetime | None) -> None:
         run = self.changes.create(job, Trigger.SCHEDULE, due, expires_at=expires_at)

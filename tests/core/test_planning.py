@@ -367,3 +367,12 @@ def test_repeat_ends_at_end_at(quick_stage, schedule):
         quick_stage.work()
     assert [quick_stage.seconds(run.started_at) for run in quick_stage.runs()] == [11, 21]
     assert quick_stage.job("j").state == "finished"
+
+
+def test_a_run_that_missed_its_window_is_replaced_by_the_next_due_time(stage):
+    stage.apply(
+        '[jobs.j]\nshell = "true"\nschedule = "0 1 * * *"\nwindows = { begin = "01:00", end = "02:00" }'
+    )
+    stage.tick(3 * 3600)
+    stage.tick(25 * 3600)
+    assert stage.history("j") == [(3600, "skipped", "replaced", 1), (25 * 3600, "queued", "", 1)]
