@@ -13,7 +13,7 @@ from scheduling.catalog.cursors import reschedule
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing
 from scheduling.definitions.base import FieldError
 from scheduling.errors import Problem
-from scheduling.models import Calendar, Job, Lock, Order, ProcessClass, RunState
+from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError
 from scheduling.timetables import Timetables
 
@@ -31,10 +31,10 @@ def _changed(entries: list[Entry[CalendarDefinition]]) -> list[str]:
 
 
 def moved_jobs(bundle: Bundle) -> QuerySet[Job]:
-    """The jobs with queued runs in a class whose queue the bundle changes."""
+    """The jobs of the classes whose queue the bundle changes. Any of them may be queueing a run now."""
     queues = {entry.name: entry.definition.queue or entry.name for entry in bundle.classes}
     moved = [row for row in ProcessClass.objects.filter(name__in=queues) if row.queue != queues[row.name]]
-    return Job.objects.filter(process_class__in=moved, runs__state=RunState.QUEUED)
+    return Job.objects.filter(process_class__in=moved, retired_at=None)
 
 
 def store_classes_and_locks(work: ChangeSet, bundle: Bundle) -> None:

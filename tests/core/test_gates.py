@@ -1,7 +1,11 @@
-import pytest
-from django.db import connection
+from concurrent.futures import ThreadPoolExecutor
 
-from scheduling import controls
+import pytest
+from django.db import connection, connections
+
+from scheduling import catalog, controls, planning
+from scheduling.audit import Actor
+from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
 from scheduling.models import Run
 
 
@@ -147,3 +151,21 @@ def test_orders_of_several_priorities_that_fall_due_together_all_get_their_lock(
     stage.apply("[locks.db]\n" + jobs("abcd", 'order = true\nlocks = "db"') + chains)
     stage.tick(3600)
     assert sorted(run.job.name for _ in range(4) for run in stage.work()) == list("abcd")
+
+
+def test_a_run_planned_while_its_class_changes_queue_goes_to_the_new_one(make_cluster, redis_server):
+    def in_another_beat(*_):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(planning.plan_due, due).result()
+            thread.submit(connections.close_all).result()
+
+    with make_cluster("postgresql", redis=redis_server) as cluster:
+        cluster.apply('[classes.c]\nqueue = "old"\n' + jobs("a", 'process_class = "c"\nschedule = "@yearly"'))
+        due = cluster.jobs()["a"].next_due_at
+        change = Bundle(
+            classes=[Entry.read(ClassDefinition, "c", {"queue": "new"})],
+            jobs=[Entry.read(JobDefinition, "other", {"shell": "true"})],
+        )
+        catalog.apply(change, Actor("ada", "python"), progress=in_another_beat)
+        planning.plan_due(due)
+        assert [(run.state, run.queue) for run in cluster.runs()] == [("queued", "new")]
