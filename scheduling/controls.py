@@ -145,8 +145,9 @@ def switch_class(
     action = "resumed" if note is None else "paused"
     changes.add(audit.change(actor, action, ("class", process_class.name), changes.now, old, new))
     changes.wake(job.pk for job in jobs)
-    for job in jobs if note is None else ():
-        readiness.arm(changes, job)
+    for job in jobs:
+        if note is None and job.state == JobState.ACTIVE:
+            readiness.arm(changes, job)
 
 
 def _pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime) -> str:

@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from scheduling import controls, readiness, releasing, transitions
+from scheduling import controls, planning, readiness, releasing, transitions
 from scheduling.audit import SCHEDULER
 from scheduling.isolation import each_alone
 from scheduling.models import Job, ProcessClass
+from scheduling.timetables import INSTANT
 
 BATCH = 200
 
@@ -15,8 +16,8 @@ def end_pauses(now: datetime) -> None:
     for class_id, until in ProcessClass.objects.filter(paused_until__lte=now).values_list(
         "pk", "paused_until"
     ):
-        with releasing.deciding(now) as changes:
-            controls.switch_class(changes, class_id, SCHEDULER, note=None, at=until)
+        assert until
+        _end_class_pause(class_id, until, now)
 
     over = Job.objects.filter(paused_until__lte=now).order_by("pk")
 
@@ -27,6 +28,19 @@ def end_pauses(now: datetime) -> None:
 
     if job_ids := list(over.order_by().values_list("pk", flat=True)):
         each_alone(resume, job_ids, now)
+
+
+def _end_class_pause(class_id: int, until: datetime, now: datetime) -> None:
+    """Its jobs are planned first, so that a broken one is stopped and does not fail the switch."""
+
+    def account(job_ids: list[int]) -> None:
+        with transitions.begin(now) as changes:
+            planning.account(changes, transitions.lock_jobs_by_id(job_ids).values(), until - INSTANT)
+
+    due = Job.objects.filter(process_class=class_id, next_due_at__lt=until)
+    each_alone(account, list(due.values_list("pk", flat=True)), now)
+    with releasing.deciding(now) as changes:
+        controls.switch_class(changes, class_id, SCHEDULER, note=None, at=until)
 
 
 def wake_jobs(now: datetime) -> None:

@@ -376,3 +376,13 @@ def test_a_run_that_missed_its_window_is_replaced_by_the_next_due_time(stage):
     stage.tick(3 * 3600)
     stage.tick(25 * 3600)
     assert stage.history("j") == [(3600, "skipped", "replaced", 1), (25 * 3600, "queued", "", 1)]
+
+
+@pytest.mark.parametrize("text", ['{"shell": "true", "schedule": "FREQ=NEVER"}', '{"unknown": 1}'])
+def test_a_broken_job_does_not_keep_the_pause_of_its_class_from_ending(quick_stage, text):
+    quick_stage.apply(EVERY_10 + EVERY_10.replace("jobs.j", "jobs.broken"))
+    controls.pause_class(quick_stage.job("j").process_class, quick_stage.actor, until=quick_stage.time(20))
+    Job.objects.filter(name="broken").update(revision=Revision.objects.create(digest=text[:32], text=text))
+    quick_stage.tick(21)
+    assert quick_stage.history("j") == [(10, "skipped", "class_paused", 1), (20, "queued", "", 1)]
+    assert quick_stage.job("broken").state == "stopped"
