@@ -133,10 +133,10 @@ def switch_class(
     until: datetime | None = None,
     at: datetime | None = None,
 ) -> None:
-    """Pause a class with a `note`, or resume it without one."""
+    """Pause a class with a `note`, or resume it without one; with `at`, only if its pause ends then."""
     jobs = transitions.lock_jobs(Job.objects.filter(process_class=class_id, retired_at=None).order_by("pk"))
     process_class = ProcessClass.objects.select_for_update(no_key=True).get(pk=class_id)
-    if note is None and not process_class.paused:
+    if (note is None and not process_class.paused) or (at and at != process_class.paused_until):
         return
     planning.account(changes, jobs, at and at - INSTANT)
     old = {"paused": process_class.paused, "reason": process_class.reason}

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.db import IntegrityError, transaction
 
-from scheduling import controls
+from scheduling import controls, releasing
 from scheduling.models import Job, Revision, Run
 
 EVERY_10 = '[jobs.j]\nshell = "true"\nschedule = "every 10s"\n'
@@ -386,3 +386,17 @@ def test_a_broken_job_does_not_keep_the_pause_of_its_class_from_ending(quick_sta
     quick_stage.tick(21)
     assert quick_stage.history("j") == [(10, "skipped", "class_paused", 1), (20, "queued", "", 1)]
     assert quick_stage.job("broken").state == "stopped"
+
+
+def test_a_class_paused_anew_just_as_its_pause_ends_stays_paused(quick_stage, monkeypatch):
+    def after_a_person(now):
+        monkeypatch.setattr(releasing, "deciding", deciding)
+        controls.pause_class(process_class, quick_stage.actor, "the disk is still out")
+        return deciding(now)
+
+    quick_stage.apply(EVERY_10)
+    process_class, deciding = quick_stage.job("j").process_class, releasing.deciding
+    controls.pause_class(process_class, quick_stage.actor, until=quick_stage.time(5))
+    monkeypatch.setattr(releasing, "deciding", after_a_person)
+    quick_stage.tick(6)
+    assert quick_stage.job("j").process_class.paused
