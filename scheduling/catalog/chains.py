@@ -27,14 +27,19 @@ def store(work: ChangeSet, owners: Owners[Chain], bundle: Bundle) -> None:
 
 
 def check_steps_still_fit(work: ChangeSet) -> None:
-    """A job that is a step must remain an order job, under its name and with its owner."""
+    """A job that is a step must remain a lasting order job, under its name and with its owner."""
     stored = {job.pk: job for job in work.report.jobs}
     for link in Chain.jobs.through.objects.select_related("chain"):
         job, chain = stored.get(link.job_id), link.chain
-        if job and not (job.definition.order and job.owner_id == chain.owner_id):
-            work.problems.append(
-                Problem("job", job.name, "order", f"it is a step of the chain {chain.name}.")
+        if job and (job.definition.temporary or not job.definition.order or job.owner_id != chain.owner_id):
+            key = (
+                "temporary"
+                if job.definition.temporary
+                else "order"
+                if job.owner_id == chain.owner_id
+                else "owner"
             )
+            work.problems.append(Problem("job", job.name, key, f"it is a step of the chain {chain.name}."))
         elif job and all(step.job != job.name for step in chain.definition.steps):
             work.problems.append(
                 Problem("job", job.name, "name", f"the chain {chain.name} knows it by its old name.")

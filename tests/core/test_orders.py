@@ -183,3 +183,9 @@ def test_an_order_suspended_during_a_step_that_would_be_tried_again_stays_there(
     orders.resume(order)
     quick_stage.work()
     assert where() == ("done", "a")
+
+
+def test_a_job_that_is_a_step_cannot_become_temporary(quick_stage):
+    quick_stage.apply(chain())
+    with pytest.raises(CommandError, match=r"temporary.*it is a step of the chain line"):
+        quick_stage.apply('[jobs.a]\nshell = "true"\norder = true\ntemporary = true')
