@@ -56,7 +56,11 @@ def store(changes: Transitions, chain: Chain, entry: Entry[OrderDefinition], act
     if definition.schedule or existing:
         used = calendars.used_by(definition.schedule, timetables.calendars)
         order.calendars.set(Calendar.objects.filter(name__in=used))
-    steps.enter(changes, order, steps.entry_step(order))
+    if definition.schedule and not due:
+        changes.set(order, step=existing.step if existing else "")
+        steps.move_on(changes, order, None, OrderState.DONE)
+    else:
+        steps.enter(changes, order, steps.entry_step(order))
     _record(
         changes,
         actor,

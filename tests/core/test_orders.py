@@ -189,3 +189,13 @@ def test_a_job_that_is_a_step_cannot_become_temporary(quick_stage):
     quick_stage.apply(chain())
     with pytest.raises(CommandError, match=r"temporary.*it is a step of the chain line"):
         quick_stage.apply('[jobs.a]\nshell = "true"\norder = true\ntemporary = true')
+
+
+def test_editing_a_recurring_order_after_its_last_due_time_starts_nothing(quick_stage):
+    text = chain('{ job = "a" }') + '[orders.line.1]\nschedule = "every 10s"\nend_at = 2027-03-01T00:00:15\n'
+    quick_stage.apply(text)
+    quick_stage.tick(10)
+    quick_stage.work()
+    quick_stage.go(100)
+    quick_stage.apply(f'{text}title = "over"')
+    assert (quick_stage.start(), where()) == ([], ("done", "a"))
