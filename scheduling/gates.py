@@ -79,7 +79,7 @@ class Ledger:
         if self._exact:
             placed = rows.select(Run, _RUNNING_OR_CLAIMED, *job_ids, claiming)
         else:
-            placed = list(Run.objects.filter(job__in=job_ids, placed_at__isnull=False))
+            placed = list(Run.objects.filter(job__in=rows.among(job_ids), placed_at__isnull=False))
         for run in placed:
             self.places[run.job_id].append(run)
         self._load_classes({job.process_class_id for job in jobs if job.process_class.max_processes})

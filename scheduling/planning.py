@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count
 
-from scheduling import concluding, releasing, requirements, transitions
+from scheduling import concluding, releasing, requirements, rows, transitions
 from scheduling.definitions.windows import earliest_start
 from scheduling.gates import Ledger, why_held
 from scheduling.isolation import each_alone
@@ -56,10 +56,11 @@ class _Planner:
         self.definitions = Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs)
-        unplaced = Run.objects.filter(job__in=[job.pk for job in jobs], finished_at=None, placed_at=None)
+        job_ids = rows.among([job.pk for job in jobs])
+        unplaced = Run.objects.filter(job__in=job_ids, finished_at=None, placed_at=None)
         self.backlog = Counter(dict(unplaced.values_list("job").annotate(Count("pk"))))
-        earlier = Run.objects.filter(pk__in=[job.passed_over_id for job in jobs if job.passed_over_id])
-        self.passed_over = {run.job_id: run for run in earlier}
+        earlier = rows.among([job.passed_over_id for job in jobs if job.passed_over_id])
+        self.passed_over = {run.job_id: run for run in Run.objects.filter(pk__in=earlier)}
 
     def plan(self) -> None:
         for job in self.jobs:

@@ -29,7 +29,8 @@ def deciding(now: datetime) -> Iterator[Transitions]:
     def follow_up() -> None:
         release(changes.freed_lines, now)
         if changes.woken_jobs:
-            _consider_woken(Run.objects.filter(job__in=changes.woken_jobs, check_at__lte=now), now)
+            woken = rows.among(changes.woken_jobs)
+            _consider_woken(Run.objects.filter(job__in=woken, check_at__lte=now), now)
 
     with transitions.begin(now) as changes:
         yield changes
@@ -47,9 +48,9 @@ def sweep_lines(now: datetime) -> None:
     waiting = Run.objects.filter(state=RunState.PENDING).exclude(line="")
     lines = set(waiting.values_list("line", flat=True).distinct())
     ids = [int(line.removeprefix("job:")) for line in lines if line.startswith("job:")]
-    placed = Run.objects.filter(job__in=ids, placed_at__isnull=False)
+    placed = Run.objects.filter(job__in=rows.among(ids), placed_at__isnull=False)
     taken = dict(placed.values_list("job").annotate(Count("pk")))
-    digests = dict(Job.objects.filter(pk__in=ids).values_list("pk", "revision"))
+    digests = dict(Job.objects.filter(pk__in=rows.among(ids)).values_list("pk", "revision"))
     full = {job_line(key) for key in ids if taken.get(key, 0) >= Revision.definition(digests[key]).cap}
     release((line for line in lines - full if not line.startswith("task:")), now)
 

@@ -5,15 +5,18 @@ and, on the connections of Beats and workers, prepared once. Write constants int
 plan can use a partial index only if it sees them.
 """
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.expressions import RawSQL
 
 M = TypeVar("M", bound=models.Model)
 
 FOR_UPDATE = " FOR NO KEY UPDATE"
+FEW_KEYS = 1000
 
 
 def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -36,6 +39,13 @@ def select(model: type[M], clauses: str, *values: Any) -> list[M]:
             row[index] = convert(row[index], column, connection)
         found.append(model.from_db(DEFAULT_DB_ALIAS, columns, row))
     return found
+
+
+def among(keys: Collection[int] | Collection[str]) -> Any:
+    """For an `__in` lookup of any length, as SQLite limits the parameters of a statement."""
+    if len(keys) > FEW_KEYS and connections[DEFAULT_DB_ALIAS].vendor == "sqlite":
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(keys))])
+    return keys
 
 
 @cache

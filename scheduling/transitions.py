@@ -84,7 +84,7 @@ def lock_jobs(jobs: QuerySet[Job], skip_locked: bool = False) -> list[Job]:
 
 
 def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
-    return {job.pk: job for job in lock_jobs(Job.objects.filter(pk__in=set(ids)).order_by("pk"))}
+    return {job.pk: job for job in lock_jobs(Job.objects.filter(pk__in=rows.among(set(ids))).order_by("pk"))}
 
 
 def lock_job(job_id: int) -> Job:
@@ -164,7 +164,9 @@ class Transitions(Writes):
         """Have the waiting runs of these locked jobs considered again."""
         self.flush()
         self.woken_jobs |= (ids := set(job_ids))
-        Run.objects.filter(job__in=ids, finished_at=None, state__in=WAITING).update(check_at=self.now)
+        Run.objects.filter(job__in=rows.among(ids), finished_at=None, state__in=WAITING).update(
+            check_at=self.now
+        )
 
     def _take_place(self, run: Run, job: Job) -> None:
         self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))

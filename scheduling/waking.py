@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from scheduling import controls, planning, readiness, releasing, transitions
+from scheduling import controls, planning, readiness, releasing, rows, transitions
 from scheduling.audit import SCHEDULER
 from scheduling.isolation import each_alone
 from scheduling.models import Job, ProcessClass
@@ -23,7 +23,7 @@ def end_pauses(now: datetime) -> None:
 
     def resume(job_ids: list[int]) -> None:
         with releasing.deciding(now) as changes:
-            for job in transitions.lock_jobs(over.filter(pk__in=job_ids)):
+            for job in transitions.lock_jobs(over.filter(pk__in=rows.among(job_ids))):
                 controls.resume_locked(changes, job, SCHEDULER, at=job.paused_until)
 
     if job_ids := list(over.order_by().values_list("pk", flat=True)):

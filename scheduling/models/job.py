@@ -43,7 +43,7 @@ class Revision(models.Model):
         wanted = set(digests)
         found = {digest: cached for digest in wanted if (cached := _definitions.get(digest))}
         if missing := wanted - found.keys():
-            texts = cls.objects.filter(pk__in=missing).values_list("digest", "text")
+            texts = cls.objects.filter(pk__in=rows.among(missing)).values_list("digest", "text")
             found |= {digest: JobDefinition.model_validate_json(text) for digest, text in texts}
             cls.remember(found)
         return found

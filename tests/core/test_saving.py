@@ -1,16 +1,18 @@
 import io
 import json
+import sqlite3
 from datetime import UTC, datetime
 
 import pytest
 from celery import shared_task
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
+from django.db import connection
 
-from scheduling import catalog
-from scheduling.definitions import JobDefinition
+from scheduling import catalog, releasing
+from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.errors import HorologError, InvalidError
-from scheduling.models import Calendar, Job, ProcessClass
+from scheduling.models import Calendar, Job, ProcessClass, Run
 
 
 @shared_task(name="billing.send_invoices")
@@ -198,3 +200,18 @@ def test_preview_shows_words_warnings_and_times_with_weekday_and_offset(quick_st
     assert "02:30" in lines[0]
     assert lines[1].startswith("Warning: ")
     assert lines[-2:] == ["Sat 2027-03-27T02:30:00+01:00", "Sun 2027-03-28T03:00:00+02:00"]
+
+
+def test_more_jobs_than_sqlite_takes_parameters_are_edited_paused_and_resumed(quick_stage):
+    def apply(schedule):
+        keys = {"shell": "true", "schedule": schedule, "mode": "asap"}
+        entries = [Entry.read(JobDefinition, f"j{number}", keys) for number in range(1100)]
+        catalog.apply(Bundle(jobs=entries), quick_stage.actor)
+
+    apply("every 10s")
+    connection.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 1050)
+    apply("every 20s")
+    quick_stage.go(20)
+    quick_stage.call("classes", "pause", "default")
+    quick_stage.call("classes", "resume", "default")
+    assert Run.objects.filter(state="queued").count() >= releasing.BATCH
