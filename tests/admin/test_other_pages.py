@@ -4,10 +4,11 @@ import re
 
 from django.contrib.auth.models import Group, User
 from django.utils import timezone
+from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from scheduling import catalog, tokens
 from scheduling.models import Calendar, Chain, Change, Grant, Job, Notification, Order, ProcessClass, Token
-from tests.admin.support import ended, errors_of, staff, url
+from tests.admin.support import Visitor, ended, errors_of, staff, url
 
 
 def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(root):
@@ -116,3 +117,13 @@ def test_a_host_projects_first_page_stays_its_own(root, monkeypatch):
     page = root.read("/admin/")
     assert ("Recent actions" in page, "console.css" in page) == (True, False)
     assert "Running now" in root.read("/admin/scheduling/")
+
+
+def test_only_a_superuser_reaches_periodic_tasks(root):
+    daily = IntervalSchedule.objects.create(every=1, period="days")
+    task = PeriodicTask.objects.create(name="billing", task="shop.bill", interval=daily)
+    bob, tasks = Visitor(staff("bob")), "/admin/django_celery_beat/periodictask/"
+    for page in (tasks, f"{tasks}add/", f"/admin/django_celery_beat/intervalschedule/{daily.pk}/change/"):
+        assert (bob.get(page).status_code, root.get(page).status_code) == (403, 200)
+    bob.post(tasks, {"action": "disable_tasks", "_selected_action": task.pk, "index": 0})
+    assert PeriodicTask.objects.get().enabled
