@@ -106,6 +106,12 @@ def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[
         yield "http", "this job's owner may call any host, so only a superuser can change the request."
 
 
+def require_to_override(user: Any, job: Job) -> None:
+    """Other parameters change what a run does with the owner's rights, just as an edit would."""
+    for _, cause in refusals_to_define(user, job.definition):
+        raise ForbiddenError(f"You can run this job only with its own parameters: {cause}")
+
+
 def refusal_to_run(owner_id: int | None, definition: JobDefinition) -> tuple[str, str] | None:
     """A job runs with its owner's rights as they are now, not as they were when it was saved."""
     if owner_id is None:

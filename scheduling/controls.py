@@ -22,6 +22,12 @@ def run_now(
 ) -> Run:
     """Start a run as soon as the caps allow, also while the job is paused or stopped."""
     access.require(actor, "change_job", job)
+    if params:
+        access.require_to_override(actor.user, job)
+    return _force(job, actor, due_at, params)
+
+
+def _force(job: Job, actor: Actor, due_at: datetime | None, params: dict[str, Any] | None) -> Run:
     with releasing.deciding(timezone.now()) as changes:
         job = _lock_unretired(job)
         if job.definition.order and not job.resident:
@@ -41,7 +47,8 @@ def run_now(
 def run_again(run: Run, actor: Actor) -> Run:
     if run.step:
         raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
-    return run_now(run.job, actor, run.due_at, run.params)
+    access.require(actor, "change_job", run.job)
+    return _force(run.job, actor, run.due_at, run.params)
 
 
 def cancel(run: Run, actor: Actor) -> None:

@@ -169,3 +169,14 @@ def test_a_metrics_token_reads_the_metrics_and_nothing_else(alice):
     scraper = Caller(command("create", "prometheus", "--metrics"))
     assert {response.status_code for _, response in walk(scraper, "payroll", run.pk)} == {401}
     assert 'name="payroll"' in scraper.client.get("/metrics").text
+
+
+def test_parameters_for_one_run_need_the_right_to_define_the_job(alice):
+    runner = Caller.of(support.user("carol", permissions=["change_job"]))
+    Group.objects.create(name="team").user_set.add(runner.user)
+    job("purge", owner="alice", groups="team", params={"folder": "/tmp"})
+    other = {"params": {"folder": "/"}}
+    assert "define shell jobs" in runner("POST", "jobs/purge/run", other, 403)["detail"]
+    assert not Run.objects.exists()
+    runner("POST", "jobs/purge/run", status=201)
+    runner("POST", f"runs/{alice('POST', 'jobs/purge/run', other, 201)['id']}/again", status=201)
