@@ -133,6 +133,10 @@ def granted(user: Any, kind: str) -> set[str]:
     return set(Grant.objects.filter(kind=kind, group__in=user.groups.all()).values_list("name", flat=True))
 
 
+def may_grant(user: Any, kind: str, name: str) -> bool:
+    return sees_all(user) or name in granted(user, kind)
+
+
 def _missing_grants(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
     secrets = definition.http.secret_headers.values() if definition.http else ()
     needs = (

@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from scheduling import audit, conf
+from scheduling import access, audit, conf
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import one_of
 from scheduling.admin.operations import Operation
@@ -73,6 +73,8 @@ class GrantAdmin(Console):
     def add_page(self, request: HttpRequest) -> HttpResponse:
         self.require(request, "add_grant")
         form = GrantForm(request.POST or None, label_suffix="")
+        if form.is_valid() and not access.may_grant(request.user, form.instance.kind, form.instance.name):
+            form.add_error("name", "You can pass on only what one of your groups was granted.")
         if not form.is_valid():
             return self.render(request, "ask", "Add grant", form=form, button="Grant")
         with transaction.atomic():

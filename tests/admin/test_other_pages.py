@@ -127,3 +127,13 @@ def test_only_a_superuser_reaches_periodic_tasks(root):
         assert (bob.get(page).status_code, root.get(page).status_code) == (403, 200)
     bob.post(tasks, {"action": "disable_tasks", "_selected_action": task.pk, "index": 0})
     assert PeriodicTask.objects.get().enabled
+
+
+def test_a_user_passes_on_only_the_grants_that_they_hold(db):
+    bob, (team, others) = Visitor(staff("bob")), (Group.objects.create(name=name) for name in ("a", "b"))
+    team.user_set.add(bob.user)
+    Grant.objects.create(group=team, kind="connection", name="shop")
+    page = bob.submit(url("grant_add"), group=team.pk, kind="connection", name="payroll")
+    assert "only what one of your groups was granted" in page.text
+    bob.submit(url("grant_add"), group=others.pk, kind="connection", name="shop")
+    assert list(Grant.objects.values_list("name", flat=True)) == ["shop", "shop"]
