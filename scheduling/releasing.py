@@ -45,8 +45,7 @@ def sweep_timers(now: datetime) -> bool:
 
 def sweep_lines(now: datetime) -> None:
     """Try each line that may have room, in case the release after some run's end was lost."""
-    waiting = Run.objects.filter(state=RunState.PENDING).exclude(line="")
-    lines = set(waiting.values_list("line", flat=True).distinct())
+    lines = set(rows.distinct(Run, "line", "state = 'pending'")) - {""}
     ids = [int(line.removeprefix("job:")) for line in lines if line.startswith("job:")]
     placed = Run.objects.filter(job__in=rows.among(ids), placed_at__isnull=False)
     taken = dict(placed.values_list("job").annotate(Count("pk")))

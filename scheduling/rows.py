@@ -48,6 +48,14 @@ def among(keys: Collection[int] | Collection[str]) -> Any:
     return keys
 
 
+def distinct(model: type[models.Model], column: str, condition: str) -> list[Any]:
+    """A column's values, by one step through its index for each. DISTINCT would read every row."""
+    least = f"SELECT min({column}) FROM {model._meta.db_table} WHERE {condition}"
+    following = f"SELECT ({least} AND {column} > found.value) FROM found WHERE value IS NOT NULL"
+    steps = f"WITH RECURSIVE found(value) AS ({least} UNION ALL {following}) SELECT value FROM found"
+    return [value for (value,) in execute(f"SELECT value FROM ({steps}) every WHERE value IS NOT NULL")]
+
+
 @cache
 def _shape(
     model: type[models.Model], vendor: str

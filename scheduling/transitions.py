@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from scheduling import audit, rows, signals
 from scheduling.audit import Actor
@@ -99,6 +100,7 @@ class Transitions(Writes):
     def __init__(self, now: datetime) -> None:
         super().__init__()
         self.now = now
+        self._sent_at = timezone.now()  # in a long burst, `now` stands still
         self.freed_lines: set[str] = set()
         self.woken_jobs: set[int] = set()
         self.jobs_with_steps: set[int] = set()
@@ -128,7 +130,7 @@ class Transitions(Writes):
 
     def queue(self, run: Run, job: Job) -> None:
         if (run.state, run.queue) != (RunState.QUEUED, job.process_class.queue):
-            self.set(run, state=RunState.QUEUED, queue=job.process_class.queue, sent_at=self.now)
+            self.set(run, state=RunState.QUEUED, queue=job.process_class.queue, sent_at=self._sent_at)
             self._queued.append((run, job))
         self._take_place(run, job)
         self.set(run, **_NOT_WAITING)
@@ -174,7 +176,9 @@ class Transitions(Writes):
 
     def _announce(self) -> None:
         if self._queued:
-            deliveries = [Delivery(run.pk, run.queue, job.full_name, self.now) for run, job in self._queued]
+            deliveries = [
+                Delivery(run.pk, run.queue, job.full_name, self._sent_at) for run, job in self._queued
+            ]
             signals.runs_queued.send(Run, deliveries=deliveries)
         if self.jobs_with_steps:
             signals.steps_waiting.send(Run, job_ids=self.jobs_with_steps)

@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from django.db import transaction
 from django.db.models import Q
 
-from scheduling.models import Run, RunState
+from scheduling import rows
+from scheduling.models import Revision, Run, RunState
 from scheduling.transitions import Delivery
 from workers import broker, dispatch
 
@@ -19,25 +20,34 @@ CLOCK_ERROR = timedelta(minutes=1)
 INSPECTED = 50
 BATCH = 1000
 
+_QUEUED = "WHERE state = 'queued' AND process_class_id = %s ORDER BY sent_at"
+
 
 def resend_lost(now: datetime) -> int:
-    queued = Run.objects.filter(state=RunState.QUEUED)
-    resent = 0
-    for queue in list(queued.values_list("queue", flat=True).distinct()):
-        if not (oldest := _oldest_message(queue, now)):
-            continue
-        lost = queued.filter(
-            Q(sent_at__lt=oldest - IN_FLIGHT) | Q(sent_at__gt=now + CLOCK_ERROR), queue=queue
-        )
-        if not lost.exists():
-            continue
-        with transaction.atomic():
-            locked = lost.select_for_update(no_key=True, skip_locked=True, of=["self"]).order_by("pk")
-            runs = list(locked.select_related("job")[:BATCH])
-            Run.objects.filter(pk__in=[run.pk for run in runs]).update(sent_at=now)
-        dispatch.publish([Delivery(run.pk, queue, run.job.full_name, now) for run in runs])
-        resent += len(runs)
-    return resent
+    return sum(
+        _resend(class_id, now) for class_id in rows.distinct(Run, "process_class_id", "state = 'queued'")
+    )
+
+
+def _resend(class_id: int, now: datetime) -> int:
+    """Usually the class's earliest and latest run show that none can be lost."""
+    earliest, latest = (
+        rows.select(Run, f"{_QUEUED} {direction} LIMIT 1", class_id) for direction in ("ASC", "DESC")
+    )
+    if not (earliest and latest and (oldest := _oldest_message(earliest[0].queue, now))):
+        return 0
+    since, until = oldest - IN_FLIGHT, now + CLOCK_ERROR
+    if all(since <= run.sent_at <= until for run in (*earliest, *latest) if run.sent_at):
+        return 0
+    queued = Run.objects.filter(state=RunState.QUEUED, process_class_id=class_id)
+    with transaction.atomic():
+        lost = queued.filter(Q(sent_at__lt=since) | Q(sent_at__gt=until)).order_by("pk").select_related("job")
+        runs = list(lost.select_for_update(no_key=True, skip_locked=True, of=["self"])[:BATCH])
+        Run.objects.filter(pk__in=[run.pk for run in runs]).update(sent_at=now)
+    dispatch.publish(
+        [Delivery(run.pk, run.queue, run.job.full_name, now) for run in Revision.preloading(runs)]
+    )
+    return len(runs)
 
 
 def _oldest_message(queue: str, now: datetime) -> datetime | None:
