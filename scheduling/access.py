@@ -74,6 +74,12 @@ def find(rows: QuerySet[OwnedT], name: str) -> OwnedT:
     return found[0]
 
 
+def mention(chain: Chain, user: Any) -> str:
+    """A job can be shared although its chain is not."""
+    is_seen = chains(user).filter(pk=chain.pk).exists()
+    return f"the chain {chain.name}" if is_seen else "a chain that is not shared with you"
+
+
 def permits(user: Any, permission: str) -> bool:
     return user is None or bool(user.has_perm(f"scheduling.{permission}"))
 

@@ -112,7 +112,7 @@ def retire(job: Job, actor: Actor) -> None:
         job = _lock_unretired(job)
         if chain := job.chains.first():
             raise HorologError(
-                f"{job.name} is a step of the chain {chain.name}. Take it out of the chain first."
+                f"{job.name} is a step of {access.mention(chain, actor.user)}. Take it out of the chain first."
             )
         planning.account(changes, [job])
         concluding.retire(changes, job, f"by {actor.name}.", actor)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 
@@ -29,7 +30,10 @@ class TriggerKey(Bearer):
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
     return Status(
-        201, _detail(controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params))
+        201,
+        _detail(
+            request, controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
+        ),
     )
 
 
@@ -48,7 +52,7 @@ def list_runs(
     state: RunState | None = None,
 ) -> Any:
     require_view(request.auth.user, "run")
-    runs, served = access.runs(request.auth.user).select_related("job", "order"), nodes.served_queues()
+    runs, served = _visible(request), nodes.served_queues()
     runs = runs if job is None else runs.filter(job=lookups.job(request, job, owner))
     runs = runs.filter(state=state) if state else runs
     return page(
@@ -59,7 +63,7 @@ def list_runs(
 @router.get("/runs/{id}", response=RunDetail)
 def read_run(request: Call, id: Number) -> Any:
     require_view(request.auth.user, "run")
-    return _detail(lookups.run(request, id))
+    return _detail(request, lookups.run(request, id))
 
 
 @router.get("/runs/{id}/log", response=schemas.Log)
@@ -74,15 +78,21 @@ def read_log(request: Call, id: Number, position: Number = 0) -> Any:
 def cancel_run(request: Call, id: Number) -> Any:
     """A waiting run ends at once, a running one within about a second."""
     controls.cancel(run := lookups.run(request, id), request.auth)
-    return _detail(run)
+    return _detail(request, run)
 
 
 @router.post("/runs/{id}/again", response={201: RunDetail})
 def run_again(request: Call, id: Number) -> Any:
     """A new run with the same due time and parameters."""
-    return Status(201, _detail(controls.run_again(lookups.run(request, id), request.auth)))
+    return Status(201, _detail(request, controls.run_again(lookups.run(request, id), request.auth)))
 
 
-def _detail(run: Run) -> dict[str, Any]:
-    run = Run.objects.select_related("job", "order").get(pk=run.pk)
+def _visible(request: Call) -> QuerySet[Run]:
+    """A run's order is left out unless its chain is shared too."""
+    user = request.auth.user
+    return access.runs(user).select_related("job").prefetch_related(Prefetch("order", access.orders(user)))
+
+
+def _detail(request: Call, run: Run) -> dict[str, Any]:
+    run = _visible(request).get(pk=run.pk)
     return summaries.run_summary(run, nodes.served_queues()) | {"definition": run.definition.stored()}

@@ -39,7 +39,9 @@ def check_steps_still_fit(work: ChangeSet) -> None:
                 if job.owner_id == chain.owner_id
                 else "owner"
             )
-            work.problems.append(Problem("job", job.name, key, f"it is a step of the chain {chain.name}."))
+            work.problems.append(
+                Problem("job", job.name, key, f"it is a step of {access.mention(chain, work.actor.user)}.")
+            )
         elif job and all(step.job != job.name for step in chain.definition.steps):
             work.problems.append(
                 Problem("job", job.name, "name", f"the chain {chain.name} knows it by its old name.")

@@ -180,3 +180,21 @@ def test_parameters_for_one_run_need_the_right_to_define_the_job(alice):
     assert not Run.objects.exists()
     runner("POST", "jobs/purge/run", status=201)
     runner("POST", f"runs/{alice('POST', 'jobs/purge/run', other, 201)['id']}/again", status=201)
+
+
+def test_sharing_a_step_does_not_name_its_chain_or_orders(alice, bob):
+    bob.user.groups.add(Group.objects.create(name="team"))
+    job("fetch", owner="alice", groups="team", order=True)
+    support.define("chains", "takeover", steps=[{"job": "fetch"}], owner="alice")
+    alice("POST", "orders/takeover", {"id": "takeover"}, 201)
+
+    def answers(caller):
+        return [
+            caller("DELETE", "jobs/fetch", status=400),
+            caller("PUT", "jobs/fetch", {"shell": "true", "groups": "team"}, 422),
+            caller("GET", "runs"),
+            caller("GET", f"runs/{Run.objects.get().pk}"),
+        ]
+
+    assert ["takeover" in str(answer) for answer in answers(alice)] == [True] * 4
+    assert ["takeover" in str(answer) for answer in answers(bob)] == [False] * 4
