@@ -111,9 +111,8 @@ def retire(job: Job, actor: Actor) -> None:
     with releasing.deciding(timezone.now()) as changes:
         job = _lock_unretired(job)
         if chain := job.chains.first():
-            raise HorologError(
-                f"{job.name} is a step of {access.mention(chain, actor.user)}. Take it out of the chain first."
-            )
+            named = access.mention(chain, actor.user)
+            raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")
         planning.account(changes, [job])
         concluding.retire(changes, job, f"by {actor.name}.", actor)
 

@@ -29,12 +29,8 @@ class TriggerKey(Bearer):
 @router.post("/jobs/{name}/run", response={201: RunDetail})
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
-    return Status(
-        201,
-        _detail(
-            request, controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
-        ),
-    )
+    run = controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
+    return Status(201, _detail(request, run))
 
 
 @router.post("/trigger", response={201: schemas.Started}, auth=TriggerKey(Token.Kind.TRIGGER))
