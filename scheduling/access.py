@@ -80,6 +80,10 @@ def mention(chain: Chain, user: Any) -> str:
     return f"the chain {chain.name}" if is_seen else "a chain that is not shared with you"
 
 
+def is_shared_as_widely(job: Job, other: Job) -> bool:
+    return set(job.definition.groups) >= set(other.definition.groups)
+
+
 def permits(user: Any, permission: str) -> bool:
     return user is None or bool(user.has_perm(f"scheduling.{permission}"))
 

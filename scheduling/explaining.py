@@ -153,7 +153,7 @@ class _Inquiry:
         if run.reason == Reason.REQUIRES and not access.sees_all(self.user):
             try:
                 for needed in run.definition.requires:
-                    requirements.required_job(run.definition, needed.job, self.user)
+                    requirements.required_job(run.definition, self.job.owner_id, needed.job, self.user)
             except NotFoundError:
                 return f"{Reason.REQUIRES.label}."
         message = summaries.message_of(run, self.served)

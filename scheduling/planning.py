@@ -105,7 +105,7 @@ class _Planner:
         if (opens := earliest_start(definition.windows, definition.zone, due)) > due:
             closed = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
             return self._pass_over(job, due, min(opens - INSTANT, self.until), closed)
-        if unmet := requirements.first_unmet(definition, due):
+        if unmet := requirements.first_unmet(job, due):
             return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
 
         deadline = definition.start_deadline

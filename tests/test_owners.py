@@ -3,7 +3,7 @@
 import pytest
 from django.contrib.auth.models import Group, Permission, User
 
-from scheduling import access, catalog, claiming, controls
+from scheduling import access, catalog, claiming, controls, requirements
 from scheduling.audit import SCHEDULER, Actor
 from scheduling.definitions import KINDS
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
@@ -190,3 +190,22 @@ def test_an_edit_does_not_hand_a_job_to_whoever_has_its_owners_former_name(team)
         with pytest.raises(InvalidError, match="only a superuser"):
             edit(job, editor, title="Taken")
     assert Job.objects.get().owner == ada.user
+
+
+def test_a_requirement_outlives_the_renaming_of_its_owner():
+    ada = person("ada", *EVERY_KIND)
+    catalog.define("backup", WORK["shell"], ada)
+    job = catalog.define("job", WORK["shell"] | {"requires": {"job": "backup", "within": "1h"}}, ada)
+    Job.objects.update(last_success_at=job.created_at)
+    User.objects.update(username="lovelace")
+    assert requirements.first_unmet(job, job.created_at) == ""
+
+
+def test_a_skipped_run_tells_a_required_jobs_outcome_only_if_that_is_shared_too(team):
+    ada, keys = person("ada", *EVERY_KIND, groups=[team]), WORK["shell"] | {"groups": "team"}
+    backup = catalog.define("backup", WORK["shell"], ada)
+    job = catalog.define("job", keys | {"requires": {"job": "backup", "within": "1h"}}, ada)
+    Job.objects.update(last_outcome="failed")
+    assert requirements.first_unmet(job, job.created_at) == "It requires backup to have succeeded within 1h."
+    edit(backup, ada, groups="team")
+    assert "ended as failed" in requirements.first_unmet(job, job.created_at)

@@ -53,7 +53,7 @@ class JobStore:
         self.work.refuse_if_any_problem()
         for entry in entries:
             with self.work.checking(entry):
-                self._check_requirements(entry.definition)
+                self._check_requirements(entry.definition, self.owners.owner_id(entry))
 
     def _check(self, entry: Entry[JobDefinition]) -> _Edit:
         job, given = self.owners.existing(entry), entry.definition
@@ -181,10 +181,10 @@ class JobStore:
             else []
         )
 
-    def _check_requirements(self, definition: JobDefinition) -> None:
+    def _check_requirements(self, definition: JobDefinition, owner_id: int | None) -> None:
         for needed in definition.requires:
             try:
-                job = requirements.required_job(definition, needed.job, self.work.actor.user)
+                job = requirements.required_job(definition, owner_id, needed.job, self.work.actor.user)
             except NotFoundError as error:
                 raise FieldError("requires", str(error)) from None
             if job.retired_at:
