@@ -8,7 +8,7 @@ from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from scheduling import catalog, tokens
 from scheduling.models import Calendar, Chain, Change, Grant, Job, Notification, Order, ProcessClass, Token
-from tests.admin.support import Visitor, ended, errors_of, staff, url
+from tests.admin.support import Visitor, ended, errors_of, furnish, staff, url
 
 
 def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(root):
@@ -137,3 +137,11 @@ def test_a_user_passes_on_only_the_grants_that_they_hold(db):
     assert "only what one of your groups was granted" in page.text
     bob.submit(url("grant_add"), group=others.pk, kind="connection", name="shop")
     assert list(Grant.objects.values_list("name", flat=True)) == ["shop", "shop"]
+
+
+def test_an_alerts_text_has_the_log_and_so_needs_the_permission_to_view_runs(db):
+    bob = Visitor(staff("bob"))
+    page = url("incident_change", furnish(bob.user, "logged")[2])
+    assert "<code>logged" in bob.read(page)
+    bob.user.user_permissions.set(bob.user.user_permissions.filter(codename="view_incident"))
+    assert "<code>logged" not in bob.read(page)
