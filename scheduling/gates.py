@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import datetime
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
 from scheduling import rows
 from scheduling.definitions.windows import earliest_start
@@ -18,7 +18,14 @@ from scheduling.transitions import Hold, class_line, job_line, lock_line, task_l
 
 Verdict = Hold | Outcome | None
 
-_RUNNING_OR_CLAIMED = "WHERE placed_at IS NOT NULL AND (job_id = %s AND state = 'running' OR id = %s)"
+# SQLite uses a partial index only for an alternative that repeats its condition.
+_RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id = %s AND state = 'running'
+    OR placed_at IS NOT NULL AND id = %s"""
+
+
+def placed_runs(job_ids: Collection[int]) -> QuerySet[Run]:
+    """The ordering makes SQLite prefer the index of places to that of the jobs' whole history."""
+    return Run.objects.filter(job__in=rows.among(job_ids), placed_at__isnull=False).order_by("job", "state")
 
 
 def why_held(job: Job) -> tuple[str, str]:
@@ -79,7 +86,7 @@ class Ledger:
         if self._exact:
             placed = rows.select(Run, _RUNNING_OR_CLAIMED, *job_ids, claiming)
         else:
-            placed = list(Run.objects.filter(job__in=rows.among(job_ids), placed_at__isnull=False))
+            placed = list(placed_runs(job_ids))
         for run in placed:
             self.places[run.job_id].append(run)
         self._load_classes({job.process_class_id for job in jobs if job.process_class.max_processes})

@@ -1,14 +1,15 @@
 """Moves pending runs on to their queue. The work depends on the runs that move, not on those that stay."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet
 
 from scheduling import concluding, readiness, rows, transitions
-from scheduling.gates import Ledger, Verdict
+from scheduling.gates import Ledger, Verdict, placed_runs
 from scheduling.isolation import each_alone
 from scheduling.models import Job, Reason, Revision, Run, RunState
 from scheduling.models.run import WAITING
@@ -47,10 +48,9 @@ def sweep_lines(now: datetime) -> None:
     """Try each line that may have room, in case the release after some run's end was lost."""
     lines = set(rows.distinct(Run, "line", "state = 'pending'")) - {""}
     ids = [int(line.removeprefix("job:")) for line in lines if line.startswith("job:")]
-    placed = Run.objects.filter(job__in=rows.among(ids), placed_at__isnull=False)
-    taken = dict(placed.values_list("job").annotate(Count("pk")))
+    taken = Counter(placed_runs(ids).values_list("job", flat=True))
     digests = dict(Job.objects.filter(pk__in=rows.among(ids)).values_list("pk", "revision"))
-    full = {job_line(key) for key in ids if taken.get(key, 0) >= Revision.definition(digests[key]).cap}
+    full = {job_line(key) for key in ids if taken[key] >= Revision.definition(digests[key]).cap}
     release((line for line in lines - full if not line.startswith("task:")), now)
 
 

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import connection, connections
+from django.utils import timezone
 
-from scheduling import catalog, controls, planning
+from scheduling import catalog, controls, planning, releasing
 from scheduling.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
 from scheduling.models import Run
@@ -169,3 +171,20 @@ def test_a_run_planned_while_its_class_changes_queue_goes_to_the_new_one(make_cl
         catalog.apply(change, Actor("ada", "python"), progress=in_another_beat)
         planning.plan_due(due)
         assert [(run.state, run.queue) for run in cluster.runs()] == [("queued", "new")]
+
+
+def test_on_sqlite_the_work_for_a_run_does_not_grow_with_its_jobs_records(quick_stage):
+    def instructions_with(backlog):
+        keys = 'schedule = "every 1s"\nmode = "asap"\ncatch_up = "all"'
+        quick_stage.apply(jobs([name := f"j{backlog}"], keys))
+        quick_stage.tick(quick_stage.job(name).next_due_at + timedelta(seconds=backlog))
+        [run] = quick_stage.runs(name, state="queued")
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 1)
+        quick_stage.end(quick_stage.claim(run).run)
+        releasing.sweep_lines(timezone.now())
+        connection.connection.set_progress_handler(None, 1)
+        controls.retire(quick_stage.job(name), quick_stage.actor)
+        return len(steps)
+
+    assert instructions_with(10) + 150 > instructions_with(160)
