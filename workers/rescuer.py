@@ -20,6 +20,7 @@ class Rescuer:
     def __init__(self) -> None:
         self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
         self._witness: tuple[object, str] | None = None
+        self._without_slots: set[str] = set()
         self._watching_since = self._last_pass = time.monotonic()
 
     def __call__(self, now: datetime) -> None:
@@ -33,7 +34,11 @@ class Rescuer:
         except Exception:
             self._witness = None
             raise
-        slots.reconcile(held, running, CLAIM_SECONDS)
+        slots.free_leaked(held, running, CLAIM_SECONDS)
+        # A run that begins or settles seems to lack its slots for a moment. Restoring would leak them.
+        earlier, self._without_slots = self._without_slots, running.keys() - held.keys()
+        for token in earlier & self._without_slots:
+            slots.restore(running[token])
         if any(run.heartbeat_at is None for run in running.values()):
             rescuing.start_clocks()
         for run in silent if watched >= lease else ():

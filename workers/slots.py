@@ -100,10 +100,12 @@ def _now() -> float:
     return seconds + microseconds / 1e6
 
 
-def reconcile(held: Mapping[str, float], running: Mapping[str, Run], claim_seconds: float) -> None:
-    """Make the slots agree with the rows. Read `held` first: a holder takes its slots before its row."""
+def free_leaked(held: Mapping[str, float], running: Mapping[str, Run], claim_seconds: float) -> None:
+    """Read `held` first: a holder takes its slots before its row."""
     for token, age in held.items():
         if token not in running and abs(age) > claim_seconds:
             free(token)
-    for token in running.keys() - held.keys():
-        broker.store().eval(_TAKE, 0, token, json.dumps(held_by(running[token])), "restore")
+
+
+def restore(run: Run) -> None:
+    broker.store().eval(_TAKE, 0, run.holder, json.dumps(held_by(run)), "restore")

@@ -81,7 +81,9 @@ def test_slots_that_a_flush_took_are_put_back(stage):
     run = stage.ask("job")
     needed, claim = slots.needed_by(claiming.delivered(run.pk, "default")), admit(run)
     stage.redis.flushall()
-    Rescuer()(timezone.now())
+    rescuer = Rescuer()
+    for _ in range(2):
+        rescuer(timezone.now())
     assert slots.holders().keys() == {claim.holder.token}
     assert slots.take("rival", needed) == f"job:{claim.job.pk}"
 
