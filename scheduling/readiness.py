@@ -20,7 +20,8 @@ def arm(changes: Transitions, job: Job) -> None:
         changes.set(job, wake_at=None)
     elif not definition.schedule or job.last_outcome:
         again = _repeat_at(job, changes.now)
-        changes.set(job, wake_at=min(filter(None, (again, job.wake_at)), default=None))
+        kept = job.wake_at and max(job.wake_at, _beginning(job))
+        changes.set(job, wake_at=min(filter(None, (again, kept)), default=None))
 
 
 def after_run(changes: Transitions, job: Job, run: Run, outcome: Outcome) -> None:
@@ -84,11 +85,14 @@ def will_repeat(job: Job, now: datetime) -> bool:
 def _repeat_at(job: Job, ended: datetime) -> datetime | None:
     """A window that opens sooner starts the job sooner."""
     definition = job.definition
-    again = earliest_start(
-        definition.windows, definition.zone, ended + timedelta(seconds=definition.repeat or 0)
-    )
+    again = ended + timedelta(seconds=definition.repeat or 0)
     again = min(again, next_opening(definition.windows, definition.zone, ended) or again)
+    again = earliest_start(definition.windows, definition.zone, max(again, _beginning(job)))
     return None if _is_over(job, again) else again
+
+
+def _beginning(job: Job) -> datetime:
+    return localise(job.definition.start_at or job.created_at, job.definition)
 
 
 def _is_over(job: Job, moment: datetime) -> bool:

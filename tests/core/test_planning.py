@@ -400,3 +400,12 @@ def test_a_class_paused_anew_just_as_its_pause_ends_stays_paused(quick_stage, mo
     monkeypatch.setattr(releasing, "deciding", after_a_person)
     quick_stage.tick(6)
     assert quick_stage.job("j").process_class.paused
+
+
+def test_repeat_waits_for_start_at_also_when_an_edit_moves_that(quick_stage):
+    for start in ("00:01", "00:02"):
+        quick_stage.apply(f'[jobs.j]\nshell = "true"\nrepeat = 10\nstart_at = 2027-03-01T{start}:00')
+    for second in (11, 60, 120):
+        quick_stage.tick(second)
+        quick_stage.work()
+    assert [quick_stage.seconds(run.started_at) for run in quick_stage.runs()] == [120]
