@@ -3,6 +3,7 @@
 import re
 
 from django.contrib.auth.models import Group, User
+from django.urls import resolve
 from django.utils import timezone
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
@@ -113,7 +114,8 @@ def test_the_inbox_is_personal_and_does_not_keep_a_user_from_being_deleted(root)
 
 
 def test_a_host_projects_first_page_stays_its_own(root, monkeypatch):
-    monkeypatch.setattr("django.contrib.admin.site.index_template", None)
+    # The site itself, once the URLconf has set it up: monkeypatch cannot undo a change to its lazy proxy.
+    monkeypatch.setattr(resolve("/admin/").func.admin_site, "index_template", None)
     page = root.read("/admin/")
     assert ("Recent actions" in page, "console.css" in page) == (True, False)
     assert "Running now" in root.read("/admin/scheduling/")
