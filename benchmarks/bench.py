@@ -138,10 +138,10 @@ def start_horolog(cluster: Cluster, concurrency: int) -> None:
 
 def settle() -> None:
     """After a bulk load: what the database would do by itself in time, and not during a measurement."""
-    with connection.cursor() as cursor:
-        postgres = connection.vendor == "postgresql"
-        for statement in ("VACUUM ANALYZE", "CHECKPOINT") if postgres else ("ANALYZE",):
-            cursor.execute(statement)
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM ANALYZE")
+            cursor.execute("CHECKPOINT")
 
 
 def cpu_seconds(*programs: Process) -> float:

@@ -185,8 +185,9 @@ class Ledger:
         behind = process_class.pk in self._class_has_line and not run.placed_at
         if behind or self._in_class[process_class.pk] - counted >= most:
             message = f"Waiting for the class {process_class.name}, which allows {most} at once."
-            line = class_line(process_class.pk)
-            return Hold(Reason.MAX_PROCESSES, message, line, keeps_place=True, awaits_locks=True)
+            # Idle tasks do not give way to another task, so it might keep its turn at the locks for ever.
+            line, keeps_turn = class_line(process_class.pk), not run.is_resident_task
+            return Hold(Reason.MAX_PROCESSES, message, line, keeps_place=True, awaits_locks=keeps_turn)
         return None
 
 

@@ -46,7 +46,8 @@ class Scheduler(celery.beat.Scheduler):
         with surviving("tick"):
             now, coming = timezone.now(), agenda.read()
             if coming.pause_end <= now:
-                waking.end_pauses(now)
+                with surviving("ending_pauses"):
+                    waking.end_pauses(now)
             # One `now` for a whole burst: the time that it takes is no outage.
             while coming.due_time <= now and planning.plan_due(now) == planning.BATCH:
                 self._every(nodes.REPORT_SECONDS, self._report)

@@ -188,3 +188,13 @@ def test_on_sqlite_the_work_for_a_run_does_not_grow_with_its_jobs_records(quick_
         return len(steps)
 
     assert instructions_with(10) + 150 > instructions_with(160)
+
+
+def test_a_task_that_waits_for_its_class_keeps_nobody_from_its_lock(stage):
+    tasks = jobs("ab", 'order = true\nmin_tasks = 1\nprocess_class = "one"')
+    stage.apply(
+        f'[classes.one]\nmax_processes = 1\n[locks.db]\n{tasks}locks = "db"\n' + jobs("c", 'locks = "db"')
+    )
+    stage.tick()
+    assert ([run.job.name for run in stage.start()], waiting(stage)) == (["a"], {"b": "max_processes"})
+    assert ask(stage, "c") == stage.start()
