@@ -5,4 +5,5 @@ workload     the jobs, chains and orders of a trial, and their due times by plai
 injection    the faults, and the seeded plan of them
 harness      one trial: start, break, heal, drain, gather the evidence
 checker      compares the journal with the rules and the run table
+staging      for the tests that stage one fault each
 """

@@ -15,6 +15,7 @@ from tests.faults import jobs
 from tests.faults.witness import Journal
 from tests.faults.workload import Workload
 from tests.rig.waiting import DEADLINE, wait_for
+from workers.slots import HOLDERS, SLOT_PREFIX
 
 SETTINGS = {
     "HOROLOG_IMPORTS": f"{jobs.__name__},tests.faults.doubling",
@@ -110,7 +111,7 @@ class Trial:
 
     def _slots(self):
         with self.cluster.redis.client() as client:
-            return [*client.keys("horolog:slot:*"), *client.hkeys("horolog:holders")]
+            return [*client.keys(f"{SLOT_PREFIX}*"), *client.hkeys(HOLDERS)]
 
     def _survivors(self, patience):
         """End only the main processes: all else, also from the workers' earlier lives, must go by itself."""
