@@ -6,18 +6,20 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduling import access, concluding, output, releasing, rescuing, rows, steps, transitions
+from scheduling.definitions import JobDefinition
 from scheduling.gates import Ledger
-from scheduling.models import Job, OrderState, Reason, Run, RunState
+from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState
 from scheduling.outcomes import Outcome
 from scheduling.transitions import Hold, Holder, Transitions
 
 SLOT_RETRY = timedelta(seconds=1)
 LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its task ended without an outcome for it.")
 
-_DELIVERED = """SELECT job.id, job.revision_id, class.id, class.max_processes
+_DELIVERED = """SELECT job.id, class.id, class.max_processes, revision.digest, revision.text
     FROM scheduling_run run
     JOIN scheduling_job job ON job.id = run.job_id
     JOIN scheduling_processclass class ON class.id = job.process_class_id
+    JOIN scheduling_revision revision ON revision.digest = job.revision_id
     WHERE run.id = %s AND run.queue = %s AND run.state IN ('queued', 'pending')"""
 
 
@@ -25,9 +27,9 @@ class Delivered(NamedTuple):
     """What a worker must know of a run in order to take its slots."""
 
     job_id: int
-    revision_id: str
     class_id: int
     max_processes: int | None
+    definition: JobDefinition
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def is_claimable(run: Run, queue: str) -> bool:
 
 def delivered(run_id: int, queue: str) -> Delivered | None:
     """Unless the message is stale."""
-    return next((Delivered(*row) for row in rows.execute(_DELIVERED, run_id, queue)), None)
+    for job_id, class_id, max_processes, digest, text in rows.execute(_DELIVERED, run_id, queue):
+        return Delivered(job_id, class_id, max_processes, Revision.definition(digest, text))
+    return None
 
 
 def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
@@ -58,10 +62,8 @@ def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -
         job = transitions.lock_job(job_id)
         ledger = Ledger([job], claiming=run_id)
         run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
-        if (
-            run and run.holder == holder.token and rescuing.beat(run)
-        ):  # committed before, but the answer was lost
-            return start(changes, run, job, holder)
+        if run and run.holder == holder.token and rescuing.beat(run):
+            return start(changes, run, job, holder)  # it was committed before, but the answer was lost
         if not run or not is_claimable(run, queue):
             return None
         verdict = ledger.verdict(run, job, now) or lacking_grant(job)

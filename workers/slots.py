@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from scheduling.claiming import Delivered
-from scheduling.models import Lock, Revision, Run
+from scheduling.models import Lock, Run
 from workers import broker
 
 HOLDERS = "horolog:holders"
@@ -50,7 +50,7 @@ _BEAT = f"{_NOW} redis.call('ZADD', '{HEARTBEATS}', now, ARGV[1])"
 
 
 def needed_by(run: Delivered) -> list[Slot]:
-    definition = Revision.definition(run.revision_id)
+    definition = run.definition
     names = [lock.name for lock in definition.locks]
     shared = dict(Lock.objects.filter(name__in=names).values_list("name", "max_shared")) if names else {}
     return [

@@ -65,10 +65,11 @@ class Revision(models.Model):
         _definitions.update(definitions)
 
     @classmethod
-    def definition(cls, digest: str) -> JobDefinition:
+    def definition(cls, digest: str, text: str = "") -> JobDefinition:
+        """Pass its `text` if that is at hand."""
         if not (definition := _definitions.get(digest)):
-            [revision] = rows.select(cls, "WHERE digest = %s", digest)
-            cls.remember({digest: (definition := JobDefinition.model_validate_json(revision.text))})
+            text = text or rows.select(cls, "WHERE digest = %s", digest)[0].text
+            cls.remember({digest: (definition := JobDefinition.model_validate_json(text))})
         return definition
 
 
