@@ -15,7 +15,7 @@ from django.db.models.expressions import RawSQL
 
 M = TypeVar("M", bound=models.Model)
 
-FOR_UPDATE = " FOR NO KEY UPDATE OF "
+FOR_UPDATE = " FOR NO KEY UPDATE"
 FEW_KEYS = 1000
 
 
@@ -26,27 +26,19 @@ def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
         cursor.execute(sql, values)
         return cursor.fetchall() if sql.startswith("SELECT") else []
     with connection.cursor() as cursor:  # a transaction on SQLite has the only write lock already
-        cursor.execute(sql.partition(FOR_UPDATE)[0], values)
+        cursor.execute(sql.removesuffix(FOR_UPDATE), values)
         return list(cursor.fetchall())
 
 
 def select(model: type[M], clauses: str, *values: Any) -> list[M]:
-    found = execute(f"SELECT {columns(model)} FROM {model._meta.db_table} {clauses}", *values)
-    return [build(model, row) for row in found]
-
-
-@cache
-def columns(model: type[models.Model]) -> str:
-    return ", ".join(f'{model._meta.db_table}."{field.column}"' for field in model._meta.concrete_fields)
-
-
-def build(model: type[M], row: Sequence[Any]) -> M:
-    """From the values of its `columns`."""
-    connection, values = connections[DEFAULT_DB_ALIAS], list(row)
-    names, converters = _shape(model, connection.vendor)
-    for index, convert, column in converters:
-        values[index] = convert(values[index], column, connection)
-    return model.from_db(DEFAULT_DB_ALIAS, names, values)
+    connection = connections[DEFAULT_DB_ALIAS]
+    columns, listed, converters = _shape(model, connection.vendor)
+    found = []
+    for row in map(list, execute(f"SELECT {listed} FROM {model._meta.db_table} {clauses}", *values)):
+        for index, convert, column in converters:
+            row[index] = convert(row[index], column, connection)
+        found.append(model.from_db(DEFAULT_DB_ALIAS, columns, row))
+    return found
 
 
 def among(keys: Collection[int] | Collection[str]) -> Any:
@@ -67,14 +59,14 @@ def distinct(model: type[models.Model], column: str, condition: str) -> list[Any
 @cache
 def _shape(
     model: type[models.Model], vendor: str
-) -> tuple[Sequence[str], list[tuple[int, Callable[..., Any], Any]]]:
+) -> tuple[Sequence[str], str, list[tuple[int, Callable[..., Any], Any]]]:
     connection, fields = connections[DEFAULT_DB_ALIAS], model._meta.concrete_fields
     converters = [
         (index, convert, column)
         for index, column in enumerate(field.get_col(model._meta.db_table) for field in fields)
         for convert in (*connection.ops.get_db_converters(column), *column.get_db_converters(connection))
     ]
-    return [field.attname for field in fields], converters
+    return [field.attname for field in fields], ", ".join(f'"{field.column}"' for field in fields), converters
 
 
 def _cursor_for(sql: str, connection: Any) -> Any:

@@ -26,10 +26,6 @@ from scheduling.writes import Writes
 
 FORCED_PRIORITY = 2**30
 
-_JOB_WIDTH = len(Job._meta.concrete_fields)
-_LOCK_JOB = f"""SELECT {rows.columns(Job)}, {rows.columns(ProcessClass)}
-    FROM scheduling_job JOIN scheduling_processclass ON scheduling_processclass.id = process_class_id
-    WHERE scheduling_job.id = %s{rows.FOR_UPDATE}scheduling_job"""
 _NOT_WAITING: dict[str, Any] = {"line": "", "check_at": None, "reason": "", "message": ""}
 _NO_PLACE: dict[str, Any] = {"placed_at": None, "locks": None}
 
@@ -93,12 +89,9 @@ def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
 
 
 def lock_job(job_id: int) -> Job:
-    """The same in one statement, unless the class did change."""
-    for row in rows.execute(_LOCK_JOB, job_id):
-        job = rows.build(Job, row[:_JOB_WIDTH])
-        job.process_class = rows.build(ProcessClass, row[_JOB_WIDTH:])
-        return job
-    return lock_jobs_by_id([job_id])[job_id]
+    [job] = rows.select(Job, f"WHERE id = %s{rows.FOR_UPDATE}", job_id)
+    [job.process_class] = rows.select(ProcessClass, "WHERE id = %s", job.process_class_id)
+    return job
 
 
 class Transitions(Writes):

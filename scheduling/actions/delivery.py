@@ -17,6 +17,8 @@ from scheduling.outcomes import Outcome
 
 @receiver(signals.run_settled)
 def _store(run: Run, outcome: Outcome, **_: Any) -> None:
+    if not outcome.actions:
+        return
     rows = Rows()
     for row in outcome.actions:
         rows.add(row)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError, Part, Shorthand
@@ -129,6 +129,7 @@ class Timing(Part):
 
 
 class JobDefinition(Definition, Timing):
+    model_config = ConfigDict(defer_build=False)  # or the first due time would wait for it
     section = "job"
 
     title: Line = Field("", description="One line that says what the job is for.")
