@@ -16,7 +16,7 @@ from django.db.models.expressions import RawSQL
 M = TypeVar("M", bound=models.Model)
 
 FOR_UPDATE = " FOR NO KEY UPDATE"
-FEW_KEYS = 1000
+FEW_KEYS = 500
 
 
 def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -42,10 +42,13 @@ def select(model: type[M], clauses: str, *values: Any) -> list[M]:
 
 
 def among(keys: Collection[int] | Collection[str]) -> Any:
-    """For an `__in` lookup of any length, as SQLite limits the parameters of a statement."""
-    if len(keys) > FEW_KEYS and connections[DEFAULT_DB_ALIAS].vendor == "sqlite":
+    """For an `__in` lookup of any length. SQLite limits parameters, and Django is slow to bind many."""
+    if len(keys) <= FEW_KEYS:
+        return keys
+    if connections[DEFAULT_DB_ALIAS].vendor == "sqlite":
         return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(keys))])
-    return keys
+    kind = "text" if isinstance(next(iter(keys)), str) else "bigint"
+    return RawSQL(f"SELECT unnest(%s::{kind}[])", [list(keys)])
 
 
 def distinct(model: type[models.Model], column: str, condition: str) -> list[Any]:

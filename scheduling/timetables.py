@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
+from typing import Any
 
 from scheduling import calendars
 from scheduling.definitions import CalendarDefinition, Timing
@@ -29,10 +30,10 @@ class Timetable:
 
     def next_after(self, instant: datetime) -> datetime | None:
         # In a burst, every job that shares this timetable asks the same question.
-        if not self._asked or self._asked[0] != instant:
+        if not (asked := self._asked) or asked[0] != instant:
             due = self.rule.next_after(instant) if self.rule else None
-            self._asked = instant, due if due and due <= self._end else None
-        return self._asked[1]
+            asked = self._asked = instant, due if due and due <= self._end else None
+        return asked[1]
 
     def after(self, instant: datetime) -> Iterator[datetime]:
         while due := self.next_after(instant):
@@ -58,18 +59,26 @@ class Timetables:
         return calendars.stored()
 
     def of(self, timing: Timing) -> Timetable:
-        key = (timing.schedule, timing.dialect, timing.timezone, timing.start_at, timing.end_at)
-        if key not in self._made:
-            self._made[key] = Timetable(self._rule(timing), timing.end_at and localise(timing.end_at, timing))
-        return self._made[key]
-
-    def _rule(self, timing: Timing) -> Rule | None:
-        if not timing.schedule:
-            return None
-        arguments = (timing.schedule, timing.dialect, timing.timezone or "UTC", timing.start_at)
-        if not referenced_names(timing.schedule):
-            return _parse_cached(*arguments)
-        return parse(*arguments, {name: calendars.as_named(days) for name, days in self.calendars.items()})
+        key = (timing.schedule, timing.dialect, timing.timezone or "UTC", timing.start_at, timing.end_at)
+        if not (timetable := self._made.get(key)):
+            timetable = self._made[key] = _without_calendars(*key) or _make(self.calendars, *key)
+        return timetable
 
 
-_parse_cached = lru_cache(maxsize=4096)(parse)
+def _make(
+    stored: dict[str, CalendarDefinition],
+    schedule: str | None,
+    dialect: str | None,
+    zone: str,
+    start: datetime | None,
+    end: datetime | None,
+) -> Timetable:
+    named = {name: calendars.as_named(days) for name, days in stored.items()}
+    rule = parse(schedule, dialect, zone, start, named) if schedule else None
+    return Timetable(rule, end and localise(end, Timing(timezone=zone)))
+
+
+@lru_cache(maxsize=4096)
+def _without_calendars(*key: Any) -> Timetable | None:
+    """Such a timetable never changes, so all decisions and threads share it."""
+    return None if referenced_names(key[0] or "") else _make({}, *key)

@@ -26,6 +26,7 @@ from scheduling.writes import Writes
 
 FORCED_PRIORITY = 2**30
 
+_BLANK_RUN = [field.get_default() for field in Run._meta.concrete_fields]  # keywords take twice as long
 _NOT_WAITING: dict[str, Any] = {"line": "", "check_at": None, "reason": "", "message": ""}
 _NO_PLACE: dict[str, Any] = {"placed_at": None, "locks": None}
 
@@ -111,10 +112,10 @@ class Transitions(Writes):
         self.woken_jobs.add(job.pk)
         if values.get("forced"):
             values["priority"] = FORCED_PRIORITY
-        values = {"state": RunState.PENDING, "reason": Reason.NEW, "check_at": self.now, **values}
-        return self.add(
-            Run(job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at, **values)
-        )
+        run = self.add(Run(*_BLANK_RUN))
+        self.set(run, job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at)
+        self.set(run, state=RunState.PENDING, reason=Reason.NEW, check_at=self.now, **values)
+        return run
 
     def hold(self, run: Run, job: Job, hold: Hold) -> None:
         self.set(

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
@@ -37,12 +37,13 @@ def surviving(name: str) -> Iterator[None]:
         logger.exception("%s_failed", name)
 
 
-def thread(name: str, work: Callable[[], None]) -> None:
+def thread(name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
-        with database.using(database.limited_connection(DATABASE_CALL_SECONDS)):
+        with closing(database.limited_connection(DATABASE_CALL_SECONDS)) as own, database.using(own):
             work()
 
-    threading.Thread(target=run, name=name, daemon=True).start()
+    (started := threading.Thread(target=run, name=name, daemon=True)).start()
+    return started
 
 
 def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:

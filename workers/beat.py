@@ -48,9 +48,8 @@ class Scheduler(celery.beat.Scheduler):
             if coming.pause_end <= now:
                 with surviving("ending_pauses"):
                     waking.end_pauses(now)
-            # One `now` for a whole burst: the time that it takes is no outage.
-            while coming.due_time <= now and planning.plan_due(now) == planning.BATCH:
-                self._every(nodes.REPORT_SECONDS, self._report)
+            if coming.due_time <= now and planning.plan_due(now) == planning.BATCH:
+                self._plan_burst(now)
             self._every(nodes.REPORT_SECONDS, self._report)
             if coming.job_timer <= now:
                 waking.wake_jobs(timezone.now())
@@ -62,6 +61,22 @@ class Scheduler(celery.beat.Scheduler):
                 self._every(LONGEST_SLEEP, resending.resend_lost)
             return _seconds_until(agenda.read().first if coming.first <= now else coming.first)
         return LONGEST_SLEEP
+
+    def _plan_burst(self, now: datetime) -> None:
+        """One `now` serves the whole burst: the time that it takes is no outage.
+
+        A second thread plans like a second Beat, so that one computes while the other waits for a store.
+        """
+
+        def help_out() -> None:
+            with surviving("planning"):
+                while connection.features.has_select_for_update_skip_locked and planning.plan_due(now):
+                    pass
+
+        second = background.thread("planning", help_out)
+        while planning.plan_due(now) == planning.BATCH:
+            self._every(nodes.REPORT_SECONDS, self._report)
+        second.join()
 
     def close(self) -> None:
         """Called by the handler of TERM, which may have interrupted a query, and again on the way out."""

@@ -1,11 +1,12 @@
 """Modes, caps and queues, with a real Beat and two workers. The jobs themselves note when they run."""
 
+import os
 from datetime import datetime, timedelta
 
 from scheduling import catalog, controls
 from scheduling.audit import Actor
 from tests.rig.cluster import wait_for
-from tests.workers.conftest import ENV, ended, listed, run_once
+from tests.workers.conftest import ENV, ended, listed, log, run_once
 
 ACTOR = Actor.local("python")
 SECOND = timedelta(seconds=1)
@@ -98,3 +99,35 @@ def test_a_class_runs_only_on_a_worker_of_its_queue(cluster):
     cluster.start_worker("big", 1, env=ENV | {"WHERE": "big"})
     [run] = wait_for(lambda: cluster.runs("crunch", state="succeeded"))
     assert cluster.call("runs", "log", run.pk) == "big\n"
+
+
+def test_a_new_definition_under_the_same_name_waits_for_the_running_one(two_workers, name):
+    gate = two_workers.folder / name
+    keys = {"max_instances": 2, "shell": f"until [ -e {gate} ]; do sleep 0.1; done; echo old"}
+    old = controls.run_now(catalog.define(name, keys), ACTOR)
+    wait_for(lambda: two_workers.runs(name, state="running"))
+    new = controls.run_now(catalog.define(name, keys | {"shell": "echo new"}), ACTOR)
+    assert (new.job_id, two_workers.runs(name)[1].reason) == (old.job_id, "old_definition")
+    gate.touch()
+    assert ended(new).started_at >= ended(old).finished_at
+    assert (log(old), log(new)) == ("old\n", "new\n")
+
+
+def test_a_run_shows_a_job_that_was_not_visible_and_retires_a_temporary_one(two_workers):
+    def shown():
+        return {job["name"] for job in listed(two_workers, "jobs", "list")} & set(jobs)
+
+    keys = {"shy": {"visible": "no"}, "hidden": {"visible": "never"}, "once": {"temporary": True}}
+    jobs = {name: catalog.define(name, {"shell": "true", **more}) for name, more in keys.items()}
+    assert shown() == {"once"}
+    assert {ended(controls.run_now(job, ACTOR)).state for job in jobs.values()} == {"succeeded"}
+    assert (shown(), len(listed(two_workers, "runs", "list", "--job", "once"))) == ({"shy"}, 1)
+
+
+def test_a_priority_that_cannot_be_set_is_only_a_warning(sqlite_cluster):
+    unprivileged = ["setpriv", "--bounding-set=-sys_nice"] if os.geteuid() == 0 else []
+    sqlite_cluster.start_worker(concurrency=1, prefix=unprivileged)
+    run = run_once("eager", shell="nice", priority="high")
+    warning, nice = log(run).splitlines()
+    assert (run.state, int(nice)) == ("succeeded", os.nice(0))
+    assert "could not be set to nice -10" in warning
