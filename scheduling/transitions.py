@@ -112,7 +112,7 @@ class Transitions(Writes):
         self.woken_jobs.add(job.pk)
         if values.get("forced"):
             values["priority"] = FORCED_PRIORITY
-        run = self.add(Run(*_BLANK_RUN))
+        run = self.add(Run(*_BLANK_RUN))  # type: ignore[misc]
         self.set(run, job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at)
         self.set(run, state=RunState.PENDING, reason=Reason.NEW, check_at=self.now, **values)
         return run
