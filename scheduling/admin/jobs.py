@@ -103,7 +103,7 @@ class JobAdmin(Editable):
             "change_job",
             controls.pause,
             lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
-            question="Running runs finish. Due times during the pause are skipped, or kept in mode asap.",
+            question="Running runs finish and new due times are skipped. Waiting runs stay in mode asap.",
             form=PauseForm,
         ),
         Operation(

@@ -52,7 +52,12 @@ class Cluster:
     """
 
     def __init__(self, postgres=None, redis=None, env=None, template=None):
-        self.postgres, self.redis, self.env, self.template = postgres, redis, dict(env or {}), template
+        self.postgres, self.redis, self.env, self.template = (
+            postgres,
+            redis,
+            {"HOROLOG_EMAIL_URL": "dummymail://"} | (env or {}),
+            template,
+        )
         self.processes = []
 
     def __enter__(self):
