@@ -183,7 +183,7 @@ class Console(ModelAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return self.visible(request.user).order_by(*self.ordering or ())
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+    def get_actions(self, request: HttpRequest, *_: Any, **__: Any) -> dict[str, Any]:
         return {
             operation.name: (partial(self._operate_on_many, operation), operation.name, operation.label)
             for operation in self._permitted(request)

@@ -73,7 +73,8 @@ def test_revoking_a_waiting_task_cancels_its_run(stage):
     stage.define(revoked=HELD_SHELL | {"process_class": "unserved"})
     run = stage.ask("revoked")
     with stage.cluster.redis.client() as client:
-        celery_app.control.revoke(json.loads(client.lindex("unserved", 0))["headers"]["id"])
+        message = wait_for(lambda: client.lindex("unserved", 0), what="the run's message")
+    celery_app.control.revoke(json.loads(message)["headers"]["id"])
     celery_app.control.add_consumer("unserved")
 
     assert stage.ended(run).state == "cancelled"

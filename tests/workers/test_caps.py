@@ -107,7 +107,7 @@ def test_a_new_definition_under_the_same_name_waits_for_the_running_one(two_work
     old = controls.run_now(catalog.define(name, keys), ACTOR)
     wait_for(lambda: two_workers.runs(name, state="running"))
     new = controls.run_now(catalog.define(name, keys | {"shell": "echo new"}), ACTOR)
-    assert (new.job_id, two_workers.runs(name)[1].reason) == (old.job_id, "old_definition")
+    assert wait_for(lambda: two_workers.runs(name, reason="old_definition")) == [new]
     gate.touch()
     assert ended(new).started_at >= ended(old).finished_at
     assert (log(old), log(new)) == ("old\n", "new\n")
