@@ -6,14 +6,13 @@ Handlers there run on Celery's event loop, so they only leave notes, and threads
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 import psutil
 
-from scheduling import conf, controls, database, nodes, rescuing
+from scheduling import conf, controls, nodes, rescuing
 from scheduling.audit import Actor
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.errors import HorologError
@@ -37,7 +36,7 @@ class Attendant:
     def add_class_queues(self) -> None:
         """Before the consumer starts, and also if the database is down."""
         queues = {DEFAULT_CLASS}
-        with _briefly_connected("reading_classes"):
+        with background.own_connection(), surviving("reading_classes"):
             queues = self._class_queues()
         for queue in queues - self._excluded if self._serves_every_class else ():
             self._worker.app.amqp.queues.select_add(queue)
@@ -49,7 +48,7 @@ class Attendant:
 
     def stop(self) -> None:
         self._stopping.set()
-        with _briefly_connected("leaving"):
+        with background.own_connection(), surviving("leaving"):
             nodes.leave(Node.Role.WORKER)
 
     def note_revoked(self, celery_id: str, run_id: int) -> None:
@@ -58,7 +57,7 @@ class Attendant:
 
     def note_death(self, celery_id: str, error: BaseException) -> None:
         if shutdown.has_begun():
-            outcome = Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was shutting down.")
+            outcome = shutdown.INTERRUPTED
         else:
             outcome = Outcome(
                 RunState.LOST, Reason.WORKER_DIED, f"Its pool process died, so it was killed. {error}"
@@ -92,13 +91,6 @@ class Attendant:
             elif run and time.monotonic() - since < conf.lease_seconds():
                 continue
             del self._orphaned[celery_id]
-
-
-@contextmanager
-def _briefly_connected(name: str) -> Iterator[None]:
-    limited = database.limited_connection(background.DATABASE_CALL_SECONDS)
-    with closing(limited), database.using(limited), surviving(name):
-        yield
 
 
 def _is_alive(pid: int | None) -> bool:

@@ -37,9 +37,16 @@ def surviving(name: str) -> Iterator[None]:
         logger.exception("%s_failed", name)
 
 
+@contextmanager
+def own_connection() -> Iterator[None]:
+    """A connection with time limits, for this thread and for the length of the block."""
+    with closing(database.limited_connection(DATABASE_CALL_SECONDS)) as own, database.using(own):
+        yield
+
+
 def thread(name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
-        with closing(database.limited_connection(DATABASE_CALL_SECONDS)) as own, database.using(own):
+        with own_connection():
             work()
 
     (started := threading.Thread(target=run, name=name, daemon=True)).start()

@@ -129,7 +129,7 @@ class Execution:
             case Cause.CANCEL:
                 return controls.cancellation(self._cancelled_by)
             case Cause.SHUTDOWN:
-                return Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was shutting down.")
+                return shutdown.INTERRUPTED
             case Cause.LEASE:
                 message = (
                     "Its worker was frozen, or reached neither the database nor Redis, so it was killed."

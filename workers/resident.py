@@ -56,13 +56,11 @@ class ResidentTask:
                 return self._close(interruption)
             if shutdown.has_begun():
                 self._lived = True
-                return self._close(Outcome(RunState.SUCCEEDED, message="Its worker was shutting down."))
+                return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
                 with database.recovering():
                     step = residents.take_step(self._task, timezone.now())
-                    queues = [self._task.run.queue, *nodes.queues_of_parent()]
-                    idle = time.monotonic() - idle_since
-                    reason = "" if step else residents.reason_to_end(self._task, idle, queues, timezone.now())
+                    reason = "" if step else self._reason_to_end(time.monotonic() - idle_since)
             except database.UNREACHABLE:
                 step, reason = None, ""
             self._lived |= bool(step) or self._task.job.definition.idle_limit != 0
@@ -71,6 +69,10 @@ class ResidentTask:
             if reason:
                 return self._close(Outcome(RunState.SUCCEEDED, message=reason))
             dispatch.wait_for_step(self._task.job.pk, LOOK_SECONDS)
+
+    def _reason_to_end(self, idle_seconds: float) -> str:
+        queues = [self._task.run.queue, *nodes.queues_of_parent()]
+        return residents.reason_to_end(self._task, idle_seconds, queues, timezone.now())
 
     def _process(self, step: Claim) -> Ending | None:
         """Settle the step. An error, or the end of the task's process, ends the task too."""

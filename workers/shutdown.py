@@ -10,6 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scheduling import conf
+from scheduling.models import Reason, RunState
+from scheduling.outcomes import Outcome
+
+INTERRUPTED = Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was shutting down.")
 
 # The environment reaches pool processes whether they are forked or spawned.
 VARIABLE = "_HOROLOG_SHUTDOWN_NOTICE"
