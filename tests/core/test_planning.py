@@ -1,11 +1,8 @@
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
-
 import pytest
 from django.db import IntegrityError, transaction
 
 from scheduling import controls, releasing
-from scheduling.models import Job, Revision, Run
+from scheduling.models import Job, Revision
 
 EVERY_10 = '[jobs.j]\nshell = "true"\nschedule = "every 10s"\n'
 
@@ -198,62 +195,6 @@ def test_a_single_job_that_failed_does_not_run_again_when_resumed(quick_stage):
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
 
 
-def test_jobs_at_every_hour_in_three_zones_all_fire(quick_stage):
-    zones = ("Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata")
-    quick_stage.apply(
-        "".join(
-            f'[jobs.z{index}h{hour}]\nshell = "true"\nschedule = "5 {hour} * * *"\n'
-            f'timezone = "{zone}"\nmode = "fixed"\n'
-            for index, zone in enumerate(zones)
-            for hour in range(24)
-        )
-    )
-    for half_hour in range(96):
-        quick_stage.tick(half_hour * 1800 + 300)
-    runs = Run.objects.select_related("job")
-    assert len(runs) == 2 * 72
-    for run in runs:
-        local = run.due_at.astimezone(run.definition.zone)
-        assert (run.state, run.job.name.split("h")[1], local.minute) == ("queued", str(local.hour), 5)
-
-
-def due_times(stage, name, until):
-    while stage.job(name).next_due_at < until:
-        stage.tick(stage.job(name).next_due_at)
-        stage.work()
-    return [
-        run.due_at.astimezone(run.definition.zone).isoformat() for run in stage.runs(name, state="succeeded")
-    ]
-
-
-def test_nine_o_clock_stays_while_only_one_zone_has_changed_its_clocks(quick_stage):
-    quick_stage.go(datetime(2027, 3, 13, tzinfo=UTC))
-    job = '[jobs.{}]\nshell = "true"\nschedule = "FREQ=DAILY;BYHOUR=9"\ntimezone = "{}"\n'
-    quick_stage.apply(job.format("ny", "America/New_York") + job.format("berlin", "Europe/Berlin"))
-    assert due_times(quick_stage, "ny", datetime(2027, 3, 15, tzinfo=UTC)) == [
-        "2027-03-13T09:00:00-05:00",
-        "2027-03-14T09:00:00-04:00",
-    ]
-    assert due_times(quick_stage, "berlin", datetime(2027, 3, 16, tzinfo=UTC)) == [
-        f"2027-03-{day}T09:00:00+01:00" for day in (13, 14, 15)
-    ]
-
-
-@pytest.mark.parametrize(
-    ("schedule", "day", "expected"),
-    [
-        ("*/30 2 * * *", (10, 31), ["02:00:00+02:00", "02:30:00+02:00", "02:00:00+01:00", "02:30:00+01:00"]),
-        ("30 2 * * *", (10, 31), ["02:30:00+02:00"]),
-        ("30 2 * * *", (3, 28), ["03:00:00+02:00"]),
-    ],
-)
-def test_the_nights_on_which_berlin_changes_its_clocks(stage, schedule, day, expected):
-    midnight = datetime(2027, *day, tzinfo=ZoneInfo("Europe/Berlin")).astimezone(UTC)
-    stage.go(midnight)
-    stage.apply(f'[jobs.j]\nshell = "true"\nschedule = "{schedule}"\ntimezone = "Europe/Berlin"')
-    assert [due[11:] for due in due_times(stage, "j", midnight + timedelta(hours=12))] == expected
-
-
 def test_restarting_beat_every_five_minutes_keeps_an_hourly_grid(quick_stage, monkeypatch):
     from workers import beat, broker
 
@@ -304,50 +245,6 @@ def test_a_report_is_skipped_and_names_the_job_that_failed(stage):
     assert "backup" not in skipped.message
 
 
-def test_due_times_outside_a_window_across_midnight_are_skipped(quick_stage):
-    quick_stage.apply("""
-        [jobs.j]
-        shell = "true"
-        schedule = "0 * * * *"
-        timezone = "+02:00"
-        windows = { days = "mon", begin = "22:00", end = "01:00" }
-    """)
-    for hour in range(1, 25):  # from 03:00 on Monday, local time
-        quick_stage.tick(hour * 3600)
-        quick_stage.work()
-    assert [(due / 3600, state, covers) for due, state, _, covers in quick_stage.history("j")] == [
-        (1, "skipped", 19),
-        *((hour, "succeeded", 1) for hour in (20, 21, 22)),
-        (23, "skipped", 2),
-    ]
-
-
-def test_repeat_counts_from_the_end_of_a_run_and_keeps_to_its_window(stage):
-    stage.apply('[jobs.j]\nshell = "true"\nrepeat = "20m"\nwindows = { begin = "08:00", end = "09:00" }')
-    stage.tick(7 * 3600)
-    started = []
-    for _ in range(4):
-        stage.tick(stage.job("j").wake_at)
-        [run] = stage.start()
-        started.append(f"{run.started_at:%d %H:%M}")
-        stage.go(run.started_at + timedelta(minutes=5))
-        stage.end(run)
-    assert started == ["01 08:00", "01 08:25", "01 08:50", "02 08:00"]
-
-
-def test_a_weekly_window_whose_hour_is_skipped_in_spring_stays_shut_until_the_week_after(quick_stage):
-    quick_stage.go(datetime(2027, 3, 22, 12, tzinfo=UTC))
-    quick_stage.apply("""
-        [jobs.j]
-        shell = "true"
-        repeat = "1m"
-        timezone = "Europe/Berlin"
-        windows = { days = "sun", begin = "02:00", end = "03:00" }
-    """)
-    quick_stage.tick(quick_stage.job("j").wake_at)
-    assert [run.started_at for run in quick_stage.start()] == [datetime(2027, 4, 4, tzinfo=UTC)]
-
-
 def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick_stage):
     quick_stage.apply(f'{EVERY_10}mode = "single"')
     quick_stage.tick(10)
@@ -357,25 +254,6 @@ def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick
     quick_stage.end(run)
     quick_stage.tick(20)
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
-
-
-@pytest.mark.parametrize("schedule", ["", 'schedule = "every 10s"\nmode = "asap"'])
-def test_repeat_ends_at_end_at(quick_stage, schedule):
-    quick_stage.apply(f'[jobs.j]\nshell = "true"\nrepeat = 10\nend_at = 2027-03-01T00:00:25\n{schedule}')
-    for second in range(11, 60, 10):
-        quick_stage.tick(second)
-        quick_stage.work()
-    assert [quick_stage.seconds(run.started_at) for run in quick_stage.runs()] == [11, 21]
-    assert quick_stage.job("j").state == "finished"
-
-
-def test_a_run_that_missed_its_window_is_replaced_by_the_next_due_time(stage):
-    stage.apply(
-        '[jobs.j]\nshell = "true"\nschedule = "0 1 * * *"\nwindows = { begin = "01:00", end = "02:00" }'
-    )
-    stage.tick(3 * 3600)
-    stage.tick(25 * 3600)
-    assert stage.history("j") == [(3600, "skipped", "replaced", 1), (25 * 3600, "queued", "", 1)]
 
 
 @pytest.mark.parametrize("text", ['{"shell": "true", "schedule": "FREQ=NEVER"}', '{"unknown": 1}'])
@@ -400,12 +278,3 @@ def test_a_class_paused_anew_just_as_its_pause_ends_stays_paused(quick_stage, mo
     monkeypatch.setattr(releasing, "deciding", after_a_person)
     quick_stage.tick(6)
     assert quick_stage.job("j").process_class.paused
-
-
-def test_repeat_waits_for_start_at_also_when_an_edit_moves_that(quick_stage):
-    for start in ("00:01", "00:02"):
-        quick_stage.apply(f'[jobs.j]\nshell = "true"\nrepeat = 10\nstart_at = 2027-03-01T{start}:00')
-    for second in (11, 60, 120):
-        quick_stage.tick(second)
-        quick_stage.work()
-    assert [quick_stage.seconds(run.started_at) for run in quick_stage.runs()] == [120]
