@@ -73,7 +73,7 @@ services:
         - horolog
         - shell
         - --command
-        - import socket, scheduling.nodes as nodes; assert nodes.alive("beat").filter(host=socket.gethostname())
+        - import socket; from scheduling.monitoring import nodes; assert nodes.alive("beat").filter(host=socket.gethostname())
 
   worker: # docker compose up --scale worker=3
     <<: *horolog

@@ -12,7 +12,7 @@ from django.db import connection, transaction
 from benchmarks import schedules
 from benchmarks.bench import Bench, expect, settle
 from scheduling import catalog
-from scheduling.audit import Actor
+from scheduling.access.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
 from scheduling.models import Job, Revision
 from scheduling.timetables import Timetables

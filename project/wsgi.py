@@ -3,10 +3,10 @@
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 
-from scheduling import database
+from scheduling.db import timeouts
 
 # Beat and the workers retry on a dead connection. A request cannot, so it checks first.
 settings.DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 application = get_wsgi_application()
-database.limit_calls(30)
+timeouts.limit_calls(30)

@@ -6,12 +6,14 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone as clock
 
-from scheduling import catalog, conf, controls, releasing, transitions
-from scheduling.audit import Actor
-from scheduling.catalog.change_set import ChangeSet
+from scheduling import catalog, conf
+from scheduling.access.audit import Actor
+from scheduling.catalog.applying import ChangeSet
 from scheduling.catalog.cursors import reschedule
+from scheduling.engine import release, transitions
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, JobState
+from scheduling.operations import controls
 
 DEFAULTS = {"timeout": 180, "stop_on_error": False}
 #: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
@@ -77,7 +79,7 @@ def _only_connection() -> str:
 
 
 def _activate(job: Job, actor: Actor) -> None:
-    with releasing.deciding(clock.now()) as changes:
+    with release.deciding(clock.now()) as changes:
         job = transitions.lock_job(job.pk)
         if not job.next_due_at:  # a single job has had its due time, and gets another
             reschedule(ChangeSet(changes, actor, dry_run=False), job)

@@ -7,14 +7,16 @@ from typing import Any
 
 from django.utils import timezone
 
-from scheduling import access, audit, calendars, releasing, steps, timing, transitions
-from scheduling.audit import Actor
-from scheduling.controls import cancellation
+from scheduling import access
+from scheduling.access import audit
+from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition
+from scheduling.engine import order_steps, release, transitions
+from scheduling.engine.transitions import Transitions
 from scheduling.errors import HorologError, InvalidError, NotFoundError, suggestion
 from scheduling.models import Calendar, Chain, Order, OrderState, Run, RunState
-from scheduling.timetables import Timetables, localise
-from scheduling.transitions import Transitions
+from scheduling.operations.controls import cancellation
+from scheduling.timetables import Timetables, calendars, defaults, localise
 
 
 def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None, **keys: Any) -> Order:
@@ -22,7 +24,7 @@ def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None
     actor = actor or Actor.local("python")
     chain = chain if isinstance(chain, Chain) else access.find(access.chains(actor.user), chain)
     entry = Entry.read(OrderDefinition, str(uuid.uuid4().hex[:12] if id is None else id), keys)
-    with releasing.deciding(timezone.now()) as changes:
+    with release.deciding(timezone.now()) as changes:
         return store(changes, chain, entry, actor)
 
 
@@ -58,9 +60,9 @@ def store(changes: Transitions, chain: Chain, entry: Entry[OrderDefinition], act
         order.calendars.set(Calendar.objects.filter(name__in=used))
     if definition.schedule and not due:
         changes.set(order, step=existing.step if existing else "")
-        steps.move_on(changes, order, None, OrderState.DONE)
+        order_steps.move_on(changes, order, None, OrderState.DONE)
     else:
-        steps.enter(changes, order, steps.entry_step(order))
+        order_steps.enter(changes, order, order_steps.entry_step(order))
     _record(
         changes,
         actor,
@@ -88,7 +90,7 @@ def complete(
             raise InvalidError([entry.problem(key, message)])
     if not (definition.schedule or definition.start_at):
         return definition
-    return timing.complete(entry, old.definition if old else None, timetables, changes.now)
+    return defaults.complete(entry, old.definition if old else None, timetables, changes.now)
 
 
 def suspend(order: Order, actor: Actor | None = None) -> None:
@@ -101,7 +103,7 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
             changes.set(order, suspending=True, reason=reason)
         else:
             _withdraw(changes, order, actor)
-            steps.set_state(changes, order, OrderState.SUSPENDED, reason)
+            order_steps.set_state(changes, order, OrderState.SUSPENDED, reason)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
@@ -116,7 +118,7 @@ def resume(order: Order, actor: Actor | None = None) -> None:
             raise HorologError(
                 f"The order {order.name} is {order.state} at {order.step}. Move it to a step instead."
             )
-        steps.enter(changes, order, chain.step(order.step), delayed=False)
+        order_steps.enter(changes, order, chain.step(order.step), delayed=False)
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -129,7 +131,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
         changes.set(
             order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, changes.now)
         )
-        steps.move_on(changes, order, chain.step(step), OrderState.DONE, f"Moved by {actor.name}.")
+        order_steps.move_on(changes, order, chain.step(step), OrderState.DONE, f"Moved by {actor.name}.")
 
 
 def remove(order: Order, actor: Actor | None = None) -> None:
@@ -147,7 +149,9 @@ def reschedule(changes: Transitions, order: Order, actor: Actor) -> None:
         if due != locked.due_at:
             _withdraw(changes, locked, actor)
             changes.set(locked, due_at=due or changes.now)
-            steps.move_on(changes, locked, steps.entry_step(locked) if due else None, OrderState.DONE)
+            order_steps.move_on(
+                changes, locked, order_steps.entry_step(locked) if due else None, OrderState.DONE
+            )
 
 
 def refit(changes: Transitions, order: Order, actor: Actor) -> str:
@@ -157,12 +161,12 @@ def refit(changes: Transitions, order: Order, actor: Actor) -> str:
     if gone := {definition.step, definition.end_step} - {None, *with_jobs}:
         return f"the order {order.name} names the step {gone.pop()!r}. Change or remove the order first."
     run = Run.objects.filter(order=order, finished_at=None).select_related("job").first()
-    label = steps.entry_step(order).label if order.due_at > changes.now and run else order.step
+    label = order_steps.entry_step(order).label if order.due_at > changes.now and run else order.step
     if label not in with_jobs:
         return f"the order {order.name} is at the step {label!r}. Move or remove the order first."
     if run and (run.step, run.job.name) != (label, chain.step(label).job):
         _withdraw(changes, order, actor)
-        steps.enter(changes, order, chain.step(label))
+        order_steps.enter(changes, order, chain.step(label))
     return ""
 
 
@@ -172,7 +176,7 @@ def _changing(
 ) -> Iterator[tuple[Transitions, Order, Actor]]:
     actor = actor or Actor.local("python")
     access.require(actor, permission, order.chain)
-    with releasing.deciding(timezone.now()) as changes:
+    with release.deciding(timezone.now()) as changes:
         if not (locked := _lock(changes, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
         old = {"state": locked.state, "step": locked.step}
@@ -185,7 +189,7 @@ def _lock(changes: Transitions, chain: Chain, name: str) -> Order | None:
     changes.flush()
     transitions.lock_jobs_by_id(chain.jobs.values_list("pk", flat=True))
     order_id = chain.orders.filter(name=name).values_list("pk", flat=True).first()
-    return steps.lock_order(order_id) if order_id else None
+    return order_steps.lock_order(order_id) if order_id else None
 
 
 def _withdraw(changes: Transitions, order: Order, actor: Actor) -> None:

@@ -9,8 +9,8 @@ class WorkersConfig(AppConfig):
     name = "workers"
 
     def ready(self) -> None:
-        from workers import broker
+        from workers.transport import broker
 
-        for module in ("checks", "dispatch", "signals"):
+        for module in ("checks", "signals", "transport.dispatch"):
             import_module(f"workers.{module}")
         registry.task_sources.append(broker.user_tasks)

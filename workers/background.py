@@ -12,7 +12,7 @@ import redis
 from django.db import connection
 from django.utils import timezone
 
-from scheduling import database
+from scheduling.db import timeouts
 
 DATABASE_CALL_SECONDS = 10
 
@@ -29,9 +29,9 @@ class Chore(NamedTuple):
 def surviving(name: str) -> Iterator[None]:
     """Log a failure and go on. An outage is expected, so it gets one line and no traceback."""
     try:
-        with database.recovering():
+        with timeouts.recovering():
             yield
-    except (*database.UNREACHABLE, redis.RedisError) as error:
+    except (*timeouts.UNREACHABLE, redis.RedisError) as error:
         logger.warning("%s_postponed error=%s", name, " ".join(str(error).split()))
     except Exception:
         logger.exception("%s_failed", name)
@@ -40,7 +40,7 @@ def surviving(name: str) -> Iterator[None]:
 @contextmanager
 def own_connection() -> Iterator[None]:
     """A connection with time limits, for this thread and for the length of the block."""
-    with closing(database.limited_connection(DATABASE_CALL_SECONDS)) as own, database.using(own):
+    with closing(timeouts.limited_connection(DATABASE_CALL_SECONDS)) as own, timeouts.using(own):
         yield
 
 

@@ -11,7 +11,7 @@ from django.db import connection
 
 from scheduling import conf
 from scheduling.rules import RuleError, parse_zone
-from workers import broker
+from workers.transport import broker
 
 SHORTEST_LEASE = 2
 NUMBERS = ("SHUTDOWN_SECONDS", "KILL_GRACE_SECONDS", "KEEP_RUNS", "KEEP_DAYS", "KEEP_FAILURES_DAYS")

@@ -1,8 +1,9 @@
 """The background duties of Beats and workers. Each is one pass, repeated in a thread of its own."""
 
-from scheduling import actions, alerts, pruning
+from scheduling import actions, alerts
+from scheduling.engine import pruner
 from workers.background import Chore
-from workers.rescuer import Rescuer
+from workers.beat.rescuer import Rescuer
 
 
 def of_beat() -> list[Chore]:
@@ -12,7 +13,7 @@ def of_beat() -> list[Chore]:
         Chore("alerts", 1, alerts.deliver),
         Chore("overdue", 10, alerts.OverdueWatch()),
         Chore("alert_pruning", 3600, alerts.prune),
-        Chore("pruning", 10, pruning.Pruner()),
+        Chore("pruning", 10, pruner.Pruner()),
     ]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scheduling import conf
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
 
 INTERRUPTED = Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was shutting down.")
 

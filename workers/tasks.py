@@ -5,7 +5,8 @@ from typing import Any
 from celery import shared_task
 
 from scheduling.models import RunState
-from workers import broker, pool
+from workers.pool import pool_process
+from workers.transport import broker
 
 # The guard keeps the deadlines. `None` would mean the project's default limit.
 NO_LIMIT = 100 * 365 * 86_400
@@ -24,9 +25,9 @@ class RunFailed(Exception):  # noqa: N818
     soft_time_limit=NO_LIMIT,
 )
 def run(run_id: int, queue: str) -> Any:
-    if not pool.current:
+    if not pool_process.current:
         raise RunFailed("Horolog's runs need a worker with the prefork pool.")
-    outcome = pool.current.execute()
+    outcome = pool_process.current.execute()
     if outcome and outcome.state != RunState.SUCCEEDED:
         raise RunFailed(f"run {run_id} ended as {outcome.state}")
     return f"run {run_id} {'succeeded' if outcome else 'was not admitted'}"

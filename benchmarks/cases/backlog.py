@@ -15,8 +15,8 @@ from statistics import median
 from benchmarks import jobs, stock, ticking
 from benchmarks.bench import PATIENCE, Bench, cpu_seconds, expect, settle, start_beat, start_worker
 from benchmarks.report import Row, growth
-from scheduling import backfilling
 from scheduling.models import Job, Reason, Run, RunState
+from scheduling.operations import backfill
 from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 
@@ -50,7 +50,7 @@ def _one_job(bench: Bench, runs: int) -> Iterator[Cluster]:
     with bench.cluster() as cluster:
         start_beat(cluster)
         stock.store({"job-0": KEYS | keys})
-        backfilling.backfill(Job.objects.get(), first, now, stock.ACTOR)
+        backfill.start(Job.objects.get(), first, now, stock.ACTOR)
         yield cluster
 
 

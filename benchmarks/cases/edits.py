@@ -13,8 +13,9 @@ from functools import partial
 from benchmarks import jobs, stock
 from benchmarks.bench import Bench, expect, sleep_until, start_horolog
 from benchmarks.report import Row, under
-from scheduling import catalog, controls
+from scheduling import catalog
 from scheduling.models import Job
+from scheduling.operations import controls
 from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 

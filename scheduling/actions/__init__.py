@@ -4,6 +4,6 @@ from scheduling.actions import cache, inbox, mail, requests, sms  # noqa: F401  
 from scheduling.actions.delivery import deliver
 from scheduling.actions.registry import register
 from scheduling.actions.rows import Rows, text
-from scheduling.outbox import DeliveryError, UndeliverableError
+from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
 __all__ = ["DeliveryError", "Rows", "UndeliverableError", "deliver", "register", "text"]

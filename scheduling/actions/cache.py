@@ -12,7 +12,7 @@ from django.db import connections, router
 from scheduling.actions.registry import register
 from scheduling.actions.rows import text
 from scheduling.models import Action
-from scheduling.outbox import UndeliverableError
+from scheduling.outbound.outbox import UndeliverableError
 
 DEFAULT_PREFIX = "as_"
 BATCH = 500

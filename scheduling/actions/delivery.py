@@ -6,13 +6,14 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from scheduling import outbox, signals
 from scheduling.actions import registry
 from scheduling.actions.rows import Rows
+from scheduling.engine import signals
 from scheduling.errors import suggestion
 from scheduling.models import Action, Run
 from scheduling.models.outbox import OutboxState
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
+from scheduling.outbound import outbox
 
 
 @receiver(signals.run_settled)

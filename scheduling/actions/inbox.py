@@ -11,7 +11,7 @@ from scheduling import conf
 from scheduling.actions.registry import register
 from scheduling.actions.rows import text
 from scheduling.models import Action, Notification
-from scheduling.outbox import UndeliverableError
+from scheduling.outbound.outbox import UndeliverableError
 
 LONGEST_TYPE_CODE = 200
 

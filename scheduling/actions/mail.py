@@ -10,7 +10,7 @@ from django.core.validators import validate_email
 from scheduling.actions.registry import register
 from scheduling.actions.rows import text
 from scheduling.models import Action
-from scheduling.outbox import DeliveryError, UndeliverableError
+from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
 
 @register("email", recipients="to")

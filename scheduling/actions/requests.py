@@ -9,7 +9,7 @@ from scheduling.actions.registry import register
 from scheduling.actions.rows import text
 from scheduling.definitions.job import Http
 from scheduling.models import Action
-from scheduling.outbox import DeliveryError, UndeliverableError
+from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
 SECONDS = 30
 PASSING_CLIENT_ERRORS = (408, 425, 429)
@@ -17,17 +17,17 @@ PASSING_CLIENT_ERRORS = (408, 425, 429)
 
 @register("apirequest")
 def send(action: Action) -> None:
-    from scheduling import hosts  # httpx is slow to load, and most processes never need it
+    from scheduling.outbound import http_client  # httpx is slow to load, and most processes never need it
 
     http = _read(action)
     try:
-        with hosts.request(http, {}, seconds=SECONDS) as response:
-            status, answer = response.status_code, f"The answer was {hosts.status(response)}."
-    except hosts.RefusedError as error:
+        with http_client.request(http, {}, seconds=SECONDS) as response:
+            status, answer = response.status_code, f"The answer was {http_client.status(response)}."
+    except http_client.RefusedError as error:
         raise UndeliverableError(str(error)) from None
-    except hosts.NoAnswerError as error:
+    except http_client.NoAnswerError as error:
         raise DeliveryError(str(error)) from None
-    if not hosts.is_expected(http, response):
+    if not http_client.is_expected(http, response):
         raise (DeliveryError if status >= 500 or status in PASSING_CLIENT_ERRORS else UndeliverableError)(
             answer
         )

@@ -8,8 +8,8 @@ from typing import Any
 
 from scheduling.actions import registry
 from scheduling.models import Action
-from scheduling.outbox import UndeliverableError
-from scheduling.outcomes import storable
+from scheduling.models.outcomes import storable
+from scheduling.outbound.outbox import UndeliverableError
 
 MOST_ACTIONS = 10_000
 MOST_CHARACTERS = 20_000_000

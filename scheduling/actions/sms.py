@@ -3,11 +3,12 @@
 import re
 from urllib.parse import quote
 
-from scheduling import conf, gateways
+from scheduling import conf
 from scheduling.actions.registry import register
 from scheduling.actions.rows import text
 from scheduling.models import Action
-from scheduling.outbox import DeliveryError, UndeliverableError
+from scheduling.outbound import notify
+from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
 PLACEHOLDER = "{number}"
 
@@ -21,4 +22,4 @@ def send(action: Action) -> None:
     url = conf.text("HOROLOG_SMS_URL").strip()
     if PLACEHOLDER not in url:
         raise DeliveryError(f"Set HOROLOG_SMS_URL to an Apprise URL with {PLACEHOLDER} for the recipient.")
-    gateways.notify(url.replace(PLACEHOLDER, quote(number)), "HOROLOG_SMS_URL", message)
+    notify.send(url.replace(PLACEHOLDER, quote(number)), "HOROLOG_SMS_URL", message)

@@ -18,9 +18,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
 from scheduling import access
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Operation
 from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
-from scheduling.admin.operations import Operation
-from scheduling.audit import Actor
 from scheduling.errors import HorologError
 from scheduling.models import Run
 from scheduling.templatetags.horolog import page_url

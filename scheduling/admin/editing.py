@@ -13,10 +13,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from scheduling import access, catalog
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Operation
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.fields import Text, fields_of
-from scheduling.admin.operations import Operation
-from scheduling.audit import Actor
 from scheduling.definitions import Bundle, Definition, Entry
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.files.sections import OWNED, SECTIONS

@@ -11,11 +11,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from scheduling import access, audit, conf
+from scheduling import access, conf
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Operation
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import one_of
-from scheduling.admin.operations import Operation
-from scheduling.audit import Actor
 from scheduling.errors import suggestion
 from scheduling.models import Grant, ProcessClass
 

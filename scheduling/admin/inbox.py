@@ -8,10 +8,10 @@ from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils import timezone
 
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Operation
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, cell
-from scheduling.admin.operations import Operation
-from scheduling.audit import Actor
 from scheduling.models import Notification
 from scheduling.templatetags.horolog import badge, clock, relative
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from django import forms
 
-from scheduling import access, catalog, conf, previews, registry
+from scheduling import access, catalog, conf, registry
 from scheduling.admin.editing import DefinitionForm
 from scheduling.definitions import DEFAULT_CLASS, KINDS, Timing
 from scheduling.definitions.job import ONLY_FOR
 from scheduling.errors import HorologError
 from scheduling.models import Grant, ProcessClass
 from scheduling.rules.lists import TYPES
+from scheduling.timetables import previews
 
 KIND_LABELS = {"shell": "Shell", "python": "Python", "sql": "SQL", "procedure": "Procedure", "http": "HTTP"}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

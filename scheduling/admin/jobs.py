@@ -14,22 +14,24 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from scheduling import access, backfilling, catalog, controls, explaining, previews, summaries
+from scheduling import access, catalog
+from scheduling.admin.buttons import CONFIRMED, Operation, PauseForm, Question, moment_field
 from scheduling.admin.console import Page, actor_of
 from scheduling.admin.editing import Editable
 from scheduling.admin.job_form import JobForm
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
-from scheduling.admin.operations import CONFIRMED, Operation, PauseForm, Question, moment_field
 from scheduling.admin.runs import explained
 from scheduling.definitions import KINDS, Timing
+from scheduling.engine.gates import why_held
 from scheduling.errors import HorologError
-from scheduling.gates import why_held
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
 from scheduling.models.run import FAILURES, TROUBLE
+from scheduling.monitoring import summaries, why
+from scheduling.operations import backfill, controls
 from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.templatetags.horolog_overview import latest_runs
-from scheduling.timetables import Timetables
+from scheduling.timetables import Timetables, previews
 
 STRIP, CHART, RECENT = 12, 60, 10
 HELD = (JobState.PAUSED, JobState.STOPPED)
@@ -214,7 +216,7 @@ class JobAdmin(Editable):
         form, answer = WhyForm(request.GET), None
         if form.is_valid():
             try:
-                answer = explaining.why(
+                answer = why.explain(
                     job, form.at(timezone.localdate(timezone=job.definition.zone)), request.user
                 )
             except HorologError as error:
@@ -234,11 +236,11 @@ class JobAdmin(Editable):
         candidates = []
         try:
             if is_valid and CONFIRMED in request.POST:
-                done = backfilling.backfill(job, actor=actor_of(request), **form.cleaned_data)
+                done = backfill.start(job, actor=actor_of(request), **form.cleaned_data)
                 count = sum(not candidate.left_out for candidate in done)
                 messages.success(request, f"Runs added: {count:,}. They start in order, as the caps allow.")
                 return redirect(page_url(job))
-            candidates = backfilling.preview(job, **form.cleaned_data) if is_valid else []
+            candidates = backfill.preview(job, **form.cleaned_data) if is_valid else []
         except HorologError as error:
             form.add_error(None, str(error))
         count = sum(not candidate.left_out for candidate in candidates)

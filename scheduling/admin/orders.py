@@ -11,11 +11,11 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from scheduling import access, orders
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Operation, Question
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import belonging_to, brief, cell, one_of
-from scheduling.admin.operations import Operation, Question
 from scheduling.admin.runs import MOST_RELATED, explained
-from scheduling.audit import Actor
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Order, OrderState, Revision
 from scheduling.templatetags.horolog import badge, clock, link, relative

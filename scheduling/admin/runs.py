@@ -10,13 +10,15 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
 
-from scheduling import access, conf, controls, nodes, summaries
+from scheduling import access, conf
+from scheduling.admin.buttons import Operation
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
-from scheduling.admin.operations import Operation
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.run import LIVE, TROUBLE
+from scheduling.monitoring import nodes, summaries
+from scheduling.operations import controls
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200

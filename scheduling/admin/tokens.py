@@ -9,12 +9,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
-from scheduling import access, tokens
+from scheduling import access
+from scheduling.admin.buttons import Operation, Question
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import cell, one_of
-from scheduling.admin.operations import Operation, Question
 from scheduling.errors import HorologError
 from scheduling.models import Token
+from scheduling.operations import tokens
 from scheduling.templatetags.horolog import badge, clock, relative
 
 

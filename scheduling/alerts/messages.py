@@ -7,8 +7,8 @@ from typing import NamedTuple
 from django.urls import NoReverseMatch, reverse
 
 from scheduling import conf
-from scheduling.health import Concern
 from scheduling.models import Job, Output, Run
+from scheduling.monitoring.health import Concern
 
 LOG_LINES = 20
 LOG_CHARACTERS = 1500

@@ -5,9 +5,9 @@ from typing import Any
 from django.dispatch import receiver
 from django.utils import timezone
 
-from scheduling import concluding, signals
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.recipients import Directory
+from scheduling.engine import endings, signals
 from scheduling.models import Incident, Job, JobState, Run, RunState
 
 
@@ -30,7 +30,7 @@ def on_run_settled(job: Job, run: Run, retried: bool, **_: Any) -> None:
     elif run.state == RunState.SUCCEEDED:
         if job.alerted and not run.is_resident_task:
             _recover(job, run)
-    elif concluding.counts_as_error(run) and job.failures >= job.definition.alert_after:
+    elif endings.counts_as_error(run) and job.failures >= job.definition.alert_after:
         ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
         news = ending if job.failures == 1 else f"failed {job.failures:,} times in a row"
         _raise(Incident.Kind.FAILING, job, news, f"Run {run.pk} {ending}. {run.message}", run)

@@ -5,11 +5,11 @@ from datetime import datetime
 from django.core.mail import send_mail
 from django.db.models import Exists, OuterRef
 
-from scheduling import gateways, outbox
 from scheduling.alerts.recipients import Directory, addresses, is_mail
 from scheduling.models import Alert
 from scheduling.models.outbox import OutboxState
-from scheduling.outbox import DeliveryError
+from scheduling.outbound import notify, outbox
+from scheduling.outbound.outbox import DeliveryError
 
 
 def deliver(now: datetime) -> int:
@@ -29,4 +29,4 @@ def _send(alert: Alert) -> None:
         send_mail(alert.subject, alert.body, None, addresses(destination))
     else:
         tone = "success" if alert.recovery else "failure"
-        gateways.notify(destination, alert.recipient, alert.body, alert.subject, tone)
+        notify.send(destination, alert.recipient, alert.body, alert.subject, tone)

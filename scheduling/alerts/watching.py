@@ -10,11 +10,12 @@ from datetime import datetime
 
 from django.db import transaction
 
-from scheduling import conf, health, nodes
+from scheduling import conf
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.messages import Message
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident, Node, Revision
+from scheduling.monitoring import health, nodes
 
 JOBS_PER_QUEUE = 1000
 

@@ -5,10 +5,11 @@ from typing import Any
 from django.http import HttpRequest, JsonResponse
 from ninja.security import HttpBearer, SessionAuth
 
-from scheduling import access, tokens
-from scheduling.audit import Actor
+from scheduling import access
+from scheduling.access.audit import Actor
 from scheduling.errors import ForbiddenError
 from scheduling.models import Token
+from scheduling.operations import tokens
 
 
 class Call(HttpRequest):

@@ -5,14 +5,16 @@ from typing import Any
 from ninja import Body, Query, Router, Status
 from ninja.errors import HttpError
 
-from scheduling import access, backfilling, catalog, controls, explaining, previews, summaries
+from scheduling import access, catalog
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
 from scheduling.definitions import Bundle, Entry, JobDefinition, Timing
 from scheduling.models import Job, JobState, Revision
-from scheduling.timetables import localise
+from scheduling.monitoring import summaries, why
+from scheduling.operations import backfill, controls
+from scheduling.timetables import localise, previews
 
 NO_REASON = schemas.Pause()
 
@@ -77,14 +79,14 @@ def resume_job(request: Call, name: Text, owner: Owner = None) -> Any:
     return _detail(job)
 
 
-@router.post("/jobs/{name}/backfill", response=list[backfilling.Candidate])
+@router.post("/jobs/{name}/backfill", response=list[backfill.Candidate])
 def backfill_job(request: Call, name: Text, asked: schemas.Backfill, owner: Owner = None) -> Any:
     """Both ends are included. `left_out` says why a due time is not run."""
     job = lookups.job(request, name, owner)
     if not asked.dry_run:
-        return backfilling.backfill(job, asked.first, asked.last, request.auth, asked.again)
+        return backfill.start(job, asked.first, asked.last, request.auth, asked.again)
     access.require(request.auth, "change_job")
-    return backfilling.preview(job, asked.first, asked.last, asked.again)
+    return backfill.preview(job, asked.first, asked.last, asked.again)
 
 
 @router.get("/jobs/{name}/why", response=schemas.Explanation)
@@ -92,7 +94,7 @@ def explain_job(request: Call, name: Text, at: Text | None = None, owner: Owner 
     """Why it did or did not run in the day, minute or second `at`; by default at its last due time."""
     require_view(request.auth.user, "job")
     job = lookups.job(request, name, owner)
-    found = explaining.why(job, explaining.read_time(at) if at else None, request.auth.user)
+    found = why.explain(job, why.read_time(at) if at else None, request.auth.user)
     return vars(found) | {"runs": [run.pk for run in found.runs]}
 
 

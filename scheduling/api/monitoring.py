@@ -8,11 +8,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from scheduling import health
 from scheduling.api import auth
 from scheduling.errors import ForbiddenError
-from scheduling.metrics import Metrics
 from scheduling.models import Token
+from scheduling.monitoring import health
+from scheduling.monitoring.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,13 @@ from typing import Any
 
 from ninja import Body, Query, Router, Status
 
-from scheduling import access, orders, summaries
+from scheduling import access, orders
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import OrderSummary, Owner, Text
 from scheduling.models import Order, OrderState
+from scheduling.monitoring import summaries
 
 router = Router(tags=["orders"])
 

@@ -6,12 +6,14 @@ from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 
-from scheduling import access, controls, nodes, summaries, tokens
+from scheduling import access
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Bearer, Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Output, Revision, Run, RunState, Token
+from scheduling.monitoring import nodes, summaries
+from scheduling.operations import controls, tokens
 
 AS_DEFINED = schemas.Start()
 

@@ -8,13 +8,13 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from scheduling import releasing, transitions
-from scheduling.audit import Actor
-from scheduling.catalog import chains, jobs, shared
-from scheduling.catalog.change_set import ChangeSet, Difference, Report, drift
+from scheduling.access.audit import Actor
+from scheduling.catalog import chains, jobs, resources
+from scheduling.catalog.applying import ChangeSet, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
 from scheduling.definitions import Bundle, Entry, JobDefinition
+from scheduling.engine import release, transitions
 from scheduling.errors import HorologError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables
@@ -45,7 +45,7 @@ def apply(
     `prune` lists files and folders: jobs that came from them and are not in the bundle are retired.
     """
     try:
-        with releasing.deciding(timezone.now()) as changes:
+        with release.deciding(timezone.now()) as changes:
             work = ChangeSet(changes, actor, dry_run)
             _apply(work, bundle, prune, progress or (lambda done, total: None))
             if dry_run:
@@ -64,17 +64,17 @@ def _apply(
 ) -> None:
     job_owners, chain_owners = Owners(Job, bundle.jobs, work.actor), Owners(Chain, bundle.chains, work.actor)
     named, stale = job_owners.candidate_ids(), _ids(jobs.defined_under(prune))
-    moved = _ids(shared.moved_jobs(bundle))
+    moved = _ids(resources.moved_jobs(bundle))
     chain_names = {entry.name for entry in bundle.chains} | {name.split("/")[-1] for name, _ in bundle.orders}
     steps = _ids(Job.objects.filter(chains__name__in=chain_names))
     # All the jobs are locked first and in order, as everyone locks them before any class or lock.
-    transitions.lock_jobs_by_id(named | stale | moved | steps | shared.dependent_job_ids(bundle))
+    transitions.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(bundle))
 
     before = Timetables()
     if work.dry_run:
         before.calendars = work.timetables.calendars
-    shared.store_classes_and_locks(work, bundle)
-    recomputed = shared.store_calendars(work, bundle.calendars)
+    resources.store_classes_and_locks(work, bundle)
+    recomputed = resources.store_calendars(work, bundle.calendars)
     work.refuse_if_any_problem()
     work.changes.wake(moved)
 
@@ -87,7 +87,7 @@ def _apply(
     work.changes.flush()
     stale -= {job.pk for job in work.report.jobs}
     jobs.prune(work, list(transitions.lock_jobs_by_id(stale).values()))
-    shared.recompute(work, recomputed, bundle)
+    resources.recompute(work, recomputed, bundle)
     work.refuse_if_any_problem()
 
 

@@ -1,7 +1,7 @@
 """Stores chains, and the orders that files define."""
 
 from scheduling import access, orders
-from scheduling.catalog.change_set import ChangeSet, Difference
+from scheduling.catalog.applying import ChangeSet, Difference
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Bundle, ChainDefinition, Entry, OrderDefinition
 from scheduling.definitions.base import FieldError

@@ -1,7 +1,7 @@
 """Sets a job's next due time after its schedule, or a calendar under it, has changed."""
 
-from scheduling import concluding, readiness
-from scheduling.catalog.change_set import ChangeSet
+from scheduling.catalog.applying import ChangeSet
+from scheduling.engine import endings, readiness
 from scheduling.models import Job, JobState
 
 
@@ -13,4 +13,4 @@ def reschedule(work: ChangeSet, job: Job) -> None:
     goes_on = job.next_due_at or not definition.schedule or readiness.will_repeat(job, changes.now)
     if job.state == JobState.FINISHED and goes_on:
         changes.change_job(job, JobState.ACTIVE, "", work.actor)
-    concluding.finish_if_done(changes, job)
+    endings.finish_if_done(changes, job)

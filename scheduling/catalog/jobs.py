@@ -7,17 +7,18 @@ from itertools import islice
 
 from django.db.models import Q, QuerySet
 
-from scheduling import access, calendars, concluding, planning, readiness, requirements, timing
+from scheduling import access
 from scheduling.catalog import references
-from scheduling.catalog.change_set import ChangeSet, Difference, drift
+from scheduling.catalog.applying import ChangeSet, Difference, drift
 from scheduling.catalog.cursors import reschedule
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Entry, JobDefinition
 from scheduling.definitions.base import FieldError
+from scheduling.engine import endings, planner, readiness, requirements
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Job, JobState, Revision
 from scheduling.rules import referenced_names
-from scheduling.timetables import Timetables
+from scheduling.timetables import Timetables, calendars, defaults
 
 BATCH = 500
 SHOWN_DUE_TIMES = 3
@@ -63,7 +64,7 @@ class JobStore:
         unset = list(self.references.unset(given))
         problems = [*self.references.broken(given), *(() if given.paused else unset)]
         try:
-            new = timing.complete(entry, old, self.work.timetables, self.changes.now)
+            new = defaults.complete(entry, old, self.work.timetables, self.changes.now)
         except InvalidError as error:
             raise InvalidError([*error.problems, *(entry.problem(*found) for found in problems)]) from None
         _refuse(entry, problems)
@@ -103,7 +104,7 @@ class JobStore:
             {edit.revision.pk: edit.revision for edit in edits}.values(), ignore_conflicts=True
         )
         existing = [edit.job for edit in edits if edit.old]
-        planning.account(self.changes, existing)
+        planner.account(self.changes, existing)
         drifts = {job.pk: drift(job) for job in existing}
         Revision.remember({edit.revision.pk: edit.new for edit in edits})
         for edit in edits:
@@ -192,7 +193,7 @@ class JobStore:
 
 
 def _when(definition: JobDefinition) -> tuple[object, ...]:
-    return timing.of(definition), definition.mode == "single", definition.repeat
+    return defaults.of(definition), definition.mode == "single", definition.repeat
 
 
 def _refuse(entry: Entry[JobDefinition], problems: Iterable[tuple[str, str]]) -> None:
@@ -208,12 +209,12 @@ def defined_under(paths: Sequence[str]) -> QuerySet[Job]:
 
 
 def prune(work: ChangeSet, jobs: list[Job]) -> None:
-    planning.account(work.changes, jobs)
+    planner.account(work.changes, jobs)
     for job in jobs:
         if chain := job.chains.first():
             message = f"is no longer in its file, but is a step of the chain {chain.name}. Remove that first."
             work.problems.append(Problem("job", job.name, "", message))
         access.require(work.actor, "delete_job", job)
-        concluding.retire(work.changes, job, f"it is no longer in {job.source}.", work.actor)
+        endings.retire(work.changes, job, f"it is no longer in {job.source}.", work.actor)
         work.changes.set(job, source="", applied_revision_id=None)
         work.report.differences.append(Difference("job", job.full_name, "retired"))

@@ -8,8 +8,8 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 
 from scheduling import access
-from scheduling.access import OwnedT
-from scheduling.audit import Actor
+from scheduling.access.audit import Actor
+from scheduling.access.visibility import OwnedT
 from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
 from scheduling.errors import ForbiddenError, suggestion

@@ -3,11 +3,13 @@
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling import access, audit, calendars
-from scheduling.audit import Actor
+from scheduling import access
+from scheduling.access import audit
+from scheduling.access.audit import Actor
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
+from scheduling.timetables import calendars
 
 Removable = ProcessClass | Lock | Calendar | Chain
 

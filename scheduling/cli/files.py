@@ -12,8 +12,8 @@ from rich.console import Console as Terminal
 from rich.progress import Progress
 
 from scheduling import catalog
-from scheduling.audit import Actor
-from scheduling.cli.console import Console
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Console
 from scheduling.errors import HorologError, InvalidError
 from scheduling.files.differences import describe
 from scheduling.files.exporting import export

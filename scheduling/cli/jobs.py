@@ -5,11 +5,13 @@ import time
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, backfilling, conf, controls, nodes, summaries
-from scheduling.audit import Actor
-from scheduling.cli.console import Console, moment, parameter
+from scheduling import access, conf
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Console, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision, Run, RunState
+from scheduling.monitoring import nodes, summaries
+from scheduling.operations import backfill, controls
 from scheduling.rules import parse_zone
 from scheduling.timetables import localise
 
@@ -30,7 +32,7 @@ def register(subparsers: Any) -> None:
     _add_pause_options(_named(subparsers, "pause", pause, "skip the job's due times until it is resumed"))
     _named(subparsers, "resume", resume, "make a paused or stopped job active")
 
-    parser = _named(subparsers, "backfill", backfill, "run the job for past due times")
+    parser = _named(subparsers, "backfill", backfill_job, "run the job for past due times")
     parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
     parser.add_argument("--to", dest="last", type=_end, required=True, help="included; a date means its end")
     parser.add_argument("--again", action="store_true", help="also due times that succeeded")
@@ -113,12 +115,12 @@ def resume(options: argparse.Namespace, console: Console) -> None:
     console.out(f"{job.full_name} is {_job(options).state}.")
 
 
-def backfill(options: argparse.Namespace, console: Console) -> None:
+def backfill_job(options: argparse.Namespace, console: Console) -> None:
     job, span = _job(options), (options.first, options.last)
     if options.dry_run:
-        candidates = backfilling.preview(job, *span, options.again)
+        candidates = backfill.preview(job, *span, options.again)
     else:
-        candidates = backfilling.backfill(job, *span, Actor.local("command"), options.again)
+        candidates = backfill.start(job, *span, Actor.local("command"), options.again)
     for candidate in candidates:
         note = f"  left out: {candidate.left_out}" if candidate.left_out else ""
         console.out(f"{candidate.due_at:%a} {candidate.due_at.isoformat()}{note}")

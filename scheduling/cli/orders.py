@@ -3,10 +3,11 @@
 import argparse
 from typing import Any
 
-from scheduling import access, orders, summaries
-from scheduling.audit import Actor
-from scheduling.cli.console import Console, moment, parameter
+from scheduling import access, orders
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Console, moment, parameter
 from scheduling.models import Chain, Order
+from scheduling.monitoring import summaries
 
 CHANGES = {
     "suspend": (orders.suspend, "hold an order at its step"),

@@ -4,11 +4,13 @@ import argparse
 import time
 from typing import Any
 
-from scheduling import access, controls, nodes, summaries
-from scheduling.audit import Actor
-from scheduling.cli.console import Console, count
+from scheduling import access
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Console, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Job, Output, Revision, Run
+from scheduling.monitoring import nodes, summaries
+from scheduling.operations import controls
 
 POLL_SECONDS = 0.3
 COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]

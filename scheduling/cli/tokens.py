@@ -5,11 +5,12 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from scheduling import access, tokens
-from scheduling.audit import Actor
-from scheduling.cli.console import Console, count
+from scheduling import access
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Console, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Token
+from scheduling.operations import tokens
 
 COLUMNS = ["id", "kind", "name", "prefix", "user", "job", "last_used_at", "revoked_at"]
 

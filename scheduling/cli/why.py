@@ -3,9 +3,10 @@
 import argparse
 from typing import Any
 
-from scheduling import access, explaining
-from scheduling.cli.console import Console
+from scheduling import access
+from scheduling.cli.terminal import Console
 from scheduling.models import Job
+from scheduling.monitoring import why
 
 
 def register(subparsers: Any) -> None:
@@ -14,10 +15,10 @@ def register(subparsers: Any) -> None:
     parser.add_argument(
         "--at", metavar="TIME", help="a day, minute or second, local to the job; by default its last due time"
     )
-    parser.set_defaults(handler=why)
+    parser.set_defaults(handler=explain)
 
 
-def why(options: argparse.Namespace, console: Console) -> None:
+def explain(options: argparse.Namespace, console: Console) -> None:
     job = access.find(Job.objects.all(), options.name)
-    at = None if options.at is None else explaining.read_time(options.at)
-    console.out("\n".join(explaining.why(job, at).lines))
+    at = None if options.at is None else why.read_time(options.at)
+    console.out("\n".join(why.explain(job, at).lines))

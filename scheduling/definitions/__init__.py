@@ -4,7 +4,7 @@ from scheduling.definitions.base import Definition
 from scheduling.definitions.bundle import Bundle, Entry
 from scheduling.definitions.chain import ChainDefinition, OrderDefinition, Step
 from scheduling.definitions.job import DEFAULT_CLASS, KINDS, JobDefinition, Timing
-from scheduling.definitions.shared import CalendarDefinition, ClassDefinition, LockDefinition
+from scheduling.definitions.resources import CalendarDefinition, ClassDefinition, LockDefinition
 
 __all__ = [
     "DEFAULT_CLASS",

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from scheduling.definitions.base import Definition
 from scheduling.definitions.chain import ChainDefinition, OrderDefinition
 from scheduling.definitions.job import JobDefinition
-from scheduling.definitions.shared import CalendarDefinition, ClassDefinition, LockDefinition
+from scheduling.definitions.resources import CalendarDefinition, ClassDefinition, LockDefinition
 from scheduling.definitions.values import Name
 from scheduling.errors import InvalidError, Problem
 

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from scheduling import timing
 from scheduling.definitions import CalendarDefinition, Definition, Timing
 from scheduling.errors import InvalidError
 from scheduling.files.reading import read_entry
@@ -10,7 +9,7 @@ from scheduling.files.sections import Address
 from scheduling.files.writing import inline
 from scheduling.importers.translation import Draft, Translation
 from scheduling.rules import RuleError
-from scheduling.timetables import Timetable, Timetables
+from scheduling.timetables import Timetable, Timetables, defaults
 
 
 def check(translation: Translation, now: datetime) -> dict[Address, Timetable]:
@@ -49,7 +48,7 @@ def _timetable(draft: Draft, given: Timing, timetables: Timetables, now: datetim
     if not given.schedule:
         return None
     try:
-        timetable = timetables.of(timing.with_defaults(given, None, timetables, now))
+        timetable = timetables.of(defaults.with_defaults(given, None, timetables, now))
         if timetable.next_after(now):
             return timetable
         reason = "It has no due time left."

@@ -4,8 +4,8 @@ from scheduling.models.change import Change
 from scheduling.models.job import Job, JobState, Revision
 from scheduling.models.node import Lease, Node
 from scheduling.models.order import Chain, Order, OrderState
+from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
 from scheduling.models.run import Output, Reason, Run, RunState, Trigger
-from scheduling.models.shared import Calendar, Grant, Lock, ProcessClass
 from scheduling.models.token import Token
 
 __all__ = [

@@ -10,9 +10,9 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from scheduling import rows
+from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.models.shared import Calendar, Defined, Lock, ProcessClass
+from scheduling.models.resources import Calendar, Defined, Lock, ProcessClass
 
 if TYPE_CHECKING:
     from scheduling.models.run import Run
@@ -43,7 +43,7 @@ class Revision(models.Model):
         wanted = set(digests)
         found = {digest: cached for digest in wanted if (cached := _definitions.get(digest))}
         if missing := wanted - found.keys():
-            texts = cls.objects.filter(pk__in=rows.among(missing)).values_list("digest", "text")
+            texts = cls.objects.filter(pk__in=sql.among(missing)).values_list("digest", "text")
             found |= {digest: JobDefinition.model_validate_json(text) for digest, text in texts}
             cls.remember(found)
         return found
@@ -68,7 +68,7 @@ class Revision(models.Model):
     def definition(cls, digest: str, text: str = "") -> JobDefinition:
         """Pass its `text` if that is at hand."""
         if not (definition := _definitions.get(digest)):
-            text = text or rows.select(cls, "WHERE digest = %s", digest)[0].text
+            text = text or sql.select(cls, "WHERE digest = %s", digest)[0].text
             cls.remember({digest: (definition := JobDefinition.model_validate_json(text))})
         return definition
 

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from scheduling.definitions import ChainDefinition, OrderDefinition
 from scheduling.models.job import Job, Owned
-from scheduling.models.shared import Calendar
+from scheduling.models.resources import Calendar
 
 
 class Chain(Owned):

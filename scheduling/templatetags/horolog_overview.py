@@ -11,9 +11,10 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from scheduling import access, health, summaries
+from scheduling import access
 from scheduling.models import Job, JobState, Notification, Revision, Run, RunState
 from scheduling.models.run import TROUBLE
+from scheduling.monitoring import health, summaries
 from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import clock, run_url
 from scheduling.timetables import INSTANT, Timetables

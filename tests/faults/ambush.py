@@ -4,13 +4,13 @@ import os
 import signal
 from contextlib import suppress
 
-from scheduling import planning
-from scheduling.transitions import Transitions
+from scheduling.engine import planner
+from scheduling.engine.transitions import Transitions
 from tests.faults.witness import Journal
 from workers import background
 
 background.DATABASE_CALL_SECONDS = 3  # shortened, like the lease
-account, announce = planning.account, Transitions._announce
+account, announce = planner.account, Transitions._announce
 
 
 def spring(flag, number):
@@ -33,4 +33,4 @@ def spring_and_announce(changes):
     announce(changes)
 
 
-planning.account, Transitions._announce = account_and_spring, spring_and_announce
+planner.account, Transitions._announce = account_and_spring, spring_and_announce

@@ -2,9 +2,9 @@
 
 from django.dispatch import receiver
 
-from scheduling import signals
+from scheduling.engine import signals
 from tests.faults.witness import Journal
-from workers import dispatch
+from workers.transport import dispatch
 
 
 @receiver(signals.runs_queued)

@@ -15,7 +15,7 @@ from tests.faults import jobs
 from tests.faults.witness import Journal
 from tests.faults.workload import Workload
 from tests.rig.waiting import DEADLINE, wait_for
-from workers.slots import HOLDERS, SLOT_PREFIX
+from workers.transport.slots import HOLDERS, SLOT_PREFIX
 
 SETTINGS = {
     "HOROLOG_IMPORTS": f"{jobs.__name__},tests.faults.doubling",

@@ -2,9 +2,9 @@
 
 import tomli_w
 
-from scheduling import controls
-from scheduling.audit import Actor
+from scheduling.access.audit import Actor
 from scheduling.models import Run
+from scheduling.operations import controls
 from tests.faults import harness
 from tests.faults.witness import Journal
 from tests.faults.workload import PYTHON, SHELL

@@ -8,16 +8,20 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from scheduling import claiming, database, orders, releasing, residents, transitions
-from scheduling.isolation import each_alone
+from scheduling import orders
+from scheduling.db import timeouts
+from scheduling.engine import claims, release, residents, transitions
+from scheduling.engine.quarantine import each_alone
+from scheduling.engine.transitions import Holder
 from scheduling.models import Order, Run
-from scheduling.outcomes import Outcome
-from scheduling.transitions import Holder
+from scheduling.models.outcomes import Outcome
 from tests.faults.staging import SETTINGS, Stage
 from tests.faults.workload import PYTHON, RESIDENT
 from tests.rig.waiting import wait_for
-from workers import admission, resending, slots
-from workers.rescuer import Rescuer
+from workers.beat import resending
+from workers.beat.rescuer import Rescuer
+from workers.pool import admission
+from workers.transport import slots
 
 SHORT_LEASE = 0.5
 
@@ -68,18 +72,18 @@ def test_a_message_lost_from_the_head_of_a_queue_is_sent_again_although_others_w
 
 def test_a_leaked_slot_turns_a_run_away_until_it_is_freed(stage):
     run, rescuer = stage.ask("job"), Rescuer()
-    slots.take("leaked", slots.needed_by(claiming.delivered(run.pk, "default")))
+    slots.take("leaked", slots.needed_by(claims.delivered(run.pk, "default")))
     assert not admit(run)
     assert Run.objects.get(pk=run.pk).reason == "slot"
 
     wait_for(lambda: rescuer(timezone.now()) or not slots.holders())
-    releasing.sweep_timers(later(2))
+    release.sweep_timers(later(2))
     assert admit(run)
 
 
 def test_slots_that_a_flush_took_are_put_back(stage):
     run = stage.ask("job")
-    needed, claim = slots.needed_by(claiming.delivered(run.pk, "default")), admit(run)
+    needed, claim = slots.needed_by(claims.delivered(run.pk, "default")), admit(run)
     stage.redis.flushall()
     rescuer = Rescuer()
     for _ in range(2):
@@ -132,9 +136,9 @@ def test_a_process_that_slept_through_its_transactions_limit_blames_the_database
     idle = f"SELECT FROM pg_stat_activity WHERE datname = '{name}' AND state = 'idle in transaction'"
     with (
         stage.cluster.postgres.connect() as observer,
-        database.using(database.limited_connection(1)),
-        pytest.raises(database.UNREACHABLE),
-        database.recovering(),
+        timeouts.using(timeouts.limited_connection(1)),
+        pytest.raises(timeouts.UNREACHABLE),
+        timeouts.recovering(),
     ):
         each_alone(oversleep, [job.pk], timezone.now())
     assert stage.cluster.jobs()["job"].state == "active"
@@ -147,7 +151,7 @@ def task_and_step(stage):
     stage.cluster.apply('[chains.line]\nsteps = [{ job = "resident" }]')
     orders.add("line")
     (run,) = stage.cluster.runs("resident", state="queued")
-    task = claiming.claim(run.job_id, run.pk, run.queue, Holder("token", "host"), timezone.now())
+    task = claims.claim(run.job_id, run.pk, run.queue, Holder("token", "host"), timezone.now())
     return task, residents.take_step(task, timezone.now()).run
 
 
@@ -158,5 +162,5 @@ def test_a_task_finds_the_step_that_it_does_not_know_it_has(task_and_step):
 
 def test_a_task_that_ends_leaves_no_step_running(task_and_step):
     task, step = task_and_step
-    claiming.settle(task.run, Outcome("succeeded"), timezone.now(), timezone.now())
+    claims.settle(task.run, Outcome("succeeded"), timezone.now(), timezone.now())
     assert (state(step), Order.objects.get().state) == ("lost", "suspended")

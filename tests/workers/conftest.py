@@ -5,9 +5,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from scheduling import catalog, controls
-from scheduling.audit import Actor
+from scheduling import catalog
+from scheduling.access.audit import Actor
 from scheduling.models import Output
+from scheduling.operations import controls
 from tests.rig.cluster import DATABASES, wait_for
 from tests.workers import jobs
 

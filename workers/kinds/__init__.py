@@ -5,10 +5,10 @@ from importlib import import_module
 
 from scheduling.errors import HorologError
 from scheduling.models import Run
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
 from workers.kinds import python
 from workers.kinds.request import Request, reporting
-from workers.supervision.messages import Channel
+from workers.protocol.messages import Channel
 
 logger = logging.getLogger(__name__)
 

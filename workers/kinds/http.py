@@ -6,11 +6,12 @@ from urllib.parse import quote, quote_plus
 
 import httpx
 
-from scheduling import Context, conf, hosts
+from scheduling import Context, conf
 from scheduling.definitions import JobDefinition
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
+from scheduling.outbound import http_client
 
 LOGGED_CHARACTERS = 4000
 KEPT_BYTES = 64_000  # far more than is logged, so that no secret is cut in two before it is masked
@@ -27,18 +28,18 @@ def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
 
     try:
         secrets = {header: _secret(name) for header, name in http.secret_headers.items()}
-        with hosts.request(http, secrets, any_host=trusted, log=log) as response:
+        with http_client.request(http, secrets, any_host=trusted, log=log) as response:
             beginning, size = _read(response)
     except HorologError as error:
         return Outcome(RunState.FAILED, Reason.EXCEPTION, _masked(str(error), secrets))
     if size:
         # On one line, so that nothing in the answer passes for an [ERROR] line of the job's own.
         log(f"{size:,} bytes: " + " ".join(_masked(beginning, secrets).split()))
-    if hosts.is_expected(http, response):
-        return Outcome(RunState.SUCCEEDED, message=hosts.status(response))
+    if http_client.is_expected(http, response):
+        return Outcome(RunState.SUCCEEDED, message=http_client.status(response))
     expected = " or ".join(map(str, http.expect)) or "2xx"
     return Outcome(
-        RunState.FAILED, Reason.RESULT, f"The answer was {hosts.status(response)}, not {expected}."
+        RunState.FAILED, Reason.RESULT, f"The answer was {http_client.status(response)}, not {expected}."
     )
 
 

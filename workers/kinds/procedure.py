@@ -9,7 +9,7 @@ from scheduling.definitions import JobDefinition
 from scheduling.definitions.job import Procedure
 from scheduling.errors import HorologError
 from scheduling.models import Reason
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
 from workers.kinds.databases.session import Routine, Session
 from workers.kinds.results import Results
 from workers.kinds.sql import as_text, session_of

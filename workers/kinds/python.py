@@ -16,10 +16,10 @@ import celery.exceptions
 from scheduling import registry
 from scheduling.context import Context
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome, Retry
-from workers import broker
+from scheduling.models.outcomes import Outcome, Retry
 from workers.kinds.request import Request, plain, reporting
-from workers.supervision.messages import Channel, Hook, Reply
+from workers.protocol.messages import Channel, Hook, Reply
+from workers.transport import broker
 
 #: Sent to a resident task in place of a further order.
 NO_MORE_ORDERS = "end"

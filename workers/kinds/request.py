@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from scheduling.claiming import Claim
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.job import param_variable
+from scheduling.engine.claims import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome, storable
+from scheduling.models.outcomes import Outcome, storable
 
 LARGEST_REPORT = 25_000_000
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from scheduling.actions import Rows
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
 
 LOGGED_ROWS = 10
 KNOWN_COLUMNS = frozenset({"type", "result", "msg"})

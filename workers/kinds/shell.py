@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from django.conf import settings
 
-from scheduling.outcomes import storable
-from workers import broker
+from scheduling.models.outcomes import storable
+from workers.transport import broker
 
 OURS = ("HOROLOG_", "_HOROLOG_", "CELERY_", "FLOWER_", "DJANGO_")
 HARMLESS = ("HOROLOG_HOME", "HOROLOG_TIME_ZONE")

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from scheduling import Context, connections
+from scheduling import Context
+from scheduling.db import external
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.job import param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason
-from scheduling.outcomes import Outcome
+from scheduling.models.outcomes import Outcome
 from workers.kinds import databases
 from workers.kinds.databases.session import Session
 from workers.kinds.results import Results
@@ -77,10 +78,10 @@ def abort(definition: JobDefinition, run_id: int, holder: str) -> None:
 
 
 def _end_session(connection: str, tag: str) -> None:
-    if connections.vendor(connection) == "sqlite":
+    if external.vendor(connection) == "sqlite":
         return
     give_up = time.monotonic() + ABORT_SECONDS
-    with connections.open_connection(connection) as database:
+    with external.open_connection(connection) as database:
         session = databases.session_class(connection)(database.connection)
         while session.end_other(tag):
             if time.monotonic() > give_up:

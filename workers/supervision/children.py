@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import psutil
 
-from workers.supervision.messages import Channel, Launch
+from workers.protocol.messages import Channel, Launch
 
 PR_SET_CHILD_SUBREAPER = 36
 CAUGHT_SIGNALS = (

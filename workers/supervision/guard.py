@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 
 from scheduling import conf
 from scheduling.models import Reason, RunState
-from scheduling.outcomes import Outcome
-from workers.supervision import children, runner
-from workers.supervision.capture import Capture
-from workers.supervision.children import Child
-from workers.supervision.expiry import Expiry
-from workers.supervision.messages import (
+from scheduling.models.outcomes import Outcome
+from workers.protocol.capture import Capture
+from workers.protocol.expiry import Expiry
+from workers.protocol.messages import (
     Cause,
     Channel,
     Hook,
@@ -27,6 +25,8 @@ from workers.supervision.messages import (
     Stop,
     wait,
 )
+from workers.supervision import children, runner
+from workers.supervision.children import Child
 
 IDLE_RUNNER_SECONDS = 60
 RECHECK_SECONDS = 0.05

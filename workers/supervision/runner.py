@@ -9,8 +9,8 @@ from typing import NoReturn
 from django.db import connections
 
 from workers import kinds
+from workers.protocol.messages import Channel, Reply
 from workers.supervision import children
-from workers.supervision.messages import Channel, Reply
 
 MOST_RUNS = 10_000
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scheduling.importers.pg_cron.tokens import Token
+from scheduling.db.lexer import Token
 
 Tokens = Sequence[Token]
 _TYPES = {"text", "name", "varchar", "bigint", "int", "integer", "int8", "boolean", "bool"}

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import Error
 
-from scheduling.connections import open_connection
+from scheduling.db.external import open_connection
 from scheduling.errors import HorologError
 from scheduling.importers.pg_cron.rows import Row, Server, add_jobs
 from scheduling.importers.translation import Translation

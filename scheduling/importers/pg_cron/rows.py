@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from scheduling import conf
+from scheduling.db.lexer import statements
 from scheduling.errors import HorologError
-from scheduling.importers.pg_cron.tokens import statements
 from scheduling.importers.translation import CARRY_ON_AFTER_ERRORS, Draft, Translation, slug
 
 MODES = {"next": "next", "timing": "next", "asap": "asap", "fixed": "fixed", "single": "single"}

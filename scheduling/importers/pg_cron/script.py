@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from scheduling.db.lexer import Token, statements
 from scheduling.files.disk import files_beneath, read_text
 from scheduling.importers.pg_cron.blocks import reached
 from scheduling.importers.pg_cron.expressions import Tokens, arguments, split, words
 from scheduling.importers.pg_cron.rows import Row, Server, add_jobs
 from scheduling.importers.pg_cron.table import LIGHTDB_COLUMNS, NAME, Ids, Table
-from scheduling.importers.pg_cron.tokens import Token, statements
 from scheduling.importers.translation import Translation
 
 SIGNATURES = {

@@ -1,6 +1,6 @@
-from scheduling.cli import console, jobs
+from scheduling.cli import jobs, terminal
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "List, pause and resume process classes."
     subcommands = (jobs.register_classes,)

@@ -1,6 +1,6 @@
-from scheduling.cli import console, files, jobs, why
+from scheduling.cli import files, jobs, terminal, why
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "Apply, list, run, pause and resume jobs."
     subcommands = (files.register, jobs.register, why.register)

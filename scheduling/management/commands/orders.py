@@ -1,6 +1,6 @@
-from scheduling.cli import console, orders
+from scheduling.cli import orders, terminal
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "Add, list and steer orders."
     subcommands = (orders.register,)

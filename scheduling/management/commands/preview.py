@@ -1,12 +1,12 @@
 import argparse
 
-from scheduling import previews
-from scheduling.cli import console
-from scheduling.cli.console import Console, count, moment
+from scheduling.cli import terminal
+from scheduling.cli.terminal import Console, count, moment
 from scheduling.rules import DIALECTS
+from scheduling.timetables import previews
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "Say a schedule in words, with its warnings and next due times."
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

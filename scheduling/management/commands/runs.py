@@ -1,6 +1,6 @@
-from scheduling.cli import console, runs
+from scheduling.cli import runs, terminal
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "List runs, read their output, and cancel them."
     subcommands = (runs.register,)

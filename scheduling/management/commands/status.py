@@ -3,14 +3,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from scheduling import health
-from scheduling.cli import console
-from scheduling.cli.console import Console
+from scheduling.cli import terminal
+from scheduling.cli.terminal import Console
 from scheduling.errors import HorologError
-from scheduling.health import Survey
+from scheduling.monitoring import health
+from scheduling.monitoring.health import Survey
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "Show Beats, workers and the backlog; fail if something needs a person."
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
-from scheduling.cli import console, tokens
+from scheduling.cli import terminal, tokens
 
 
-class Command(console.Command):
+class Command(terminal.Command):
     help = "Create, list and revoke API tokens, trigger keys and metrics tokens."
     subcommands = (tokens.register,)

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 from django.utils.module_loading import import_string
 
-from scheduling import connections
+from scheduling.db import external
 from workers.kinds.databases.session import Session
 
 SESSIONS = {"postgresql": "PostgreSQL", "mysql": "MySQL", "sqlite": "SQLite"}
 
 
 def session_class(connection: str) -> type[Session]:
-    vendor = connections.vendor(connection)
+    vendor = external.vendor(connection)
     found: type[Session] = import_string(f"{__name__}.{vendor}.{SESSIONS[vendor]}")  # loads its driver alone
     return found
 
@@ -21,7 +21,7 @@ def session_class(connection: str) -> type[Session]:
 def open_session(connection: str, tag: str, variables: Mapping[str, str | None]) -> Iterator[Session]:
     """A run's session, which anyone who knows the tag can find and end."""
     kind = session_class(connection)
-    with connections.open_connection(connection, **kind.options(tag)) as database:
+    with external.open_connection(connection, **kind.options(tag)) as database:
         try:
             session = kind(database.connection)
             session.prepare(tag, variables)

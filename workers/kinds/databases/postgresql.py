@@ -11,8 +11,8 @@ from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq.abc import PGresult
 
+from scheduling.db import lexer
 from scheduling.errors import HorologError
-from scheduling.importers.pg_cron import tokens
 from workers.kinds.databases.session import Parameter, Routine, Session
 from workers.kinds.results import Results
 
@@ -153,7 +153,7 @@ class PostgreSQL(Session):
 def split(script: str) -> Iterator[str]:
     """A semicolon ends no statement within parentheses (CREATE RULE) or a BEGIN ATOMIC body."""
     start, parentheses, blocks = None, 0, 0
-    for piece in tokens.statements(script, "sql"):
+    for piece in lexer.statements(script, "sql"):
         if piece[0].kind == "psql":
             raise HorologError(f"sql:{piece[0].line}: {piece[0].text.strip()} is a command of psql, not SQL.")
         start = piece[0].start if start is None else start

@@ -1,0 +1,177 @@
+"""Process classes, locks and calendars. Every page that counts their jobs counts only those the user sees."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from scheduling import access
+from scheduling.admin.buttons import Operation, PauseForm
+from scheduling.admin.editing import DefinitionForm, Editable, removal
+from scheduling.admin.lists import brief, cell
+from scheduling.admin.runs import explained
+from scheduling.definitions import Timing
+from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run, RunState
+from scheduling.operations import controls
+from scheduling.rules import Days, RuleError
+from scheduling.templatetags.horolog import as_written, badge, link
+from scheduling.timetables import Timetables, calendars
+
+SHOWN = 30
+
+
+class ClassForm(DefinitionForm):
+    part = "classes"
+
+
+class LockForm(DefinitionForm):
+    part = "locks"
+
+
+class CalendarForm(DefinitionForm):
+    part = "calendars"
+
+
+class Shared(Editable):
+    #: The field by which a job names one.
+    relation: str
+    template = "shared"
+    search_fields = ordering = ("name",)
+
+    def visible(self, user: Any) -> QuerySet[Any]:
+        rows: QuerySet[Any] = self.model.objects.all()
+        return rows
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        jobs = access.jobs(request.user).filter(retired_at=None, **{f"{self.relation}__in": rows})
+        counts = dict(jobs.values_list(self.relation).annotate(Count("pk")))
+        for row in rows:
+            row.job_count = counts.get(row.pk, 0)
+
+    @admin.display(description="name")
+    def named(self, row: Any) -> str:
+        return format_html("<strong>{}</strong>", link(row))
+
+    @admin.display(description="jobs")
+    def used_by(self, row: Any) -> str:
+        return format_html('<a href="{}">{}</a>', self._jobs_url(row), row.job_count)
+
+    def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[str, str]]:
+        yield from super().links(request, row)
+        yield "Its jobs", self._jobs_url(row)
+
+    def facts(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        changes = access.changes(request.user).filter(section=row.definition.section, name=row.name)
+        return {"changes": changes.order_by("-pk")[:SHOWN]}
+
+    def _jobs_url(self, row: Any) -> str:
+        return f"{reverse('admin:scheduling_job_changelist')}?{self.relation}={row.pk}&show=all"
+
+
+@admin.register(ProcessClass)
+class ClassAdmin(Shared):
+    relation, definition_form = "process_class", ClassForm
+    when_empty = "The default class appears with the first job."
+    operations = (
+        Operation(
+            "resume",
+            "Resume",
+            "Resumed",
+            "change_processclass",
+            controls.resume_class,
+            lambda row: row.paused,
+            tone="main",
+        ),
+        Operation(
+            "pause",
+            "Pause",
+            "Paused",
+            "change_processclass",
+            controls.pause_class,
+            question="This holds every job of the class, whoever owns it. Running runs finish.",
+            form=PauseForm,
+        ),
+        removal("processclass"),
+    )
+    list_display = ("named", "status", "queue", "max_processes", "used_by")
+
+    @admin.display(description="state")
+    def status(self, row: ProcessClass) -> str:
+        return cell(badge("paused" if row.paused else "active"), row.reason)
+
+    def facts(self, request: HttpRequest, row: ProcessClass) -> dict[str, Any]:
+        runs = access.runs(request.user).filter(job__process_class=row).order_by("-pk")
+        tables = {
+            "Running now": _listed(runs.filter(finished_at=None, state=RunState.RUNNING)),
+            "Due times that its latest pause holds or skipped": _listed(_affected(runs, row)),
+        }
+        return super().facts(request, row) | {"state": self.status(row), "tables": tables}
+
+
+@admin.register(Lock)
+class LockAdmin(Shared):
+    relation, definition_form = "locks", LockForm
+    when_empty = "A lock keeps the jobs that name it from running at the same time."
+    operations = (removal("lock"),)
+    list_display = ("named", "max_shared", "used_by")
+
+    def facts(self, request: HttpRequest, row: Lock) -> dict[str, Any]:
+        runs = access.runs(request.user).filter(locks__isnull=False, job__locks=row).order_by("pk")
+        return super().facts(request, row) | {"tables": {"Holding it or waiting for it": _listed(runs)}}
+
+
+@admin.register(Calendar)
+class CalendarAdmin(Shared):
+    relation, definition_form = "calendars", CalendarForm
+    when_empty = (
+        "A calendar is a set of days, such as public holidays, that a schedule can INCLUDE or EXCLUDE."
+    )
+    operations = (removal("calendar"),)
+    list_display = ("named", "days", "used_by")
+
+    def days(self, row: Calendar) -> str:
+        return brief("; ".join(f"{key}: {as_written(value)}" for key, value in row.keys.items()))
+
+    def facts(self, request: HttpRequest, row: Calendar) -> dict[str, Any]:
+        return super().facts(request, row) | {"days": list(islice(_coming_days(row), SHOWN))}
+
+
+def _listed(runs: QuerySet[Run]) -> list[Run]:
+    return explained(Revision.preloading(runs.prefetch_related("job")[:SHOWN]))
+
+
+def _affected(runs: QuerySet[Run], row: ProcessClass) -> QuerySet[Run]:
+    """The audit trail says when the pause was, which spares a search through all runs."""
+    switches = Change.objects.filter(section="class", name=row.name).values_list("at", flat=True)
+    if not (began := switches.filter(action="paused", old__paused=False).last()):
+        return runs.none()
+    ended = switches.filter(action="resumed", at__gte=began).first() or timezone.now()
+    during = Run.objects.filter(finished_at__range=(began, ended)).values("pk")
+    waiting = Run.objects.filter(finished_at=None).values("pk")
+    return runs.filter(pk__in=during.union(waiting, all=True), reason=Reason.CLASS_PAUSED)
+
+
+def _coming_days(row: Calendar) -> Iterator[Any]:
+    named, now = calendars.as_named(row.definition), timezone.now()
+    if isinstance(named, Days):
+        years = range(now.year, now.year + 2)
+        yield from sorted(day for year in years for day in named.in_year(year) if day >= now.date())
+        return
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    start_at = row.definition.start_at or midnight.replace(tzinfo=None)
+    try:
+        timetable = Timetables().of(
+            Timing(schedule=row.definition.schedule, dialect="calendar", start_at=start_at)
+        )
+    except RuleError:
+        return
+    while due := timetable.next_after(midnight - timedelta(seconds=1)):
+        yield due.date()
+        midnight = due.replace(hour=0, minute=0, second=0) + timedelta(days=1)

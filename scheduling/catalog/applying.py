@@ -1,0 +1,96 @@
+"""The state of one `apply`, and the report that it gives."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.definitions import Entry
+from scheduling.definitions.base import FieldError
+from scheduling.engine.transitions import Transitions
+from scheduling.errors import InvalidError, Problem
+from scheduling.models import Chain, Job, Revision
+from scheduling.timetables import Timetables
+
+Keys = dict[str, Any]
+
+
+@dataclass
+class Difference:
+    """`old` and `new` have the keys that differ; `drift` has what the file last said and what was stored."""
+
+    section: str
+    name: str
+    action: str
+    old: Keys = field(default_factory=dict)
+    new: Keys = field(default_factory=dict)
+    drift: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    old_due: list[datetime] = field(default_factory=list)
+    new_due: list[datetime] = field(default_factory=list)
+
+    @classmethod
+    def between(cls, section: str, name: str, action: str, old: Keys, new: Keys) -> Self:
+        changed = differing(old, new)
+        before, after = ({key: keys[key] for key in changed if key in keys} for keys in (old, new))
+        return cls(section, name, action, before, after)
+
+
+@dataclass
+class Report:
+    differences: list[Difference] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    unchanged: int = 0
+    #: The stored job for each of the bundle's, in order; likewise the chains.
+    jobs: list[Job] = field(default_factory=list)
+    chains: list[Chain] = field(default_factory=list)
+
+
+def differing(old: Keys, new: Keys) -> dict[str, tuple[Any, Any]]:
+    return {
+        key: (old.get(key), new.get(key)) for key in old | new if repr(old.get(key)) != repr(new.get(key))
+    }
+
+
+def drift(job: Job) -> dict[str, tuple[Any, Any]]:
+    """For each key edited since its file was applied: what the file said, and what is stored."""
+    if not job.has_drifted or not job.applied_revision_id:
+        return {}
+    return differing(Revision.definition(job.applied_revision_id).stored(), job.definition.stored())
+
+
+@dataclass
+class ChangeSet:
+    changes: Transitions
+    actor: Actor
+    dry_run: bool
+    report: Report = field(default_factory=Report)
+    problems: list[Problem] = field(default_factory=list)
+    timetables: Timetables = field(default_factory=Timetables)
+
+    @contextmanager
+    def checking(self, entry: Entry[Any]) -> Iterator[None]:
+        """Note an entry's refusal and go on, so that one attempt shows every problem."""
+        try:
+            yield
+        except FieldError as error:
+            self.problems.append(entry.problem(error.field, str(error)))
+        except InvalidError as error:
+            self.problems += error.problems
+
+    def refuse_if_any_problem(self) -> None:
+        if self.problems:
+            raise InvalidError(self.problems)
+
+    def record(self, subject: Job | Chain | tuple[str, str], old: Keys | None, new: Keys) -> Difference:
+        section, name = (
+            subject if isinstance(subject, tuple) else (subject.definition.section, subject.full_name)
+        )
+        found = Difference.between(section, name, "created" if old is None else "changed", old or {}, new)
+        self.changes.add(
+            audit.change(self.actor, found.action, subject, self.changes.now, found.old, found.new)
+        )
+        self.report.differences.append(found)
+        return found

@@ -1,0 +1,93 @@
+"""What every command shares: its output, its subcommands, and errors without a traceback."""
+
+import argparse
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, OutputWrapper
+
+from scheduling.db import timeouts
+from scheduling.errors import HorologError
+from scheduling.rules import RuleError
+
+WIDEST_CELL = 100
+DATABASE_CALL_SECONDS = 30
+
+
+class Console:
+    def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper) -> None:
+        self._stdout, self._stderr = stdout, stderr
+
+    def out(self, text: str, ending: str = "\n") -> None:
+        self._stdout.write(text, ending=ending)
+        self._stdout.flush()
+
+    def err(self, text: str) -> None:
+        self._stderr.write(text, style_func=str)
+
+    def rows(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+        """JSON has every key; the table has `columns`."""
+        if as_json:
+            self.out(json.dumps(rows, indent=2, default=datetime.isoformat))
+            return
+        lines = [
+            [column.upper() for column in columns],
+            *([_cell(row[key]) for key in columns] for row in rows),
+        ]
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        self.out("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    text = "-" if value in (None, "", {}) else json.dumps(value) if isinstance(value, dict) else str(value)
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 3] + "..."
+
+
+class Command(BaseCommand):
+    """Runs the `handler` that its parser, or the chosen subcommand's, has as a default."""
+
+    requires_system_checks: list[str] = []
+    subcommands: Sequence[Callable[[Any], None]] = ()
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        subparsers = parser.add_subparsers(required=True, metavar="SUBCOMMAND")
+        for register in self.subcommands:
+            register(subparsers)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        timeouts.limit_calls(DATABASE_CALL_SECONDS)
+        super().run_from_argv(argv)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            options["handler"](argparse.Namespace(**options), Console(self.stdout, self.stderr))
+        except (HorologError, RuleError) as error:
+            raise CommandError(str(error)) from None
+
+
+def moment(text: str) -> datetime:
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        parsed = datetime.min  # noqa: DTZ901
+    if not 1900 <= parsed.year <= 9000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time. Write 2027-03-01 or 2027-03-01T18:00.")
+    return parsed
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) < 2**63):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up.")
+    return int(text)
+
+
+def parameter(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE.")
+    return name, value

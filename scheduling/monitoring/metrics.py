@@ -1,0 +1,109 @@
+"""Prometheus metrics, read from the database at each scrape, so that every web process gives the same.
+
+All are gauges: runs are pruned, so no count of them only grows, and a counter would cost every run a write.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count
+from django.utils import timezone
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from scheduling import access
+from scheduling.models import JobState, Revision, RunState, Trigger
+from scheduling.models.run import LIVE
+from scheduling.monitoring import health
+
+WINDOW = timedelta(minutes=5)
+MOST_RUNS = 20_000
+MOST_JOBS = 1000
+QUANTILES = (0.5, 0.9, 0.99, 1)
+
+Samples = Mapping[tuple[str, ...], float]
+
+
+@dataclass(frozen=True)
+class Metrics(Collector):
+    """What this user may see."""
+
+    user: Any
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._installation()
+        yield from self._recent_runs()
+        yield from self._jobs()
+
+    def _installation(self) -> Iterator[Metric]:
+        survey = health.survey(self.user)
+        age = math.inf if survey.beat_age is None else survey.beat_age.total_seconds()
+        yield _gauge("beat_age_seconds", "Time since any Beat reported.", {(): age})
+        yield _gauge("beats", "Beats that are alive.", {(): len(survey.beats)})
+        yield _gauge("workers", "Workers that are alive.", {(): len(survey.workers)})
+        yield _gauge("backlog", "Runs that are pending or queued.", {(): survey.backlog})
+        live = {("pending",): survey.pending, ("queued",): survey.queued, ("running",): survey.running}
+        yield _gauge("live_runs", "Runs that have not ended.", live, "state")
+        queued = {(queue.name,): queue.queued for queue in survey.queues}
+        yield _gauge("queue_length", "Runs that wait for a worker.", queued, "queue")
+        workers = {(queue.name,): queue.workers for queue in survey.queues}
+        yield _gauge("queue_workers", "Workers that serve the queue.", workers, "queue")
+        concerns = {(str(kind),): count for kind, count in survey.counts.items()}
+        yield _gauge("needs_person", "What needs a person.", concerns, "kind")
+        yield _gauge(
+            "alerts_undelivered", "Alerts that could not be delivered yet.", {(): survey.undelivered}
+        )
+
+    def _recent_runs(self) -> Iterator[Metric]:
+        now = timezone.now()
+        recent = access.runs(self.user).filter(finished_at__gt=now - WINDOW).order_by("-finished_at")
+        columns = ("job__process_class__name", "state", "trigger", "due_at", "started_at", "finished_at")
+        runs = list(recent.values_list(*columns)[:MOST_RUNS])
+        outcomes = Counter({(state,): 0 for state in RunState.values if state not in LIVE})
+        lateness, durations, since = defaultdict(list), defaultdict(list), now
+        for process_class, state, trigger, due_at, started_at, finished_at in runs:
+            since = finished_at or since
+            outcomes[state,] += 1
+            if started_at:
+                durations[process_class].append((since - started_at).total_seconds())
+            if started_at and trigger == Trigger.SCHEDULE:
+                lateness[process_class].append((started_at - due_at).total_seconds())
+        window = now - since if len(runs) == MOST_RUNS else WINDOW
+        yield _gauge("window_seconds", "How far back recent runs reach.", {(): window.total_seconds()})
+        yield _gauge("run_outcomes", "Recent runs by how they ended.", outcomes, "state")
+        labels = ("process_class", "quantile")
+        yield _gauge("run_lateness_seconds", "Recent runs' start less due time.", _spread(lateness), *labels)
+        yield _gauge("run_duration_seconds", "How long recent runs took.", _spread(durations), *labels)
+
+    def _jobs(self) -> Iterator[Metric]:
+        jobs = access.jobs(self.user).filter(retired_at=None)
+        counts = dict(jobs.values_list("state").annotate(Count("pk")))
+        yield _gauge("jobs", "Jobs.", {(state,): counts.get(state, 0) for state in JobState.values}, "state")
+        oldest = Revision.preloading(jobs.order_by("pk")[:MOST_JOBS])
+        named = {(job.name, job.definition.owner or ""): job for job in oldest}
+        failures = {key: job.failures for key, job in named.items()}
+        yield _gauge("job_failures", "Failures in a row.", failures, "name", "owner")
+        times = {key: job.last_success_at.timestamp() for key, job in named.items() if job.last_success_at}
+        yield _gauge("job_last_success_timestamp_seconds", "When it last succeeded.", times, "name", "owner")
+        omitted = max(sum(counts.values()) - MOST_JOBS, 0)
+        yield _gauge("jobs_omitted", "Jobs that have no series of their own.", {(): omitted})
+
+
+def _spread(by_class: Mapping[str, list[float]]) -> Samples:
+    ordered = {name: sorted(values) for name, values in by_class.items()}
+    return {
+        (name, str(quantile)): values[math.ceil(quantile * len(values)) - 1]
+        for name, values in ordered.items()
+        for quantile in QUANTILES
+    }
+
+
+def _gauge(name: str, meaning: str, samples: Mapping[Any, float], *labels: str) -> Metric:
+    family = GaugeMetricFamily(f"horolog_{name}", meaning, labels=labels)
+    for values, sample in samples.items():
+        family.add_metric(values, sample)
+    return family

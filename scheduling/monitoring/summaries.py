@@ -1,0 +1,85 @@
+"""Jobs, runs and orders as plain values, with times in the job's zone."""
+
+from datetime import datetime, tzinfo
+from typing import Any
+
+from scheduling.engine.gates import why_held
+from scheduling.models import Job, Order, Run, RunState
+
+
+def next_due_at(job: Job) -> datetime | None:
+    """The next time at which the job is to run. A held job's cursor moves on too, but only to skip."""
+    times = (job.next_due_at, job.wake_at if job.definition.repeat else None)
+    return None if job.is_held else min(filter(None, times), default=None)
+
+
+def job_summary(job: Job) -> dict[str, Any]:
+    definition = job.definition
+    return {
+        "name": job.name,
+        "owner": definition.owner,
+        "title": job.title,
+        "kind": job.kind,
+        "state": job.state,
+        "reason": job.reason or (why_held(job)[1] if job.is_held else ""),
+        "schedule": definition.schedule,
+        "dialect": definition.dialect,
+        "timezone": definition.timezone,
+        "process_class": definition.process_class,
+        "next_due_at": _local(next_due_at(job), definition.zone),
+        "last_outcome": job.last_outcome or None,
+        "drifted": job.has_drifted,
+    }
+
+
+def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
+    zone = run.definition.zone
+    return {
+        "id": run.pk,
+        "job": run.job.name,
+        "owner": run.job.definition.owner,
+        "trigger": run.trigger,
+        "state": run.state,
+        "reason": run.reason,
+        "message": message_of(run, served_queues),
+        "attempt": run.attempt,
+        "due_at": _local(run.due_at, zone),
+        "last_due_at": _local(run.last_due_at or run.due_at, zone),
+        "covers": run.covers,
+        "started_at": _local(run.started_at, zone),
+        "finished_at": _local(run.finished_at, zone),
+        "lateness": run.lateness.total_seconds() if run.lateness is not None else None,
+        "duration": run.duration.total_seconds() if run.duration is not None else None,
+        "exit_code": run.exit_code,
+        "signal": run.signal or None,
+        "host": run.host or None,
+        "blocked_by": run.blocked_by_id,
+        "order": run.order.name if run.order else None,
+        "step": run.step or None,
+    }
+
+
+def message_of(run: Run, served_queues: set[str]) -> str:
+    if run.state != RunState.QUEUED:
+        return run.message
+    if run.queue not in served_queues:
+        return f"Waiting: no worker serves this queue ({run.queue})."
+    return "Waiting for a free worker."
+
+
+def order_summary(order: Order) -> dict[str, Any]:
+    return {
+        "chain": order.chain.name,
+        "owner": order.chain.keys.get("owner"),
+        "id": order.name,
+        "step": order.step,
+        "state": order.state,
+        "reason": order.reason,
+        "params": order.params,
+        "priority": order.definition.priority,
+        "due_at": _local(order.due_at, order.definition.zone),
+    }
+
+
+def _local(instant: datetime | None, zone: tzinfo) -> datetime | None:
+    return instant and instant.astimezone(zone)

@@ -1,0 +1,98 @@
+"""Issues, checks and revokes bearer tokens. A secret is shown once; only its digest is stored."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from scheduling import access
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.definitions.bundle import check_name
+from scheduling.engine.gates import why_held
+from scheduling.errors import ForbiddenError, HorologError, NotFoundError
+from scheduling.models import Job, Run, Token
+from scheduling.operations import controls
+
+PREFIX = "horolog_"
+SHOWN_CHARACTERS = len(PREFIX) + 6
+USE_NOTED_EVERY = timedelta(minutes=1)
+
+
+def visible(user: Any) -> QuerySet[Token]:
+    """Which are also those that the user may revoke: their own, and the keys to the jobs that they own."""
+    tokens = Token.objects.all()
+    return tokens if access.sees_all(user) else tokens.filter(user=user) | tokens.filter(job__owner=user)
+
+
+def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None = None) -> tuple[Token, str]:
+    """A new token and its secret. It acts as `user`, by default the actor's; a trigger key needs a `job`."""
+    check_name("token", name)
+    user = user or actor.user
+    if user != actor.user and not access.sees_all(actor.user):
+        raise ForbiddenError("Only a superuser can issue a token for someone else.")
+    if user and not user.is_active:
+        raise HorologError(f"{user.get_username()} is not an active user.")
+    if kind == Token.Kind.API and not user:
+        raise HorologError("An API token acts with a user's rights. Name the user.")
+    if (kind == Token.Kind.TRIGGER) != bool(job):
+        raise HorologError("A trigger key needs a job, and no other token takes one.")
+    if job:
+        access.require(Actor(actor.name, actor.via, user), "change_job", job)
+
+    secret = PREFIX + secrets.token_urlsafe(32)
+    token = Token(kind=kind, name=name, user=user, job=job, created_at=timezone.now())
+    token.digest, token.prefix = _digest(secret), secret[:SHOWN_CHARACTERS]
+    with transaction.atomic():
+        token.save()
+        _record(actor, "created", token)
+    return token, secret
+
+
+def revoke(token: Token, actor: Actor) -> None:
+    """Revoking it again changes nothing."""
+    found = visible(actor.user).filter(pk=token.pk)
+    if not found.exists():
+        raise NotFoundError("There is no such token.")
+    with transaction.atomic():
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            _record(actor, "revoked", token)
+
+
+def authenticate(secret: str, *kinds: str) -> Token | None:
+    """The token of one of these kinds that has this secret, unless it was revoked or its user has left."""
+    valid = Token.objects.filter(digest=_digest(secret), kind__in=kinds, revoked_at=None)
+    token = valid.select_related("user").first()
+    if not token or (token.user and not token.user.is_active):
+        return None
+    now = timezone.now()
+    if not token.last_used_at or now - token.last_used_at > USE_NOTED_EVERY:
+        valid.update(last_used_at=now)
+    return token
+
+
+def trigger(key: Token) -> Run:
+    """Start the key's job. Unlike a person, a key does not override a pause or a stop."""
+    assert key.job
+    issuer = f" of {key.user.get_username()}" if key.user else ""
+    actor = Actor(f"key {key.prefix}{issuer}", "api", key.user)
+    access.require(actor, "change_job", key.job)
+    if key.job.is_held:
+        raise HorologError(why_held(key.job)[1])
+    return controls.run_now(key.job, actor)
+
+
+def _digest(secret: str) -> str:
+    # The secret has 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _record(actor: Actor, action: str, token: Token) -> None:
+    facts = {"kind": token.kind, "prefix": token.prefix, "user": token.user and token.user.get_username()}
+    record = audit.change(actor, action, ("token", token.name), timezone.now(), new=facts)
+    record.job_id = token.job_id
+    record.save()

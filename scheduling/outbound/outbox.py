@@ -1,0 +1,84 @@
+"""Delivers stored rows with retries, from any number of processes.
+
+Delivery is at least once: a process that dies between sending a row and recording that leaves it to be
+sent again when its claim runs out.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from django.db.models import QuerySet
+
+from scheduling.models.outbox import OutboxState, Outgoing
+from scheduling.models.outcomes import LONGEST_MESSAGE, storable
+
+M = TypeVar("M", bound=Outgoing)
+
+BATCH = 100
+PASS_LASTS = timedelta(seconds=5)
+#: A sender's own time limits must add up to less than this.
+CLAIM_LASTS = timedelta(minutes=5)
+LONGEST_DELAY = timedelta(minutes=15)
+#: With these delays, a little over a day.
+MOST_ATTEMPTS = 110
+
+logger = logging.getLogger(__name__)
+
+
+class DeliveryError(Exception):
+    """This attempt failed. The text is stored and shown, so it must hold no secret."""
+
+
+class UndeliverableError(DeliveryError):
+    """No further attempt would succeed."""
+
+
+def deliver(
+    rows: QuerySet[M], send: Callable[[M], object], now: datetime, most_attempts: int = MOST_ATTEMPTS
+) -> int:
+    """Try those of `rows` that are due, and say how many were tried. Call it outside any transaction.
+
+    `send` fails by raising: the row is tried again after 1, 2, 4... seconds, unless it is undeliverable.
+    """
+    began, tried = time.monotonic(), 0
+
+    def clock() -> datetime:
+        return now + timedelta(seconds=time.monotonic() - began)
+
+    due = rows.filter(state=OutboxState.PENDING, next_attempt_at__lte=now)
+    for row in due.order_by("next_attempt_at", "pk")[:BATCH]:
+        if clock() - now > PASS_LASTS:
+            break
+        if _update(row, attempts=row.attempts + 1, next_attempt_at=clock() + CLAIM_LASTS):
+            tried += 1
+            try:
+                send(row)
+            except Exception as error:
+                _note_failure(row, error, clock(), most_attempts)
+            else:
+                done = {"delivered_at": clock(), "next_attempt_at": None, "last_error": ""}
+                _update(row, state=OutboxState.DELIVERED, **done)
+    return tried
+
+
+def _note_failure(row: Outgoing, error: Exception, now: datetime, most_attempts: int) -> None:
+    cause = str(error) if isinstance(error, DeliveryError) else f"{type(error).__name__}: {error}"
+    cause = storable(cause[:LONGEST_MESSAGE])
+    logger.warning(
+        "delivery_failed %s_id=%s attempt=%s %r", row._meta.model_name, row.pk, row.attempts, cause
+    )
+    if isinstance(error, UndeliverableError) or row.attempts >= most_attempts:
+        _update(row, state=OutboxState.FAILED, next_attempt_at=None, last_error=cause)
+    else:
+        delay = min(timedelta(seconds=2 ** min(row.attempts - 1, 20)), LONGEST_DELAY)
+        _update(row, next_attempt_at=now + delay, last_error=cause)
+
+
+def _update(row: Outgoing, **values: Any) -> bool:
+    """The count of attempts is the claim: whoever raised it last is the only one who may write."""
+    unchanged = type(row)._default_manager.filter(pk=row.pk, state=OutboxState.PENDING, attempts=row.attempts)
+    vars(row).update(values)
+    return bool(unchanged.update(**values))

@@ -1,0 +1,49 @@
+"""Fills in and checks the "when" of a definition that is about to be stored."""
+
+from datetime import datetime, time
+from typing import TypeVar
+
+from scheduling import conf
+from scheduling.definitions import Entry, JobDefinition, OrderDefinition, Timing
+from scheduling.errors import InvalidError
+from scheduling.rules import RuleError, parse_zone
+from scheduling.timetables.timetable import Timetables, localise
+
+T = TypeVar("T", bound=Timing)
+D = TypeVar("D", JobDefinition, OrderDefinition)
+
+
+def of(definition: Timing) -> tuple[object, ...]:
+    return tuple(getattr(definition, key) for key in Timing.model_fields)
+
+
+def with_defaults(definition: T, old: Timing | None, timetables: Timetables, now: datetime) -> T:
+    """Zone, start and dialect are fixed when first stored, so that due times never move by themselves."""
+    zone = definition.timezone or conf.time_zone()
+    today = now.astimezone(parse_zone(zone)).date()
+    start_at = definition.start_at or (old and old.start_at) or datetime.combine(today, time())
+    known = old.dialect if old and old.schedule == definition.schedule else None
+    values = {"timezone": zone, "start_at": start_at, "dialect": definition.dialect or known}
+    rule = timetables.of(definition.model_copy(update=values)).rule
+    return definition.model_copy(update=values | {"dialect": rule.dialect if rule else None})
+
+
+def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
+    try:
+        definition = with_defaults(entry.definition, old, timetables, now)
+    except RuleError as error:
+        raise InvalidError([entry.problem("schedule", str(error))]) from None
+    start, end = definition.start_at, definition.end_at
+    if (
+        start
+        and end
+        and entry.definition.start_at
+        and localise(end, definition) < localise(start, definition)
+    ):
+        raise InvalidError([entry.problem("end_at", f"{end} is before start_at, {start}.")])
+    may_be_over = (old and of(old) == of(definition)) or getattr(definition, "paused", None)
+    if definition.schedule and not may_be_over and not timetables.of(definition).next_after(now):
+        before = f" before end_at, {end}" if end else ""
+        message = f"{definition.schedule!r} has no due time from now on{before}. Check its dates."
+        raise InvalidError([entry.problem("schedule", message)])
+    return definition

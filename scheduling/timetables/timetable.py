@@ -1,0 +1,84 @@
+"""A definition's due times: its rule, with the stored calendars and its end."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
+from typing import Any
+
+from scheduling.definitions import CalendarDefinition, Timing
+from scheduling.rules import Rule, parse, referenced_names
+from scheduling.timetables import calendars
+
+INSTANT = timedelta(microseconds=1)
+
+
+def localise(moment: datetime, timing: Timing) -> datetime:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=timing.zone)).astimezone(UTC)
+
+
+class Timetable:
+    """Spans include both their ends. Without a rule nothing is ever due."""
+
+    def __init__(self, rule: Rule | None, end: datetime | None) -> None:
+        self.rule = rule
+        self._end = end or datetime.max.replace(tzinfo=UTC)
+        self._asked: tuple[datetime, datetime | None] | None = None
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return self.rule.warnings() if self.rule else []
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        # In a burst, every job that shares this timetable asks the same question.
+        if not (asked := self._asked) or asked[0] != instant:
+            due = self.rule.next_after(instant) if self.rule else None
+            asked = self._asked = instant, due if due and due <= self._end else None
+        return asked[1]
+
+    def after(self, instant: datetime) -> Iterator[datetime]:
+        while due := self.next_after(instant):
+            yield (instant := due)
+
+    def last_in(self, first: datetime, last: datetime) -> datetime | None:
+        last = min(last, self._end)
+        return self.rule.last_between(first - INSTANT, last) if self.rule and first <= last else None
+
+    def count_in(self, first: datetime, last: datetime) -> int:
+        last = min(last, self._end)
+        return self.rule.count_between(first - INSTANT, last) if self.rule and first <= last else 0
+
+
+class Timetables:
+    """Makes timetables for one decision: it reads the calendars once, and only if a schedule names one."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[object, ...], Timetable] = {}
+
+    @cached_property
+    def calendars(self) -> dict[str, CalendarDefinition]:
+        return calendars.stored()
+
+    def of(self, timing: Timing) -> Timetable:
+        key = (timing.schedule, timing.dialect, timing.timezone or "UTC", timing.start_at, timing.end_at)
+        if not (timetable := self._made.get(key)):
+            timetable = self._made[key] = _without_calendars(*key) or _make(self.calendars, *key)
+        return timetable
+
+
+def _make(
+    stored: dict[str, CalendarDefinition],
+    schedule: str | None,
+    dialect: str | None,
+    zone: str,
+    start: datetime | None,
+    end: datetime | None,
+) -> Timetable:
+    named = {name: calendars.as_named(days) for name, days in stored.items()}
+    rule = parse(schedule, dialect, zone, start, named) if schedule else None
+    return Timetable(rule, end and localise(end, Timing(timezone=zone)))
+
+
+@lru_cache(maxsize=4096)
+def _without_calendars(*key: Any) -> Timetable | None:
+    """Such a timetable never changes, so all decisions and threads share it."""
+    return None if referenced_names(key[0] or "") else _make({}, *key)

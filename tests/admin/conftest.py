@@ -1,9 +1,0 @@
-import pytest
-from django.contrib.auth.models import User
-
-from tests.admin.support import Visitor
-
-
-@pytest.fixture
-def root(db):
-    return Visitor(User.objects.create_superuser("root"))

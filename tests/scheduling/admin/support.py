@@ -1,0 +1,183 @@
+"""A visitor who fills in forms as a browser would, one of everything to look at, and every admin address."""
+
+import re
+from html.parser import HTMLParser
+from itertools import product
+
+from django.contrib import admin
+from django.contrib.auth.models import Permission, User
+from django.contrib.contenttypes.models import ContentType
+from django.test import Client
+from django.urls import URLResolver, get_resolver, reverse
+from django.utils import timezone
+
+from scheduling import catalog, orders
+from scheduling.access.audit import Actor
+from scheduling.definitions import Bundle, ChainDefinition, Entry, JobDefinition
+from scheduling.models import Action, Alert, Incident, Job, Notification, Output, Run
+from scheduling.operations import controls, tokens
+
+
+def url(page, row=None):
+    return reverse(f"admin:scheduling_{page}", args=[row.pk] if row else [])
+
+
+def staff(name, permissions=None):
+    """With the permissions of these code names, or with all."""
+    user = User.objects.create_user(name, is_staff=True)
+    held = (
+        Permission.objects.all()
+        if permissions is None
+        else Permission.objects.filter(codename__in=permissions)
+    )
+    user.user_permissions.set(held)
+    return user
+
+
+class Visitor(Client):
+    def __init__(self, user):
+        super().__init__()
+        self.user, self.actor = user, Actor.of(user, "admin")
+        self.force_login(user)
+
+    def read(self, address):
+        response = self.get(address)
+        assert response.status_code == 200
+        return response.text
+
+    def submit(self, address, **typed):
+        """Open a page's form, change some fields and send it. `http__url` stands for `http.url`."""
+        values = values_in(self.read(address)) | {
+            key.replace("__", "."): value for key, value in typed.items()
+        }
+        return self.post(address, values, follow=True)
+
+    def in_bulk(self, model, action, rows, **answers):
+        chosen = {"action": action, "index": 0, "_selected_action": [row.pk for row in rows]}
+        response = self.post(address := url(f"{model}_changelist"), chosen, follow=True)
+        if not response.redirect_chain:
+            response = self.post(address, values_in(response.text) | answers, follow=True)
+        return response
+
+
+class _Controls(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.values, self._open = {}, None
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        name = given.get("name") if "disabled" not in given else None
+        if tag in ("textarea", "select"):
+            self._open = name and (tag, name)
+        elif tag == "option" and self._open and ("selected" in given or self._open[1] not in self.values):
+            self.values[self._open[1]] = [given["value"]]
+        elif tag == "input" and name and (given["type"] not in ("checkbox", "radio") or "checked" in given):
+            self.values.setdefault(name, []).append(given.get("value", "on" if "checked" in given else ""))
+
+    def handle_data(self, text):
+        if self._open and self._open[0] == "textarea":
+            self.values[self._open[1]] = [text.removeprefix("\n").replace("\n", "\r\n")]
+
+    def handle_endtag(self, tag):
+        if tag in ("textarea", "select"):
+            self._open = None
+
+
+def values_in(page):
+    parser = _Controls()
+    parser.feed(page)
+    return parser.values
+
+
+def errors_of(response):
+    return {field: " ".join(errors) for field, errors in response.context["form"].errors.items()}
+
+
+def ended(job, state="succeeded", **values):
+    now = timezone.now()
+    values = {
+        "trigger": "person",
+        "due_at": now,
+        "started_at": now,
+        "finished_at": now,
+        "holder": "h",
+    } | values
+    return Run.objects.create(job=job, revision_id=job.revision_id, state=state, **values)
+
+
+def furnish(user, text, **keys):
+    """Give the user one of everything, with `text` wherever text can go. Returns a row of each model."""
+    actor, now = Actor.of(user, "admin"), timezone.now()
+    keys = {"title": text, "shell": text, "params": {text: text}, "owner": user.username} | keys
+    step = {"title": text, "shell": text, "order": True, "owner": user.username}
+    chain = {
+        "title": text,
+        "owner": user.username,
+        "steps": [{"job": f"{text} step", "error": text}, {"name": text}],
+    }
+    timed = {"schedule": "FREQ=HOURLY", "start_at": "2020-01-01"} | keys
+    bundle = Bundle(
+        jobs=[
+            Entry.read(JobDefinition, text, timed, source=text),
+            Entry.read(JobDefinition, f"{text} step", step),
+            Entry.read(JobDefinition, f"{text} active", timed),
+        ],
+        chains=[Entry.read(ChainDefinition, text, chain, source=text)],
+    )
+    report = catalog.apply(bundle, Actor(user.username, "file"))
+    job, _, active = report.jobs
+    run = ended(job, "failed", message=text, host=text, celery_id=text, params={text: text})
+    ended(job, "lost", message=text, attempt=2, first_attempt_id=run.pk)
+    ended(active, "running", finished_at=None, host=text, placed_at=now, locks={"ledger": True})
+    ended(active, "skipped", started_at=None, reason="class_paused", message=text)
+    Output.objects.create(run=run, head=text, cut=5, tail=text, end=2 * len(text) + 5)
+    Action.objects.create(run=run, type=text, columns={text: text}, state="failed", last_error=text)
+    job = catalog.define(text, timed | {"title": f"{text} edited"}, Actor(user.username, "api"), job.pk)
+    controls.pause(job, actor, text)
+    Job.objects.filter(pk=job.pk).update(state="stopped")
+    incident = Incident.objects.create(kind="stopped", key=job.pk, job=job, opened_at=now)
+    Alert.objects.create(incident=incident, recipient=text, subject=text, body=text, created_at=now)
+    notes = dict.fromkeys(("sender", "text", "type_code", "additional"), text)
+    return [
+        *(job, run, incident, report.chains[0], job.changes.first()),
+        orders.add(report.chains[0], text, actor=actor, title=text, params={text: text}),
+        tokens.issue("trigger", text, actor, job=job)[0],
+        Notification.objects.create(user=user, url=f"/{text}", **notes),
+    ]
+
+
+def addresses(rows):
+    """Every address of the admin, from the URLconf. A route that takes an id gets one of `rows`."""
+    ids = {f"{row._meta.app_label}/{row._meta.model_name}/": row.pk for row in rows}
+    for route in _routes(get_resolver().namespace_dict["admin"][1]):
+        if "app_label" in route:
+            yield from (f"/admin/{app}/" for app in re.search(r"<app_label>(.*?)\)", route)[1].split("|"))
+        elif "content_type_id" in route:
+            yield from (f"/admin/r/{ContentType.objects.get_for_model(row).pk}/{row.pk}/" for row in rows)
+        elif route != "(?P<url>.*)$":
+            model = "/".join(route.split("/")[:2]) + "/"
+            if model.startswith("scheduling/") and "<" in route:
+                assert model in ids, f"give the walk a row for {route}"
+            yield "/admin/" + re.sub("<.*?>", str(ids.get(model, 1)), route)
+
+
+def _routes(resolver, prefix=""):
+    for pattern in resolver.url_patterns:
+        route = prefix + str(pattern.pattern)
+        yield from _routes(pattern, route) if isinstance(pattern, URLResolver) else [route]
+
+
+def consoles():
+    return [
+        console for model, console in admin.site._registry.items() if model._meta.app_label == "scheduling"
+    ]
+
+
+def autocompletes(term):
+    fields = [field for console in admin.site._registry.values() for field in console.opts.get_fields()]
+    for field, text in product(fields, ("", term)):
+        if field.concrete and field.is_relation and field.related_model._meta.app_label == "scheduling":
+            opts = field.model._meta
+            query = f"app_label={opts.app_label}&model_name={opts.model_name}&field_name={field.name}"
+            yield f"/admin/autocomplete/?{query}&term={text}"

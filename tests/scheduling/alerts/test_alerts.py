@@ -1,0 +1,255 @@
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.core import serializers
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from scheduling import alerts
+from scheduling.engine import signals
+from scheduling.models import Alert, Incident, Job, Run
+from scheduling.monitoring import health
+from scheduling.operations import controls
+from scheduling.outbound import outbox
+from tests.rig.receivers import HttpReceiver, SmtpReceiver
+from tests.scheduling import support
+from tests.scheduling.support import OPERATOR, end, job, run_once, start, tick
+
+OPS = "ops@example.com"
+MARKUP = "<img src=x> *loud* [here](x)"
+
+
+@pytest.fixture
+def smtp(settings, clock):
+    with SmtpReceiver() as receiver:
+        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+        settings.EMAIL_HOST, settings.EMAIL_PORT = receiver.host, receiver.port
+        settings.HOROLOG_ALERTS = OPS
+        yield receiver
+
+
+@pytest.fixture
+def web():
+    with HttpReceiver() as receiver:
+        yield receiver
+
+
+def deliver():
+    while alerts.deliver(timezone.now()):
+        pass
+
+
+def subjects(smtp, address=OPS):
+    deliver()
+    return [message["Subject"].removeprefix("Horolog: ") for message in smtp.to(address)]
+
+
+def watch_past_the_grace(watch, clock):
+    watch(timezone.now())
+    clock.shift(10)
+    watch(timezone.now())
+
+
+def test_below_the_threshold_is_silent_and_fifty_failures_give_one_alert_and_one_recovery(smtp):
+    poller = job("poller", stop_on_error=False, alert_after=3)
+    for state in ("failed", "failed", "succeeded"):
+        run_once(poller, state)
+    assert subjects(smtp) == []
+    for _ in range(50):
+        run_once(poller, "failed")
+    assert subjects(smtp) == ["poller failed 3 times in a row"]
+    run_once(poller)
+    run_once(poller)
+    assert subjects(smtp) == ["poller failed 3 times in a row", "poller has recovered"]
+
+
+def test_a_stop_always_alerts_once_whatever_the_threshold_and_however_recent_the_last(smtp):
+    backup = job(alert_after=3)
+    stopped = "backup is stopped until a person resumes it"
+    for state in ("failed", "failed", "failed", "succeeded"):  # a person tries it while it is stopped
+        run_once(backup, state)
+    assert subjects(smtp) == [stopped]
+    controls.resume(backup, OPERATOR)
+    run_once(backup, "timed_out")
+    controls.resume(backup, OPERATOR)
+    run_once(backup)
+    assert subjects(smtp) == [stopped, stopped, "backup has recovered"]
+
+
+def test_timeouts_and_losses_alert_but_retried_failures_cancels_and_ignored_signals_do_not(smtp):
+    run_once(job("retried", retries=["1m"]), "failed")
+    run_once(job("cancelled"), "cancelled")
+    run_once(job("deployed"), "interrupted")
+    run_once(job("ignoring", ignore_signals="TERM"), "killed", signal="SIGTERM")
+    run_once(job("slow", stop_on_error=False), "timed_out")
+    lost = run_once(gone := job("gone"), "lost")
+    run_once(gone, "lost")
+    assert subjects(smtp) == ["slow timed out", f"gone lost run {lost.pk}"]
+
+
+def test_an_alert_has_the_cause_a_link_and_the_end_of_the_log_even_if_the_run_is_pruned_first(smtp, settings):
+    settings.HOROLOG_URL = "https://jobs.example.com"
+    log = "".join(f"line {number}\n" for number in range(1000))
+    run = run_once(job(), "failed", message="Exit status 3.", log=log)
+    Run.objects.all().delete()
+    deliver()
+    body = smtp.messages[0].get_content()
+    assert "Exit status 3." in body
+    assert f"https://jobs.example.com/admin/scheduling/run/{run.pk}/" in body
+    assert "line 999" in body
+    assert "line 900" not in body
+
+
+def test_each_recipient_is_told_once_and_the_owner_is_the_default(smtp, web, settings):
+    settings.HOROLOG_ALERT_CHAT = f"json://{web.address}/chat"
+    settings.HOROLOG_ALERT_TEAM = f"dba@example.com, {OPS}"
+    settings.HOROLOG_ALERTS = f"{OPS}, Chat, json://{web.address}/pager"
+    support.user("alice", email="alice@example.com", is_superuser=True)
+    run_once(job("named", owner="alice", alert=["chat", "TEAM", OPS]), "failed")
+    run_once(job("plain", owner="alice"), "failed")
+    named, plain = (f"alice/{name} is stopped until a person resumes it" for name in ("named", "plain"))
+    assert subjects(smtp) == [named, plain]
+    assert subjects(smtp, "dba@example.com") == [named]
+    assert subjects(smtp, "alice@example.com") == [plain]
+    assert (len(web.at("/chat")), len(web.at("/pager"))) == (2, 2)
+
+
+def test_markup_and_line_breaks_stay_text_in_mail_html_and_markdown(smtp, web, settings):
+    channels = [f"json://{web.address}/{format}?format={format}" for format in ("html", "markdown")]
+    settings.HOROLOG_ALERTS = [OPS, *channels]
+    forged = f"{MARKUP}\r\nBcc: eve@example.com\u2028Forged\x1b[2J"
+    run_once(job(MARKUP, title=forged), "failed", message=forged, log=forged)
+    deliver()
+
+    (mail,) = smtp.messages
+    assert (mail.recipients, mail["Bcc"], mail.get_content_type()) == ([OPS], None, "text/plain")
+    assert MARKUP in mail["Subject"]
+    assert mail.get_content().count(MARKUP) == 4
+    assert "\x1b" not in mail.get_content()
+    assert not any(line.startswith(("Bcc", "Forged")) for line in mail.get_content().splitlines())
+    html, markdown = (web.at(path)[0].json()["message"] for path in ("/html", "/markdown"))
+    assert (html.count("&lt;img"), html.count("<img")) == (4, 0)
+    assert (markdown.count(r"\*loud\*"), markdown.count("[here](x)")) == (4, 0)
+
+
+def test_a_receiver_that_was_down_gets_the_alert_and_only_then_the_recovery(smtp, clock):
+    smtp.stop()
+    poller = job("poller", stop_on_error=False)
+    run_once(poller, "failed")
+    for _ in range(4):
+        clock.shift(60)
+        deliver()
+    assert "ConnectionRefusedError" in Alert.objects.get().last_error
+    assert health.survey().undelivered == 1
+    smtp.start()
+    run_once(poller)
+    assert subjects(smtp) == []
+    clock.shift(60)
+    assert subjects(smtp) == ["poller failed", "poller has recovered"]
+
+
+def test_a_channels_url_reaches_neither_the_database_nor_a_log(smtp, web, settings, caplog, clock):
+    caplog.set_level(logging.DEBUG)
+    web.answer("/s3cret", 500, b"no such hook: s3cret")
+    settings.HOROLOG_ALERT_CHAT = f"json://bot:s3cret@{web.address}/s3cret?:key=s3cret"
+    settings.HOROLOG_ALERTS = f"nonesuch://s3cret@host/s3cret,s3cret,json://{web.address}/s3cret"
+    run_once(job(alert="chat"), "failed")
+    deliver()
+    assert len(web.requests) == 2
+    assert [bool(alert.last_error) for alert in Alert.objects.all()] == [True] * 4
+    assert "s3cret" not in serializers.serialize("json", Alert.objects.all()) + caplog.text
+
+    web.answer("/s3cret", 200)
+    clock.shift(60)
+    deliver()
+    assert Alert.objects.filter(state="delivered").count() == 2
+    assert "s3cret" not in caplog.text
+
+
+def test_many_senders_at_once_deliver_each_alert_once(smtp):
+    for number in range(10):
+        run_once(job(f"job {number}"), "failed")
+
+    def sender(_):
+        deliver()
+        connection.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(sender, range(4)))
+    assert len(subjects(smtp)) == len(set(subjects(smtp))) == 10
+
+
+def test_an_alert_whose_sender_died_is_sent_when_its_claim_runs_out(smtp, clock):
+    def die(alert):
+        raise SystemExit
+
+    run_once(job(), "failed")
+    with pytest.raises(SystemExit):
+        outbox.deliver(Alert.objects.all(), die, timezone.now())
+    assert subjects(smtp) == []
+    clock.shift(2 * outbox.CLAIM_LASTS)
+    assert len(subjects(smtp)) == 1
+
+
+def test_a_healthy_jobs_success_costs_no_query(smtp):
+    run = run_once(backup := job())
+    backup = Job.objects.get(pk=backup.pk)
+    with CaptureQueriesContext(connection) as queries:
+        alerts.reacting.on_run_settled(signal=signals.run_settled, job=backup, run=run, retried=False)
+    assert len(queries) == 0
+
+
+def test_overdue_jobs_make_one_message_for_each_recipient_with_only_their_jobs(smtp, clock):
+    support.user("alice", email="alice@example.com")
+    jobs = [job("payroll", schedule="0 1 * * *"), job("mine", schedule="0 1 * * *", owner="alice")]
+    support.pass_hours(clock, 1)
+    clock.shift(timedelta(minutes=6))
+    for _ in range(2):
+        watch_past_the_grace(watch := alerts.OverdueWatch(), clock)
+    assert subjects(smtp) == ["jobs on the queue default are overdue"]
+    assert subjects(smtp, "alice@example.com") == ["mine is overdue"]
+    body = smtp.to("alice@example.com")[0].get_content()
+    assert "none serves the queue default" in body
+    assert "payroll" not in body
+
+    for each in jobs:
+        end(start(each))
+    watch(timezone.now())
+    assert subjects(smtp, "alice@example.com")[1:] == ["the queue default has recovered"]
+
+
+def test_a_beat_that_restarts_and_catches_up_raises_no_alert(smtp, clock):
+    job(schedule="0 1 * * *")
+    clock.shift(timedelta(hours=2))
+    watches = (alerts.BeatWatch(), alerts.OverdueWatch())
+    for watch in watches:
+        watch(timezone.now())
+    support.report_nodes()
+    tick()
+    for watch in watches:
+        watch_past_the_grace(watch, clock)
+    assert subjects(smtp) == []
+
+
+def test_two_workers_that_see_a_silent_beat_send_one_alert_and_one_recovery(smtp, clock):
+    watches = (alerts.BeatWatch(), alerts.BeatWatch())
+    for watch in watches:
+        watch_past_the_grace(watch, clock)
+    support.report_nodes()
+    for watch in watches:
+        watch(timezone.now())
+    assert subjects(smtp) == ["Beat is silent", "Beat has recovered"]
+
+
+def test_old_incidents_are_pruned_but_an_open_one_stays_and_does_not_alert_again(smtp, clock):
+    over, ongoing = job("over", stop_on_error=False), job("ongoing", stop_on_error=False)
+    for which, state in ((over, "failed"), (over, "succeeded"), (ongoing, "failed")):
+        run_once(which, state)
+    deliver()
+    clock.shift(timedelta(days=31))
+    alerts.prune(timezone.now())
+    run_once(ongoing, "failed")
+    assert (Incident.objects.get().job, Alert.objects.count(), len(subjects(smtp))) == (ongoing, 1, 3)

@@ -1,0 +1,144 @@
+import json
+from datetime import timedelta
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from scheduling import orders
+from scheduling.monitoring import health
+from scheduling.operations import controls
+from tests.rig.orm import using_database
+from tests.scheduling import support
+from tests.scheduling.support import OPERATOR, define, end, job, pass_hours, report_nodes, run_once, start
+
+
+def concerns(user=None):
+    return {(concern.kind, concern.name) for concern in health.survey(user).concerns}
+
+
+def test_status_passes_while_all_is_well_and_fails_with_the_cause_when_a_job_stops(clock):
+    report_nodes()
+    backup = job()
+    call_command("status", stdout=(printed := StringIO()))
+    assert "worker@alpha" in printed.getvalue()
+
+    run_once(backup, "failed", message="No space left.")
+    with pytest.raises(CommandError, match=r"stopped \(1\)"):
+        call_command("status", "--json", stdout=(printed := StringIO()))
+    (row,) = [row for row in json.loads(printed.getvalue()) if row["needs_person"]]
+    assert (row["kind"], row["name"]) == ("stopped", "backup")
+    assert "No space left." in row["message"]
+
+
+def test_a_queue_needs_a_worker_only_if_it_has_work_or_active_jobs(clock):
+    report_nodes()
+    define("classes", "heavy")
+    assert concerns() == set()
+    backup = job(process_class="heavy")
+    assert concerns() == {("no_worker", "heavy")}
+    controls.pause(backup, OPERATOR)
+    assert concerns() == set()
+    controls.run_now(backup, OPERATOR)
+    assert concerns() == {("no_worker", "heavy")}
+
+
+def test_a_job_is_overdue_when_nobody_plans_or_takes_it_but_not_when_it_waits_for_a_cause(clock):
+    report_nodes()
+    define("locks", "disk")
+    controls.run_now(holder := job("holder", locks="disk"), OPERATOR)
+    start(holder)
+    job("locked out", schedule="0 1 * * *", locks="disk")
+    job("untaken", schedule="0 1 * * *")
+    job("unplanned", schedule="2 1 * * *")
+    controls.pause(job("paused", schedule="2 1 * * *"), OPERATOR)
+    pass_hours(clock, 1)
+    clock.shift(timedelta(minutes=4))
+    assert concerns() == set()
+    clock.shift(timedelta(minutes=4))
+    assert concerns() == {("overdue", "untaken"), ("overdue", "unplanned")}
+    assert health.survey().counts["overdue"] == 2
+
+
+def test_a_lost_run_needs_a_person_until_its_job_succeeds_or_a_day_has_passed(clock):
+    report_nodes()
+    backup, report = job(), job("report")
+    run_once(backup, "lost")
+    run_once(report, "lost")
+    assert concerns() == {("lost", "backup"), ("lost", "report")}
+    clock.shift(1)
+    run_once(backup)
+    assert concerns() == {("lost", "report")}
+    clock.shift(timedelta(days=1))
+    assert concerns() == set()
+
+
+def test_an_order_needs_a_person_if_an_error_suspended_it_and_not_if_a_person_did(clock):
+    report_nodes()
+    load = job("load", order=True, stop_on_error=False)
+    define("chains", "ingest", steps=[{"job": "load", "on_error": "suspend"}])
+    orders.add("ingest", "bad")
+    end(start(load), "failed")
+    orders.suspend(orders.add("ingest", "held"))
+    assert concerns() == {("suspended", "ingest/bad")}
+    assert concerns(support.user("bob")) == set()
+
+
+def test_a_user_sees_only_the_trouble_of_their_own_jobs(clock):
+    report_nodes()
+    alice, bob = support.user("alice"), support.user("bob")
+    run_once(job("stopped", owner="alice"), "failed")
+    run_once(job("lost", owner="alice"), "lost")
+    controls.run_now(job("overdue", owner="alice"), OPERATOR)
+    clock.shift(timedelta(hours=1))
+    assert concerns(alice) == {(kind, kind) for kind in ("stopped", "lost", "overdue")}
+    survey = health.survey(bob)
+    assert (survey.concerns, survey.queues, survey.backlog, sum(survey.counts.values())) == ([], [], 0, 0)
+
+
+def test_more_trouble_costs_no_more_queries_and_the_lists_are_capped(clock, monkeypatch):
+    monkeypatch.setattr(health, "MOST_LISTED", 2)
+    with CaptureQueriesContext(connection) as none:
+        health.survey()
+    for number in range(3):
+        run_once(job(f"stopped {number}"), "failed")
+        run_once(job(f"lost {number}"), "lost")
+        controls.run_now(job(f"overdue {number}"), OPERATOR)
+    clock.shift(timedelta(hours=1))
+    with CaptureQueriesContext(connection) as much:
+        survey = health.survey()
+    assert len(much) == len(none)
+    for kind in ("stopped", "lost", "overdue"):
+        assert (survey.counts[kind], sum(concern.kind == kind for concern in survey.concerns)) == (3, 2)
+
+
+def test_the_health_check_fails_without_a_beat_or_a_worker_for_waiting_work_and_names_nothing(clock, client):
+    def check():
+        response = client.get("/healthz")
+        assert not any(name in response.text for name in ("backup", "alpha", "heavy"))
+        return response.status_code, response.json()["faults"]
+
+    assert check() == (503, ["no_beat"])
+    assert client.get("/healthz?only=web").status_code == 200
+    report_nodes()
+    define("classes", "heavy")
+    backup = job(process_class="heavy")
+    assert check() == (200, [])
+    controls.run_now(backup, OPERATOR)
+    assert check() == (503, ["no_worker"])
+    end(start(backup), "failed")
+    assert check() == (200, [])
+    assert client.get("/healthz").json()["stopped"] == 1
+    support.silence("beat")
+    assert check() == (503, ["no_beat"])
+    assert client.get("/healthz").json()["beat_age"] >= 30
+
+
+def test_the_health_check_and_the_api_answer_503_without_a_database(client, tmp_path, django_db_blocker):
+    with django_db_blocker.unblock(), using_database(f"postgresql:///horolog?host={tmp_path}"):
+        response = client.get("/healthz")
+        assert (response.status_code, response.json()) == (503, {"ok": False, "faults": ["no_database"]})
+        assert client.get("/healthz?only=web").status_code == 200
+        assert client.get("/api/jobs", headers={"Authorization": "Bearer x"}).status_code == 503

@@ -1,0 +1,91 @@
+"""Plays the parts of Beat and a worker through the functions that they call, on a controlled clock."""
+
+from datetime import UTC, datetime, timedelta
+
+from django.contrib.auth.models import Permission, User
+from django.utils import timezone
+
+from scheduling import catalog
+from scheduling.access.audit import Actor
+from scheduling.definitions import (
+    Bundle,
+    CalendarDefinition,
+    ChainDefinition,
+    ClassDefinition,
+    Entry,
+    LockDefinition,
+)
+from scheduling.engine import claims, pauses, planner, release
+from scheduling.engine.transitions import Holder
+from scheduling.models import Node, Run, output
+from scheduling.models.outcomes import Outcome
+from scheduling.monitoring import nodes
+from scheduling.operations import controls
+
+MONDAY = datetime(2027, 3, 1, 0, 30, tzinfo=UTC)
+OPERATOR = Actor("olga", "command")
+KINDS = {
+    "classes": ClassDefinition,
+    "locks": LockDefinition,
+    "calendars": CalendarDefinition,
+    "chains": ChainDefinition,
+}
+
+
+def job(name="backup", **keys):
+    return catalog.define(name, {"shell": "true"} | keys, OPERATOR)
+
+
+def define(section, name, **keys):
+    catalog.apply(Bundle(**{section: [Entry.read(KINDS[section], name, keys)]}), OPERATOR)
+
+
+def user(name, permissions=None, **fields):
+    """By default with every permission that Horolog has."""
+    made = User.objects.create_user(name, is_staff=True, **fields)
+    granted = Permission.objects.filter(content_type__app_label="scheduling")
+    made.user_permissions.set(granted if permissions is None else granted.filter(codename__in=permissions))
+    return made
+
+
+def tick():
+    now = timezone.now()
+    pauses.end_pauses(now)
+    planner.plan_due(now)
+    release.sweep_timers(now)
+
+
+def pass_hours(clock, hours):
+    """Beat ticks on each full hour."""
+    for _ in range(hours):
+        clock.move_to(timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1))
+        tick()
+
+
+def start(of):
+    """Claim the job's queued run."""
+    run = Run.objects.filter(job=of, state="queued").earliest("pk")
+    return claims.claim(of.pk, run.pk, run.queue, Holder(f"holder{run.pk}", "alpha"), timezone.now()).run
+
+
+def end(run, state="succeeded", message="", log="", **facts):
+    if log:
+        output.store(run.pk, log, 0, "")
+    assert claims.settle(run, Outcome(state, message=message, **facts), timezone.now(), timezone.now())
+    return Run.objects.get(pk=run.pk)
+
+
+def run_once(of, state="succeeded", **facts):
+    controls.run_now(of, OPERATOR)
+    return end(start(of), state, **facts)
+
+
+def report_nodes(queues=("default",)):
+    nodes.report(Node.Role.BEAT, "beat@alpha")
+    nodes.report(Node.Role.WORKER, "worker@alpha", queues, 2)
+
+
+def silence(role):
+    """Nodes are timed by the database's clock, which the controlled one does not move."""
+    for node in Node.objects.filter(role=role):
+        Node.objects.filter(pk=node.pk).update(seen_at=node.seen_at - 2 * nodes.SILENT_AFTER)

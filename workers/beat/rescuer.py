@@ -1,0 +1,64 @@
+"""Settles the runs that no handler lived to see, and keeps Redis's slots in step with the rows."""
+
+import logging
+import time
+import uuid
+from datetime import datetime
+
+from scheduling import conf
+from scheduling.engine import liveness
+from scheduling.models import Run
+from workers import kinds
+from workers.transport import broker, slots
+
+CLAIM_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Rescuer:
+    """Silence proves something only while both stores were there to hear, and Redis forgot nothing."""
+
+    def __init__(self) -> None:
+        self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
+        self._witness: tuple[object, str] | None = None
+        self._without_slots: set[str] = set()
+        self._watching_since = self._last_pass = time.monotonic()
+
+    def __call__(self, now: datetime) -> None:
+        lease = conf.lease_seconds()
+        try:
+            held = slots.holders()
+            running = {run.holder: run for run in liveness.holders()}
+            silent = list(liveness.silent(lease)) if running else []
+            heard = slots.heard_within(lease)
+            watched = self._watch(lease)
+        except Exception:
+            self._witness = None
+            raise
+        slots.free_leaked(held, running, CLAIM_SECONDS)
+        # A run that begins or settles seems to lack its slots for a moment. Restoring would leak them.
+        earlier, self._without_slots = self._without_slots, running.keys() - held.keys()
+        for token in earlier & self._without_slots:
+            slots.restore(running[token])
+        if any(run.heartbeat_at is None for run in running.values()):
+            liveness.start_clocks()
+        for run in silent if watched >= lease else ():
+            if run.holder not in heard:
+                self._rescue(run, lease, now)
+
+    def _watch(self, lease: float) -> float:
+        """For how long both stores have answered. A flush, restart or restore loses our last witness."""
+        store, mark = broker.store(), uuid.uuid4().hex
+        former, server = store.set(self._witness_key, mark, ex=3600, get=True), store.info("server")
+        clock = time.monotonic()
+        if self._witness != (former, server["run_id"]) or clock - self._last_pass > max(lease, 5):
+            self._watching_since = clock
+        self._witness, self._last_pass = (mark, server["run_id"]), clock
+        return clock - self._watching_since
+
+    def _rescue(self, run: Run, lease: float, now: datetime) -> None:
+        notes = [kinds.abort(held) for held in liveness.running().filter(holder=run.holder)]
+        if liveness.declare_lost(run, lease, now, " ".join(notes)):
+            slots.free(run.holder)
+            logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

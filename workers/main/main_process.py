@@ -1,0 +1,108 @@
+"""A worker's main process: it serves new classes, reports itself, and settles what its pool could not.
+
+Handlers there run on Celery's event loop, so they only leave notes, and threads do the database's work.
+"""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import psutil
+
+from scheduling import conf
+from scheduling.access.audit import Actor
+from scheduling.definitions import DEFAULT_CLASS
+from scheduling.engine import liveness
+from scheduling.errors import HorologError
+from scheduling.models import Node, ProcessClass, Reason, Run, RunState
+from scheduling.models.outcomes import Outcome
+from scheduling.monitoring import nodes
+from scheduling.operations import controls
+from workers import background, chores, shutdown
+from workers.background import Chore, surviving
+from workers.pool import admission
+
+FLOWER = Actor("Flower or `celery control`", "celery")
+
+
+class Attendant:
+    def __init__(self, worker: Any, options: dict[str, Any]) -> None:
+        self._worker = worker
+        self._serves_every_class = not options.get("queues")
+        self._excluded = set(options.get("exclude_queues") or ())
+        self._stopping = threading.Event()
+        self._revoked: dict[str, int] = {}
+        self._orphaned: dict[str, tuple[float, Outcome]] = {}
+
+    def add_class_queues(self) -> None:
+        """Before the consumer starts, and also if the database is down."""
+        queues = {DEFAULT_CLASS}
+        with background.own_connection(), surviving("reading_classes"):
+            queues = self._class_queues()
+        for queue in queues - self._excluded if self._serves_every_class else ():
+            self._worker.app.amqp.queues.select_add(queue)
+
+    def start(self) -> None:
+        own = [Chore("reporting", nodes.REPORT_SECONDS, self._report), Chore("settling", 0.2, self._settle)]
+        for chore in (*own, *chores.of_worker()):
+            background.start(chore, self._stopping, forks=True)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        with background.own_connection(), surviving("leaving"):
+            nodes.leave(Node.Role.WORKER)
+
+    def note_revoked(self, celery_id: str, run_id: int) -> None:
+        self._revoked[celery_id] = run_id
+        self._orphaned[celery_id] = time.monotonic(), controls.cancellation(FLOWER.name)
+
+    def note_death(self, celery_id: str, error: BaseException) -> None:
+        if shutdown.has_begun():
+            outcome = shutdown.INTERRUPTED
+        else:
+            outcome = Outcome(
+                RunState.LOST, Reason.WORKER_DIED, f"Its pool process died, so it was killed. {error}"
+            )
+        self._orphaned.setdefault(celery_id, (time.monotonic(), outcome))
+
+    def _class_queues(self) -> set[str]:
+        return {DEFAULT_CLASS, *ProcessClass.objects.values_list("queue", flat=True)}
+
+    def _report(self, now: datetime) -> None:
+        served = set(self._worker.app.amqp.queues.consume_from)
+        if self._serves_every_class and not shutdown.has_begun():
+            consumer = self._worker.consumer
+            for queue in self._class_queues() - self._excluded - served:
+                consumer.call_soon(consumer.add_task_queue, queue)
+        queues = () if shutdown.has_begun() else served
+        if not self._stopping.is_set():
+            nodes.report(Node.Role.WORKER, self._worker.hostname, queues, self._worker.concurrency)
+
+    def _settle(self, now: datetime) -> None:
+        for celery_id, run_id in list(self._revoked.items()):
+            run = Run.objects.filter(pk=run_id, celery_id__in=["", celery_id], finished_at=None).first()
+            with suppress(HorologError):
+                if run:
+                    controls.cancel(run, FLOWER)
+            del self._revoked[celery_id]
+        for celery_id, (since, outcome) in list(self._orphaned.items()):
+            run = liveness.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
+            if run and not _is_alive(run.pid):  # a guard exits only after its job is gone
+                admission.settle_abandoned(run.holder, outcome)
+            elif run and time.monotonic() - since < conf.lease_seconds():
+                continue
+            del self._orphaned[celery_id]
+
+
+def _is_alive(pid: int | None) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+#: Set in the main process of a worker whose pool can run jobs.
+current: Attendant | None = None

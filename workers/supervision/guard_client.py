@@ -1,0 +1,128 @@
+"""The pool process's end of the guard: it starts sessions and waits for their results."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from django.db import connections
+
+from workers.protocol.capture import Capture
+from workers.protocol.expiry import Expiry
+from workers.protocol.messages import Cause, Channel, Next, Ping, Progress, Result, Start, Stop
+from workers.supervision import children
+from workers.supervision.guard import Guard
+
+PING_SECONDS = 0.25
+UNANSWERED_PINGS = 120
+
+# It reads process groups from the guard. Being no Python process, it survives `pkill -9 -f celery`.
+# A command such as `timeout` makes a group of its own, so on Linux it kills each group of the job's session.
+BACKSTOP = """
+trap "" HUP INT QUIT TERM
+while read line; do group=$line; done
+[ -n "$group" ] || exit
+kill -9 -$group
+for stat in /proc/[0-9]*/stat; do
+    read -r line < $stat && set -- ${line##*) } && [ "$4" = $group ] && kill -9 -$3
+done
+"""
+
+#: Asked at every ping, with any new output: whether to end the job.
+Watcher = Callable[[Capture | None], Cause | None]
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Make it before the process does any work: its guard, and so every runner, is a copy of it."""
+
+    def __init__(self, expiry: Expiry) -> None:
+        self._expiry = expiry
+        self._fork_guard()
+
+    def ensure_guard(self, before_fork: Callable[[], None]) -> int:
+        """The guard's process id; a new one's, if the old one was killed."""
+        self._channel.exchange()
+        if not self._channel.is_open:
+            self._bury_guard()
+            before_fork()
+            self._fork_guard()
+        return self._pid
+
+    def start(self, start: Start, watcher: Watcher) -> Result:
+        self._unanswered, self._pinged_at = 0, time.monotonic()
+        return self.ask(start, watcher)
+
+    def ask(self, message: Start | Next, watcher: Watcher) -> Result:
+        self._channel.send(message)
+        self._latest = Capture()
+        while not (result := self.poll(watcher, PING_SECONDS)):
+            pass
+        return result
+
+    def poll(self, watcher: Watcher, seconds: float = 0) -> Result | None:
+        """Pass on what the watcher says, and return the session's result if there is one."""
+        output = None
+        while message := self._channel.receive(seconds):
+            if not isinstance(message, Progress):
+                assert isinstance(message, Result)
+                return message
+            self._unanswered, seconds = 0, 0
+            output = message.capture or output
+        self._latest = output or self._latest
+        if not self._channel.is_open or self._unanswered > UNANSWERED_PINGS:
+            self._bury_guard()
+            return Result(self._latest, cause=Cause.GUARD_DIED)
+        cause = watcher(output)
+        if time.monotonic() - self._pinged_at >= PING_SECONDS:
+            self._unanswered, self._pinged_at = self._unanswered + 1, time.monotonic()
+            self._channel.send(Ping())
+            if cause:
+                self._channel.send(Stop(cause))
+        return None
+
+    def abandon(self) -> None:
+        """End whatever runs. The next session gets a new guard."""
+        self._channel.close()
+        self._bury_guard(kill=False)
+
+    def _fork_guard(self) -> None:
+        connections.close_all()
+        reading, writing = os.pipe()
+        self._backstop = subprocess.Popen(
+            ["/bin/sh", "-c", BACKSTOP], stdin=reading, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        os.close(reading)
+        ours, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if not self._pid:
+            _be_guard(theirs, writing, self._expiry)
+        theirs.close()
+        os.close(writing)
+        self._channel, self._latest = Channel(ours), Capture()
+        self._unanswered, self._pinged_at, self._buried = 0, 0.0, False
+
+    def _bury_guard(self, kill: bool = True) -> None:
+        if not self._buried:
+            self._buried = True
+            if kill:
+                os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+            self._backstop.wait()
+            self._channel.close()
+
+
+def _be_guard(end: socket.socket, backstop: int, expiry: Expiry) -> NoReturn:
+    try:
+        os.setsid()
+        children.let_go_of_inherited(keep=[2, end.fileno(), backstop])
+        Guard(Channel(end), backstop, expiry).serve()
+    except BaseException:
+        logger.exception("guard_failed")
+    finally:
+        os._exit(0)
