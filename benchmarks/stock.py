@@ -13,7 +13,7 @@ from benchmarks import schedules
 from benchmarks.bench import Bench, expect, settle
 from scheduling import catalog
 from scheduling.access.audit import Actor
-from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
+from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition, versions
 from scheduling.models import Job, Revision
 from scheduling.timetables import Timetables
 
@@ -95,5 +95,5 @@ def check_due(due: int, kinds: int) -> None:
     stored = {(keys["schedule"], keys["timezone"]): keys for keys in map(json.loads, texts)}
     expect("different schedule texts", len({text for text, _ in stored}), kinds)
     timetables, before = Timetables(), datetime.fromtimestamp(due - 600, UTC)
-    found = {timetables.of(JobDefinition.model_validate(keys)).next_after(before) for keys in stored.values()}
+    found = {timetables.of(versions.load(JobDefinition, keys)).next_after(before) for keys in stored.values()}
     expect("the instant that the schedules yield", found, {datetime.fromtimestamp(due, UTC)})

@@ -6,12 +6,12 @@ import socket
 import sys
 from pathlib import Path
 
-from project.supervisor import Part, StartError
+from project.supervisor import Program, StartError
 
 LOOPBACK = "127.0.0.1"
 
 
-def redis(socket_path: Path, folder: Path) -> Part:
+def redis(socket_path: Path, folder: Path) -> Program:
     """A Redis that only this user can reach. It saves nothing: the database is the truth."""
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not program:
@@ -22,25 +22,25 @@ def redis(socket_path: Path, folder: Path) -> Part:
     log = folder / "redis.log"
     options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "logfile": log}
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return Part("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
+    return Program("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
 
 
-def beat() -> Part:
-    return Part("beat", _celery("beat"))
+def beat() -> Program:
+    return Program("beat", _celery("beat"))
 
 
-def worker(concurrency: int) -> Part:
-    return Part("worker", _celery("worker", f"--concurrency={concurrency}"))
+def worker(concurrency: int) -> Program:
+    return Program("worker", _celery("worker", f"--concurrency={concurrency}"))
 
 
-def web(port: int) -> Part:
+def web(port: int) -> Program:
     command = _python("gunicorn", "--config=python:project.gunicorn", f"--bind={LOOPBACK}:{port}")
-    return Part("web", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
+    return Program("web", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
 
 
-def flower(port: int) -> Part:
+def flower(port: int) -> Program:
     command = _celery("flower", f"--address={LOOPBACK}", f"--port={port}", "--logging=error")
-    return Part("flower", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
+    return Program("flower", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
 
 
 def check_ports(ports: dict[str, int]) -> None:

@@ -38,7 +38,7 @@ def say(text: str) -> None:
 
 
 @dataclass
-class Part:
+class Program:
     name: str
     command: Sequence[str]
     answers: Callable[[], bool] = lambda: True
@@ -100,7 +100,7 @@ class Supervisor:
     def __init__(self, env: Mapping[str, str], stop_seconds: float) -> None:
         self._env = env
         self._stop_seconds = stop_seconds
-        self._stages: list[Sequence[Part]] = []
+        self._stages: list[Sequence[Program]] = []
         self._stop_requested = self._in_a_hurry = False
 
     def __enter__(self) -> Self:
@@ -117,9 +117,9 @@ class Supervisor:
             self._end(stage)
         return isinstance(error, StopRequested)
 
-    def start(self, *parts: Part) -> None:
+    def start(self, *parts: Program) -> None:
         """Start these parts side by side, and wait until all of them answer."""
-        stage: list[Part] = []
+        stage: list[Program] = []
         self._stages.append(stage)
         for part in parts:
             part.start(self._env)
@@ -148,7 +148,7 @@ class Supervisor:
         self._in_a_hurry |= self._stop_requested and number == signal.SIGINT
         self._stop_requested = True
 
-    def _end(self, stage: Sequence[Part]) -> None:
+    def _end(self, stage: Sequence[Program]) -> None:
         family = _descendants(stage)
         for part in stage:
             part.process.terminate()
@@ -164,7 +164,7 @@ class Supervisor:
             part.relay.join(1)
 
 
-def _descendants(parts: Iterable[Part]) -> set[psutil.Process]:
+def _descendants(parts: Iterable[Program]) -> set[psutil.Process]:
     found: set[psutil.Process] = set()
     for part in parts:
         if part.alive:

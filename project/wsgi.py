@@ -1,12 +1,24 @@
 """The web process. project/gunicorn.py has its server's settings."""
 
+import sys
+from contextlib import closing, suppress
+
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
+from django.db import connection
 
-from scheduling.db import timeouts
+from scheduling.db import schema, timeouts
+
+BOOT_ERROR = 3  # after any other exit status, gunicorn would start the process again
 
 # Beat and the workers retry on a dead connection. A request cannot, so it checks first.
 settings.DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 application = get_wsgi_application()
 timeouts.limit_calls(30)
+try:
+    with suppress(*timeouts.UNREACHABLE), closing(connection):  # /healthz must be able to say that it is down
+        schema.require_current()
+except schema.SchemaError as error:
+    print(error, file=sys.stderr)
+    sys.exit(BOOT_ERROR)

@@ -13,8 +13,6 @@ class SchedulingConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("scheduling.actions")  # it listens for runs that end
-        import_module("scheduling.alerts")  # likewise
         autodiscover_modules("jobs")
         autodiscover_modules("tasks")
         for module in conf.words("HOROLOG_IMPORTS"):

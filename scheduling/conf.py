@@ -6,6 +6,12 @@ import os
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
+RESOURCE_PREFIXES = {
+    "connection": "HOROLOG_CONNECTION_",
+    "secret": "HOROLOG_SECRET_",
+    "channel": "HOROLOG_ALERT_",
+}
+
 
 def text(name: str, default: str = "") -> str:
     value = getattr(settings, name, None)
@@ -50,14 +56,9 @@ def kill_grace_seconds() -> float:
     return number("HOROLOG_KILL_GRACE_SECONDS", 10)
 
 
-def connections() -> dict[str, str]:
-    return family("HOROLOG_CONNECTION_")
-
-
-def secrets() -> dict[str, str]:
-    # HOROLOG_SECRET_KEY is Django's signing key, which no job may ask for.
-    return {name: value for name, value in family("HOROLOG_SECRET_").items() if name != "key"}
-
-
-def alert_channels() -> dict[str, str]:
-    return family("HOROLOG_ALERT_")
+def resources(kind: str) -> dict[str, str]:
+    """The settings that give resources of this kind, by the resource's name."""
+    found = family(RESOURCE_PREFIXES[kind])
+    if kind == "secret":
+        found.pop("key", None)  # HOROLOG_SECRET_KEY is Django's signing key, which no job may ask for
+    return found

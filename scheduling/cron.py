@@ -6,14 +6,13 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone as clock
 
-from scheduling import catalog, conf
+from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
-from scheduling.catalog.applying import ChangeSet
+from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
-from scheduling.engine import release, transitions
+from scheduling.engine import locking, pauses
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, JobState
-from scheduling.operations import controls
 
 DEFAULTS = {"timeout": 180, "stop_on_error": False}
 #: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
@@ -53,25 +52,27 @@ def unschedule(job: str | int, *, owner: str | None = None) -> bool:
         found = _named(job, owner)
     else:
         found = Job.objects.filter(pk=job, retired_at=None).first()
-    if not found or owner not in (None, found.definition.owner):
+    if not found or owner not in (None, found.owner_name):
         raise NotFoundError(f"There is no job {job!r}{f' of {owner}' if owner else ''}.")
-    controls.retire(found, Actor.local("python"))
+    operations.retire(found, Actor.local("python"))
     return True
 
 
 def _named(name: str, owner: str | None) -> Job | None:
     namesakes = Job.objects.filter(name=name, retired_at=None)
-    return next((job for job in namesakes if job.definition.owner == owner), None)
+    return next((job for job in namesakes if job.owner_name == owner), None)
 
 
 def _kept_keys(job: Job | None) -> dict[str, Any]:
     if job and job.kind != "sql":
         raise HorologError(f"{job.full_name} is a {job.kind} job. Choose another name, or unschedule it.")
-    return {key: v for key, v in job.definition.stored().items() if key not in REVERTED} if job else DEFAULTS
+    if not job or job.definition.problem:
+        return DEFAULTS
+    return {key: value for key, value in job.current_definition.stored().items() if key not in REVERTED}
 
 
 def _only_connection() -> str:
-    names = sorted(conf.connections())
+    names = sorted(conf.resources("connection"))
     if len(names) != 1:
         known = f"one of {', '.join(names)}" if names else "the <NAME> of a HOROLOG_CONNECTION_<NAME>"
         raise HorologError(f"Say where the command runs: pass connection=, with {known}.")
@@ -79,9 +80,9 @@ def _only_connection() -> str:
 
 
 def _activate(job: Job, actor: Actor) -> None:
-    with release.deciding(clock.now()) as changes:
-        job = transitions.lock_job(job.pk)
+    with engine.transaction(clock.now()) as tx:
+        job = locking.lock_job(job.pk)
         if not job.next_due_at:  # a single job has had its due time, and gets another
-            reschedule(ChangeSet(changes, actor, dry_run=False), job)
+            reschedule(Applying(tx, actor, dry_run=False), job)
         if job.state in (JobState.PAUSED, JobState.STOPPED):
-            controls.resume_locked(changes, job, actor)
+            pauses.resume(tx, job, actor)

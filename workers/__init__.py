@@ -1,1 +1,4 @@
-"""Everything that touches Celery, Redis or a child process."""
+"""Everything that touches Celery, Redis or a child process.
+
+It leaves every decision to `scheduling.engine`.
+"""

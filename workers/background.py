@@ -12,7 +12,7 @@ import redis
 from django.db import connection
 from django.utils import timezone
 
-from scheduling.db import timeouts
+from scheduling.db import schema, timeouts
 
 DATABASE_CALL_SECONDS = 10
 
@@ -26,7 +26,7 @@ class Chore(NamedTuple):
 
 
 @contextmanager
-def surviving(name: str) -> Iterator[None]:
+def logging_failures(name: str) -> Iterator[None]:
     """Log a failure and go on. An outage is expected, so it gets one line and no traceback."""
     try:
         with timeouts.recovering():
@@ -44,6 +44,17 @@ def own_connection() -> Iterator[None]:
         yield
 
 
+def check_schema() -> bool:
+    """Raise `SchemaError` unless the database fits this program. False if it cannot be asked now."""
+    try:
+        with own_connection():
+            schema.require_current_once()
+    except timeouts.UNREACHABLE as error:
+        logger.warning("database_unreachable error=%s", " ".join(str(error).split()))
+        return False
+    return True
+
+
 def thread(name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         with own_connection():
@@ -56,7 +67,7 @@ def thread(name: str, work: Callable[[], None]) -> threading.Thread:
 def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:
     def repeat() -> None:
         while not stopping.is_set():
-            with beside_forks(forks), surviving(chore.name):
+            with delaying_forks(forks), logging_failures(chore.name):
                 chore.once(timezone.now())
             stopping.wait(chore.seconds)
 
@@ -64,7 +75,7 @@ def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:
 
 
 class _ForkGate:
-    """An open SQLite connection must not cross a fork: the child would believe that it has its locks."""
+    """Keeps open SQLite connections from crossing a fork: the child would believe that it has their locks."""
 
     def __init__(self) -> None:
         self._reset()
@@ -82,7 +93,7 @@ class _ForkGate:
 
     @contextmanager
     def __call__(self, forks: bool = True) -> Iterator[None]:
-        """Wraps a thread's use of the database in a process that forks."""
+        """Keep the process from forking while this thread uses the database."""
         if not forks or connection.vendor != "sqlite":
             yield
             return
@@ -97,4 +108,4 @@ class _ForkGate:
                 self._condition.notify_all()
 
 
-beside_forks = _ForkGate()
+delaying_forks = _ForkGate()

@@ -14,7 +14,14 @@ from scheduling.rules import RuleError, parse_zone
 from workers.transport import broker
 
 SHORTEST_LEASE = 2
-NUMBERS = ("SHUTDOWN_SECONDS", "KILL_GRACE_SECONDS", "KEEP_RUNS", "KEEP_DAYS", "KEEP_FAILURES_DAYS")
+NUMBERS = (
+    "SHUTDOWN_SECONDS",
+    "KILL_GRACE_SECONDS",
+    "KEEP_RUNS",
+    "KEEP_DAYS",
+    "KEEP_FAILURES_DAYS",
+    "KEEP_AUDIT_DAYS",
+)
 
 
 @checks.register("horolog")

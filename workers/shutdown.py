@@ -28,7 +28,7 @@ def prepare() -> None:
 
 
 def announce(at_once: bool) -> None:
-    """The notice's time of modification is when running jobs are to be ended."""
+    """Write the notice. Its time of modification is when running jobs are to be ended."""
     notice = Path(os.environ[VARIABLE])
     if at_once or not notice.exists():
         draft = notice.with_suffix(".draft")

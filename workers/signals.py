@@ -16,13 +16,14 @@ POOLS = ("celery.concurrency.prefork", "celery.concurrency.solo")
 
 @signals.celeryd_init.connect
 def _on_worker_options(instance: Any, options: dict[str, Any], **_: Any) -> None:
-    main_process.current = main_process.Attendant(instance, options)
+    main_process.current = main_process.MainProcess(instance, options)
 
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
-    sender.consumer_cls = reconnecting.mended(sender.consumer_cls)
+    sender.consumer_cls = reconnecting.with_reconnect_fix(sender.consumer_cls)
     if main_process.current and get_implementation(sender.pool_cls).__module__ in POOLS:
+        main_process.current.check_schema()
         shutdown.prepare()
         main_process.current.add_class_queues()
     else:

@@ -13,9 +13,8 @@ from functools import partial
 from benchmarks import jobs, stock
 from benchmarks.bench import Bench, expect, sleep_until, start_horolog
 from benchmarks.report import Row, under
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.models import Job
-from scheduling.operations import controls
 from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 
@@ -46,7 +45,7 @@ def _edit(job: Job) -> None:
 
 
 def _run_now(job: Job) -> None:
-    controls.run_now(job, stock.ACTOR)
+    operations.run_now(job, stock.ACTOR)
 
 
 def _try(cluster: Cluster, name: str, act: Callable[[Job], None]) -> float:
@@ -55,5 +54,5 @@ def _try(cluster: Cluster, name: str, act: Callable[[Job], None]) -> float:
     began = time.time()
     act(job)
     first, *_ = wait_for(lambda: jobs.starts(cluster.folder, f"{name} "), what="the job's first line")
-    controls.pause(job, stock.ACTOR)
+    operations.pause(job, stock.ACTOR)
     return first.at - began

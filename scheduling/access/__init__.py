@@ -5,8 +5,8 @@ It only reads users, grants and owners; the admin, the API and the worker ask he
 
 from scheduling.access.permissions import (
     granted,
+    holds_grant,
     is_trusted,
-    may_grant,
     permits,
     refusal_to_run,
     refusals_to_define,
@@ -17,6 +17,7 @@ from scheduling.access.permissions import (
 from scheduling.access.visibility import (
     chains,
     changes,
+    dependencies,
     find,
     is_shared_as_widely,
     jobs,
@@ -24,6 +25,7 @@ from scheduling.access.visibility import (
     of_jobs,
     orders,
     owned,
+    required_job,
     runs,
     sees_all,
 )
@@ -31,12 +33,13 @@ from scheduling.access.visibility import (
 __all__ = [
     "chains",
     "changes",
+    "dependencies",
     "find",
     "granted",
+    "holds_grant",
     "is_shared_as_widely",
     "is_trusted",
     "jobs",
-    "may_grant",
     "mention",
     "of_jobs",
     "orders",
@@ -47,6 +50,7 @@ __all__ = [
     "refusals_to_edit",
     "require",
     "require_to_override",
+    "required_job",
     "runs",
     "sees_all",
 ]

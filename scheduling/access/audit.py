@@ -1,4 +1,4 @@
-"""Who asks for a change, and the record that it leaves."""
+"""Who asks for a change, the audit row that it leaves, and what those rows tell of the past."""
 
 import os
 import pwd
@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from scheduling.models import Chain, Change, Job
+from django.db.models import QuerySet
+
+from scheduling.models import Chain, Change, Job, Order
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Actor:
 SCHEDULER = Actor("Horolog", "scheduler")
 
 
-def change(
+def record(
     actor: Actor,
     action: str,
     subject: Job | Chain | tuple[str, str],
@@ -40,12 +42,52 @@ def change(
     old: dict[str, Any] | None = None,
     new: dict[str, Any] | None = None,
 ) -> Change:
-    """An unsaved record. What has no owner is given as its section and name."""
-    record = Change(at=now, who=actor.name, via=actor.via, action=action, old=old or {}, new=new or {})
+    """An unsaved audit row. What has no owner is given as its section and name."""
+    change = Change(at=now, who=actor.name, via=actor.via, action=action, old=old or {}, new=new or {})
     if isinstance(subject, Job):
-        record.section, record.name, record.job_id = "job", subject.name, subject.pk
+        change.section, change.name, change.job_id = "job", subject.name, subject.pk
     elif isinstance(subject, Chain):
-        record.section, record.name, record.chain_id = "chain", subject.name, subject.pk
+        change.section, change.name, change.chain_id = "chain", subject.name, subject.pk
     else:
-        record.section, record.name = subject
-    return record
+        change.section, change.name = subject
+    return change
+
+
+def record_order(
+    actor: Actor, action: str, order: Order, now: datetime, old: dict[str, Any], new: dict[str, Any]
+) -> Change:
+    """An unsaved audit row, which those see who see the order's chain."""
+    change = record(actor, action, order.chain, now, old, new)
+    change.section, change.name = "order", f"{order.chain.name}/{order.name}"
+    return change
+
+
+def edits(changes: QuerySet[Change]) -> list[Change]:
+    """Those that made or changed a definition, oldest first. Each has the keys that it changed."""
+    return list(changes.filter(action__in=("created", "changed")).order_by("pk"))
+
+
+def replayed(edits: list[Change], until: datetime | None = None) -> dict[str, Any] | None:
+    """The keys after the edits up to `until`, or as they first were. None if the first edits were pruned."""
+    if not edits or edits[0].action != "created":
+        return None
+    keys: dict[str, Any] = {}
+    for edit in edits:
+        if keys and until and edit.at > until:
+            break
+        kept = {} if edit.action == "created" else keys
+        keys = {key: value for key, value in kept.items() if key not in edit.old} | edit.new
+    keys.pop("name", None)
+    return keys
+
+
+def keys_at(moment: datetime, edits: list[Change], present: dict[str, Any]) -> dict[str, Any]:
+    """A definition's keys at that moment. If its first edits were pruned, the later ones are undone."""
+    if keys := replayed(edits, moment):
+        return keys
+    keys = present
+    for edit in reversed(edits):
+        if edit.at <= moment or edit.action == "created":
+            break
+        keys = {key: value for key, value in keys.items() if key not in edit.new} | edit.old
+    return keys

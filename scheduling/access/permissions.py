@@ -7,11 +7,9 @@ from django.contrib.auth import get_user_model
 
 from scheduling.access.audit import Actor
 from scheduling.access.visibility import chains, jobs, sees_all
-from scheduling.definitions import DEFAULT_CLASS, JobDefinition
+from scheduling.definitions import KEYS, JobDefinition
 from scheduling.errors import ForbiddenError, NotFoundError
 from scheduling.models import Chain, Grant, Job
-
-ENVIRONMENT_KEYS = ("env", "cwd", "java_options")
 
 
 def permits(user: Any, permission: str) -> bool:
@@ -31,29 +29,32 @@ def refusals_to_define(user: Any, definition: JobDefinition) -> Iterator[tuple[s
     """The keys that keep this user from saving such a job, each with the cause."""
     if sees_all(user):
         return
-    if not permits(user, f"define_{definition.kind}_job"):
-        yield definition.kind, f"you lack the permission to define {definition.kind} jobs."
-    for key in ENVIRONMENT_KEYS:
-        if getattr(definition, key) and not permits(user, "set_job_env"):
-            yield key, "you lack the permission to set a job's environment."
-    for key, what in _missing_grants(user, definition):
-        yield key, f"none of your groups was granted {what}."
+    yield from _refusals_of_kind(user, definition.kind)
+    for name, key in KEYS.items():
+        if key.permission and getattr(definition, name) and not permits(user, key.permission):
+            yield name, f"you lack the permission to {_described(key.permission)}."
+    for name, what in _missing_grants(user, definition):
+        yield name, f"none of your groups was granted {what}."
 
 
 def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[str, str]]:
-    yield from refusals_to_define(user, job.definition)
+    """The keys that keep this user from editing the job as it is stored, each with the cause."""
+    if job.definition.problem:
+        yield from _refusals_of_kind(user, job.kind)
+    else:
+        yield from refusals_to_define(user, job.definition)
     if not sees_all(user) and new.http and new.http != job.definition.http and is_trusted(job.owner_id):
         yield "http", "this job's owner may call any host, so only a superuser can change the request."
 
 
 def require_to_override(user: Any, job: Job) -> None:
-    """Other parameters change what a run does with the owner's rights, just as an edit would."""
-    for _, cause in refusals_to_define(user, job.definition):
+    """Refuse other parameters to a user who could not edit the job: they change what it does."""
+    for _, cause in refusals_to_edit(user, job, job.definition):
         raise ForbiddenError(f"You can run this job only with its own parameters: {cause}")
 
 
 def refusal_to_run(owner_id: int | None, definition: JobDefinition) -> tuple[str, str] | None:
-    """A job runs with its owner's rights as they are now, not as they were when it was saved."""
+    """The key that the owner's present rights no longer cover, with the cause."""
     if owner_id is None:
         return None
     owner = get_user_model()._default_manager.get(pk=owner_id)
@@ -73,18 +74,21 @@ def granted(user: Any, kind: str) -> set[str]:
     return set(Grant.objects.filter(kind=kind, group__in=user.groups.all()).values_list("name", flat=True))
 
 
-def may_grant(user: Any, kind: str, name: str) -> bool:
+def holds_grant(user: Any, kind: str, name: str) -> bool:
     return sees_all(user) or name in granted(user, kind)
 
 
+def _refusals_of_kind(user: Any, kind: str) -> Iterator[tuple[str, str]]:
+    if not permits(user, f"define_{kind}_job"):
+        yield kind, f"you lack the permission to define {kind} jobs."
+
+
 def _missing_grants(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
-    secrets = definition.http.secret_headers.values() if definition.http else ()
-    needs = (
-        ("process_class", Grant.Kind.CLASS, {definition.process_class} - {DEFAULT_CLASS}),
-        ("connection", Grant.Kind.CONNECTION, {definition.connection} if definition.connection else set()),
-        ("http", Grant.Kind.SECRET, set(secrets)),
-        ("alert", Grant.Kind.CHANNEL, {target.lower() for target in definition.alert if "@" not in target}),
-    )
-    for key, kind, names in needs:
-        if names and not sees_all(user):
-            yield from ((key, f"the {kind.label.lower()} {name!r}") for name in names - granted(user, kind))
+    """Each key that names a resource which the user was not granted, with that resource in words."""
+    for key, (kind, name) in definition.resources:
+        if not holds_grant(user, kind, name):
+            yield key, f"the {Grant.Kind(kind).label.lower()} {name!r}"
+
+
+def _described(permission: str) -> str:
+    return str(dict(Job._meta.permissions)[permission]).removeprefix("Can ")

@@ -2,17 +2,18 @@
 
 from typing import Any, TypeVar
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from scheduling.errors import NotFoundError, suggestion
-from scheduling.models import Chain, Change, Job, Order, Run
+from scheduling.models import Chain, Change, Dependency, Job, Order, Run
+from scheduling.models.run import RunQuerySet
 
-M = TypeVar("M", bound=Model)
+Rows = TypeVar("Rows", bound="QuerySet[Any]")
 OwnedT = TypeVar("OwnedT", Job, Chain)
 
 
 def sees_all(user: Any) -> bool:
-    """`None` stands for the command line and for Python code, which can read the database anyway."""
+    """Whether the user is a superuser, or `None`: the command line and Python, which have the database."""
     return user is None or bool(user.is_active and user.is_superuser)
 
 
@@ -34,12 +35,12 @@ def chains(user: Any) -> QuerySet[Chain]:
     return owned(Chain, user)
 
 
-def of_jobs(rows: QuerySet[M], user: Any, path: str = "job") -> QuerySet[M]:
+def of_jobs(rows: Rows, user: Any, path: str = "job") -> Rows:
     """Those of `rows` that belong, by `path`, to a job that the user sees."""
     return rows if sees_all(user) else rows.filter(**{f"{path}__in": jobs(user).values("pk")})
 
 
-def runs(user: Any) -> QuerySet[Run]:
+def runs(user: Any) -> RunQuerySet:
     return of_jobs(Run.objects.all(), user)
 
 
@@ -56,23 +57,39 @@ def changes(user: Any) -> QuerySet[Change]:
 def find(rows: QuerySet[OwnedT], name: str) -> OwnedT:
     """The job or chain called `name` or `owner/name`; `/name` is the one without an owner."""
     owner, slash, bare = name.rpartition("/")
-    found = [row for row in rows.filter(name=bare) if not slash or (row.definition.owner or "") == owner]
+    found = [row for row in rows.filter(name=bare) if not slash or (row.owner_name or "") == owner]
     found = [row for row in found if not getattr(row, "retired_at", None)] or found
     noun = rows.model._meta.verbose_name
     if not found:
         known = rows.values_list("name", flat=True)[:5000]
         raise NotFoundError(f"There is no {noun} {name!r}.{suggestion(bare, set(known))}")
     if len(found) > 1:
-        choices = " or ".join(f"{row.definition.owner or ''}/{bare}" for row in found)
+        choices = " or ".join(f"{row.owner_name or ''}/{bare}" for row in found)
         raise NotFoundError(f"More than one {noun} is called {name!r}. Write {choices}.")
     return found[0]
 
 
 def mention(chain: Chain, user: Any) -> str:
-    """A job can be shared although its chain is not."""
+    """The chain in words that this user may read. A job can be shared although its chain is not."""
     is_seen = chains(user).filter(pk=chain.pk).exists()
     return f"the chain {chain.name}" if is_seen else "a chain that is not shared with you"
 
 
 def is_shared_as_widely(job: Job, other: Job) -> bool:
-    return set(job.definition.groups) >= set(other.definition.groups)
+    """Whether every group that shares `other` shares `job` too."""
+    return set(job.groups.all()) >= set(other.groups.all())
+
+
+def required_job(name: str, dependent: Job, user: Any = None) -> Job:
+    """The job that `dependent` means by this name: without an `owner/`, one of the same owner.
+
+    It must be visible to the dependent's owner and to `user`.
+    """
+    in_full = name if "/" in name else f"{dependent.owner_name or ''}/{name}"
+    return find(jobs(dependent.owner) & jobs(user), in_full)
+
+
+def dependencies(job: Job, user: Any = None) -> QuerySet[Dependency]:
+    """The job's links to those jobs that its owner and `user` still see."""
+    links = job.dependencies.select_related("target__owner")
+    return of_jobs(of_jobs(links, job.owner, "target"), user, "target")

@@ -1,9 +1,12 @@
-"""Outer actions: rows that a run returns, stored with its outcome and carried out afterwards."""
+"""Outer actions: rows that a run returns, stored with its outcome and carried out afterwards.
+
+The engine calls it; it writes only its own tables, and sends through `outbound`.
+"""
 
 from scheduling.actions import cache, inbox, mail, requests, sms  # noqa: F401  (they register themselves)
-from scheduling.actions.delivery import deliver
+from scheduling.actions.delivery import deliver, store
 from scheduling.actions.registry import register
 from scheduling.actions.rows import Rows, text
 from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
-__all__ = ["DeliveryError", "Rows", "UndeliverableError", "deliver", "register", "text"]
+__all__ = ["DeliveryError", "Rows", "UndeliverableError", "deliver", "register", "store", "text"]

@@ -4,24 +4,20 @@ import time
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.dispatch import receiver
-
 from scheduling.actions import registry
 from scheduling.actions.rows import Rows
-from scheduling.engine import signals
 from scheduling.errors import suggestion
 from scheduling.models import Action, Run
 from scheduling.models.outbox import OutboxState
-from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox
 
 
-@receiver(signals.run_settled)
-def _store(run: Run, outcome: Outcome, **_: Any) -> None:
-    if not outcome.actions:
+def store(run: Run, asked: list[dict[str, Any]]) -> None:
+    """Store the actions that a run asked for, in the transaction that ends it."""
+    if not asked:
         return
     rows = Rows()
-    for row in outcome.actions:
+    for row in asked:
         rows.add(row)
     actions = [Action(run=run, type=row.pop("type"), columns=row) for row in rows.kept]
     if rows.dropped:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from scheduling.actions.registry import register
 from scheduling.actions.rows import text
-from scheduling.definitions.job import Http
+from scheduling.definitions.tables import Http
 from scheduling.models import Action
 from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 

@@ -1,4 +1,7 @@
-"""The operator's console. It reads through `scheduling.access`, and writes as any other way in does."""
+"""The operator's console.
+
+It reads through `access`, and writes only by calling an operation or the catalog.
+"""
 
 from scheduling.admin import changes, grants, inbox, incidents, jobs, orders, resources, runs, tokens
 

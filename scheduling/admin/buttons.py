@@ -1,4 +1,4 @@
-"""What a person can do to a row. Each operation is a button on the row's page, a URL and a bulk action."""
+"""Offers an operation on a row: as a button on the row's page, a URL and a bulk action."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from django import forms
 from django.http import HttpRequest
 from django.utils import timezone
 
-from scheduling.operations import controls
+from scheduling import operations
 
 CONFIRMED = "confirmed"
 
@@ -19,7 +19,7 @@ class Question(forms.Form):
 
 
 @dataclass(frozen=True)
-class Operation:
+class Button:
     """`perform` takes the row, the actor and the form's values. With a `question`, a page asks first."""
 
     name: str
@@ -52,7 +52,7 @@ def _check_year(moment: Any) -> None:
 class PauseForm(Question):
     reason = forms.CharField(
         required=False,
-        max_length=controls.LONGEST_REASON,
+        max_length=operations.LONGEST_REASON,
         widget=forms.TextInput({"autofocus": True}),
         help_text="Whoever wonders why nothing ran will read this.",
     )

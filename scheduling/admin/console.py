@@ -19,7 +19,7 @@ from django.utils.text import capfirst
 
 from scheduling import access
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Operation
+from scheduling.admin.buttons import Button
 from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
 from scheduling.errors import HorologError
 from scheduling.models import Run
@@ -42,7 +42,7 @@ def actor_of(request: HttpRequest) -> Actor:
 
 
 class Console(ModelAdmin):
-    operations: Sequence[Operation] = ()
+    buttons: Sequence[Button] = ()
     #: The template of a row's own page, if it has one.
     template = ""
     heading = ""
@@ -66,19 +66,19 @@ class Console(ModelAdmin):
         return {}
 
     def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[str, str]]:
-        """Labels and addresses to show beside the operations."""
+        """Labels and addresses to show beside the buttons."""
         yield from ()
 
     def pages(self) -> Iterator[Page]:
         yield "", "changelist", self.changelist_view
         if self.template:
             yield "<int:pk>/change/", "change", self.row_page
-        for operation in self.operations:
-            yield f"<int:pk>/{operation.name}/", operation.name, partial(self._operate_on_one, operation)
+        for button in self.buttons:
+            yield f"<int:pk>/{button.name}/", button.name, partial(self._operate_on_one, button)
 
     def row_page(self, request: HttpRequest, row: Any) -> HttpResponse:
-        offered = [operation for operation in self._permitted(request) if operation.applies(row)]
-        context = {"operations": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
+        offered = [button for button in self._permitted(request) if button.applies(row)]
+        context = {"buttons": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
         return self.render(request, self.template, "", row, **context)
 
     def render(
@@ -111,11 +111,11 @@ class Console(ModelAdmin):
     def _heading(self) -> str:
         return self.heading or capfirst(str(self.opts.verbose_name_plural))
 
-    def _permitted(self, request: HttpRequest) -> list[Operation]:
+    def _permitted(self, request: HttpRequest) -> list[Button]:
         return [
-            operation
-            for operation in self.operations
-            if not operation.permission or access.permits(request.user, operation.permission)
+            button
+            for button in self.buttons
+            if not button.permission or access.permits(request.user, button.permission)
         ]
 
     def _serve(
@@ -129,44 +129,44 @@ class Console(ModelAdmin):
             else view(request, get_object_or_404(self.get_queryset(request), pk=pk))
         )
 
-    def _operate_on_one(self, operation: Operation, request: HttpRequest, row: Any) -> HttpResponse:
-        self.require(request, operation.permission)
-        if request.method != "POST" and not operation.question:
+    def _operate_on_one(self, button: Button, request: HttpRequest, row: Any) -> HttpResponse:
+        self.require(request, button.permission)
+        if request.method != "POST" and not button.question:
             return HttpResponseNotAllowed(["POST"])
-        form = operation.form_for(request, [row])
+        form = button.form_for(request, [row])
         if form.is_valid():
             try:
-                result = operation.perform(row, actor_of(request), **form.cleaned_data)
+                result = button.perform(row, actor_of(request), **form.cleaned_data)
             except HorologError as error:
-                if not operation.question:
+                if not button.question:
                     messages.error(request, f"Refused: {error}")
                     return redirect(self.home_of(row))
                 form.add_error(None, str(error))
             else:
-                messages.success(request, f"{operation.done}: {row}.")
+                messages.success(request, f"{button.done}: {row}.")
                 if isinstance(result, Run) and access.permits(request.user, "view_run"):
                     return redirect(page_url(result))
                 return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
-        return self.render(request, "ask", operation.label, row, operation=operation, form=form, rows=[row])
+        return self.render(request, "ask", button.label, row, button=button, form=form, rows=[row])
 
     def _operate_on_many(
-        self, operation: Operation, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
+        self, button: Button, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
     ) -> HttpResponse | None:
         rows = list(chosen[: MOST_AT_ONCE + 1])
         if not 0 < len(rows) <= MOST_AT_ONCE:
             messages.error(request, f"Nothing was changed: select from 1 to {MOST_AT_ONCE} rows.")
             return None
-        form = operation.form_for(request, rows)
+        form = button.form_for(request, rows)
         if not form.is_valid():
-            return self.render(request, "ask", operation.label, operation=operation, form=form, rows=rows)
+            return self.render(request, "ask", button.label, button=button, form=form, rows=rows)
         refusals = []
         for row in rows:
             try:
-                operation.perform(row, actor_of(request), **form.cleaned_data)
+                button.perform(row, actor_of(request), **form.cleaned_data)
             except HorologError as error:
                 refusals.append(f"Refused: {error}")
         level = messages.WARNING if refusals else messages.SUCCESS
-        messages.add_message(request, level, f"{operation.done}: {len(rows) - len(refusals)} of {len(rows)}.")
+        messages.add_message(request, level, f"{button.done}: {len(rows) - len(refusals)} of {len(rows)}.")
         for refusal in list(dict.fromkeys(refusals))[:MOST_REFUSALS_SHOWN]:
             messages.error(request, refusal)
         return None
@@ -185,9 +185,9 @@ class Console(ModelAdmin):
 
     def get_actions(self, request: HttpRequest, *_: Any, **__: Any) -> dict[str, Any]:
         return {
-            operation.name: (partial(self._operate_on_many, operation), operation.name, operation.label)
-            for operation in self._permitted(request)
-            if operation.in_bulk
+            button.name: (partial(self._operate_on_many, button), button.name, button.label)
+            for button in self._permitted(request)
+            if button.in_bulk
         }
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:

@@ -14,12 +14,13 @@ from django.shortcuts import redirect
 
 from scheduling import access, catalog
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Operation
+from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.fields import Text, fields_of
 from scheduling.definitions import Bundle, Definition, Entry
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.files.sections import OWNED, SECTIONS
+from scheduling.models import Chain, Job
 from scheduling.templatetags.horolog import page_url
 
 
@@ -49,7 +50,7 @@ class DefinitionForm(forms.Form):
         self.model: type[Definition] = SECTIONS[self.part]
         self.keys = dict(fields_of(self.model))
         self.stored = self.stored_keys() if row else {}
-        self.version = hashlib.sha256(repr(row and (row.name, row.definition.stored())).encode()).hexdigest()
+        self.version = hashlib.sha256(repr(row and (row.name, _keys_of(row))).encode()).hexdigest()
         self.initial = {"name": row.name if row else "", "seen": self.version}
         if self.part in OWNED:
             self._adapt_sharing()
@@ -66,7 +67,7 @@ class DefinitionForm(forms.Form):
 
     def stored_keys(self) -> dict[str, Any]:
         flat: dict[str, Any] = {}
-        for key, value in self.row.definition.stored().items():
+        for key, value in _keys_of(self.row).items():
             flat |= (
                 {key: value} if key in self.keys else {f"{key}.{sub}": item for sub, item in value.items()}
             )
@@ -167,6 +168,11 @@ class DefinitionForm(forms.Form):
         )
 
 
+def _keys_of(row: Any) -> dict[str, Any]:
+    definition: Definition = row.current_definition if isinstance(row, Job | Chain) else row.definition
+    return definition.stored()
+
+
 class Editable(Console):
     definition_form: type[DefinitionForm]
     form_template = "edit"
@@ -199,9 +205,9 @@ class Editable(Console):
         return self.render(request, self.form_template, title, row, form=form)
 
 
-def removal(model_name: str, consequence: str = "") -> Operation:
+def removal(model_name: str, consequence: str = "") -> Button:
     question = f"This cannot be undone, and is refused for what is still in use. {consequence}"
-    return Operation(
+    return Button(
         "remove",
         "Delete",
         "Deleted",

@@ -10,29 +10,8 @@ from django import forms
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from scheduling.definitions.traits import Example
 from scheduling.files.writing import inline, write_table
-
-LONG_TEXTS = ("shell", "sql", "stdin", "http.body")
-EXAMPLES = {
-    "schedule": "FREQ=DAILY; BYHOUR=7   or   0 7 * * *   or   every 90s",
-    "shell": "./backup --to /srv/backups",
-    "http.url": "https://example.com/ping",
-    "http.headers": 'Accept = "application/json"',
-    "http.secret_headers": 'Authorization = "billing_token"',
-    "http.expect": "200, 204",
-    "params": 'region = "eu"\nlimit = 500',
-    "args": '["eu", 500]',
-    "env": 'LANG = "C.UTF-8"',
-    "timeout": "90s, 5m, 2h or 01:30",
-    "retries": "10s, 1m, 5m",
-    "windows": '{ days = "mon-fri", begin = "08:00", end = "18:00" }',
-    "requires": '{ job = "backup", within = "12h" }',
-    "locks": 'ledger\n{ name = "archive", exclusive = false }',
-    "steps": '{ job = "fetch" }\n{ job = "load", on_error = "suspend" }',
-    "start_at": "2027-03-01 18:00",
-    "end_at": "2027-12-31 23:59",
-    "dates": "2027-12-24, 2027-12-31",
-}
 
 
 class Text(forms.CharField):
@@ -121,7 +100,8 @@ def _field(key: str, info: FieldInfo, holds_tables: bool) -> forms.Field:
         choices = [*([] if default else [("", "automatic")]), *((word, word) for word in get_args(literal))]
         return forms.ChoiceField(choices=choices, initial=default, **options)
 
-    attributes = {"placeholder": EXAMPLES.get(key, default or ""), "spellcheck": "false"}
+    example = next((item for item in info.metadata if isinstance(item, Example)), Example())
+    attributes = {"placeholder": example.text or default or "", "spellcheck": "false"}
     box, line = forms.Textarea(attributes | {"rows": 3}), forms.TextInput(attributes)
     if key == "args":
         return Json(widget=line, **options)
@@ -133,7 +113,7 @@ def _field(key: str, info: FieldInfo, holds_tables: bool) -> forms.Field:
         return Words(widget=line, **options)
     if key == "schedule":  # a box, because a line would join what is pasted over several
         return Text(widget=forms.Textarea(attributes | {"rows": 1}), **options)
-    return Text(widget=box if key in LONG_TEXTS else line, strip=key not in LONG_TEXTS, **options)
+    return Text(widget=box if example.is_long else line, strip=not example.is_long, **options)
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from django.utils import timezone
 from scheduling import access, conf
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Operation
+from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import one_of
 from scheduling.errors import suggestion
@@ -40,7 +40,7 @@ class GrantForm(ModelForm):
 def withdraw(grant: Grant, actor: Actor) -> None:
     with transaction.atomic():
         if Grant.objects.filter(pk=grant.pk).delete()[0]:
-            audit.change(actor, "removed", ("grant", grant.name), timezone.now(), old=_facts(grant)).save()
+            audit.record(actor, "removed", ("grant", grant.name), timezone.now(), old=_facts(grant)).save()
 
 
 @admin.register(Grant)
@@ -48,8 +48,8 @@ class GrantAdmin(Console):
     when_empty = (
         "A grant lets a group's members use a connection, a secret, an alert channel or a process class."
     )
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "remove",
             "Withdraw",
             "Withdrawn",
@@ -74,15 +74,15 @@ class GrantAdmin(Console):
     def add_page(self, request: HttpRequest) -> HttpResponse:
         self.require(request, "add_grant")
         form = GrantForm(request.POST or None, label_suffix="")
-        if form.is_valid() and not access.may_grant(request.user, form.instance.kind, form.instance.name):
+        if form.is_valid() and not access.holds_grant(request.user, form.instance.kind, form.instance.name):
             form.add_error("name", "You can pass on only what one of your groups was granted.")
         if not form.is_valid():
-            return self.render(request, "ask", "Add grant", form=form, button="Grant")
+            return self.render(request, "ask", "Add grant", form=form, label="Grant")
         with transaction.atomic():
             grant, is_new = Grant.objects.get_or_create(**form.cleaned_data)
             if is_new:
                 subject = ("grant", grant.name)
-                audit.change(actor_of(request), "created", subject, timezone.now(), new=_facts(grant)).save()
+                audit.record(actor_of(request), "created", subject, timezone.now(), new=_facts(grant)).save()
         messages.success(request, f"Granted: {grant}.")
         if grant.name not in (known := _existing(grant.kind)):
             hint = suggestion(grant.name, known)
@@ -97,6 +97,4 @@ def _facts(grant: Grant) -> dict[str, str]:
 def _existing(kind: str) -> set[str]:
     if kind == Grant.Kind.CLASS:
         return set(ProcessClass.objects.values_list("name", flat=True))
-    return set(
-        {"connection": conf.connections, "secret": conf.secrets, "channel": conf.alert_channels}[kind]()
-    )
+    return set(conf.resources(kind))

@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Operation
+from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, cell
 from scheduling.models import Notification
@@ -35,11 +35,9 @@ def discard(notification: Notification, actor: Actor) -> None:
 class InboxAdmin(Console):
     heading = "Inbox"
     when_empty = "No job has sent you a notification."
-    operations = (
-        Operation("read", "Mark as read", "Marked as read", "", mark_read),
-        Operation(
-            "remove", "Delete", "Deleted", "", discard, question="This cannot be undone.", tone="danger"
-        ),
+    buttons = (
+        Button("read", "Mark as read", "Marked as read", "", mark_read),
+        Button("remove", "Delete", "Deleted", "", discard, question="This cannot be undone.", tone="danger"),
     )
     list_display = ("when", "status", "notice", "sent_by")
     list_filter = (Unread,)

@@ -11,39 +11,31 @@ from django import forms
 
 from scheduling import access, catalog, conf, registry
 from scheduling.admin.editing import DefinitionForm
-from scheduling.definitions import DEFAULT_CLASS, KINDS, Timing
-from scheduling.definitions.job import ONLY_FOR
+from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
+from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError
 from scheduling.models import Grant, ProcessClass
 from scheduling.rules.lists import TYPES
 from scheduling.timetables import previews
 
-KIND_LABELS = {"shell": "Shell", "python": "Python", "sql": "SQL", "procedure": "Procedure", "http": "HTTP"}
+CHIEF_KEYS = {"procedure": ["procedure.code"], "http": ["http.url", "http.method"]}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+def _layout() -> dict[str, tuple[str, ...]]:
+    """The keys under each topic. A kind's table shows its chief keys at the top, and the rest as input."""
+    layout = {str(topic): [name for name, key in KEYS.items() if key.topic == topic] for topic in Topic}
+    timing = [name for name in layout[Topic.MAIN] if name in Timing.model_fields]
+    tables = [name for name in layout[Topic.MAIN] if name in CHIEF_KEYS]
+    work = [key for name in layout[Topic.MAIN] if name not in timing for key in CHIEF_KEYS.get(name, [name])]
+    layout[Topic.MAIN] = list(dict.fromkeys(["name", "title", "kind", *work, *timing]))
+    layout[Topic.INPUT][:0] = tables
+    return {topic: tuple(names) for topic, names in layout.items()}
 
 
 class JobForm(DefinitionForm):
     part = "jobs"
-    layout = {
-        "": (
-            *("name", "title", "kind", "shell", "python", "sql", "procedure.code", "http.url", "http.method"),
-            *("connection", "schedule", "timezone"),
-        ),
-        "Input and environment": (
-            *("procedure", "http", "actions", "params", "args", "env", "cwd", "interpreter", "stdin"),
-            *("java_options", "priority"),
-        ),
-        "Start, end and outages": (
-            *("dialect", "start_at", "end_at", "catch_up", "start_deadline", "repeat", "windows", "requires"),
-        ),
-        "Overlap and capacity": ("mode", "max_instances", "max_backlog", "process_class", "locks"),
-        "Failures and alerts": (
-            *("timeout", "stop_on_error", "fail_on_error_log", "ignore_signals", "retries", "retry_lost"),
-            *("alert", "alert_after"),
-        ),
-        "Orders and resident tasks": ("order", "min_tasks", "idle_timeout", "force_idle_timeout"),
-        "Owner and sharing": ("owner", "groups"),
-    }
+    layout = _layout()
 
     def __init__(self, data: Any, user: Any, row: Any = None) -> None:
         super().__init__(data, user, row)
@@ -52,7 +44,7 @@ class JobForm(DefinitionForm):
         ]
         self.fields["kind"] = forms.ChoiceField(
             label="kind",
-            choices=[(kind, KIND_LABELS.get(kind, kind)) for kind in kinds],
+            choices=[(kind, KINDS[kind].label) for kind in kinds],
             initial=row.kind if row else next(iter(kinds), None),
             widget=forms.RadioSelect,
             help_text="" if kinds else "You have no permission to define any kind of job. Ask a superuser.",
@@ -74,7 +66,7 @@ class JobForm(DefinitionForm):
 
     def suggestions(self) -> Mapping[str, Iterable[str]]:
         classes = {DEFAULT_CLASS, *ProcessClass.objects.values_list("name", flat=True)}
-        connections = set(conf.connections())
+        connections = set(conf.resources("connection"))
         if not access.sees_all(self.user):
             classes &= {DEFAULT_CLASS, *access.granted(self.user, Grant.Kind.CLASS)}
             connections &= access.granted(self.user, Grant.Kind.CONNECTION)
@@ -114,7 +106,9 @@ class JobForm(DefinitionForm):
 
 def _kinds_of(key: str) -> tuple[str, ...]:
     table = key.split(".")[0]
-    return (table,) if table in KINDS else ONLY_FOR.get(key, ())
+    if table in KINDS:
+        return (table,)
+    return KEYS[table].only_for if table in KEYS else ()
 
 
 @cache

@@ -14,27 +14,26 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from scheduling import access, catalog
-from scheduling.admin.buttons import CONFIRMED, Operation, PauseForm, Question, moment_field
+from scheduling import access, catalog, operations
+from scheduling.admin.buttons import CONFIRMED, Button, PauseForm, Question, moment_field
 from scheduling.admin.console import Page, actor_of
 from scheduling.admin.editing import Editable
 from scheduling.admin.job_form import JobForm
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.admin.runs import explained
 from scheduling.definitions import KINDS, Timing
-from scheduling.engine.gates import why_held
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
-from scheduling.models.run import FAILURES, TROUBLE
+from scheduling.models.states import FAILURES, TROUBLE
 from scheduling.monitoring import summaries, why
-from scheduling.operations import backfill, controls
+from scheduling.operations import backfill
 from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.templatetags.horolog_overview import latest_runs
 from scheduling.timetables import Timetables, previews
 
 STRIP, CHART, RECENT = 12, 60, 10
-HELD = (JobState.PAUSED, JobState.STOPPED)
+RESUMABLE = (JobState.PAUSED, JobState.STOPPED)
 
 
 class Shown(Choice):
@@ -85,35 +84,35 @@ class BackfillForm(Question):
 class JobAdmin(Editable):
     template, form_template, definition_form = "job", "job_form", JobForm
     when_empty = "There is no job yet. Add one here, or apply a job file."
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "resume",
             "Resume",
             "Resumed",
             "change_job",
-            controls.resume,
-            lambda job: job.state in HELD,
+            operations.resume,
+            lambda job: job.state in RESUMABLE,
             tone="main",
         ),
-        Operation(
-            "run", "Run now", "Asked to run", "change_job", controls.run_now, lambda job: not job.retired_at
+        Button(
+            "run", "Run now", "Asked to run", "change_job", operations.run_now, lambda job: not job.retired_at
         ),
-        Operation(
+        Button(
             "pause",
             "Pause",
             "Paused",
             "change_job",
-            controls.pause,
+            operations.pause,
             lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
             question="Running runs finish and new due times are skipped. Waiting runs stay in mode asap.",
             form=PauseForm,
         ),
-        Operation(
+        Button(
             "retire",
             "Retire",
             "Retired",
             "delete_job",
-            controls.retire,
+            operations.retire,
             lambda job: not job.retired_at,
             question="A retired job never runs. Its history stays, and saving it brings it back.",
             tone="danger",
@@ -148,8 +147,10 @@ class JobAdmin(Editable):
 
     @admin.display(description="state")
     def status(self, job: Job) -> str:
-        drift = format_html(" {}", badge("drifted")) if job.has_drifted else ""
-        return cell(format_html("{}{}", badge(_state(job)), drift), job.reason)
+        problem = job.definition.problem
+        marks = (_state(job), "drifted" if job.has_drifted else "", "unreadable" if problem else "")
+        badges = format_html_join(" ", "{}", [(badge(mark),) for mark in marks if mark])
+        return cell(badges, problem or job.reason)
 
     def schedule(self, job: Any) -> str:
         zone = job.definition.timezone
@@ -182,14 +183,14 @@ class JobAdmin(Editable):
             yield "Backfill", page_url(row, "backfill")
         yield "Why did it not run?", page_url(row, "why")
         if not row.retired_at and self.has_change_permission(request):
-            query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.definition.owner or ''}/{row.name}"})
+            query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})
             yield "Trigger key", f"{reverse('admin:scheduling_token_add')}?{query}"
 
     def facts(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         runs = list(access.runs(request.user).filter(job=row).order_by("-pk")[:CHART])
         return {
             "state": _state(row),
-            "held": why_held(row)[1] if row.is_held else "",
+            "inactive": row.inactivity.message if row.is_inactive else "",
             "last_failure": next((run for run in runs if run.state in FAILURES), None),
             "words": _words(row, Timetables()),
             "next_due_at": summaries.next_due_at(row),
@@ -252,11 +253,13 @@ class JobAdmin(Editable):
 def _state(job: Job) -> str:
     if job.retired_at:
         return "retired"
-    return "class_paused" if job.is_held and job.state == JobState.ACTIVE else job.state
+    return "class_paused" if job.is_inactive and job.state == JobState.ACTIVE else job.state
 
 
 def _words(job: Job, timetables: Timetables) -> str:
     definition = job.definition
+    if definition.problem:
+        return "unknown"
     try:
         rule = timetables.of(definition).rule
     except RuleError as error:

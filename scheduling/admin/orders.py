@@ -12,7 +12,7 @@ from django.utils.html import format_html
 
 from scheduling import access, orders
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Operation, Question
+from scheduling.admin.buttons import Button, Question
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import belonging_to, brief, cell, one_of
 from scheduling.admin.runs import MOST_RELATED, explained
@@ -45,7 +45,7 @@ class OrderForm(DefinitionForm):
         name.label, name.required, name.help_text = "id", False, "Without one, an id is made up."
         self.fields["start_at"].help_text = "Its earliest start; with a schedule, the schedule's start."
         self.fields["chain"] = forms.ModelChoiceField(
-            access.chains(user).order_by("name"),
+            access.chains(user).select_related("owner").order_by("name"),
             label="chain",
             initial=row and row.chain_id,
             disabled=bool(row),
@@ -76,13 +76,13 @@ class MoveForm(Question):
 class ChainAdmin(Editable):
     template, definition_form = "chain", ChainForm
     when_empty = "A chain is a series of order jobs, through which orders move."
-    operations = (removal("chain", "A chain's finished orders go with it."),)
+    buttons = (removal("chain", "A chain's finished orders go with it."),)
     list_display = ("chain", "steps", "unfinished")
     search_fields = ("name", "title")
     ordering = ("name",)
 
     def visible(self, user: Any) -> QuerySet[Chain]:
-        return access.chains(user)
+        return access.chains(user).select_related("owner")
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         present = Order.objects.filter(chain__in=rows, state__in=(*UNDER_WAY, OrderState.SUSPENDED))
@@ -94,7 +94,7 @@ class ChainAdmin(Editable):
         return cell(format_html("<strong>{}</strong>", link(chain)), chain.title)
 
     def steps(self, chain: Chain) -> str:
-        return brief(", ".join(chain.definition.labels))
+        return brief(chain.definition.problem or ", ".join(chain.definition.labels))
 
     @admin.display(description="unfinished orders")
     def unfinished(self, chain: Any) -> str:
@@ -115,8 +115,8 @@ class ChainAdmin(Editable):
 class OrderAdmin(Editable):
     template, form_template, definition_form = "order", "order_form", OrderForm
     when_empty = "An order is a work item that moves through a chain."
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "resume",
             "Resume",
             "Resumed",
@@ -125,7 +125,7 @@ class OrderAdmin(Editable):
             lambda order: order.suspending or order.state in (OrderState.SUSPENDED, OrderState.FAILED),
             tone="main",
         ),
-        Operation(
+        Button(
             "suspend",
             "Suspend",
             "Suspended",
@@ -133,7 +133,7 @@ class OrderAdmin(Editable):
             orders.suspend,
             lambda order: order.state in UNDER_WAY and not order.suspending,
         ),
-        Operation(
+        Button(
             "move",
             "Move",
             "Moved",
@@ -142,7 +142,7 @@ class OrderAdmin(Editable):
             question="A suspended order stays suspended at its new step. Any other starts there at once.",
             form=MoveForm,
         ),
-        Operation(
+        Button(
             "remove",
             "Remove",
             "Removed",
@@ -158,10 +158,10 @@ class OrderAdmin(Editable):
     ordering = ("-pk",)
 
     def visible(self, user: Any) -> QuerySet[Order]:
-        return access.orders(user).prefetch_related("chain")
+        return access.orders(user).prefetch_related("chain__owner")
 
     def order(self, order: Order) -> str:
-        return cell(format_html("<strong>{}</strong>", link(order)), order.keys.get("title", ""))
+        return cell(format_html("<strong>{}</strong>", link(order)), order.definition.title)
 
     @admin.display(description="chain")
     def in_chain(self, order: Order) -> str:
@@ -169,7 +169,7 @@ class OrderAdmin(Editable):
 
     @admin.display(description="state")
     def status(self, order: Order) -> str:
-        return cell(badge(order.state), order.reason)
+        return cell(badge(order.state), order.problem or order.reason)
 
     def changed(self, order: Order) -> str:
         return cell(relative(order.changed_at), clock(order.changed_at))

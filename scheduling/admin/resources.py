@@ -12,14 +12,13 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from scheduling import access
-from scheduling.admin.buttons import Operation, PauseForm
+from scheduling import access, operations
+from scheduling.admin.buttons import Button, PauseForm
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import brief, cell
 from scheduling.admin.runs import explained
 from scheduling.definitions import Timing
-from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run, RunState
-from scheduling.operations import controls
+from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run
 from scheduling.rules import Days, RuleError
 from scheduling.templatetags.horolog import as_written, badge, link
 from scheduling.timetables import Timetables, calendars
@@ -79,22 +78,22 @@ class Shared(Editable):
 class ClassAdmin(Shared):
     relation, definition_form = "process_class", ClassForm
     when_empty = "The default class appears with the first job."
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "resume",
             "Resume",
             "Resumed",
             "change_processclass",
-            controls.resume_class,
+            operations.resume_class,
             lambda row: row.paused,
             tone="main",
         ),
-        Operation(
+        Button(
             "pause",
             "Pause",
             "Paused",
             "change_processclass",
-            controls.pause_class,
+            operations.pause_class,
             question="This holds every job of the class, whoever owns it. Running runs finish.",
             form=PauseForm,
         ),
@@ -109,7 +108,7 @@ class ClassAdmin(Shared):
     def facts(self, request: HttpRequest, row: ProcessClass) -> dict[str, Any]:
         runs = access.runs(request.user).filter(job__process_class=row).order_by("-pk")
         tables = {
-            "Running now": _listed(runs.filter(finished_at=None, state=RunState.RUNNING)),
+            "Running now": _listed(runs.live().running()),
             "Due times that its latest pause holds or skipped": _listed(_affected(runs, row)),
         }
         return super().facts(request, row) | {"state": self.status(row), "tables": tables}
@@ -119,7 +118,7 @@ class ClassAdmin(Shared):
 class LockAdmin(Shared):
     relation, definition_form = "locks", LockForm
     when_empty = "A lock keeps the jobs that name it from running at the same time."
-    operations = (removal("lock"),)
+    buttons = (removal("lock"),)
     list_display = ("named", "max_shared", "used_by")
 
     def facts(self, request: HttpRequest, row: Lock) -> dict[str, Any]:
@@ -133,11 +132,14 @@ class CalendarAdmin(Shared):
     when_empty = (
         "A calendar is a set of days, such as public holidays, that a schedule can INCLUDE or EXCLUDE."
     )
-    operations = (removal("calendar"),)
+    buttons = (removal("calendar"),)
     list_display = ("named", "days", "used_by")
 
     def days(self, row: Calendar) -> str:
-        return brief("; ".join(f"{key}: {as_written(value)}" for key, value in row.keys.items()))
+        keys = row.definition.stored().items()
+        return brief(
+            row.definition.problem or "; ".join(f"{key}: {as_written(value)}" for key, value in keys)
+        )
 
     def facts(self, request: HttpRequest, row: Calendar) -> dict[str, Any]:
         return super().facts(request, row) | {"days": list(islice(_coming_days(row), SHOWN))}
@@ -154,11 +156,13 @@ def _affected(runs: QuerySet[Run], row: ProcessClass) -> QuerySet[Run]:
         return runs.none()
     ended = switches.filter(action="resumed", at__gte=began).first() or timezone.now()
     during = Run.objects.filter(finished_at__range=(began, ended)).values("pk")
-    waiting = Run.objects.filter(finished_at=None).values("pk")
+    waiting = Run.objects.live().values("pk")
     return runs.filter(pk__in=during.union(waiting, all=True), reason=Reason.CLASS_PAUSED)
 
 
 def _coming_days(row: Calendar) -> Iterator[Any]:
+    if row.definition.problem:
+        return
     named, now = calendars.as_named(row.definition), timezone.now()
     if isinstance(named, Days):
         years = range(now.year, now.year + 2)

@@ -10,15 +10,14 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
 
-from scheduling import access, conf
-from scheduling.admin.buttons import Operation
+from scheduling import access, conf, operations
+from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
-from scheduling.models.run import LIVE, TROUBLE
+from scheduling.models.states import LIVE, TROUBLE
 from scheduling.monitoring import nodes, summaries
-from scheduling.operations import controls
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
@@ -29,7 +28,7 @@ class State(Choice):
 
     def options(self, user: Any) -> dict[str, tuple[str, Q]]:
         # The groups repeat the conditions of partial indexes, which SQLite does not infer.
-        live, trouble = Q(pk__in=Run.objects.filter(finished_at=None).values("pk")), Q(state__in=TROUBLE)
+        live, trouble = Q(pk__in=Run.objects.live().values("pk")), Q(state__in=TROUBLE)
         options = {"live": ("Waiting or running", live), "trouble": ("Went wrong", trouble)}
         for state in RunState:
             group = live if state in LIVE else trouble if state in TROUBLE else Q()
@@ -49,22 +48,22 @@ def explained(runs: Iterable[Any]) -> list[Any]:
 class RunAdmin(Console):
     template = "run"
     when_empty = "Nothing has run yet."
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "cancel",
             "Cancel",
             "Asked to end",
             "change_job",
-            controls.cancel,
+            operations.cancel,
             lambda run: not run.finished_at,
             tone="danger",
         ),
-        Operation(
+        Button(
             "again",
             "Run again",
             "Asked to run again, for the same due time",
             "change_job",
-            controls.run_again,
+            operations.run_again,
             lambda run: run.finished_at and not run.step and not run.job.retired_at,
         ),
     )
@@ -123,7 +122,7 @@ class RunAdmin(Console):
             "output_end": output.end,
             "attempts": explained([*runs.filter(pk=first), *later[:MOST_RELATED]]),
             "blocker": runs.filter(pk=row.blocked_by_id or 0).first(),
-            "task": runs.filter(pk=row.task_id or 0).first(),
+            "task": runs.filter(pk=row.resident_id or 0).first(),
             "order": access.orders(request.user).filter(pk=row.order_id or 0).first(),
             "actions": actions,
             "action_count": row.actions.count(),

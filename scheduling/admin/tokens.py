@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from scheduling import access
-from scheduling.admin.buttons import Operation, Question
+from scheduling.admin.buttons import Button, Question
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import cell, one_of
 from scheduling.errors import HorologError
@@ -31,8 +31,8 @@ class TokenForm(Question):
 @admin.register(Token)
 class TokenAdmin(Console):
     when_empty = "A token opens the API or the metrics. A trigger key starts one job."
-    operations = (
-        Operation(
+    buttons = (
+        Button(
             "revoke",
             "Revoke",
             "Revoked",
@@ -87,7 +87,7 @@ class TokenAdmin(Console):
                 return self.render(
                     request, "secret", f"{token.get_kind_display()} {token}", token=token, secret=secret
                 )
-        return self.render(request, "ask", "Add token", form=form, button="Issue")
+        return self.render(request, "ask", "Add token", form=form, label="Issue")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.has_module_permission(request)

@@ -22,7 +22,7 @@ class Message(NamedTuple):
 
 def about_job(job: Job, news: str, cause: str, run: Run | None) -> Message:
     """`news` completes a sentence that begins with the job's name."""
-    name = f"{job.owner.get_username()}/{job.name}" if job.owner else job.name
+    name = job.full_name
     title = f" ({job.title})" if job.title else ""
     link = _link("scheduling_run_change", run.pk) if run else _link("scheduling_job_change", job.pk)
     parts = [_line(f"The job {name}{title} {news}."), _indented(cause), link]

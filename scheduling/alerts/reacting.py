@@ -1,36 +1,29 @@
-"""A job's incidents. These receivers run under the job's row lock, and commit with what caused them."""
+"""A job's incidents. The engine calls these under the job's row lock, so they commit with their cause."""
 
-from typing import Any
-
-from django.dispatch import receiver
 from django.utils import timezone
 
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.recipients import Directory
-from scheduling.engine import endings, signals
 from scheduling.models import Incident, Job, JobState, Run, RunState
 
 
-@receiver(signals.job_state_changed)
-def on_state_changed(job: Job, old_state: str, run: Run | None, **_: Any) -> None:
-    if job.state == JobState.STOPPED != old_state:
-        # It may have been resumed and stopped again with no success between, and a stop always alerts.
-        for earlier in incidents.still_open().filter(job=job, kind=Incident.Kind.STOPPED):
-            incidents.close(earlier, timezone.now())
-        _raise(Incident.Kind.STOPPED, job, "is stopped until a person resumes it", job.reason, run)
+def job_stopped(job: Job, run: Run | None) -> None:
+    # It may have been resumed and stopped again with no success between, and a stop always alerts.
+    for earlier in incidents.still_open().filter(job=job, kind=Incident.Kind.STOPPED):
+        incidents.close(earlier, timezone.now())
+    _raise(Incident.Kind.STOPPED, job, "is stopped until a person resumes it", job.reason, run)
 
 
-@receiver(signals.run_settled)
-def on_run_settled(job: Job, run: Run, retried: bool, **_: Any) -> None:
+def run_ended(job: Job, run: Run, retried: bool) -> None:
     if run.state == RunState.LOST:
         again = " It will be tried again." if retried else ""
         _raise(Incident.Kind.LOST, job, f"lost run {run.pk}", run.message + again, run)
     elif job.state == JobState.STOPPED or retried:
         return
     elif run.state == RunState.SUCCEEDED:
-        if job.alerted and not run.is_resident_task:
+        if job.alerted and not run.is_resident:
             _recover(job, run)
-    elif endings.counts_as_error(run) and job.failures >= job.definition.alert_after:
+    elif run.counts_as_error and job.failures >= job.definition.alert_after:
         ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
         news = ending if job.failures == 1 else f"failed {job.failures:,} times in a row"
         _raise(Incident.Kind.FAILING, job, news, f"Run {run.pk} {ending}. {run.message}", run)

@@ -1,7 +1,6 @@
 """Who is told. A recipient is a mail address or the name of a setting, so that no URL is ever stored."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from scheduling import conf
 from scheduling.models import Job
@@ -13,7 +12,7 @@ class Directory:
     """This process's channels, and the entries of HOROLOG_ALERTS under their places in it."""
 
     def __init__(self) -> None:
-        channels = conf.alert_channels()
+        channels = conf.resources("channel")
         self._listed = {
             f"{EVERY_ALERT} #{place}": channels.get(entry.lower(), entry)
             for place, entry in enumerate(conf.words(EVERY_ALERT), 1)
@@ -21,9 +20,7 @@ class Directory:
         self._destinations = channels | self._listed
 
     def of_job(self, job: Job) -> list[str]:
-        named: tuple[str, ...] = ()
-        with suppress(ValueError):  # a broken definition may be what stopped the job
-            named = job.definition.alert
+        named = job.definition.alert
         if not named and (owner := job.owner) and owner.is_active:
             named = (getattr(owner, owner.get_email_field_name(), ""),)
         return self._distinct([*(name if "@" in name else name.lower() for name in named), *self._listed])

@@ -1,1 +1,4 @@
-"""What the web process serves to programs. Operations translate and delegate, and decide nothing."""
+"""What the web process serves to programs: the REST API, `/healthz` and `/metrics`.
+
+It translates a request, calls a layer below, and decides nothing.
+"""

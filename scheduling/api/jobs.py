@@ -5,7 +5,7 @@ from typing import Any
 from ninja import Body, Query, Router, Status
 from ninja.errors import HttpError
 
-from scheduling import access, catalog
+from scheduling import access, catalog, operations
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
@@ -13,7 +13,7 @@ from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
 from scheduling.definitions import Bundle, Entry, JobDefinition, Timing
 from scheduling.models import Job, JobState, Revision
 from scheduling.monitoring import summaries, why
-from scheduling.operations import backfill, controls
+from scheduling.operations import backfill
 from scheduling.timetables import localise, previews
 
 NO_REASON = schemas.Pause()
@@ -38,7 +38,7 @@ def create_job(request: Call, body: Body[schemas.NewJobBody]) -> Any:
     entry = Entry.read(JobDefinition, new.name, {key: body[key] for key in body if key != "name"})
     owner = new.owner or (None if access.sees_all(user) else request.auth.name)
     namesakes = access.jobs(user).filter(name=new.name, retired_at=None)
-    if any(job.definition.owner == owner for job in namesakes):
+    if any(job.owner_name == owner for job in namesakes):
         raise HttpError(409, f"The job {new.name} exists. Replace its definition with PUT.")
     return Status(201, _save(request, entry))
 
@@ -54,14 +54,14 @@ def replace_job(request: Call, name: Text, body: Body[schemas.JobBody], owner: O
     """Keys that are left out go back to their defaults, except `owner` and `start_at`."""
     job, definition = lookups.job(request, name, owner), JobDefinition.read(name, body)
     if "owner" not in definition.model_fields_set:
-        definition = definition.model_copy(update={"owner": job.definition.owner})
+        definition = definition.model_copy(update={"owner": job.owner_name})
     return _save(request, Entry(job.name, definition, id=job.pk))
 
 
 @router.delete("/jobs/{name}", response={204: None})
 def retire_job(request: Call, name: Text, owner: Owner = None) -> Any:
     """It never runs again; its history stays."""
-    controls.retire(lookups.job(request, name, owner), request.auth)
+    operations.retire(lookups.job(request, name, owner), request.auth)
     return Status(204, None)
 
 
@@ -69,13 +69,13 @@ def retire_job(request: Call, name: Text, owner: Owner = None) -> Any:
 def pause_job(request: Call, name: Text, asked: schemas.Pause = NO_REASON, owner: Owner = None) -> Any:
     job = lookups.job(request, name, owner)
     until = asked.until and localise(asked.until, job.definition).astimezone(job.definition.zone)
-    controls.pause(job, request.auth, asked.reason, until)
+    operations.pause(job, request.auth, asked.reason, until)
     return _detail(job)
 
 
 @router.post("/jobs/{name}/resume", response=JobDetail)
 def resume_job(request: Call, name: Text, owner: Owner = None) -> Any:
-    controls.resume(job := lookups.job(request, name, owner), request.auth)
+    operations.resume(job := lookups.job(request, name, owner), request.auth)
     return _detail(job)
 
 
@@ -119,4 +119,4 @@ def _save(request: Call, entry: Entry[JobDefinition]) -> dict[str, Any]:
 
 def _detail(job: Job) -> dict[str, Any]:
     job = Job.objects.select_related("process_class").get(pk=job.pk)
-    return summaries.job_summary(job) | {"definition": job.definition.stored()}
+    return summaries.job_summary(job) | {"definition": job.current_definition.stored()}

@@ -6,14 +6,14 @@ from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 
-from scheduling import access
+from scheduling import access, operations
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Bearer, Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Output, Revision, Run, RunState, Token
 from scheduling.monitoring import nodes, summaries
-from scheduling.operations import controls, tokens
+from scheduling.operations import tokens
 
 AS_DEFINED = schemas.Start()
 
@@ -31,7 +31,7 @@ class TriggerKey(Bearer):
 @router.post("/jobs/{name}/run", response={201: RunDetail})
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
-    run = controls.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
+    run = operations.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
     return Status(201, _detail(request, run))
 
 
@@ -75,14 +75,14 @@ def read_log(request: Call, id: Number, position: Number = 0) -> Any:
 @router.post("/runs/{id}/cancel", response=RunDetail)
 def cancel_run(request: Call, id: Number) -> Any:
     """A waiting run ends at once, a running one within about a second."""
-    controls.cancel(run := lookups.run(request, id), request.auth)
+    operations.cancel(run := lookups.run(request, id), request.auth)
     return _detail(request, run)
 
 
 @router.post("/runs/{id}/again", response={201: RunDetail})
 def run_again(request: Call, id: Number) -> Any:
     """A new run with the same due time and parameters."""
-    return Status(201, _detail(request, controls.run_again(lookups.run(request, id), request.auth)))
+    return Status(201, _detail(request, operations.run_again(lookups.run(request, id), request.auth)))
 
 
 def _visible(request: Call) -> QuerySet[Run]:

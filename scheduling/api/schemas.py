@@ -85,6 +85,7 @@ class JobSummary(BaseModel):
     next_due_at: datetime | None
     last_outcome: str | None
     drifted: bool
+    unreadable: bool = Field(description="Its stored definition cannot be read; `reason` says why.")
 
 
 class JobDetail(JobSummary):

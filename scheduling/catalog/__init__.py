@@ -1,4 +1,7 @@
-"""Checks definitions against what is stored, and stores them. Every way in comes through `apply`."""
+"""Checks definitions against what is stored, and stores them.
+
+Every way in comes through `apply`, which asks `access` and calls the engine.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,13 +11,14 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from scheduling import engine
 from scheduling.access.audit import Actor
 from scheduling.catalog import chains, jobs, resources
-from scheduling.catalog.applying import ChangeSet, Difference, Report, drift
+from scheduling.catalog.applying import Applying, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
 from scheduling.definitions import Bundle, Entry, JobDefinition
-from scheduling.engine import release, transitions
+from scheduling.engine import locking
 from scheduling.errors import HorologError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables
@@ -45,9 +49,9 @@ def apply(
     `prune` lists files and folders: jobs that came from them and are not in the bundle are retired.
     """
     try:
-        with release.deciding(timezone.now()) as changes:
-            work = ChangeSet(changes, actor, dry_run)
-            _apply(work, bundle, prune, progress or (lambda done, total: None))
+        with engine.transaction(timezone.now()) as tx:
+            applying = Applying(tx, actor, dry_run)
+            _apply(applying, bundle, prune, progress or (lambda done, total: None))
             if dry_run:
                 raise _DryRunError
     except _DryRunError:
@@ -56,39 +60,42 @@ def apply(
         raise HorologError(
             "Someone else changed the same names just now, so nothing was stored. Try again."
         ) from error
-    return work.report
+    return applying.report
 
 
 def _apply(
-    work: ChangeSet, bundle: Bundle, prune: Sequence[str], progress: Callable[[int, int], None]
+    applying: Applying, bundle: Bundle, prune: Sequence[str], progress: Callable[[int, int], None]
 ) -> None:
-    job_owners, chain_owners = Owners(Job, bundle.jobs, work.actor), Owners(Chain, bundle.chains, work.actor)
+    job_owners, chain_owners = (
+        Owners(Job, bundle.jobs, applying.actor),
+        Owners(Chain, bundle.chains, applying.actor),
+    )
     named, stale = job_owners.candidate_ids(), _ids(jobs.defined_under(prune))
     moved = _ids(resources.moved_jobs(bundle))
     chain_names = {entry.name for entry in bundle.chains} | {name.split("/")[-1] for name, _ in bundle.orders}
     steps = _ids(Job.objects.filter(chains__name__in=chain_names))
     # All the jobs are locked first and in order, as everyone locks them before any class or lock.
-    transitions.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(bundle))
+    locking.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(bundle))
 
     before = Timetables()
-    if work.dry_run:
-        before.calendars = work.timetables.calendars
-    resources.store_classes_and_locks(work, bundle)
-    recomputed = resources.store_calendars(work, bundle.calendars)
-    work.refuse_if_any_problem()
-    work.changes.wake(moved)
+    if applying.dry_run:
+        before.calendars = applying.timetables.calendars
+    resources.store_classes_and_locks(applying, bundle)
+    recomputed = resources.store_calendars(applying, bundle.calendars)
+    applying.refuse_if_any_problem()
+    applying.tx.wake(moved)
 
-    job_owners.know(transitions.lock_jobs_by_id(named).values())
-    jobs.JobStore(work, job_owners, before).store(progress)
+    job_owners.know(locking.lock_jobs_by_id(named).values())
+    jobs.JobStore(applying, job_owners, before).store(progress)
     chain_owners.know(Chain.objects.filter(pk__in=chain_owners.candidate_ids()))
-    chains.store(work, chain_owners, bundle)
-    chains.check_steps_still_fit(work)
+    chains.store(applying, chain_owners, bundle)
+    chains.check_steps_still_fit(applying)
 
-    work.changes.flush()
-    stale -= {job.pk for job in work.report.jobs}
-    jobs.prune(work, list(transitions.lock_jobs_by_id(stale).values()))
-    resources.recompute(work, recomputed, bundle)
-    work.refuse_if_any_problem()
+    applying.tx.flush()
+    stale -= {job.pk for job in applying.report.jobs}
+    jobs.prune(applying, list(locking.lock_jobs_by_id(stale).values()))
+    resources.recompute(applying, recomputed, bundle)
+    applying.refuse_if_any_problem()
 
 
 def _ids(rows: QuerySet[Job]) -> set[int]:

@@ -10,7 +10,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
-from scheduling.engine.transitions import Transitions
+from scheduling.engine.transitions import Transaction
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Job, Revision
 from scheduling.timetables import Timetables
@@ -58,12 +58,15 @@ def drift(job: Job) -> dict[str, tuple[Any, Any]]:
     """For each key edited since its file was applied: what the file said, and what is stored."""
     if not job.has_drifted or not job.applied_revision_id:
         return {}
-    return differing(Revision.definition(job.applied_revision_id).stored(), job.definition.stored())
+    applied = Revision.definition(job.applied_revision_id)
+    if applied.problem or job.definition.problem:
+        return {}
+    return differing(applied.stored(), job.definition.stored())
 
 
 @dataclass
-class ChangeSet:
-    changes: Transitions
+class Applying:
+    tx: Transaction
     actor: Actor
     dry_run: bool
     report: Report = field(default_factory=Report)
@@ -89,8 +92,6 @@ class ChangeSet:
             subject if isinstance(subject, tuple) else (subject.definition.section, subject.full_name)
         )
         found = Difference.between(section, name, "created" if old is None else "changed", old or {}, new)
-        self.changes.add(
-            audit.change(self.actor, found.action, subject, self.changes.now, found.old, found.new)
-        )
+        self.tx.add(audit.record(self.actor, found.action, subject, self.tx.now, found.old, found.new))
         self.report.differences.append(found)
         return found

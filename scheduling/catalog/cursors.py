@@ -1,16 +1,24 @@
 """Sets a job's next due time after its schedule, or a calendar under it, has changed."""
 
-from scheduling.catalog.applying import ChangeSet
-from scheduling.engine import endings, readiness
+from scheduling.catalog.applying import Applying
+from scheduling.engine import endings, pauses, quarantine, repeat
 from scheduling.models import Job, JobState
 
 
-def reschedule(work: ChangeSet, job: Job) -> None:
-    """The caller has accounted for the due times until now. The cursor never goes back."""
-    changes, definition = work.changes, job.definition
-    since = max(changes.now, job.accounted_until)
-    changes.set(job, next_due_at=work.timetables.of(definition).next_after(since), accounted_until=since)
-    goes_on = job.next_due_at or not definition.schedule or readiness.will_repeat(job, changes.now)
+def reschedule(applying: Applying, job: Job) -> None:
+    """Set the next due time, never further back. The caller has planned those until now."""
+    tx, definition = applying.tx, job.definition
+    since = max(tx.now, job.accounted_until)
+    tx.set(job, next_due_at=applying.timetables.of(definition).next_after(since), accounted_until=since)
+    goes_on = job.next_due_at or not definition.schedule or repeat.will_repeat(job, tx.now)
     if job.state == JobState.FINISHED and goes_on:
-        changes.change_job(job, JobState.ACTIVE, "", work.actor)
-    endings.finish_if_done(changes, job)
+        tx.set_state(job, JobState.ACTIVE, "", applying.actor)
+    endings.finish_if_done(tx, job)
+
+
+def mend(applying: Applying, job: Job) -> None:
+    """Bring back a job that may have been in quarantine. The due times that passed there are skipped."""
+    if quarantine.has_stopped(job):
+        pauses.resume(applying.tx, job, applying.actor)
+    elif job.state in (JobState.PAUSED, JobState.STOPPED):
+        pauses.record_gap(applying.tx, job)

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, time
 from itertools import islice
 
 from django.db.models import Q, QuerySet
 
-from scheduling import access
+from scheduling import access, conf
+from scheduling.access import audit
 from scheduling.catalog import references
-from scheduling.catalog.applying import ChangeSet, Difference, drift
-from scheduling.catalog.cursors import reschedule
+from scheduling.catalog.applying import Applying, Difference, drift
+from scheduling.catalog.cursors import mend, reschedule
 from scheduling.catalog.owners import Owners
-from scheduling.definitions import Entry, JobDefinition
+from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import endings, planner, readiness, requirements
+from scheduling.engine import endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
-from scheduling.models import Calendar, Job, JobState, Revision
-from scheduling.rules import referenced_names
+from scheduling.models import Calendar, Dependency, Job, JobState, Revision
+from scheduling.rules import parse_zone, referenced_names
 from scheduling.timetables import Timetables, calendars, defaults
 
 BATCH = 500
@@ -31,114 +32,130 @@ class _Edit:
     old: JobDefinition | None
     new: JobDefinition
     revision: Revision
+    #: The revision's, or that of one with the same keys which the job already has.
+    digest: str
+    #: It says what the job is now, if perhaps in a newer version or with its owner's new name.
+    is_same: bool
+    #: The job's definition cannot be read, or has put it in quarantine.
+    mends: bool
 
 
 class JobStore:
     """`before` makes timetables from the calendars as they were."""
 
-    def __init__(self, work: ChangeSet, owners: Owners[Job], before: Timetables) -> None:
-        self.work, self.changes, self.owners, self.before = work, work.changes, owners, before
+    def __init__(self, applying: Applying, owners: Owners[Job], before: Timetables) -> None:
+        self.applying, self.tx, self.owners, self.before = applying, applying.tx, owners, before
         self.references = references.References()
 
     def store(self, progress: Callable[[int, int], None]) -> None:
         entries = self.owners.entries
         for begin in range(0, len(entries), BATCH):
-            edits: list[_Edit] = []
-            Revision.definitions(job.revision_id for job in self.owners.named(entries[begin : begin + BATCH]))
-            for entry in entries[begin : begin + BATCH]:
-                with self.work.checking(entry):
-                    edits.append(self._check(entry))
-            self._write([edit for edit in edits if self._changes_something(edit)])
-            self.work.report.jobs += [edit.job for edit in edits]
+            self._store_batch(entries[begin : begin + BATCH])
             progress(min(begin + BATCH, len(entries)), len(entries))
-        self.work.refuse_if_any_problem()
+        self.applying.refuse_if_any_problem()
+        for entry, job in zip(entries, self.applying.report.jobs, strict=True):
+            with self.applying.checking(entry):
+                self._link_requirements(job, entry.definition)
+
+    def _store_batch(self, entries: list[Entry[JobDefinition]]) -> None:
+        # Past the cache, which would hide that a revision's text has been damaged.
+        Revision.definitions((job.revision_id for job in self.owners.named(entries)), cached=False)
+        edits: list[_Edit] = []
         for entry in entries:
-            with self.work.checking(entry):
-                self._check_requirements(entry.definition, self.owners.owner_id(entry))
+            with self.applying.checking(entry):
+                edits.append(self._check(entry))
+        self._keep([edit for edit in edits if not _changes_something(edit)])
+        self._write([edit for edit in edits if _changes_something(edit)])
+        self.applying.report.jobs += [edit.job for edit in edits]
 
     def _check(self, entry: Entry[JobDefinition]) -> _Edit:
         job, given = self.owners.existing(entry), entry.definition
-        old = job.definition if job else None
+        old = _last_known(job) if job else None
         # Rights come first: the other errors suggest names, which are not for everyone.
         _refuse(entry, self._refusals(job, given))
         unset = list(self.references.unset(given))
         problems = [*self.references.broken(given), *(() if given.paused else unset)]
         try:
-            new = defaults.complete(entry, old, self.work.timetables, self.changes.now)
+            new = defaults.complete(entry, old, self.applying.timetables, self.tx.now)
         except InvalidError as error:
             raise InvalidError([*error.problems, *(entry.problem(*found) for found in problems)]) from None
         _refuse(entry, problems)
 
         revision = Revision.of(new)
-        is_other = job and not entry.id and (job.revision_id, job.source) != (revision.pk, entry.source)
+        is_same = bool(old and not old.problem and Revision.of(old).pk == revision.pk)
+        mends = bool(job and (job.definition.problem or quarantine.has_stopped(job)))
+        is_other = job and not entry.id and (job.source != entry.source or not (is_same or mends))
         if job and is_other and not job.retired_at and not new.replace:
             raise FieldError("replace", "is false, and a job of this name exists. Rename one of them.")
-        if not job or job.revision_id != revision.pk:
-            warnings = self.work.timetables.of(new).warnings
+        if not is_same:
+            warnings = self.applying.timetables.of(new).warnings
             remarks = [*unset, *references.surprises(new), *(("schedule", text) for text in warnings)]
-            self.work.report.warnings += [entry.problem(*remark) for remark in remarks]
-        now = self.changes.now
-        return _Edit(entry, job or Job(created_at=now, accounted_until=now), old, new, revision)
+            self.applying.report.warnings += [entry.problem(*remark) for remark in remarks]
+        digest = _digest_for(job, revision) if job else revision.pk
+        job = job or Job(created_at=self.tx.now, accounted_until=self.tx.now)
+        return _Edit(entry, job, old, new, revision, digest, is_same, mends)
 
     def _refusals(self, job: Job | None, new: JobDefinition) -> Iterable[tuple[str, str]]:
-        user = self.work.actor.user
+        user = self.applying.actor.user
         if job:
             yield from access.refusals_to_edit(user, job, new)
         yield from access.refusals_to_define(user, new)
 
-    def _changes_something(self, edit: _Edit) -> bool:
-        job, entry = edit.job, edit.entry
-        same = job.pk and (job.revision_id, job.name) == (edit.revision.pk, entry.name)
-        # A file's temporary job that has had its run stays retired.
-        if same and (not job.retired_at or (edit.new.temporary and job.source and entry.source)):
+    def _keep(self, edits: list[_Edit]) -> None:
+        """Count jobs that stay as they are. A file's job takes the file's wording, such as new names."""
+        reworded = [
+            edit
+            for edit in edits
+            if edit.entry.source and (edit.mends or edit.digest != edit.job.revision_id)
+        ]
+        _store_revisions(reworded)
+        for edit in reworded:
+            self.tx.set(edit.job, revision_id=edit.digest)
+        Dependency.objects.filter(job__in=[edit.job.pk for edit in reworded]).delete()
+        for edit in edits:
             self._note_source(edit)
-            if job.resident != self.references.is_resident(edit.new):  # its code has changed
-                self.changes.set(job, resident=not job.resident)
-                self.changes.wake([job.pk])
-            self.work.report.unchanged += 1
-            return False
-        return True
+            if edit.job.resident != self.references.is_resident(edit.new):  # its code has changed
+                self.tx.set(edit.job, resident=not edit.job.resident)
+                self.tx.wake([edit.job.pk])
+        self.applying.report.unchanged += len(edits)
 
     def _write(self, edits: list[_Edit]) -> None:
-        Revision.objects.bulk_create(
-            {edit.revision.pk: edit.revision for edit in edits}.values(), ignore_conflicts=True
-        )
         existing = [edit.job for edit in edits if edit.old]
-        planner.account(self.changes, existing)
+        planner.plan_jobs(self.tx, existing)
         drifts = {job.pk: drift(job) for job in existing}
-        Revision.remember({edit.revision.pk: edit.new for edit in edits})
+        _store_revisions(edits)
         for edit in edits:
             self._set_columns(edit)
-        self.changes.flush()
+        self.tx.flush()
         self._link(edits)
         for edit in edits:
             old = edit.old.stored() if edit.old and not edit.job.retired_at else None
-            difference = self.work.record(edit.job, old, edit.new.stored())
+            difference = self.applying.record(edit.job, old, edit.new.stored())
             difference.drift = drifts.get(edit.job.pk, {})
-            if self.work.dry_run:
+            if self.applying.dry_run:
                 difference.old_due = self._coming(self.before, edit.old)
-                difference.new_due = self._coming(self.work.timetables, edit.new)
+                difference.new_due = self._coming(self.applying.timetables, edit.new)
             self._take_effect(edit)
-        self.changes.wake(job.pk for job in existing)
+        self.tx.wake(job.pk for job in existing)
 
     def _set_columns(self, edit: _Edit) -> None:
-        job, new, changes = edit.job, edit.new, self.changes
+        job, new, tx = edit.job, edit.new, self.tx
         process_class = self.references.classes[new.process_class]
         if job.pk and job.name != edit.entry.name:
-            self.work.record(job, {"name": job.name}, {"name": edit.entry.name})
-        changes.set(job, name=edit.entry.name, owner_id=self.owners.owner_id(edit.entry), title=new.title)
-        changes.set(job, revision_id=edit.revision.pk, kind=new.kind, process_class_id=process_class.pk)
-        changes.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
-        changes.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
-        job.process_class = process_class
+            self.applying.record(job, {"name": job.name}, {"name": edit.entry.name})
+        tx.set(job, name=edit.entry.name, owner_id=self.owners.owner_id(edit.entry), title=new.title)
+        tx.set(job, revision_id=edit.digest, kind=new.kind, process_class_id=process_class.pk)
+        tx.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
+        tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
+        job.process_class, job.owner = process_class, self.owners.owner(edit.entry)
         self._note_source(edit)
         if not job.pk:
-            changes.set(job, next_due_at=self.work.timetables.of(new).next_after(changes.now))
-            changes.add(job)
+            tx.set(job, next_due_at=self.applying.timetables.of(new).next_after(tx.now))
+            tx.add(job)
 
     def _note_source(self, edit: _Edit) -> None:
         if edit.entry.source:
-            self.changes.set(edit.job, source=edit.entry.source, applied_revision_id=edit.revision.pk)
+            self.tx.set(edit.job, source=edit.entry.source, applied_revision_id=edit.digest)
 
     def _link(self, edits: list[_Edit]) -> None:
         calendar_ids = dict(Calendar.objects.values_list("name", "pk"))
@@ -148,7 +165,7 @@ class JobStore:
                 return []
             return [
                 calendar_ids[name]
-                for name in calendars.used_by(edit.new.schedule, self.work.timetables.calendars)
+                for name in calendars.used_by(edit.new.schedule, self.applying.timetables.calendars)
             ]
 
         links: list[tuple[str, str, Callable[[_Edit], Iterable[int]]]] = [
@@ -156,6 +173,7 @@ class JobStore:
             ("locks", "lock_id", lambda edit: [self.references.locks[lock.name] for lock in edit.new.locks]),
             ("calendars", "calendar_id", calendars_of),
         ]
+        Dependency.objects.filter(job__in=[edit.job.pk for edit in edits if edit.old]).delete()
         for relation, column, targets in links:
             through = getattr(Job, relation).through
             through.objects.filter(job__in=[edit.job.pk for edit in edits if edit.old]).delete()
@@ -163,37 +181,74 @@ class JobStore:
             through.objects.bulk_create(rows)
 
     def _take_effect(self, edit: _Edit) -> None:
-        job, old, new, changes = edit.job, edit.old, edit.new, self.changes
+        job, old, new, tx = edit.job, edit.old, edit.new, self.tx
         if job.retired_at:
-            changes.set(job, retired_at=None)
-            changes.change_job(job, JobState.ACTIVE, "", self.work.actor)
-            reschedule(self.work, job)
+            tx.set(job, retired_at=None)
+            tx.set_state(job, JobState.ACTIVE, "", self.applying.actor)
+            reschedule(self.applying, job)
             old = None
-        elif old and _when(old) != _when(new):
-            reschedule(self.work, job)
+        elif old:
+            self._follow_schedule(edit, old)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
-            changes.change_job(job, JobState.PAUSED, f"by its definition: {new.paused}", self.work.actor)
-        readiness.arm(changes, job)
+            tx.set_state(job, JobState.PAUSED, f"by its definition: {new.paused}", self.applying.actor)
+        timers.reset(tx, job)
+
+    def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
+        if edit.mends:
+            mend(self.applying, edit.job)
+        may_have_had_its_run = old.problem and not edit.job.next_due_at
+        if old.when != edit.new.when and not may_have_had_its_run:
+            reschedule(self.applying, edit.job)
 
     def _coming(self, timetables: Timetables, definition: JobDefinition | None) -> list[datetime]:
-        return (
-            list(islice(timetables.of(definition).after(self.changes.now), SHOWN_DUE_TIMES))
-            if definition
-            else []
-        )
+        if not definition or timetables.problem(definition):
+            return []
+        return list(islice(timetables.of(definition).after(self.tx.now), SHOWN_DUE_TIMES))
 
-    def _check_requirements(self, definition: JobDefinition, owner_id: int | None) -> None:
-        for needed in definition.requires:
+    def _link_requirements(self, job: Job, definition: JobDefinition) -> None:
+        for name in {needed.job for needed in definition.requires}:
             try:
-                job = requirements.required_job(definition, owner_id, needed.job, self.work.actor.user)
+                target = access.required_job(name, job, self.applying.actor.user)
             except NotFoundError as error:
                 raise FieldError("requires", str(error)) from None
-            if job.retired_at:
-                raise FieldError("requires", f"{needed.job!r} was retired.")
+            if target.retired_at:
+                raise FieldError("requires", f"{name!r} was retired.")
+            if any(needed.job == name for needed in job.definition.requires):
+                job.dependencies.update_or_create(name=name, defaults={"target": target})
 
 
-def _when(definition: JobDefinition) -> tuple[object, ...]:
-    return defaults.of(definition), definition.mode == "single", definition.repeat
+def _changes_something(edit: _Edit) -> bool:
+    job, entry = edit.job, edit.entry
+    is_same = edit.is_same and job.name == entry.name
+    if job.retired_at:
+        has_had_its_run = edit.new.temporary and job.source and entry.source
+        return not (has_had_its_run and (is_same or edit.mends))
+    return edit.mends or not is_same
+
+
+def _last_known(job: Job) -> JobDefinition:
+    """The job's definition. If that cannot be read, what is known of it, to keep its due times."""
+    current = job.current_definition
+    if not current.problem:
+        return current
+    if keys := audit.replayed(audit.edits(job.changes.filter(section="job"))):
+        sharing = {"owner": current.owner, "groups": current.groups}
+        return versions.load(JobDefinition, keys).model_copy(update=sharing)
+    first_day = job.created_at.astimezone(parse_zone(conf.time_zone())).date()
+    return current.model_copy(update={"start_at": datetime.combine(first_day, time())})
+
+
+def _digest_for(job: Job, revision: Revision) -> str:
+    """The digest under which the job already has these keys, in whichever version; or else the new one."""
+    for digest in filter(None, (job.revision_id, job.applied_revision_id)):
+        if digest == revision.pk or Revision.of(Revision.definition(digest)).pk == revision.pk:
+            return digest
+    return revision.pk
+
+
+def _store_revisions(edits: list[_Edit]) -> None:
+    Revision.store(edit.revision for edit in edits if edit.digest == edit.revision.pk)
+    Revision.remember({edit.digest: edit.new for edit in edits})
 
 
 def _refuse(entry: Entry[JobDefinition], problems: Iterable[tuple[str, str]]) -> None:
@@ -208,13 +263,13 @@ def defined_under(paths: Sequence[str]) -> QuerySet[Job]:
     return Job.objects.filter(sources, retired_at=None)
 
 
-def prune(work: ChangeSet, jobs: list[Job]) -> None:
-    planner.account(work.changes, jobs)
+def prune(applying: Applying, jobs: list[Job]) -> None:
+    planner.plan_jobs(applying.tx, jobs)
     for job in jobs:
         if chain := job.chains.first():
             message = f"is no longer in its file, but is a step of the chain {chain.name}. Remove that first."
-            work.problems.append(Problem("job", job.name, "", message))
-        access.require(work.actor, "delete_job", job)
-        endings.retire(work.changes, job, f"it is no longer in {job.source}.", work.actor)
-        work.changes.set(job, source="", applied_revision_id=None)
-        work.report.differences.append(Difference("job", job.full_name, "retired"))
+            applying.problems.append(Problem("job", job.name, "", message))
+        access.require(applying.actor, "delete_job", job)
+        endings.retire(applying.tx, job, f"it is no longer in {job.source}.", applying.actor)
+        applying.tx.set(job, source="", applied_revision_id=None)
+        applying.report.differences.append(Difference("job", job.full_name, "retired"))

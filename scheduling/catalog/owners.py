@@ -25,7 +25,8 @@ class Owners(Generic[OwnedT]):
         users = get_user_model()
         names = {entry.definition.owner for entry in self.entries}
         found = users._default_manager.filter(**{f"{users.USERNAME_FIELD}__in": names})
-        self._user_ids = {None: None} | {user.get_username(): user.pk for user in found}
+        self._users = {user.get_username(): user for user in found}
+        self._user_ids = {None: None} | {name: user.pk for name, user in self._users.items()}
         groups = {name for entry in self.entries for name in entry.definition.groups}
         self._group_ids = dict(Group.objects.filter(name__in=groups).values_list("name", "pk"))
         self._defined = {(entry.name, self._user_ids.get(entry.definition.owner)) for entry in self.entries}
@@ -42,12 +43,19 @@ class Owners(Generic[OwnedT]):
         return ids
 
     def know(self, rows: Iterable[OwnedT]) -> None:
+        rows = list(rows)
+        self._model.load_owners(rows)
         for row in rows:
             self._by_name[row.name].append(row)
             self._by_id[row.pk] = row
 
-    def named(self, entries: Iterable[Entry[Any]]) -> list[OwnedT]:
-        return [row for entry in entries for row in self._by_name[entry.name]]
+    def named(self, entries: Sequence[Entry[Any]]) -> list[OwnedT]:
+        """The rows that these entries may mean."""
+        rows: list[OwnedT] = [self._by_id[entry.id] for entry in entries if entry.id in self._by_id]
+        return rows + [row for entry in entries for row in self._by_name[entry.name]]
+
+    def owner(self, entry: Entry[Any]) -> Any:
+        return self._users.get(entry.definition.owner)
 
     def owner_id(self, entry: Entry[Any]) -> int | None:
         return self._user_ids[entry.definition.owner]
@@ -63,6 +71,10 @@ class Owners(Generic[OwnedT]):
         row = self._by_id.get(entry.id) if entry.id else namesake or self._handed_over(entry)
         self._check_sharing(entry, row)
         access.require(self._actor, f"{'change' if row else 'add'}_{noun}", row)
+        is_former_name = row and owner and owner == row.definition.owner and owner != row.owner_name
+        if row and is_former_name and entry.source:
+            # Taken at its word, the file would hand the row to whoever has that name now.
+            raise FieldError("owner", f"{owner!r} was renamed to {row.owner_name!r}. Write the new name.")
         if owner not in self._user_ids:
             raise FieldError("owner", f"there is no user {owner!r}. Create the user first.")
         if (entry.name, owner_id) in self._taken:
@@ -73,7 +85,7 @@ class Owners(Generic[OwnedT]):
         return row
 
     def _handed_over(self, entry: Entry[Any]) -> OwnedT | None:
-        """A file that changes `owner` means the same job. A second one would run everything twice."""
+        """The row that the entry's file defined under another owner. A second would run everything twice."""
         for row in self._by_name[entry.name]:
             if entry.source and row.source == entry.source and (row.name, row.owner_id) not in self._defined:
                 return row
@@ -91,9 +103,8 @@ class Owners(Generic[OwnedT]):
             known = Group.objects.all()
         else:
             rows = access.owned(self._model, user)
-            old = row.definition if row and rows.filter(pk=row.pk).exists() else None
+            old = row.current_definition if row and rows.filter(pk=row.pk).exists() else None
             is_own = new.owner == user.get_username() and not (old and row and row.owner_id != user.pk)
-            # By id: the stored name may have passed to another user.
             wanted = (self._user_ids.get(new.owner, -1), entry.name)
             if not is_own and not (old and row and (row.owner_id, row.name) == wanted):
                 raise FieldError(

@@ -33,8 +33,8 @@ class References:
         return registry.targets()
 
     @cached_property
-    def _settings(self) -> dict[str, Collection[str]]:
-        return {"CONNECTION": conf.connections(), "SECRET": conf.secrets(), "ALERT": conf.alert_channels()}
+    def _configured(self) -> dict[str, Collection[str]]:
+        return {kind: conf.resources(kind) for kind in conf.RESOURCE_PREFIXES}
 
     def broken(self, job: JobDefinition) -> Remarks:
         if job.process_class not in self.classes:
@@ -54,13 +54,12 @@ class References:
             yield from self._check_target(job, job.python)
 
     def unset(self, job: JobDefinition) -> Remarks:
-        needs = [("connection", "CONNECTION", job.connection)] if job.connection else []
-        needs += [("http", "SECRET", name) for name in (job.http.secret_headers.values() if job.http else ())]
-        needs += [("alert", "ALERT", name.lower()) for name in job.alert if "@" not in name]
-        for key, family, name in needs:
-            if name not in self._settings[family]:
-                hint = suggestion(name, self._settings[family])
-                yield key, f"{name!r} is not configured: HOROLOG_{family}_{name.upper()} is not set.{hint}"
+        """The job's resources that need a setting which this host lacks."""
+        for key, (kind, name) in job.resources:
+            if kind in self._configured and name not in self._configured[kind]:
+                variable = conf.RESOURCE_PREFIXES[kind] + name.upper()
+                hint = suggestion(name, self._configured[kind])
+                yield key, f"{name!r} is not configured: {variable} is not set.{hint}"
 
     def is_resident(self, job: JobDefinition) -> bool:
         return job.order and (job.min_tasks > 0 or inspect.isclass(registry.registered.get(job.python or "")))

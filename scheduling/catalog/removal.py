@@ -14,11 +14,11 @@ from scheduling.timetables import calendars
 Removable = ProcessClass | Lock | Calendar | Chain
 
 
-def obstacle(row: Removable) -> str:
-    """Why it cannot be deleted, or nothing. It names no job: the asker may not see them all."""
+def obstacle(row: Removable) -> str | None:
+    """Why it cannot be deleted, if it cannot. It names no job: the asker may not see them all."""
     if isinstance(row, Chain):
         count = row.orders.exclude(state__in=(OrderState.DONE, OrderState.FAILED)).count()
-        return f"The chain {row.name} has {count} unfinished order(s). Remove them first." if count else ""
+        return f"The chain {row.name} has {count} unfinished order(s). Remove them first." if count else None
     if isinstance(row, ProcessClass) and row.name == DEFAULT_CLASS:
         return "The default class is always there."
     users = row.jobs.filter(retired_at=None).count()
@@ -26,7 +26,7 @@ def obstacle(row: Removable) -> str:
         stored = calendars.stored()
         users += row.orders.exclude(state=OrderState.DONE).count()
         users += sum(row.name in calendars.used_by(other.schedule, stored) for other in stored.values())
-    return f"The {row.definition.section} {row.name} is in use, so it cannot be deleted." if users else ""
+    return f"The {row.definition.section} {row.name} is in use, so it cannot be deleted." if users else None
 
 
 def remove(row: Removable, actor: Actor) -> None:
@@ -35,7 +35,7 @@ def remove(row: Removable, actor: Actor) -> None:
         list(type(row).objects.filter(pk=row.pk).select_for_update().values_list("pk"))
         if cause := obstacle(row):
             raise HorologError(cause)
-        audit.change(
+        audit.record(
             actor, "removed", (row.definition.section, row.name), timezone.now(), row.definition.stored()
         ).save()
         if isinstance(row, Chain):

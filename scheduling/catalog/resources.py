@@ -7,12 +7,13 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from scheduling import access, orders
-from scheduling.catalog.applying import ChangeSet
-from scheduling.catalog.cursors import reschedule
-from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing
+from scheduling import access
+from scheduling.catalog import orders
+from scheduling.catalog.applying import Applying
+from scheduling.catalog.cursors import mend, reschedule
+from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import planner, transitions
+from scheduling.engine import locking, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError
@@ -32,22 +33,22 @@ def _changed(entries: list[Entry[CalendarDefinition]]) -> list[str]:
 
 
 def moved_jobs(bundle: Bundle) -> QuerySet[Job]:
-    """The jobs of the classes whose queue the bundle changes. Any of them may be queueing a run now."""
+    """The jobs of the classes whose queue the bundle tx. Any of them may be queueing a run now."""
     queues = {entry.name: entry.definition.queue or entry.name for entry in bundle.classes}
     moved = [row for row in ProcessClass.objects.filter(name__in=queues) if row.queue != queues[row.name]]
     return Job.objects.filter(process_class__in=moved, retired_at=None)
 
 
-def store_classes_and_locks(work: ChangeSet, bundle: Bundle) -> None:
+def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
     for entry in sorted(bundle.classes, key=lambda entry: entry.name):
         queue = entry.definition.queue or entry.name
-        with work.checking(entry):
+        with applying.checking(entry):
             if not re.fullmatch(r"\w[\w.:-]*", queue):
                 raise FieldError(
                     "queue", f"{queue!r} cannot name a queue. Set `queue` to letters and digits."
                 )
             _store(
-                work,
+                applying,
                 ProcessClass,
                 entry,
                 entry.name,
@@ -55,77 +56,88 @@ def store_classes_and_locks(work: ChangeSet, bundle: Bundle) -> None:
                 max_processes=entry.definition.max_processes,
             )
     for lock in sorted(bundle.locks, key=lambda lock: lock.name):
-        _store(work, Lock, lock, lock.name, max_shared=lock.definition.max_shared)
+        _store(applying, Lock, lock, lock.name, max_shared=lock.definition.max_shared)
 
 
-def store_calendars(work: ChangeSet, entries: list[Entry[CalendarDefinition]]) -> list[int]:
-    """Returns the ids of the jobs that use a changed calendar, having planned them up to now."""
+def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]) -> list[int]:
+    """Store the calendars. Returns the ids of the jobs that use a changed one, planned up to now."""
     using = Job.objects.filter(calendars__name__in=_changed(entries), retired_at=None).values("pk")
-    jobs = transitions.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
-    planner.account(work.changes, jobs)
-    work.changes.flush()
+    jobs = locking.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
+    planner.plan_jobs(applying.tx, jobs)
+    applying.tx.flush()
     for entry in entries:
-        with work.checking(entry):
+        with applying.checking(entry):
             if not re.fullmatch(r"([a-z]\w*\.)?[a-z]\w*", entry.name, re.ASCII | re.IGNORECASE):
                 raise FieldError("name", "a schedule can name only letters, digits and '_', a letter first.")
-            if (year := calendars.last_known_year(entry.definition)) and year < work.changes.now.year + 10:
+            if (year := calendars.last_known_year(entry.definition)) and year < applying.tx.now.year + 10:
                 advice = f"its holidays are known only until {year}. List later ones as dates."
-                work.report.warnings.append(entry.problem("country", advice))
-            _store(work, Calendar, entry, entry.name.lower(), keys=entry.definition.stored())
-    work.timetables = Timetables()
-    for entry in entries if not work.problems else ():
-        with work.checking(entry):
-            _check_schedule(work, entry)
+                applying.report.warnings.append(entry.problem("country", advice))
+            _store(applying, Calendar, entry, entry.name.lower(), keys=versions.dump(entry.definition))
+    applying.timetables = Timetables()
+    for entry in entries if not applying.problems else ():
+        with applying.checking(entry):
+            _check_schedule(applying, entry)
     return [job.pk for job in jobs]
 
 
-def _check_schedule(work: ChangeSet, entry: Entry[CalendarDefinition]) -> None:
-    today = datetime.combine(work.changes.now.astimezone(UTC).date(), time())
+def _check_schedule(applying: Applying, entry: Entry[CalendarDefinition]) -> None:
+    today = datetime.combine(applying.tx.now.astimezone(UTC).date(), time())
     try:
         if entry.definition.schedule:
             start = entry.definition.start_at or today
-            work.timetables.of(Timing(schedule=entry.definition.schedule, dialect="calendar", start_at=start))
+            applying.timetables.of(
+                Timing(schedule=entry.definition.schedule, dialect="calendar", start_at=start)
+            )
     except RuleError as error:
         raise FieldError("schedule", str(error)) from None
 
 
-def recompute(work: ChangeSet, job_ids: Iterable[int], bundle: Bundle) -> None:
+def recompute(applying: Applying, job_ids: Iterable[int], bundle: Bundle) -> None:
     """Give the users of changed calendars their new due times."""
-    work.changes.flush()
-    for job in transitions.lock_jobs_by_id(job_ids).values():
+    applying.tx.flush()
+    for job in locking.lock_jobs_by_id(job_ids).values():
+        if job.definition.problem:
+            continue
         try:
-            if not job.retired_at and not (job.definition.mode == "single" and not job.next_due_at):
-                reschedule(work, job)
+            mend(applying, job)
+            if not job.retired_at and not (job.definition.runs_once and not job.next_due_at):
+                reschedule(applying, job)
         except RuleError as error:
-            seen = access.jobs(work.actor.user).filter(pk=job.pk).exists()
+            seen = access.jobs(applying.actor.user).filter(pk=job.pk).exists()
             message = (
                 f"the job {job.full_name} would break: {error}" if seen else "a job that uses it would break."
             )
-            work.problems.append(Problem("calendar", "", "schedule", message))
-        used = calendars.used_by(job.definition.schedule, work.timetables.calendars)
+            applying.problems.append(Problem("calendar", "", "schedule", message))
+        used = calendars.used_by(job.definition.schedule, applying.timetables.calendars)
         job.calendars.set(Calendar.objects.filter(name__in=used))
     names = [entry.name.lower() for entry in bundle.calendars]
     for order in Order.objects.filter(calendars__name__in=names).distinct():
         try:
-            orders.reschedule(work.changes, order, work.actor)
+            orders.reschedule(applying.tx, order, applying.actor)
         except RuleError:
-            work.problems.append(Problem("calendar", "", "schedule", "an order that uses it would break."))
+            applying.problems.append(
+                Problem("calendar", "", "schedule", "an order that uses it would break.")
+            )
 
 
 def _store(
-    work: ChangeSet, model: type[ProcessClass | Lock | Calendar], entry: Entry[Any], name: str, **columns: Any
+    applying: Applying,
+    model: type[ProcessClass | Lock | Calendar],
+    entry: Entry[Any],
+    name: str,
+    **columns: Any,
 ) -> None:
     row = model.objects.filter(name=name).first()
-    access.require(work.actor, f"{'change' if row else 'add'}_{model._meta.model_name}")
+    access.require(applying.actor, f"{'change' if row else 'add'}_{model._meta.model_name}")
     old = row.definition.stored() if row else None
     new = model(name=name, **columns).definition.stored()
     columns["source"] = entry.source or (row.source if row else "")
     if row:
-        work.changes.set(row, **columns)
+        applying.tx.set(row, **columns)
     else:
-        work.changes.add(model(name=name, **columns))
-    work.changes.flush()
+        applying.tx.add(model(name=name, **columns))
+    applying.tx.flush()
     if new == old:
-        work.report.unchanged += 1
+        applying.report.unchanged += 1
     else:
-        work.record((entry.definition.section, name), old, new)
+        applying.record((entry.definition.section, name), old, new)

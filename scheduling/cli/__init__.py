@@ -1,1 +1,4 @@
-"""The subcommands. Each module registers its parsers; handlers translate and delegate."""
+"""The subcommands, each module with its parsers and handlers.
+
+They translate arguments, call a layer below, and decide nothing.
+"""

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import rich.console
 from django.utils import timezone
-from rich.console import Console as Terminal
 from rich.progress import Progress
 
 from scheduling import catalog
 from scheduling.access.audit import Actor
-from scheduling.cli.terminal import Console
+from scheduling.cli.terminal import Terminal
 from scheduling.errors import HorologError, InvalidError
 from scheduling.files.differences import describe
 from scheduling.files.exporting import export
@@ -43,28 +43,32 @@ def register(subparsers: Any) -> None:
     parser.add_argument(
         "--connection", metavar="NAME", help="where SQL jobs run; without a PATH, also where cron.job is read"
     )
-    parser.set_defaults(handler=_import)
+    parser.set_defaults(handler=_import, needs_database=False)
 
-    subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(handler=_schema)
+    subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(
+        handler=_schema, needs_database=False
+    )
 
 
-def _apply(options: argparse.Namespace, console: Console) -> None:
+def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
     files = JobFiles(options.paths)
     store = partial(_store, files, [str(path.resolve()) for path in options.paths] if options.prune else [])
     takeover = Takeover(files.bundle.jobs)
     try:
         takeover.refuse_doubles(taking_over=options.take_over)
         is_switch = options.take_over and not options.dry_run
-        report = takeover.carry_out(store, console.err) if is_switch else store(options.dry_run)
+        report = takeover.carry_out(store, terminal.err) if is_switch else store(options.dry_run)
     except InvalidError as error:
         raise InvalidError(files.located(error.problems)) from None
     for warning in files.located(report.warnings):
-        console.err(f"Warning: {warning}")
-    console.out("\n".join(describe(report, dry_run=options.dry_run)))
+        terminal.err(f"Warning: {warning}")
+    terminal.out("\n".join(describe(report, dry_run=options.dry_run)))
 
 
 def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
-    with Progress(console=Terminal(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(
+        console=rich.console.Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
         task = bar.add_task("Checking" if dry_run else "Applying", total=None)
         return catalog.apply(
             files.bundle,
@@ -75,28 +79,28 @@ def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
         )
 
 
-def _export(options: argparse.Namespace, console: Console) -> None:
-    tables = export(timezone.now(), lambda text: console.err(f"Warning: {text}"))
-    _print_job_file("\n\n".join(tables), console)
+def _export(options: argparse.Namespace, terminal: Terminal) -> None:
+    tables = export(timezone.now(), lambda text: terminal.err(f"Warning: {text}"))
+    _print_job_file("\n\n".join(tables), terminal)
 
 
-def _import(options: argparse.Namespace, console: Console) -> None:
+def _import(options: argparse.Namespace, terminal: Terminal) -> None:
     now = timezone.now()
     translation = formats.translate(
         options.format, options.path, now, zone=options.timezone, connection=options.connection
     )
     output = Output(translation, now)
-    console.err("\n".join(output.report()))
+    terminal.err("\n".join(output.report()))
     if not translation.drafts:
         raise HorologError(f"Found no {options.format} job to import.")
-    _print_job_file(output.job_file(), console)
+    _print_job_file(output.job_file(), terminal)
 
 
-def _print_job_file(text: str, console: Console) -> None:
+def _print_job_file(text: str, terminal: Terminal) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as TOML is, whatever the locale
-    console.out(text)
+    terminal.out(text)
 
 
-def _schema(options: argparse.Namespace, console: Console) -> None:
-    console.out(job_file_schema())
+def _schema(options: argparse.Namespace, terminal: Terminal) -> None:
+    terminal.out(job_file_schema())

@@ -5,13 +5,13 @@ import time
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, conf
+from scheduling import access, conf, operations
 from scheduling.access.audit import Actor
-from scheduling.cli.terminal import Console, moment, parameter
+from scheduling.cli.terminal import Terminal, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision, Run, RunState
 from scheduling.monitoring import nodes, summaries
-from scheduling.operations import backfill, controls
+from scheduling.operations import backfill
 from scheduling.rules import parse_zone
 from scheduling.timetables import localise
 
@@ -64,30 +64,30 @@ def _end(text: str) -> datetime:
     return moment(text).replace(hour=23, minute=59, second=59) if is_date else moment(text)
 
 
-def list_jobs(options: argparse.Namespace, console: Console) -> None:
+def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
     jobs = Job.objects.select_related("process_class").order_by("name", "pk")
     rows = [
         summaries.job_summary(job)
         for job in Revision.preloading(jobs if options.all else jobs.filter(listed=True))
     ]
     owned = ["owner"] if any(row["owner"] for row in rows) else []
-    console.rows(
+    terminal.rows(
         rows, ["name", *owned, "state", "schedule", "next_due_at", "last_outcome", "reason"], options.json
     )
 
 
-def run(options: argparse.Namespace, console: Console) -> None:
-    started = controls.run_now(_job(options), Actor.local("command"), params=dict(options.param))
-    console.out(f"Run {started.pk} of {options.name} was added.")
+def run(options: argparse.Namespace, terminal: Terminal) -> None:
+    started = operations.run_now(_job(options), Actor.local("command"), params=dict(options.param))
+    terminal.out(f"Run {started.pk} of {options.name} was added.")
     if options.wait:
-        last = _wait_for_last_attempt(started, console)
+        last = _wait_for_last_attempt(started, terminal)
         verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()
         if last.state != RunState.SUCCEEDED:
             raise HorologError(verdict)
-        console.out(verdict)
+        terminal.out(verdict)
 
 
-def _wait_for_last_attempt(first: Run, console: Console) -> Run:
+def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
     run, said, since = first, "", time.monotonic()
     attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.pk)
     while True:
@@ -99,23 +99,23 @@ def _wait_for_last_attempt(first: Run, console: Console) -> Run:
         elif time.monotonic() - since > SAY_WHY_AFTER_SECONDS:
             message = summaries.message_of(run, nodes.served_queues())
             if message not in ("", said):
-                console.err(said := message)
+                terminal.err(said := message)
         time.sleep(POLL_SECONDS)
 
 
-def pause(options: argparse.Namespace, console: Console) -> None:
+def pause(options: argparse.Namespace, terminal: Terminal) -> None:
     job = _job(options)
     until = options.until and localise(options.until, job.definition).astimezone(job.definition.zone)
-    controls.pause(job, Actor.local("command"), options.reason, until)
-    console.out(f"{job.full_name} is paused.")
+    operations.pause(job, Actor.local("command"), options.reason, until)
+    terminal.out(f"{job.full_name} is paused.")
 
 
-def resume(options: argparse.Namespace, console: Console) -> None:
-    controls.resume(job := _job(options), Actor.local("command"))
-    console.out(f"{job.full_name} is {_job(options).state}.")
+def resume(options: argparse.Namespace, terminal: Terminal) -> None:
+    operations.resume(job := _job(options), Actor.local("command"))
+    terminal.out(f"{job.full_name} is {_job(options).state}.")
 
 
-def backfill_job(options: argparse.Namespace, console: Console) -> None:
+def backfill_job(options: argparse.Namespace, terminal: Terminal) -> None:
     job, span = _job(options), (options.first, options.last)
     if options.dry_run:
         candidates = backfill.preview(job, *span, options.again)
@@ -123,27 +123,27 @@ def backfill_job(options: argparse.Namespace, console: Console) -> None:
         candidates = backfill.start(job, *span, Actor.local("command"), options.again)
     for candidate in candidates:
         note = f"  left out: {candidate.left_out}" if candidate.left_out else ""
-        console.out(f"{candidate.due_at:%a} {candidate.due_at.isoformat()}{note}")
+        terminal.out(f"{candidate.due_at:%a} {candidate.due_at.isoformat()}{note}")
     added = sum(not candidate.left_out for candidate in candidates)
-    console.out(f"{added} run(s) {'would be' if options.dry_run else 'were'} added.")
+    terminal.out(f"{added} run(s) {'would be' if options.dry_run else 'were'} added.")
 
 
-def list_classes(options: argparse.Namespace, console: Console) -> None:
+def list_classes(options: argparse.Namespace, terminal: Terminal) -> None:
     columns = ["name", "queue", "max_processes", "paused", "reason"]
-    console.rows(list(ProcessClass.objects.values(*columns)), columns, options.json)
+    terminal.rows(list(ProcessClass.objects.values(*columns)), columns, options.json)
 
 
-def pause_class(options: argparse.Namespace, console: Console) -> None:
+def pause_class(options: argparse.Namespace, terminal: Terminal) -> None:
     until = options.until and options.until.replace(
         tzinfo=options.until.tzinfo or parse_zone(conf.time_zone())
     )
-    controls.pause_class(_class(options), Actor.local("command"), options.reason, until)
-    console.out(f"The class {options.name} is paused.")
+    operations.pause_class(_class(options), Actor.local("command"), options.reason, until)
+    terminal.out(f"The class {options.name} is paused.")
 
 
-def resume_class(options: argparse.Namespace, console: Console) -> None:
-    controls.resume_class(_class(options), Actor.local("command"))
-    console.out(f"The class {options.name} is active.")
+def resume_class(options: argparse.Namespace, terminal: Terminal) -> None:
+    operations.resume_class(_class(options), Actor.local("command"))
+    terminal.out(f"The class {options.name} is active.")
 
 
 def _job(options: argparse.Namespace) -> Job:

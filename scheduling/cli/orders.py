@@ -5,7 +5,7 @@ from typing import Any
 
 from scheduling import access, orders
 from scheduling.access.audit import Actor
-from scheduling.cli.terminal import Console, moment, parameter
+from scheduling.cli.terminal import Terminal, moment, parameter
 from scheduling.models import Chain, Order
 from scheduling.monitoring import summaries
 
@@ -43,27 +43,27 @@ def register(subparsers: Any) -> None:
         parser.set_defaults(handler=change, operation=operation)
 
 
-def add(options: argparse.Namespace, console: Console) -> None:
+def add(options: argparse.Namespace, terminal: Terminal) -> None:
     names = ("priority", "start_at", "step", "schedule", "timezone")
     keys = {name: value for name in names if (value := getattr(options, name)) is not None}
     order = orders.add(
         options.chain, options.id, actor=Actor.local("command"), params=dict(options.param), **keys
     )
-    console.out(order.name)
+    terminal.out(order.name)
 
 
-def list_orders(options: argparse.Namespace, console: Console) -> None:
-    found = Order.objects.select_related("chain").order_by("pk")
+def list_orders(options: argparse.Namespace, terminal: Terminal) -> None:
+    found = Order.objects.select_related("chain__owner").order_by("pk")
     if options.chain:
         found = found.filter(chain=access.find(Chain.objects.all(), options.chain))
     columns = ["chain", "id", "step", "state", "params", "reason"]
-    console.rows([summaries.order_summary(order) for order in found], columns, options.json)
+    terminal.rows([summaries.order_summary(order) for order in found], columns, options.json)
 
 
-def change(options: argparse.Namespace, console: Console) -> None:
+def change(options: argparse.Namespace, terminal: Terminal) -> None:
     order = orders.find(options.chain, options.id)
     options.operation(order, *([options.step] if "step" in options else []), Actor.local("command"))
     changed = Order.objects.filter(pk=order.pk).first()
-    console.out(
+    terminal.out(
         f"The order {order.name} is {f'{changed.state} at {changed.step}' if changed else 'removed'}."
     )

@@ -4,13 +4,12 @@ import argparse
 import time
 from typing import Any
 
-from scheduling import access
+from scheduling import access, operations
 from scheduling.access.audit import Actor
-from scheduling.cli.terminal import Console, count
+from scheduling.cli.terminal import Terminal, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Job, Output, Revision, Run
 from scheduling.monitoring import nodes, summaries
-from scheduling.operations import controls
 
 POLL_SECONDS = 0.3
 COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]
@@ -33,31 +32,31 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(handler=cancel)
 
 
-def list_runs(options: argparse.Namespace, console: Console) -> None:
+def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
     runs = Run.objects.select_related("job", "order").order_by("-pk")
     if options.job:
         runs = runs.filter(job=access.find(Job.objects.all(), options.job))
     runs, served = runs[: options.limit or (None if options.json else 50)], nodes.served_queues()
-    console.rows(
+    terminal.rows(
         [summaries.run_summary(run, served) for run in Revision.preloading(runs)], COLUMNS, options.json
     )
 
 
-def log(options: argparse.Namespace, console: Console) -> None:
+def log(options: argparse.Namespace, terminal: Terminal) -> None:
     position = 0
     while True:
         has_ended = _run(options).finished_at
         if output := Output.objects.filter(run=options.id).first():
-            console.out(output.since(position), ending="")
+            terminal.out(output.since(position), ending="")
             position = output.end
         if has_ended or not options.follow:
             return
         time.sleep(POLL_SECONDS)
 
 
-def cancel(options: argparse.Namespace, console: Console) -> None:
-    controls.cancel(_run(options), Actor.local("command"))
-    console.out(f"Run {options.id} {'is cancelled' if _run(options).finished_at else 'is being cancelled'}.")
+def cancel(options: argparse.Namespace, terminal: Terminal) -> None:
+    operations.cancel(_run(options), Actor.local("command"))
+    terminal.out(f"Run {options.id} {'is cancelled' if _run(options).finished_at else 'is being cancelled'}.")
 
 
 def _run(options: argparse.Namespace) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
-from scheduling.db import timeouts
+from scheduling.db import schema, timeouts
 from scheduling.errors import HorologError
 from scheduling.rules import RuleError
 
@@ -16,7 +16,7 @@ WIDEST_CELL = 100
 DATABASE_CALL_SECONDS = 30
 
 
-class Console:
+class Terminal:
     def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper) -> None:
         self._stdout, self._stderr = stdout, stderr
 
@@ -48,7 +48,7 @@ def _cell(value: object) -> str:
     return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 3] + "..."
 
 
-class Command(BaseCommand):
+class TerminalCommand(BaseCommand):
     """Runs the `handler` that its parser, or the chosen subcommand's, has as a default."""
 
     requires_system_checks: list[str] = []
@@ -65,7 +65,9 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            options["handler"](argparse.Namespace(**options), Console(self.stdout, self.stderr))
+            if options.get("needs_database", True):
+                schema.require_current()
+            options["handler"](argparse.Namespace(**options), Terminal(self.stdout, self.stderr))
         except (HorologError, RuleError) as error:
             raise CommandError(str(error)) from None
 

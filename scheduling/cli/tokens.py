@@ -7,7 +7,7 @@ from django.contrib.auth import get_user_model
 
 from scheduling import access
 from scheduling.access.audit import Actor
-from scheduling.cli.terminal import Console, count
+from scheduling.cli.terminal import Terminal, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Token
 from scheduling.operations import tokens
@@ -33,29 +33,29 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(handler=revoke)
 
 
-def create(options: argparse.Namespace, console: Console) -> None:
+def create(options: argparse.Namespace, terminal: Terminal) -> None:
     user = None if options.user is None else _user(options.user)
     job = None if options.job is None else access.find(access.jobs(user), options.job)
     kind = Token.Kind.TRIGGER if job else Token.Kind.METRICS if options.metrics else Token.Kind.API
     token, secret = tokens.issue(kind, options.name, Actor.local("command"), user, job)
-    console.err(f"{kind.label} {token.pk} was created. Copy it now: it cannot be shown again.")
-    console.out(secret)
+    terminal.err(f"{kind.label} {token.pk} was created. Copy it now: it cannot be shown again.")
+    terminal.out(secret)
 
 
-def list_tokens(options: argparse.Namespace, console: Console) -> None:
+def list_tokens(options: argparse.Namespace, terminal: Terminal) -> None:
     rows = [
         {column: getattr(token, column) for column in (*COLUMNS, "created_at")}
         | {"user": token.user and token.user.get_username(), "job": token.job and token.job.full_name}
         for token in Token.objects.select_related("user", "job").order_by("pk")
     ]
-    console.rows(rows, COLUMNS, options.json)
+    terminal.rows(rows, COLUMNS, options.json)
 
 
-def revoke(options: argparse.Namespace, console: Console) -> None:
+def revoke(options: argparse.Namespace, terminal: Terminal) -> None:
     if not (token := Token.objects.filter(pk=options.id).first()):
         raise NotFoundError(f"There is no token {options.id}. `tokens list` shows the ids.")
     tokens.revoke(token, Actor.local("command"))
-    console.out(f"Token {token.pk} is revoked.")
+    terminal.out(f"Token {token.pk} is revoked.")
 
 
 def _user(name: str) -> Any:

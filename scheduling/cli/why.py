@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from scheduling import access
-from scheduling.cli.terminal import Console
+from scheduling.cli.terminal import Terminal
 from scheduling.models import Job
 from scheduling.monitoring import why
 
@@ -18,7 +18,7 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(handler=explain)
 
 
-def explain(options: argparse.Namespace, console: Console) -> None:
+def explain(options: argparse.Namespace, terminal: Terminal) -> None:
     job = access.find(Job.objects.all(), options.name)
     at = None if options.at is None else why.read_time(options.at)
-    console.out("\n".join(why.explain(job, at).lines))
+    terminal.out("\n".join(why.explain(job, at).lines))

@@ -1,4 +1,4 @@
-"""Collects changes to rows and writes them with one statement for each shape of change."""
+"""Collects new and changed rows, and writes them with one statement for each shape of change."""
 
 import json
 from collections import defaultdict
@@ -13,8 +13,8 @@ from scheduling.db import sql
 M = TypeVar("M", bound=models.Model)
 
 
-class Writes:
-    """The caller holds the rows' locks, so no update needs a condition."""
+class Batch:
+    """Writes that wait for a `flush`. The caller holds the rows' locks, so no update needs a condition."""
 
     def __init__(self) -> None:
         self._changed: dict[int, tuple[models.Model, set[str]]] = {}
@@ -31,7 +31,7 @@ class Writes:
         columns.update(values)
 
     def flush(self) -> None:
-        """Updates go first: they may give up a unique value that a new row takes."""
+        """Write all. Updates go first: they may give up a unique value that a new row takes."""
         shapes = defaultdict(list)
         for row, columns in self._changed.values():
             shapes[type(row), tuple(sorted(columns))].append(row)

@@ -70,7 +70,7 @@ def _variable(name: str) -> str:
 
 
 def _url(name: str) -> str:
-    if not (url := conf.connections().get(name.lower())):
+    if not (url := conf.resources("connection").get(name.lower())):
         raise HorologError(f"The connection {name!r} is not configured: {_variable(name)} is not set here.")
     return url.strip()
 

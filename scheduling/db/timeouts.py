@@ -46,7 +46,7 @@ def using(replacement: BaseDatabaseWrapper) -> Iterator[None]:
 
 @contextmanager
 def recovering() -> Iterator[None]:
-    """Drop the connection after an error, so that a long-lived process's next call makes a new one."""
+    """Drop the connection after an error, so that a long-did_work process's next call makes a new one."""
     try:
         yield
     except Exception:

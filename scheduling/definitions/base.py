@@ -3,7 +3,8 @@
 import json
 import reprlib
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self, get_args
+from functools import cached_property
+from typing import Any, ClassVar, Self, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -47,6 +48,25 @@ class Definition(Part):
         except ValidationError as error:
             found = [_explain(cls, details) for details in error.errors()]
         raise InvalidError(Problem(cls.section, name, field, message, place) for field, message in found)
+
+    @classmethod
+    def unreadable(cls, cause: str) -> Self:
+        """A stand-in with no keys set, so that lists and pages go on. The engine starts nothing for it."""
+        required: dict[str, Any] = {
+            name: () for name, field in cls.model_fields.items() if field.is_required()
+        }
+        stand_in = cls.model_construct(**required)
+        printable = "".join(filter(str.isprintable, cause[:200])).rstrip(".")
+        vars(stand_in)["problem"] = (
+            f"The {cls.section}'s stored definition cannot be read ({printable}). "
+            "Apply its file again, or enter it anew."
+        )
+        return cast(Self, stand_in)
+
+    @cached_property
+    def problem(self) -> str | None:
+        """Why this is only a stand-in for a stored definition, if it is."""
+        return None
 
     def stored(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as JSON values."""

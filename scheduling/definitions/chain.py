@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from scheduling.definitions.base import Definition, FieldError, Part
-from scheduling.definitions.job import Timing
+from scheduling.definitions.timing import Timing
+from scheduling.definitions.traits import Example
 from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Params
 from scheduling.errors import suggestion
 
@@ -31,7 +32,9 @@ class ChainDefinition(Definition):
     section = "chain"
 
     title: Line = ""
-    steps: tuple[Step, ...] = Field(min_length=1, max_length=1000)
+    steps: Annotated[
+        tuple[Step, ...], Example('{ job = "fetch" }\n{ job = "load", on_error = "suspend" }')
+    ] = Field(min_length=1, max_length=1000)
     owner: Line | None = Field(None, description="A user's name. Without one, the chain is the operators'.")
     groups: Annotated[tuple[Line, ...], OneOrMany] = Field((), description="Groups that share the chain.")
 
@@ -69,7 +72,9 @@ class OrderDefinition(Definition, Timing):
     section = "order"
 
     title: Line = ""
-    params: Params = Field({}, description="Values that the steps read and add to.")
+    params: Annotated[Params, Example('region = "eu"\nlimit = 500')] = Field(
+        {}, description="Values that the steps read and add to."
+    )
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = Field(0, description="Higher goes first.")
     step: Name | None = Field(None, description="The step at which it enters; by default the first.")
     end_step: Name | None = Field(None, description="It is done once this step has succeeded.")

@@ -2,100 +2,25 @@
 
 import re
 from collections import Counter
-from datetime import tzinfo
 from functools import cached_property
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from scheduling.definitions import values
-from scheduling.definitions.base import Definition, FieldError, Part, Shorthand
+from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.tables import Http, LockUse, Procedure, Requirement
+from scheduling.definitions.timing import Timing
+from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
 from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name, OneOrMany, Text
 from scheduling.definitions.windows import Window
-from scheduling.rules import parse_zone
 
-KINDS = ("shell", "python", "sql", "procedure", "http")
 DEFAULT_CLASS = "default"
 LONGEST_SCRIPT = 100_000  # Linux passes no argument above 128 KiB
-Dialect = Annotated[Literal["calendar", "cron", "quartz", "list", "interval"], LowerCase]
-Identifier = r"[A-Za-z_][A-Za-z0-9_$]*"
 
 
 def param_variable(name: str) -> str:
     return "HOROLOG_PARAM_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-
-
-class Procedure(Shorthand):
-    code: Line = Field(
-        "", description="Passed as the first argument; names `sync_<code>` unless `name` is set."
-    )
-    name: Line | None = Field(None, description="The procedure's full name, with its schema if need be.")
-
-    @property
-    def full_name(self) -> str:
-        return self.name or f"sync_{self.code}"
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not (self.code or self.name) or not re.fullmatch(
-            rf"{Identifier}(\.{Identifier})?", self.full_name
-        ):
-            raise ValueError("a procedure's name or code has only letters, digits and '_'.")
-        return self
-
-
-def _url(value: str) -> str:
-    parts = urlsplit(value)
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.hostname
-        or re.search(r"\s", value)
-        or parts.port == 0
-    ):
-        raise ValueError("write an http:// or https:// address without blanks.")
-    return value
-
-
-def _header(value: str) -> str:
-    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", value, re.ASCII):
-        raise ValueError("not a header's name.")
-    return value
-
-
-def _header_value(value: str) -> str:
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("a header's value is one line of ASCII text.")
-    return value.strip()
-
-
-Header = Annotated[str, AfterValidator(_header)]
-
-
-class Http(Shorthand):
-    url: Annotated[str, AfterValidator(_url)]
-    method: Annotated[
-        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
-        BeforeValidator(lambda value: str(value).upper()),
-    ] = "GET"
-    headers: dict[Header, Annotated[Text, AfterValidator(_header_value)]] = {}
-    secret_headers: dict[Header, Annotated[Name, LowerCase]] = Field(
-        {}, description="Headers whose value is HOROLOG_SECRET_<NAME>, by that name."
-    )
-    body: str | None = None
-    expect: Annotated[tuple[Annotated[int, Field(ge=100, le=599)], ...], OneOrMany] = Field(
-        (), description="The statuses that count as success; by default any 2xx."
-    )
-
-
-class LockUse(Shorthand):
-    name: Name
-    exclusive: bool = True
-
-
-class Requirement(Part):
-    job: Line = Field(description="A job's name, or `owner/name`.")
-    within: Duration = Field(description="How long before the due time it must have succeeded.")
 
 
 def _visibility(value: object) -> object:
@@ -114,104 +39,182 @@ def _pause(value: object) -> object:
     return {True: "paused in its definition", False: None}[value] if isinstance(value, bool) else value
 
 
-class Timing(Part):
-    """When something is due; jobs and recurring orders say it the same way."""
+def _connection(name: str) -> list[Resource]:
+    return [Resource("connection", name)]
 
-    schedule: values.Schedule | None = Field(None, description="When it is due. Without one: only on demand.")
-    dialect: Dialect | None = Field(None, description="The schedule's language; detected once and stored.")
-    timezone: values.Zone | None = Field(None, description="An IANA name or an offset; east is positive.")
-    start_at: values.Moment | None = Field(None, description="Anchors INTERVAL and fills omitted fields.")
-    end_at: values.Moment | None = Field(None, description="Nothing is due after this time.")
 
-    @property
-    def zone(self) -> tzinfo:
-        return parse_zone(self.timezone or "UTC")
+def _secrets(http: Http) -> list[Resource]:
+    return [Resource("secret", name) for name in http.secret_headers.values()]
+
+
+def _channels(recipients: tuple[str, ...]) -> list[Resource]:
+    return [Resource("channel", name.lower()) for name in recipients if "@" not in name]
+
+
+def _process_class(name: str) -> list[Resource]:
+    return [] if name == DEFAULT_CLASS else [Resource("class", name)]
 
 
 class JobDefinition(Definition, Timing):
     model_config = ConfigDict(defer_build=False)  # or the first due time would wait for it
     section = "job"
 
-    title: Line = Field("", description="One line that says what the job is for.")
-    shell: str | None = Field(None, description="A shell command or script.")
-    python: Line | None = Field(
+    title: Annotated[Line, Key(Topic.MAIN)] = Field("", description="One line that says what the job is for.")
+    shell: Annotated[
+        str | None,
+        Kind("Shell", is_program=True),
+        Key(Topic.MAIN, Affects.WORK),
+        Example("./backup --to /srv/backups", is_long=True),
+    ] = Field(None, description="A shell command or script.")
+    python: Annotated[Line | None, Kind("Python"), Key(Topic.MAIN, Affects.WORK)] = Field(
         None, description="A function registered with @scheduling.job, or a Celery task."
     )
-    sql: str | None = Field(None, description="SQL statements, run in autocommit.")
-    procedure: Procedure | None = Field(None, description="A code, which calls sync_<code>.")
-    http: Http | None = Field(None, description="An address to request.")
-    connection: Annotated[Name, LowerCase] | None = Field(
-        None, description="Names HOROLOG_CONNECTION_<NAME>."
+    sql: Annotated[
+        str | None, Kind("SQL", has_session=True), Key(Topic.MAIN, Affects.WORK), Example(is_long=True)
+    ] = Field(None, description="SQL statements, run in autocommit.")
+    procedure: Annotated[
+        Procedure | None, Kind("Procedure", has_session=True), Key(Topic.MAIN, Affects.WORK)
+    ] = Field(None, description="A code, which calls sync_<code>.")
+    http: Annotated[
+        Http | None,
+        Kind("HTTP", calls_hosts=True, default_timeout=180),
+        Key(Topic.MAIN, Affects.WORK, needs=_secrets),
+    ] = Field(None, description="An address to request.")
+    connection: Annotated[
+        Annotated[Name, LowerCase] | None,
+        Key(Topic.MAIN, Affects.WORK, only_for=("sql", "procedure"), needs=_connection),
+    ] = Field(None, description="Names HOROLOG_CONNECTION_<NAME>.")
+    actions: Annotated[bool, Key(Topic.INPUT, only_for=("sql",))] = Field(
+        False, description="Treat the rows of an sql job as outer actions."
     )
-    actions: bool = Field(False, description="Treat the rows of an sql job as outer actions.")
-    params: values.Params = Field(
-        {}, description="HOROLOG_PARAM_<NAME>, context.params or a task's keywords."
+    params: Annotated[
+        values.Params, Key(Topic.INPUT, Affects.WORK), Example('region = "eu"\nlimit = 500')
+    ] = Field({}, description="HOROLOG_PARAM_<NAME>, context.params or a task's keywords.")
+    args: Annotated[
+        values.Args, Key(Topic.INPUT, Affects.WORK, only_for=("python",)), Example('["eu", 500]')
+    ] = Field((), description="Positional arguments of a Celery task.")
+    env: Annotated[
+        dict[values.Variable, Text],
+        Key(Topic.INPUT, Affects.WORK, permission="set_job_env"),
+        Example('LANG = "C.UTF-8"'),
+    ] = Field({}, description="More environment variables.")
+    cwd: Annotated[Line | None, Key(Topic.INPUT, Affects.WORK, permission="set_job_env")] = Field(
+        None, description="The working folder."
     )
-    args: values.Args = Field((), description="Positional arguments of a Celery task.")
-    env: dict[values.Variable, Text] = Field({}, description="More environment variables.")
-    cwd: Line | None = Field(None, description="The working folder.")
-    interpreter: Line = Field("/bin/sh", description="The shell that runs a shell job.")
-    stdin: str = Field("", description="A shell job's standard input.")
-    java_options: str = Field("", description="Options for every JVM that the job starts.")
-    priority: values.Priority | None = Field(None, description="idle to high, or a nice value.")
+    interpreter: Annotated[Line, Key(Topic.INPUT, Affects.WORK, only_for=("shell",))] = Field(
+        "/bin/sh", description="The shell that runs a shell job."
+    )
+    stdin: Annotated[str, Key(Topic.INPUT, Affects.WORK, only_for=("shell",)), Example(is_long=True)] = Field(
+        "", description="A shell job's standard input."
+    )
+    java_options: Annotated[str, Key(Topic.INPUT, Affects.WORK, permission="set_job_env")] = Field(
+        "", description="Options for every JVM that the job starts."
+    )
+    priority: Annotated[values.Priority | None, Key(Topic.INPUT)] = Field(
+        None, description="idle to high, or a nice value."
+    )
 
-    mode: Annotated[Literal["next", "asap", "fixed", "single"], LowerCase] = Field(
+    mode: Annotated[Literal["next", "asap", "fixed", "single"], LowerCase, Key(Topic.CAPACITY)] = Field(
         "next",
         description="At the cap, next and fixed skip the due time and asap keeps it; single runs once.",
     )
-    max_instances: Count | None = Field(None, description="Runs at once on all hosts: 1, or 4 in mode fixed.")
-    max_backlog: Count = Field(1000, description="Due times that may wait their turn.")
-    catch_up: Annotated[Literal["latest", "all", "none"], LowerCase] = Field(
+    max_instances: Annotated[Count | None, Key(Topic.CAPACITY)] = Field(
+        None, description="Runs at once on all hosts: 1, or 4 in mode fixed."
+    )
+    max_backlog: Annotated[Count, Key(Topic.CAPACITY)] = Field(
+        1000, description="Due times that may wait their turn."
+    )
+    catch_up: Annotated[Literal["latest", "all", "none"], LowerCase, Key(Topic.TIMING)] = Field(
         "latest", description="Which due times run after an outage."
     )
-    start_deadline: Duration | None = Field(None, description="A run that cannot start this soon is missed.")
-    repeat: Duration | None = Field(None, description="Start again this long after the last run ended.")
-    windows: Annotated[tuple[Window, ...], OneOrMany] = Field((), description="When the job may start.")
-    requires: Annotated[tuple[Requirement, ...], OneOrMany] = Field(
-        (), description="Jobs that must have succeeded shortly before a due time."
+    start_deadline: Annotated[Duration | None, Key(Topic.TIMING)] = Field(
+        None, description="A run that cannot start this soon is missed."
     )
-    process_class: Name = Field(DEFAULT_CLASS, description="Chooses the queue and its cap.")
-    locks: Annotated[tuple[LockUse, ...], OneOrMany] = Field(
-        (), description="Named locks to hold while running."
+    repeat: Annotated[Duration | None, Key(Topic.TIMING, Affects.DUE_TIMES)] = Field(
+        None, description="Start again this long after the last run ended."
     )
+    windows: Annotated[
+        tuple[Window, ...],
+        OneOrMany,
+        Key(Topic.TIMING),
+        Example('{ days = "mon-fri", begin = "08:00", end = "18:00" }'),
+    ] = Field((), description="When the job may start.")
+    requires: Annotated[
+        tuple[Requirement, ...], OneOrMany, Key(Topic.TIMING), Example('{ job = "backup", within = "12h" }')
+    ] = Field((), description="Jobs that must have succeeded shortly before a due time.")
+    process_class: Annotated[Name, Key(Topic.CAPACITY, needs=_process_class)] = Field(
+        DEFAULT_CLASS, description="Chooses the queue and its cap."
+    )
+    locks: Annotated[
+        tuple[LockUse, ...],
+        OneOrMany,
+        Key(Topic.CAPACITY),
+        Example('ledger\n{ name = "archive", exclusive = false }'),
+    ] = Field((), description="Named locks to hold while running.")
 
-    timeout: Duration | None = Field(None, description="0 is no limit, the default except for http (180 s).")
-    stop_on_error: bool = Field(True, description="A failure stops the job until a person resumes it.")
-    fail_on_error_log: bool = Field(True, description="An ERROR record or an [ERROR] line fails the run.")
-    ignore_signals: values.Signals = Field(
+    timeout: Annotated[Duration | None, Key(Topic.FAILURES), Example("90s, 5m, 2h or 01:30")] = Field(
+        None, description="0 is no limit, the default except for http (180 s)."
+    )
+    stop_on_error: Annotated[bool, Key(Topic.FAILURES)] = Field(
+        True, description="A failure stops the job until a person resumes it."
+    )
+    fail_on_error_log: Annotated[bool, Key(Topic.FAILURES)] = Field(
+        True, description="An ERROR record or an [ERROR] line fails the run."
+    )
+    ignore_signals: Annotated[values.Signals, Key(Topic.FAILURES)] = Field(
         (), description='"all", or signals whose kill does not stop the job.'
     )
-    retries: Annotated[tuple[Duration, ...], OneOrMany] = Field(
+    retries: Annotated[tuple[Duration, ...], OneOrMany, Key(Topic.FAILURES), Example("10s, 1m, 5m")] = Field(
         (), max_length=1000, description="One delay for each further attempt after a failure."
     )
-    retry_lost: bool = Field(False, description="Try a lost or interrupted run again.")
-    alert: Annotated[tuple[Line, ...], OneOrMany] = Field(
+    retry_lost: Annotated[bool, Key(Topic.FAILURES)] = Field(
+        False, description="Try a lost or interrupted run again."
+    )
+    alert: Annotated[tuple[Line, ...], OneOrMany, Key(Topic.FAILURES, needs=_channels)] = Field(
         (), description="Mail addresses, or names of HOROLOG_ALERT_<NAME> channels."
     )
-    alert_after: Annotated[Count, Field(ge=1)] = Field(1, description="Failures in a row before an alert.")
+    alert_after: Annotated[Count, Field(ge=1), Key(Topic.FAILURES)] = Field(
+        1, description="Failures in a row before an alert."
+    )
 
-    order: bool = Field(False, description="Start only when an order waits.")
-    min_tasks: Count = Field(0, description="Tasks to keep ready on all hosts.")
+    order: Annotated[bool, Key(Topic.ORDERS)] = Field(False, description="Start only when an order waits.")
+    min_tasks: Annotated[Count, Key(Topic.ORDERS)] = Field(0, description="Tasks to keep ready on all hosts.")
     idle_timeout: Annotated[
-        str, BeforeValidator(_idle_timeout), WithJsonSchema({"type": ["string", "number"]})
+        str, BeforeValidator(_idle_timeout), WithJsonSchema({"type": ["string", "number"]}), Key(Topic.ORDERS)
     ] = Field("5s", description='How long a task waits for its next order, or "never".')
-    force_idle_timeout: bool = Field(
+    force_idle_timeout: Annotated[bool, Key(Topic.ORDERS)] = Field(
         False, description="End idle tasks even below min_tasks, and replace them."
     )
 
-    owner: Line | None = Field(None, description="A user's name. Without one, the job is the operators'.")
-    groups: Annotated[tuple[Line, ...], OneOrMany] = Field((), description="Groups that share the job.")
-    paused: Annotated[Line | None, BeforeValidator(_pause, json_schema_input_type=str | bool | None)] = Field(
+    owner: Annotated[Line | None, Key(Topic.SHARING)] = Field(
+        None, description="A user's name. Without one, the job is the operators'."
+    )
+    groups: Annotated[tuple[Line, ...], OneOrMany, Key(Topic.SHARING)] = Field(
+        (), description="Groups that share the job."
+    )
+    paused: Annotated[
+        Line | None, BeforeValidator(_pause, json_schema_input_type=str | bool | None), Key(Topic.MORE)
+    ] = Field(
         None, description="A reason: the job is paused when this key appears, until a person resumes it."
     )
-    temporary: bool = Field(False, description="Retire the job after its run.")
+    temporary: Annotated[bool, Key(Topic.MORE)] = Field(False, description="Retire the job after its run.")
     visible: Annotated[
-        Literal["yes", "no", "never"], BeforeValidator(_visibility, json_schema_input_type=str | bool)
+        Literal["yes", "no", "never"],
+        BeforeValidator(_visibility, json_schema_input_type=str | bool),
+        Key(Topic.MORE),
     ] = Field("yes", description="no hides it from lists until its first run, never for good.")
-    replace: bool = Field(True, description="false refuses to overwrite a job of the same name.")
-    keep_for: Duration | None = Field(None, description="How long its runs are kept.")
-    keep_failures_for: Duration | None = Field(None, description="How long its failures are kept.")
-    keep_runs: Count | None = Field(None, description="The most runs to keep, failures aside.")
+    replace: Annotated[bool, Key(Topic.MORE)] = Field(
+        True, description="false refuses to overwrite a job of the same name."
+    )
+    keep_for: Annotated[Duration | None, Key(Topic.MORE)] = Field(
+        None, description="How long its runs are kept."
+    )
+    keep_failures_for: Annotated[Duration | None, Key(Topic.MORE)] = Field(
+        None, description="How long its failures are kept."
+    )
+    keep_runs: Annotated[Count | None, Key(Topic.MORE)] = Field(
+        None, description="The most runs to keep, failures aside."
+    )
 
     @cached_property
     def kind(self) -> str:
@@ -219,11 +222,37 @@ class JobDefinition(Definition, Timing):
 
     @property
     def cap(self) -> int:
-        return self.max_instances if self.max_instances is not None else 4 if self.mode == "fixed" else 1
+        """How many runs the job may have at once."""
+        if self.max_instances is not None:
+            return self.max_instances
+        return 4 if self.mode == "fixed" else 1
+
+    @property
+    def runs_once(self) -> bool:
+        return self.mode == "single"
+
+    @property
+    def keeps_due_times(self) -> bool:
+        """Whether a due time that cannot start waits its turn. Otherwise it is skipped."""
+        return self.mode == "asap"
+
+    @property
+    def catches_up_all(self) -> bool:
+        return self.catch_up == "all"
+
+    @property
+    def catches_up_latest(self) -> bool:
+        return self.catch_up == "latest"
+
+    @property
+    def prefers_newer_due_time(self) -> bool:
+        """Whether a new due time takes the place of a run that no worker has taken."""
+        return self.mode == "next" and self.catches_up_latest
 
     @property
     def time_limit(self) -> float | None:
-        return (180 if self.timeout is None and self.http else self.timeout) or None
+        seconds = KINDS[self.kind].default_timeout if self.timeout is None else self.timeout
+        return seconds or None
 
     @property
     def idle_limit(self) -> float | None:
@@ -235,9 +264,26 @@ class JobDefinition(Definition, Timing):
 
     @cached_property
     def work(self) -> tuple[object, ...]:
-        """What a run does, as opposed to when: runs that differ in this never overlap."""
-        keys = (*KINDS, "connection", "params", "args", "env", "cwd", "interpreter", "stdin", "java_options")
-        return tuple(getattr(self, key) for key in keys)
+        """What a run does, as opposed to when. Runs that differ in this never overlap."""
+        return self._affecting(Affects.WORK)
+
+    @property
+    def when(self) -> tuple[object, ...]:
+        """All that decides the job's next due time."""
+        return *self._affecting(Affects.DUE_TIMES), self.runs_once
+
+    def _affecting(self, what: Affects) -> tuple[object, ...]:
+        return tuple(getattr(self, name) for name, key in KEYS.items() if key.affects is what)
+
+    @cached_property
+    def resources(self) -> list[tuple[str, Resource]]:
+        """Each resource that the job uses, after the key that names it."""
+        return [
+            (name, resource)
+            for name, key in KEYS.items()
+            if key.needs and (value := getattr(self, name))
+            for resource in key.needs(value)
+        ]
 
     def ignores(self, signal: str) -> bool:
         aliases = {"SIGABRT": "SIGIOT", "SIGIO": "SIGPOLL"}
@@ -251,13 +297,14 @@ class JobDefinition(Definition, Timing):
             raise FieldError(given[-1] if given else "", f"a job needs one of {', '.join(KINDS)}; {found}.")
         if not str(getattr(self, given[0])).strip():
             raise FieldError(given[0], "is empty; say what to run.")
-        if given[0] in ("sql", "procedure") and not self.connection:
+        if KINDS[given[0]].has_session and not self.connection:
             raise FieldError(
                 "connection", f"is required for {given[0]} jobs; name a HOROLOG_CONNECTION_<NAME>."
             )
         stated = self.model_fields_set
-        for key, kinds in ONLY_FOR.items():
-            if given[0] not in kinds and key in stated and getattr(self, key) != _default(key):
+        for key in (key for key in KEYS if key in stated):
+            kinds = KEYS[key].only_for
+            if kinds and given[0] not in kinds and getattr(self, key) != _default(key):
                 raise FieldError(key, f"applies only to {' and '.join(kinds)} jobs; remove it.")
         return self
 
@@ -277,7 +324,7 @@ class JobDefinition(Definition, Timing):
             raise FieldError(
                 "min_tasks", f"{self.min_tasks} is above max_instances ({self.cap}); raise that."
             )
-        if self.mode == "single" and (self.repeat or self.min_tasks):
+        if self.runs_once and (self.repeat or self.min_tasks):
             raise FieldError("mode", "'single' runs once, so it cannot go with repeat or min_tasks.")
         if self.order and (key := next((key for key in ("schedule", "repeat") if getattr(self, key)), None)):
             raise FieldError(key, "an order job starts only when an order waits; schedule the order instead.")
@@ -286,13 +333,9 @@ class JobDefinition(Definition, Timing):
         return self
 
 
-ONLY_FOR = {
-    "connection": ("sql", "procedure"),
-    "actions": ("sql",),
-    "args": ("python",),
-    "interpreter": ("shell",),
-    "stdin": ("shell",),
-}
+#: The table of kinds, and the traits of every key. Both come from the annotations above.
+KINDS = marked(JobDefinition, Kind)
+KEYS = marked(JobDefinition, Key)
 
 
 def _default(key: str) -> object:

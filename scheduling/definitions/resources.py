@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.traits import Example
 from scheduling.definitions.values import Count, Line, Moment, Name, Schedule
 
 Code = Annotated[Line, AfterValidator(str.strip)]
@@ -35,9 +36,15 @@ class CalendarDefinition(Definition):
         None, description="Public holidays of this country, such as DE."
     )
     subdivision: Code | None = Field(None, description="A state or province of that country, such as BE.")
-    dates: tuple[date, ...] = Field((), description="Days to list beside the holidays, or alone.")
-    schedule: Schedule | None = Field(None, description="A calendar string, instead of holidays and dates.")
-    start_at: Moment | None = Field(None, description="The schedule's start; by default that of the job.")
+    dates: Annotated[tuple[date, ...], Example("2027-12-24, 2027-12-31")] = Field(
+        (), description="Days to list beside the holidays, or alone."
+    )
+    schedule: Annotated[Schedule | None, Example("FREQ=WEEKLY; BYDAY=SAT,SUN")] = Field(
+        None, description="A calendar string, instead of holidays and dates."
+    )
+    start_at: Annotated[Moment | None, Example("2027-03-01 18:00")] = Field(
+        None, description="The schedule's start; by default that of the job."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

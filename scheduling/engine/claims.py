@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from scheduling import access
 from scheduling.db import sql
-from scheduling.definitions import JobDefinition
-from scheduling.engine import endings, liveness, order_steps, release, transitions
+from scheduling.definitions import KINDS, JobDefinition
+from scheduling.engine import committing, endings, liveness, locking, order_steps, release
 from scheduling.engine.gates import Ledger
-from scheduling.engine.transitions import Hold, Holder, Transitions
+from scheduling.engine.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 
 SLOT_RETRY = timedelta(seconds=1)
-LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its task ended without an outcome for it.")
+LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")
 
 _DELIVERED = """SELECT job.id, class.id, class.max_processes, revision.digest, revision.text
     FROM scheduling_run run
@@ -47,12 +47,15 @@ class Claim:
 
 
 def is_claimable(run: Run, queue: str) -> bool:
-    """A run that Redis turned away still is: a copy of its message may have held its slots."""
+    """Whether a message from this queue may start the run.
+
+    One that Redis turned away counts too: a copy of its message may have had its slots.
+    """
     return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
 
 
 def delivered(run_id: int, queue: str) -> Delivered | None:
-    """Unless the message is stale."""
+    """The run's job and caps, or None if the message is stale."""
     for job_id, class_id, max_processes, digest, text in sql.execute(_DELIVERED, run_id, queue):
         return Delivered(job_id, class_id, max_processes, Revision.definition(digest, text))
     return None
@@ -60,46 +63,48 @@ def delivered(run_id: int, queue: str) -> Delivered | None:
 
 def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
     """Start the run if every gate still lets it pass. If not, it goes back to pending or ends."""
-    with release.deciding(now) as changes:
-        job = transitions.lock_job(job_id)
+    with committing.transaction(now) as tx:
+        job = locking.lock_job(job_id)
         ledger = Ledger([job], claiming=run_id)
         run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
-        if run and run.holder == holder.token and liveness.beat(run):
-            return start(changes, run, job, holder)  # it was committed before, but the answer was lost
+        if run and run.holder == holder.token and liveness.heartbeat(run):
+            return start(tx, run, job, holder)  # it was committed before, but the answer was lost
         if not run or not is_claimable(run, queue):
             return None
         verdict = ledger.verdict(run, job, now) or lacking_grant(job)
         if verdict or queue != job.process_class.queue:
-            release.enact(changes, ledger, run, job, verdict)
+            release.apply_verdict(tx, ledger, run, job, verdict)
             return None
-        return start(changes, run, job, holder)
+        return start(tx, run, job, holder)
 
 
-def start(changes: Transitions, run: Run, job: Job, holder: Holder, task: Run | None = None) -> Claim:
-    changes.start(run, job, holder, task)
+def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> Claim:
+    """Start a run that has passed the gates."""
+    tx.start(run, job, holder, resident)
     if job.definition.visible == "no":
-        changes.set(job, listed=True)
-    trusted = job.kind == "http" and access.is_trusted(job.owner_id)
+        tx.set(job, listed=True)
+    trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)
     if not run.order_id:
         return Claim(run, job, holder, trusted)
-    order = order_steps.lock_order(run.order_id)
-    order_steps.set_state(changes, order, OrderState.RUNNING)
+    order = locking.lock_order(run.order_id)
+    order_steps.set_state(tx, order, OrderState.RUNNING)
     return Claim(run, job, holder, trusted, order.name, order.chain.name)
 
 
 def lacking_grant(job: Job) -> Outcome | None:
+    """The outcome for a run whose owner may not run it now."""
     refusal = access.refusal_to_run(job.owner_id, job.definition)
     return Outcome(RunState.SKIPPED, Reason.GRANT, f"It may not run: {refusal[1]}") if refusal else None
 
 
 def turn_away(job_id: int, run_id: int, queue: str, slot: str, now: datetime) -> None:
-    """Redis has no free `slot`. If the rows disagree it has leaked one, which Beat frees shortly."""
-    with transitions.begin(now) as changes:
-        job = transitions.lock_job(job_id)
+    """Have a run wait because Redis has no free `slot`. If the rows disagree, Beat frees one shortly."""
+    with committing.transaction(now) as tx:
+        job = locking.lock_job(job_id)
         if (run := Run.objects.filter(pk=run_id).first()) and is_claimable(run, queue):
             message = f"Waiting for the slot {slot}."
-            hold = Hold(Reason.SLOT, message, until=now + SLOT_RETRY, keeps_place=True, awaits_locks=True)
-            changes.hold(run, job, hold)
+            wait = Wait(Reason.SLOT, message, until=now + SLOT_RETRY, keeps_place=True, awaits_locks=True)
+            tx.keep_waiting(run, job, wait)
 
 
 def settle(
@@ -109,15 +114,17 @@ def settle(
     now: datetime,
     printed: tuple[str, int, str] | None = None,
 ) -> bool:
-    """Record how a run ended. False if that was done already, by its holder or by the rescuer."""
-    with release.deciding(now) as changes:
-        job = transitions.lock_job(run.job_id)
+    """End a running run with its holder's outcome. False if that was done already, perhaps by the rescuer."""
+    with committing.transaction(now) as tx:
+        job = locking.lock_job(run.job_id)
         if printed:
             output.store(run.pk, *printed)
-        for current in sql.select(Run, "WHERE id = %s AND holder = %s", run.pk, run.holder):
-            if current.state == RunState.RUNNING:
-                for step in liveness.steps_of(current) if current.is_resident_task else ():
-                    endings.conclude(changes, job, step, LEFT_BEHIND)
-                endings.conclude(changes, job, current, outcome, finished_at)
-                return True
-        return False
+        rows = sql.select(Run, "WHERE id = %s AND holder = %s", run.pk, run.holder)
+        current = next((row for row in rows if row.state == RunState.RUNNING), None)
+        if not current:
+            return False
+        if current.is_resident:
+            for step in liveness.steps_of(current):
+                endings.end(tx, job, step, LEFT_BEHIND)
+        endings.end(tx, job, current, outcome, finished_at)
+        return True

@@ -1,117 +1,140 @@
-"""What follows from a run's end: a further attempt, a stop, the order's next step, the job's end."""
+"""Ends a run, with all that follows: a further attempt, a stop, the order's next step, the job's end."""
 
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import Q
 
+from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import order_steps, readiness, signals
-from scheduling.engine.transitions import Transitions
-from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.engine import locking, min_tasks, order_steps, repeat
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
-from scheduling.models.run import CUT_SHORT, FAILURES
+from scheduling.models.states import CUT_SHORT, FAILURES
 
 MOST_ATTEMPTS_AFTER_LOSS = 10
 
 
-def conclude(
-    changes: Transitions, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None
-) -> None:
+class Sequel(NamedTuple):
+    """What a run's end calls for."""
+
+    #: Seconds until a further attempt, if there is to be one.
+    retry_delay: float | None = None
+    #: It was an error, and its last attempt.
+    failed_for_good: bool = False
+    stops_job: bool = False
+    retires_job: bool = False
+
+    @property
+    def retries(self) -> bool:
+        return self.retry_delay is not None
+
+
+def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job."""
-    started = run.state == RunState.RUNNING
-    changes.end(run, job, outcome, finished_at)
-    order = order_steps.lock_order(run.order_id) if run.order_id else None
-
-    is_error = counts_as_error(run)
-    may_retry = not order or order_steps.sets_back(order) or run.state in CUT_SHORT or bool(outcome.retry)
-    delay = _retry_delay(run, outcome) if started and may_retry and not job.retired_at else None
-    if delay is not None and not (order and order.suspending):
-        _retry(changes, job, run, outcome, delay)
-    if started:
-        _note_outcome(changes, job, run, is_error and delay is None)
-    stops = is_error and delay is None and job.definition.stop_on_error and not job.retired_at
-    if stops and job.state != JobState.STOPPED:
+    tx.end(run, job, outcome, finished_at)
+    order = locking.lock_order(run.order_id) if run.order_id else None
+    sequel = _decide(job, run, outcome, order)
+    if sequel.retry_delay is not None and not (order and order.suspending):
+        _retry(tx, job, run, outcome, sequel.retry_delay)
+    if run.started_at:
+        _note_outcome(tx, job, run, sequel)
+    if sequel.stops_job and job.state != JobState.STOPPED:
         reason = f"run {run.pk} {RunState(run.state).label.lower()}. {run.message}"
-        changes.change_job(job, JobState.STOPPED, reason, SCHEDULER, run)
-
+        tx.set_state(job, JobState.STOPPED, reason, SCHEDULER, run)
     if order:
-        order_steps.after_step(changes, order, run, outcome, retried=delay is not None, job_stopped=stops)
-    if delay is None:
-        readiness.after_run(changes, job, run, outcome)
-        if job.definition.temporary and started and not stops and _has_done_its_work(job, run):
-            retire(changes, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
-        finish_if_done(changes, job, has_run=started)
-    if started:
-        signals.run_settled.send(Run, job=job, run=run, outcome=outcome, retried=delay is not None)
+        order_steps.after_step(tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job)
+    if not (sequel.retries or job.retired_at):
+        repeat.after_run(tx, job, run)
+        min_tasks.after_run(tx, job, run, outcome)
+        if sequel.retires_job:
+            retire(tx, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
+        finish_if_done(tx, job, has_run=bool(run.started_at))
+    if run.started_at:
+        actions.store(run, outcome.actions)
+        alerts.run_ended(job, run, retried=sequel.retries)
 
 
-def finish_if_done(changes: Transitions, job: Job, has_run: bool = False) -> None:
+def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
+    """Make an active job `finished` if nothing will ever start it again by itself."""
     definition = job.definition
-    if job.next_due_at or definition.min_tasks or definition.order or readiness.will_repeat(job, changes.now):
+    goes_on = job.next_due_at or definition.min_tasks or definition.order or repeat.will_repeat(job, tx.now)
+    had_an_end = definition.schedule or definition.repeat or (definition.runs_once and has_run)
+    if goes_on or not had_an_end or job.state != JobState.ACTIVE:
         return
-    once = definition.mode == "single"
-    if job.state != JobState.ACTIVE or not (definition.schedule or definition.repeat or (once and has_run)):
-        return
-    changes.flush()
-    if not Run.objects.filter(job=job, finished_at=None).exists():
+    tx.flush()
+    if not Run.objects.live().filter(job=job).exists():
+        once = definition.runs_once
         reason = "its single due time has passed." if once else "its schedule has no further due time."
-        changes.change_job(job, JobState.FINISHED, reason, SCHEDULER)
+        tx.set_state(job, JobState.FINISHED, reason, SCHEDULER)
 
 
-def retire(changes: Transitions, job: Job, reason: str, actor: Actor) -> None:
-    """The job leaves the lists and never runs again; its history stays."""
-    changes.set(job, retired_at=changes.now, next_due_at=None, wake_at=None, listed=False)
-    changes.change_job(job, JobState.FINISHED, f"retired: {reason}", actor)
-    changes.wake([job.pk])
+def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
+    """Take the job off the lists, never to run again. Its history stays."""
+    tx.set(job, retired_at=tx.now, next_due_at=None, listed=False)
+    tx.set_timer(job, None)
+    tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
+    tx.wake([job.pk])
 
 
-def counts_as_error(run: Run) -> bool:
-    return run.state in FAILURES and run.reason != Reason.DECLINED and not run.definition.ignores(run.signal)
-
-
-def _has_done_its_work(job: Job, run: Run) -> bool:
-    return not job.definition.repeat and not run.is_resident_task
+def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel:
+    """What the end of this run calls for. It changes nothing."""
+    if not run.started_at:
+        return Sequel()
+    if job.retired_at:
+        return Sequel(failed_for_good=run.counts_as_error)
+    may_retry = not order or order_steps.sets_back(order) or run.state in CUT_SHORT or outcome.retry
+    if may_retry and (delay := _retry_delay(run, outcome)) is not None:
+        return Sequel(retry_delay=delay)
+    stops = run.counts_as_error and job.definition.stop_on_error
+    has_done_its_work = not (stops or job.definition.repeat or run.is_resident)
+    return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)
 
 
 def _retry_delay(run: Run, outcome: Outcome) -> float | None:
+    """Seconds until the next attempt, or None if there is none left."""
     definition = run.definition
     if outcome.retry:
         return outcome.retry.delay
     if run.state in CUT_SHORT:
-        again = definition.retry_lost and not run.is_resident_task and not run.cancelled_by
-        return 0 if again and _earlier(run, CUT_SHORT) + 1 < MOST_ATTEMPTS_AFTER_LOSS else None
+        again = definition.retry_lost and not run.is_resident and not run.cancelled_by
+        return 0 if again and _earlier_attempts(run, CUT_SHORT) + 1 < MOST_ATTEMPTS_AFTER_LOSS else None
     if run.state in FAILURES and definition.retries:
-        used = _earlier(run, FAILURES)
+        used = _earlier_attempts(run, FAILURES)
         return definition.retries[used] if used < len(definition.retries) else None
     return None
 
 
-def _earlier(run: Run, states: tuple[str, ...]) -> int:
+def _earlier_attempts(run: Run, states: tuple[str, ...]) -> int:
+    """How many attempts before this one ended in one of these states."""
     if not (first := run.first_attempt_id):
         return 0
     attempts = Run.objects.filter(Q(pk=first) | Q(first_attempt_id=first), job=run.job_id, pk__gte=first)
     return attempts.filter(state__in=states, pk__lt=run.pk).count()
 
 
-def _retry(changes: Transitions, job: Job, run: Run, outcome: Outcome, delay: float) -> None:
-    """The further attempt keeps the job's place, so that later due times stay behind it. Orders pass."""
-    changes.create(
+def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) -> None:
+    """Add the next attempt. It keeps the job's place, so later due times stay behind it; orders may pass."""
+    tx.create(
         job,
         Trigger.RETRY,
         run.due_at,
         attempt=run.attempt + 1,
         first_attempt_id=run.first_attempt_id or run.pk,
-        not_before=(run.finished_at or changes.now) + timedelta(seconds=delay),
-        placed_at=None if run.step else changes.now,
+        not_before=(run.finished_at or tx.now) + timedelta(seconds=delay),
+        placed_at=None if run.is_step else tx.now,
         params=outcome.retry.params if outcome.retry else run.params,
         args=outcome.retry.args if outcome.retry else run.args,
-        **{name: getattr(run, name) for name in ("forced", "order_id", "step", "priority")},
+        **{name: getattr(run, name) for name in ("role", "forced", "order_id", "step", "priority")},
     )
 
 
-def _note_outcome(changes: Transitions, job: Job, run: Run, failed_for_good: bool) -> None:
-    if run.state == RunState.SUCCEEDED and run.is_resident_task:
+def _note_outcome(tx: Transaction, job: Job, run: Run, sequel: Sequel) -> None:
+    if run.state == RunState.SUCCEEDED and run.is_resident:
         return
-    changes.set(job, last_outcome=run.state, failures=job.failures + failed_for_good)
+    tx.set(job, last_outcome=run.state)
+    if sequel.failed_for_good:
+        tx.set(job, failures=job.failures + 1)
     if run.state == RunState.SUCCEEDED:
-        changes.set(job, last_success_at=run.finished_at, failures=0)
+        tx.set(job, last_success_at=run.finished_at, failures=0)

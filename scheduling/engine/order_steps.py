@@ -2,20 +2,38 @@
 
 from datetime import datetime, timedelta
 
+from scheduling.access.audit import Actor
 from scheduling.definitions import Step
-from scheduling.engine.transitions import Transitions
-from scheduling.models import Job, Order, OrderState, Reason, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome
-from scheduling.models.run import FAILURES
+from scheduling.engine import locking
+from scheduling.engine.transitions import Transaction
+from scheduling.errors import HorologError
+from scheduling.models import Chain, Job, Order, OrderState, Reason, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome, cancellation
+from scheduling.models.states import FAILURES
 from scheduling.timetables import INSTANT, Timetables
 
 
-def lock_order(order_id: int) -> Order:
-    return Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
+def lock(tx: Transaction, chain: Chain, name: str) -> Order | None:
+    """Lock the order of this name, and first all the chain's jobs, to any of which it may move meanwhile."""
+    tx.flush()
+    locking.lock_jobs_by_id(chain.jobs.values_list("pk", flat=True))
+    order_id = chain.orders.filter(name=name).values_list("pk", flat=True).first()
+    return locking.lock_order(order_id) if order_id else None
+
+
+def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
+    """End the run that waits for the order, without moving the order."""
+    if not (run := Run.objects.live().filter(order=order).first()):
+        return
+    if run.state == RunState.RUNNING:
+        raise HorologError(f"The order {order.name} is running as run {run.pk}. Wait for that, or cancel it.")
+    tx.end(run, run.job, cancellation(actor.name))
+    tx.flush()
 
 
 def sets_back(order: Order) -> bool:
-    return order.chain.definition.step(order.step).on_error == "setback"
+    """Whether a failure at the order's step is tried again."""
+    return not order.problem and order.chain.definition.step(order.step).on_error == "setback"
 
 
 def entry_step(order: Order) -> Step:
@@ -23,20 +41,20 @@ def entry_step(order: Order) -> Step:
     return chain.step(order.definition.step) if order.definition.step else chain.steps[0]
 
 
-def set_state(changes: Transitions, order: Order, state: str, reason: str = "") -> None:
-    changes.set(order, state=state, reason=reason, changed_at=changes.now)
+def set_state(tx: Transaction, order: Order, state: str, reason: str = "") -> None:
+    tx.set(order, state=state, reason=reason, changed_at=tx.now)
 
 
-def enter(changes: Transitions, order: Order, step: Step, delayed: bool = True) -> None:
+def enter(tx: Transaction, order: Order, step: Step, delayed: bool = True) -> None:
     """Put an order that has no live run at a step, to wait there or, if it is being suspended, to stay."""
-    changes.set(order, step=step.label)
+    tx.set(order, step=step.label)
     if order.suspending:
-        changes.set(order, suspending=False)
-        set_state(changes, order, OrderState.SUSPENDED, order.reason)
+        tx.set(order, suspending=False)
+        set_state(tx, order, OrderState.SUSPENDED, order.reason)
         return
-    not_before = max(changes.now, order.due_at) + timedelta(seconds=step.delay if delayed else 0)
-    set_state(changes, order, OrderState.WAITING)
-    changes.create(
+    not_before = max(tx.now, order.due_at) + timedelta(seconds=step.delay if delayed else 0)
+    set_state(tx, order, OrderState.WAITING)
+    tx.create(
         _job_of(order, step),
         Trigger.ORDER,
         order.due_at,
@@ -44,60 +62,64 @@ def enter(changes: Transitions, order: Order, step: Step, delayed: bool = True) 
         step=step.label,
         priority=order.definition.priority,
         params=order.params,
-        not_before=not_before if not_before > changes.now else None,
+        not_before=not_before if not_before > tx.now else None,
     )
 
 
 def after_step(
-    changes: Transitions, order: Order, run: Run, outcome: Outcome, retried: bool, job_stopped: bool
+    tx: Transaction, order: Order, run: Run, outcome: Outcome, retried: bool, job_stopped: bool
 ) -> None:
-    chain = order.chain.definition
-    step = chain.step(order.step)
-    cause = f"Run {run.pk} at {step.label} ended as {run.state}. {run.message}".strip()
+    """Move the order on, or keep it where it is, as the outcome of its step calls for."""
+    cause = f"Run {run.pk} at {order.step} ended as {run.state}. {run.message}".strip()
     if retried:
-        set_state(changes, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
-        changes.set(order, suspending=False)
+        set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
+        tx.set(order, suspending=False)
         return
     if outcome.params:
-        changes.set(order, params=order.params | outcome.params)
+        tx.set(order, params=order.params | outcome.params)
 
+    if problem := order.problem or Timetables().problem(order.definition):
+        tx.set(order, suspending=False)
+        set_state(tx, order, OrderState.SUSPENDED, f"{cause} {problem}")
+        return
+    chain = order.chain.definition
+    step = chain.step(order.step)
     if run.state == RunState.SUCCEEDED:
         following = None if step.label == order.definition.end_step else chain.after(step)
-        move_on(changes, order, following, OrderState.DONE)
+        move_on(tx, order, following, OrderState.DONE)
     elif run.state not in FAILURES or step.on_error == "suspend":
-        changes.set(order, suspending=False)
-        set_state(changes, order, OrderState.SUSPENDED, cause)
+        tx.set(order, suspending=False)
+        set_state(tx, order, OrderState.SUSPENDED, cause)
     elif job_stopped:
-        enter(changes, order, step, delayed=False)
+        enter(tx, order, step, delayed=False)
     else:
-        move_on(changes, order, chain.step(step.error) if step.error else None, OrderState.FAILED, cause)
+        move_on(tx, order, chain.step(step.error) if step.error else None, OrderState.FAILED, cause)
 
 
-def move_on(changes: Transitions, order: Order, step: Step | None, ending: str, reason: str = "") -> None:
-    """To `step`; or, if there is none or it has no job, to the order's `ending` and its next round."""
+def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reason: str = "") -> None:
+    """Move the order to `step`. If there is none, or it has no job, to its next round or its `ending`."""
     if step and step.job:
-        enter(changes, order, step)
+        enter(tx, order, step)
         return
-    changes.set(order, step=step.label if step else order.step)
-    if due := _next_round(changes, order):
-        changes.set(order, due_at=due)
-        enter(changes, order, entry_step(order))
+    tx.set(order, step=step.label if step else order.step)
+    if due := _next_round(tx, order):
+        tx.set(order, due_at=due)
+        enter(tx, order, entry_step(order))
     else:
-        changes.set(order, suspending=False)
-        set_state(changes, order, ending, reason)
+        tx.set(order, suspending=False)
+        set_state(tx, order, ending, reason)
 
 
-def _next_round(changes: Transitions, order: Order) -> datetime | None:
-    """Due times that passed while the order was in its chain are recorded as skipped."""
+def _next_round(tx: Transaction, order: Order) -> datetime | None:
+    """When the order is next due. Due times that passed while it was in its chain are skipped."""
     timetable = Timetables().of(order.definition)
-    now = max(changes.now, order.due_at)
+    now = max(tx.now, order.due_at)
     if (first := timetable.next_after(order.due_at)) and first <= now:
         step, count = entry_step(order), timetable.count_in(order.due_at + INSTANT, now)
+        last = timetable.last_in(first, now) or first
+        why = Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, "The order had not finished its earlier round.")
         job = _job_of(order, step)
-        record = changes.create(job, Trigger.ORDER, first, order_id=order.pk, step=step.label, covers=count)
-        changes.set(record, last_due_at=timetable.last_in(first, now) if count > 1 else None)
-        message = "The order had not finished its earlier round."
-        changes.end(record, job, Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, message))
+        tx.pass_over(job, Trigger.ORDER, first, last, count, why, order_id=order.pk, step=step.label)
     return timetable.next_after(now)
 
 

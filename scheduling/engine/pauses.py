@@ -1,64 +1,106 @@
-"""Timers on jobs and classes: the end of a pause, `repeat`, and the checks of `min_tasks`."""
+"""Pauses and resumes jobs and classes. Due times that have passed are planned first, under the old state."""
 
 from datetime import datetime
 
-from scheduling.access.audit import SCHEDULER
+from scheduling.access import audit
+from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
-from scheduling.engine import planner, readiness, release, transitions
-from scheduling.engine.quarantine import each_alone
-from scheduling.models import Job, ProcessClass
-from scheduling.operations import controls
-from scheduling.timetables import INSTANT
+from scheduling.engine import committing, endings, locking, planner, quarantine, timers
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, JobState, ProcessClass, Run
+from scheduling.timetables import INSTANT, Timetables
 
-BATCH = 200
+
+def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | None) -> None:
+    planner.plan_jobs(tx, [job])
+    tx.set_state(job, JobState.PAUSED, note, actor)
+    tx.set(job, paused_until=until)
+
+
+def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:
+    """Make a locked job active. Due times before `at`, by default now, count as passed during the pause."""
+    if problem := Timetables().problem(job.definition):
+        tx.set_state(job, JobState.ACTIVE, "", actor)
+        quarantine.stop(tx, job, problem)
+        return
+    record_gap(tx, job, at and at - INSTANT)
+    tx.set_state(job, JobState.ACTIVE, "", actor)
+    timers.reset(tx, job)
+    endings.finish_if_done(tx, job)
+
+
+def record_gap(tx: Transaction, job: Job, until: datetime | None = None) -> None:
+    """Plan an inactive job's due times, also those since quarantine took its next due time away."""
+    if not job.next_due_at and not _has_had_its_one_run(job):
+        tx.set(job, next_due_at=Timetables().of(job.definition).next_after(job.accounted_until))
+    planner.plan_jobs(tx, [job], until)
+
+
+def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: datetime | None) -> None:
+    process_class, jobs = _lock_class(class_id)
+    planner.plan_jobs(tx, jobs)
+    _switch(tx, process_class, actor, note, until)
+    tx.wake(job.pk for job in jobs)
+
+
+def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | None = None) -> None:
+    """End a class's pause; with `at`, only if the pause is still set to end then."""
+    process_class, jobs = _lock_class(class_id)
+    if not process_class.paused or (at and at != process_class.paused_until):
+        return
+    planner.plan_jobs(tx, jobs, at and at - INSTANT)
+    _switch(tx, process_class, actor, note=None, until=None)
+    tx.wake(job.pk for job in jobs)
+    for job in jobs:
+        if job.state == JobState.ACTIVE:
+            timers.reset(tx, job)
 
 
 def end_pauses(now: datetime) -> None:
-    """This goes before planning, so that a due time after a pause's end is not skipped."""
-    for class_id, until in ProcessClass.objects.filter(paused_until__lte=now).values_list(
-        "pk", "paused_until"
-    ):
-        assert until
-        _end_class_pause(class_id, until, now)
+    """Resume the classes and jobs whose pause has run out."""
+    for process_class in ProcessClass.objects.filter(paused_until__lte=now):
+        _end_class_pause(process_class, now)
+    over = Job.objects.filter(paused_until__lte=now)
 
-    over = Job.objects.filter(paused_until__lte=now).order_by("pk")
+    def resume_jobs(tx: Transaction, job_ids: list[int]) -> None:
+        for job in locking.lock_jobs(over.filter(pk__in=sql.among(job_ids)).order_by("pk")):
+            resume(tx, job, SCHEDULER, at=job.paused_until)
 
-    def resume(job_ids: list[int]) -> None:
-        with release.deciding(now) as changes:
-            for job in transitions.lock_jobs(over.filter(pk__in=sql.among(job_ids))):
-                controls.resume_locked(changes, job, SCHEDULER, at=job.paused_until)
-
-    if job_ids := list(over.order_by().values_list("pk", flat=True)):
-        each_alone(resume, job_ids, now)
+    if job_ids := list(over.values_list("pk", flat=True)):
+        committing.for_jobs(job_ids, now, resume_jobs)
 
 
-def _end_class_pause(class_id: int, until: datetime, now: datetime) -> None:
-    """Its jobs are planned first, so that a broken one is stopped and does not fail the switch."""
+def _end_class_pause(process_class: ProcessClass, now: datetime) -> None:
+    """Resume the class. Its jobs are planned first, so that a broken one is stopped beforehand."""
+    until = process_class.paused_until
+    assert until
 
-    def account(job_ids: list[int]) -> None:
-        with transitions.begin(now) as changes:
-            planner.account(changes, transitions.lock_jobs_by_id(job_ids).values(), until - INSTANT)
+    def plan(tx: Transaction, job_ids: list[int]) -> None:
+        planner.plan_jobs(tx, locking.lock_jobs_by_id(job_ids).values(), until - INSTANT)
 
-    due = Job.objects.filter(process_class=class_id, next_due_at__lt=until)
-    each_alone(account, list(due.values_list("pk", flat=True)), now)
-    with release.deciding(now) as changes:
-        controls.switch_class(changes, class_id, SCHEDULER, note=None, at=until)
-
-
-def wake_jobs(now: datetime) -> None:
-    due = Job.objects.filter(wake_at__lte=now)
-
-    def wake(job_ids: list[int]) -> None:
-        with release.deciding(now) as changes:
-            for job in transitions.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True):
-                readiness.wake(changes, job)
-
-    if job_ids := list(due.values_list("pk", flat=True)[:BATCH]):
-        each_alone(wake, job_ids, now)
+    due = Job.objects.filter(process_class=process_class, next_due_at__lt=until)
+    if job_ids := list(due.values_list("pk", flat=True)):
+        committing.for_jobs(job_ids, now, plan)
+    with committing.transaction(now) as tx:
+        resume_class(tx, process_class.pk, SCHEDULER, at=until)
 
 
-def check_min_tasks(now: datetime) -> None:
-    """A scheduler has started."""
-    with transitions.begin(now) as changes:
-        for job in transitions.lock_jobs(Job.objects.filter(min_tasks__gt=0, retired_at=None).order_by("pk")):
-            changes.set(job, wake_at=now)
+def _has_had_its_one_run(job: Job) -> bool:
+    return job.definition.runs_once and bool(job.last_outcome or Run.objects.live().filter(job=job).exists())
+
+
+def _lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:
+    jobs = locking.lock_jobs(Job.objects.filter(process_class=class_id, retired_at=None).order_by("pk"))
+    [process_class] = locking.lock_classes([class_id])
+    return process_class, jobs
+
+
+def _switch(
+    tx: Transaction, process_class: ProcessClass, actor: Actor, note: str | None, until: datetime | None
+) -> None:
+    """Pause a class with a `note`, or resume it without one."""
+    old = {"paused": process_class.paused, "reason": process_class.reason}
+    tx.set(process_class, paused=note is not None, reason=note or "", paused_until=until)
+    new = {"paused": process_class.paused, "reason": process_class.reason}
+    action = "paused" if process_class.paused else "resumed"
+    tx.add(audit.record(actor, action, ("class", process_class.name), tx.now, old, new))

@@ -6,15 +6,16 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count
 
+from scheduling import access
 from scheduling.db import sql
+from scheduling.definitions.values import format_duration
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine import endings, release, requirements, transitions
-from scheduling.engine.gates import Ledger, why_held
-from scheduling.engine.quarantine import each_alone
-from scheduling.engine.transitions import Transitions
+from scheduling.engine import committing, endings, locking, quarantine, release
+from scheduling.engine.gates import Ledger
+from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
-from scheduling.models.run import WAITING
+from scheduling.models.states import WAITING
 from scheduling.timetables import INSTANT, Timetable, Timetables
 
 BATCH = 1000
@@ -22,56 +23,75 @@ LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
 
 def plan_due(now: datetime) -> int:
-    """Plan one batch of the due jobs that no other Beat holds, and say how many there were."""
+    """Plan one batch of the due jobs that no other Beat has locked, and say how many there were."""
     due = Job.objects.filter(next_due_at__lte=now).order_by("next_due_at")
     if not due.exists():  # on SQLite a transaction would take the write lock
         return 0
+
+    def plan_chosen(tx: Transaction, job_ids: list[int]) -> None:
+        plan_jobs(tx, locking.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True))
+
     jobs: list[Job] = []
-
-    def plan(job_ids: list[int]) -> None:
-        with transitions.begin(now) as changes:
-            chosen = due.filter(pk__in=job_ids) if job_ids else due[:BATCH]
-            locked = transitions.lock_jobs(chosen, skip_locked=True)
-            jobs.extend(() if job_ids else locked)
-            account(changes, locked)
-
     try:
-        plan([])
+        with committing.transaction(now) as tx:
+            jobs = locking.lock_jobs(due[:BATCH], skip_locked=True)
+            plan_jobs(tx, jobs)
     except Exception:
         if not jobs:
             raise
-        each_alone(plan, [job.pk for job in jobs], now)
+        committing.for_jobs([job.pk for job in jobs], now, plan_chosen)
     return len(jobs)
 
 
-def account(changes: Transitions, jobs: Collection[Job], until: datetime | None = None) -> None:
-    """Give each due time of these locked jobs, up to now or `until`, its run."""
-    until = until or changes.now
+def plan_jobs(tx: Transaction, jobs: Collection[Job], until: datetime | None = None) -> None:
+    """Give each due time of these locked jobs, up to now or `until`, its record."""
+    until = until or tx.now
     if due := [job for job in jobs if job.next_due_at and job.next_due_at <= until]:
-        _Planner(changes, due, until).plan()
+        _Planner(tx, due, until).plan()
+
+
+def unmet_requirement(job: Job, due: datetime) -> str | None:
+    """Which of the job's `requires` keeps this due time from running, in words."""
+    if not (requires := job.definition.requires):
+        return None
+    links = {link.name: link for link in access.dependencies(job)}
+    for needed in requires:
+        if not (link := links.get(needed.job)):
+            return f"It requires {needed.job}, which is not there."
+        target = link.target
+        if not target.last_success_at or target.last_success_at < due - timedelta(seconds=needed.within):
+            may_tell = target.last_outcome and access.is_shared_as_widely(target, job)
+            last = f" Its last run ended as {target.last_outcome}." if may_tell else ""
+            within = format_duration(needed.within)
+            return f"It requires {link.current_name} to have succeeded within {within}.{last}"
+    return None
 
 
 class _Planner:
-    def __init__(self, changes: Transitions, jobs: list[Job], until: datetime) -> None:
-        self.changes, self.jobs, self.until = changes, jobs, until
+    def __init__(self, tx: Transaction, jobs: list[Job], until: datetime) -> None:
+        self.tx, self.jobs, self.until = tx, jobs, until
         self.definitions = Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs)
-        job_ids = sql.among([job.pk for job in jobs])
-        unplaced = Run.objects.filter(job__in=job_ids, finished_at=None, placed_at=None)
+        unplaced = Run.objects.live().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
         self.backlog = Counter(dict(unplaced.values_list("job").annotate(Count("pk"))))
-        earlier = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
-        self.passed_over = {run.job_id: run for run in Run.objects.filter(pk__in=earlier)}
+        span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
+        #: Each job's latest span, which a further one may join.
+        self.spans = {span.job_id: span for span in Run.objects.filter(pk__in=span_ids)}
 
     def plan(self) -> None:
         for job in self.jobs:
-            self._plan_job(job, self.timetables.of(self.definitions[job.revision_id]))
-        self.changes.flush()
+            definition = self.definitions[job.revision_id]
+            if problem := self.timetables.problem(definition):
+                quarantine.stop(self.tx, job, problem)
+            else:
+                self._plan_job(job, self.timetables.of(definition))
+        self.tx.flush()
         for job in self.jobs:
-            if record := self.passed_over.get(job.pk):
-                self.changes.set(job, passed_over_id=record.pk)
+            if span := self.spans.get(job.pk):
+                self.tx.set(job, passed_over_id=span.pk)
             if not job.next_due_at:
-                endings.finish_if_done(self.changes, job)
+                endings.finish_if_done(self.tx, job)
 
     def _plan_job(self, job: Job, timetable: Timetable) -> None:
         definition = job.definition
@@ -79,11 +99,11 @@ class _Planner:
         assert due
         outage = now - due > LATE_BUT_NO_OUTAGE
 
-        if job.is_held:
-            due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, *why_held(job)))
-        elif outage and definition.catch_up != "all":
+        if job.is_inactive:
+            due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, *job.inactivity))
+        elif outage and not definition.catches_up_all:
             latest = timetable.last_in(due, now) or due
-            runs_latest = definition.catch_up == "latest" or now - latest <= LATE_BUT_NO_OUTAGE
+            runs_latest = definition.catches_up_latest or now - latest <= LATE_BUT_NO_OUTAGE
             message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
             missed = Outcome(RunState.MISSED, Reason.OUTAGE, message)
             due = self._pass_over(job, due, latest - INSTANT if runs_latest else latest, missed)
@@ -95,10 +115,10 @@ class _Planner:
                 job, due, now - timedelta(seconds=definition.start_deadline) - INSTANT, missed
             )
 
-        waits_its_turn = definition.mode == "asap" or (outage and definition.catch_up == "all")
+        waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all)
         while due and due <= now:
             due = self._offer(job, due, waits_its_turn)
-        self.changes.set(job, next_due_at=due, accounted_until=max(now, job.accounted_until))
+        self.tx.set(job, next_due_at=due, accounted_until=max(now, job.accounted_until))
 
     def _offer(self, job: Job, due: datetime, waits_its_turn: bool) -> datetime | None:
         """Run this due time, or pass over it and others for the same reason. Returns the next one."""
@@ -106,15 +126,14 @@ class _Planner:
         if (opens := earliest_start(definition.windows, definition.zone, due)) > due:
             closed = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
             return self._pass_over(job, due, min(opens - INSTANT, self.until), closed)
-        if unmet := requirements.first_unmet(job, due):
+        if unmet := unmet_requirement(job, due):
             return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
 
         deadline = definition.start_deadline
         expires_at = due + timedelta(seconds=deadline) if deadline else None
         places = self.ledger.places[job.pk]
         waiting = [run for run in places if run.state in WAITING]
-        replaces = (definition.mode, definition.catch_up) == ("next", "latest")
-        if replaces and (untaken := self._untaken(job, waiting)):
+        if definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
             self._replace(job, untaken, due, expires_at)
         elif len(places) + self.backlog[job.pk] < definition.cap:
             self._create(job, due, expires_at)
@@ -127,33 +146,35 @@ class _Planner:
             return self._pass_over(
                 job, due, self.until, Outcome(RunState.SKIPPED, Reason.MAX_BACKLOG, message)
             )
-        return None if definition.mode == "single" else self.timetables.of(definition).next_after(due)
+        return None if definition.runs_once else self.timetables.of(definition).next_after(due)
 
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
+        """The job's scheduled run that no worker has taken, if there is one."""
         untaken = next((run for run in placed if run.trigger == Trigger.SCHEDULE), None)
         if untaken or not self.backlog[job.pk]:
             return untaken
-        self.changes.flush()
-        return Run.objects.filter(job=job, finished_at=None, placed_at=None, trigger=Trigger.SCHEDULE).last()
+        self.tx.flush()
+        return Run.objects.live().filter(job=job, placed_at=None, trigger=Trigger.SCHEDULE).last()
 
     def _create(self, job: Job, due: datetime, expires_at: datetime | None) -> None:
-        run = self.changes.create(job, Trigger.SCHEDULE, due, expires_at=expires_at)
+        run = self.tx.create(job, Trigger.SCHEDULE, due, expires_at=expires_at)
         verdict = self.ledger.verdict(run, job, self.until, first_in_line=not self.backlog[job.pk])
-        release.enact(self.changes, self.ledger, run, job, verdict)
-        self.backlog[job.pk] += not run.placed_at
+        release.apply_verdict(self.tx, self.ledger, run, job, verdict)
+        if not run.placed_at:
+            self.backlog[job.pk] += 1
 
     def _replace(self, job: Job, run: Run, due: datetime, expires_at: datetime | None) -> None:
-        """The row moves to the newer due time, so it keeps its message and its place in any line."""
+        """Move the run to the newer due time, so that it keeps its message and its place in any line."""
         cause = run.message or "No worker had taken it."
         replaced = Outcome(RunState.SKIPPED, Reason.REPLACED, f"A newer due time took its place. {cause}")
         self._record(job, run.due_at, run.due_at, replaced, None)
-        self.changes.set(run, due_at=due, expires_at=expires_at)
+        self.tx.set(run, due_at=due, expires_at=expires_at)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:
         places = self.ledger.places[job.pk]
         if not places or not all(run.pk for run in places):
-            self.changes.flush()
-        live = Run.objects.filter(job=job, finished_at=None).values_list("pk", flat=True)
+            self.tx.flush()
+        live = Run.objects.live().filter(job=job).values_list("pk", flat=True)
         blocker = min((run.pk for run in places), default=None) or live.first()
         behind = f", behind run {blocker}" if blocker else ""
         message = f"The job was at max_instances ({job.definition.cap}){behind}."
@@ -174,20 +195,17 @@ class _Planner:
         return timetable.next_after(last or first)
 
     def _record(self, job: Job, first: datetime, last: datetime, why: Outcome, blocker: int | None) -> None:
+        """Add these due times to the job's latest span if they continue it, or else to a new one."""
         timetable = self.timetables.of(job.definition)
         count = 1 if first == last else timetable.count_in(first, last)
-        record = self.passed_over.get(job.pk)
+        span = self.spans.get(job.pk)
         if (
-            record
-            and (record.reason, record.message, record.revision_id)
-            == (why.reason, why.message, job.revision_id)
-            and timetable.next_after(record.last_due_at or record.due_at) == first
+            span
+            and (span.reason, span.message, span.revision_id) == (why.reason, why.message, job.revision_id)
+            and timetable.next_after(span.last_due_at or span.due_at) == first
         ):
-            self.changes.set(
-                record, covers=record.covers + count, last_due_at=last, finished_at=self.changes.now
-            )
+            self.tx.set(span, covers=span.covers + count, last_due_at=last, finished_at=self.tx.now)
             return
-        record = self.changes.create(job, Trigger.SCHEDULE, first, covers=count, blocked_by_id=blocker)
-        self.changes.set(record, last_due_at=last if count > 1 else None)
-        self.changes.end(record, job, why)
-        self.passed_over[job.pk] = record
+        self.spans[job.pk] = self.tx.pass_over(
+            job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker
+        )

@@ -1,15 +1,15 @@
-"""Deletes old runs, a slice of the jobs at a time. Due times follow the job's cursor, never its history."""
+"""Deletes old records. Due times follow a job's cursor and never its history, so none comes back."""
 
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from scheduling import conf
-from scheduling.models import Job, Order, OrderState, Revision, Run, RunState
+from scheduling.models import Change, Job, Order, OrderState, Revision, Run, RunState
 from scheduling.models.outbox import OutboxState
-from scheduling.models.run import FAILURES
+from scheduling.models.states import FAILURES
 
 ALWAYS_KEPT = 20
 FAILURES_PER_KEPT_RUN = 10
@@ -40,8 +40,29 @@ def prune(now: datetime, after_job: int = 0) -> int:
     return 0
 
 
+def prune_trail(now: datetime) -> None:
+    """Delete old audit rows, and old revisions that no job or run refers to."""
+    limit = now - timedelta(days=conf.number("HOROLOG_KEEP_AUDIT_DAYS", 1825))
+    oldest = Change.objects.order_by("pk").values_list("pk", flat=True)
+    while Change.objects.filter(pk__in=list(oldest[:BATCH]), at__lt=limit).delete()[0]:
+        pass
+    unused = Revision.objects.filter(stored_at__lt=limit)
+    for column in ("revision", "applied_revision"):
+        unused = unused.exclude(Exists(Job.objects.filter(**{column: OuterRef("pk")})))
+    if not (digests := set(unused.values_list("pk", flat=True))):
+        return
+    # Runs have no index on their revision, so they are read once. None can newly refer to an unused one.
+    remaining = sorted(digests.difference(Run.objects.values_list("revision", flat=True).distinct()))
+    for begin in range(0, len(remaining), BATCH):
+        with transaction.atomic():
+            batch = unused.filter(pk__in=remaining[begin : begin + BATCH]).select_for_update(skip_locked=True)
+            Revision.objects.filter(pk__in=list(batch.values_list("pk", flat=True))).delete()
+
+
 def _prune_job(job_id: int, digest: str, now: datetime) -> None:
     definition = Revision.definition(digest)
+    if definition.problem:  # how long it wants its runs kept is not known
+        return
     most = int(_setting(definition.keep_runs, "HOROLOG_KEEP_RUNS", 1000))
     age = _setting(definition.keep_for, "HOROLOG_KEEP_DAYS", 30, 86_400)
     failure_age = _setting(definition.keep_failures_for, "HOROLOG_KEEP_FAILURES_DAYS", 400, 86_400)
@@ -73,7 +94,7 @@ def _delete_batch(job_id: int, runs: QuerySet[Run]) -> bool:
     with transaction.atomic():
         job = Job.objects.select_for_update(no_key=True).get(pk=job_id)
         # A further attempt counts the earlier ones to find its delay.
-        live = Run.objects.filter(job=job_id, finished_at=None, first_attempt_id__isnull=False)
+        live = Run.objects.live().filter(job=job_id, first_attempt_id__isnull=False)
         retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
         runs = runs.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
         runs = runs.exclude(actions__state=OutboxState.PENDING)
@@ -86,7 +107,7 @@ def _delete_batch(job_id: int, runs: QuerySet[Run]) -> bool:
 
 
 def _prune_orders(now: datetime) -> None:
-    """Orders that a file defines stay, or applying the file again would run them again."""
+    """Delete old orders that are done. A file's orders stay, or applying it would run them again."""
     age = timedelta(days=conf.number("HOROLOG_KEEP_DAYS", 30))
     old = Order.objects.filter(state=OrderState.DONE, changed_at__lt=now - age, source="")
     while ids := list(old.values_list("pk", flat=True)[:BATCH]):

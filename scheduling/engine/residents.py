@@ -1,69 +1,69 @@
-"""What a resident task does next: take an order, go on waiting, or end."""
+"""What a resident does next: take an order, go on waiting, or end."""
 
 from datetime import datetime, timedelta
 
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine import claims, liveness, release, transitions
+from scheduling.engine import claims, committing, liveness, locking, release
 from scheduling.engine.claims import Claim
-from scheduling.engine.gates import Ledger, own_verdict, why_held
-from scheduling.engine.transitions import class_line, lock_line, task_line
-from scheduling.models import Job, Run, RunState
+from scheduling.engine.gates import Ledger, own_verdict
+from scheduling.models import Job, Line, Reason, Role, Run, RunState
 
 UNTAKEN_FOR = timedelta(seconds=1)
 
 
-def take_step(task: Claim, now: datetime) -> Claim | None:
-    """Start the first order that waits for the task's job."""
-    line = Run.objects.filter(state=RunState.PENDING, line=task_line(task.job.pk))
+def take_step(resident: Claim, now: datetime) -> Claim | None:
+    """Start the first order that waits for the resident's job."""
+    line = Run.objects.in_line(Line.of_residents(resident.job.pk))
     # The claim of an earlier call may have been committed although its answer was lost.
-    while line.exists() or liveness.steps_of(task.run).exists():
-        with release.deciding(now) as changes:
-            job = transitions.lock_job(task.job.pk)
-            held = Run.objects.filter(
-                state=RunState.RUNNING, job=job, finished_at=None, holder=task.holder.token
-            )
-            runs = {run.task_id: run for run in held}
-            run = runs.get(task.run.pk) or line.order_by("placed_at", "-priority", "pk").first()
-            if not run or None not in runs or _is_outdated(task, job):
+    while line.exists() or liveness.steps_of(resident.run).exists():
+        with committing.transaction(now) as tx:
+            job = locking.lock_job(resident.job.pk)
+            held = Run.objects.live().running().filter(job=job, holder=resident.holder.token)
+            runs = {run.resident_id: run for run in held}
+            run = runs.get(resident.run.pk) or line.first()
+            is_still_running = None in runs
+            if not run or not is_still_running or _why_outdated(resident, job):
                 return None
             if run.state == RunState.PENDING and (verdict := own_verdict(run, job, now)):
-                release.enact(changes, Ledger([job]), run, job, verdict)
+                release.apply_verdict(tx, Ledger([job]), run, job, verdict)
                 continue
-            return claims.start(changes, run, job, task.holder, task.run)
+            return claims.start(tx, run, job, resident.holder, resident.run)
     return None
 
 
-def reason_to_end(task: Claim, idle_seconds: float, queues: list[str], now: datetime) -> str:
-    """Why an idle task should end, or nothing. `queues` are those that its worker serves."""
-    job = Job.objects.select_related("process_class").get(pk=task.job.pk)
+def reason_to_end(resident: Claim, idle_seconds: float, queues: list[str], now: datetime) -> str | None:
+    """Why an idle resident should end, if it should. `queues` are those that its worker serves."""
+    job = Job.objects.select_related("process_class").get(pk=resident.job.pk)
     definition = job.definition
-    if outdated := _is_outdated(task, job):
+    if outdated := _why_outdated(resident, job):
         return outdated
     if earliest_start(definition.windows, definition.zone, now) > now:
         return "The job's window closed."
     if (limit := definition.idle_limit) is not None and idle_seconds >= limit:
-        tasks = Run.objects.filter(job=job, placed_at__isnull=False, state=RunState.RUNNING).order_by("pk")
-        kept = tasks.values_list("pk", flat=True)[: definition.min_tasks]
-        if definition.force_idle_timeout or task.run.pk not in kept:
+        residents = Run.objects.filter(job=job, placed_at__isnull=False, state=RunState.RUNNING).order_by(
+            "pk"
+        )
+        kept = residents.values_list("pk", flat=True)[: definition.min_tasks]
+        if definition.force_idle_timeout or resident.run.pk not in kept:
             return f"No order came within {definition.idle_timeout}."
-    return "It gave way to other work." if _is_in_the_way(job, queues, now) else ""
+    return "It gave way to other work." if _is_in_the_way(job, queues, now) else None
 
 
-def _is_outdated(task: Claim, job: Job) -> str:
-    if job.is_held:
-        return why_held(job)[1]
-    if job.revision_id != task.run.revision_id or job.retired_at or not job.resident:
+def _why_outdated(resident: Claim, job: Job) -> str | None:
+    if job.is_inactive:
+        return job.inactivity.message
+    if job.revision_id != resident.run.revision_id or job.retired_at or not job.resident:
         return "The job's definition changed."
-    return refusal.message if (refusal := claims.lacking_grant(job)) else ""
+    return refusal.message if (refusal := claims.lacking_grant(job)) else None
 
 
 def _is_in_the_way(job: Job, queues: list[str], now: datetime) -> bool:
-    """Whether work waits for this task's class, locks or worker. Tasks with no order to do are no work."""
-    lines = [class_line(job.process_class_id), *(lock_line(lock.name) for lock in job.definition.locks)]
+    """Whether work waits for this resident's class, locks or worker. Idle residents are no work."""
+    lines = [Line.of_class(job.process_class_id), *(Line.of_lock(lock.name) for lock in job.definition.locks)]
     blocked = Q(state=RunState.PENDING, line__in=lines)
     untaken = Q(state=RunState.QUEUED, queue__in=queues, placed_at__lt=now - UNTAKEN_FOR)
-    orders_wait = Exists(Run.objects.filter(job=OuterRef("job"), finished_at=None, line__startswith="task:"))
-    is_work = Q(job__resident=False) | ~Q(step="") | orders_wait
+    orders_wait = Exists(Run.objects.live().filter(job=OuterRef("job"), reason=Reason.RESIDENT))
+    is_work = Q(job__resident=False) | Q(role=Role.STEP) | orders_wait
     return Run.objects.filter(blocked | untaken, is_work).exclude(job=job).exists()

@@ -1,9 +1,17 @@
-"""What awaits a Beat, read in one statement, so that an idle tick costs nothing more."""
+"""One pass of Beat over all that has come due. An idle pass is a single statement."""
 
+import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from django.utils import timezone
+
 from scheduling.db import sql
+from scheduling.db.timeouts import UNREACHABLE
+from scheduling.engine import pauses, planner, release, timers
+
+logger = logging.getLogger(__name__)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -38,12 +46,44 @@ class Agenda(NamedTuple):
         return min(self.due_time, self.job_timer, self.pause_end, self.run_timer)
 
 
-def read() -> Agenda:
+def plan_all(now: datetime) -> None:
+    """Plan batch after batch. One `now` serves them all: the time that a burst takes is no outage."""
+    while planner.plan_due(now) == planner.BATCH:
+        pass
+
+
+def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan_all) -> Agenda:
+    """Do what is due, and return what is to come. `plan_burst` takes over after a full batch."""
+    now, agenda = timezone.now(), read_agenda()
+    if agenda.pause_end <= now:
+        _end_pauses(now)
+    if agenda.due_time <= now and planner.plan_due(now) == planner.BATCH:
+        plan_burst(now)
+    if agenda.job_timer <= now:
+        timers.wake_jobs(timezone.now())
+    if agenda.run_timer <= now and release.sweep_timers(timezone.now()):
+        return agenda._replace(run_timer=timezone.now())
+    if agenda.has_lines and sweep_lines:
+        release.sweep_lines(timezone.now())
+    return read_agenda() if agenda.first <= now else agenda
+
+
+def _end_pauses(now: datetime) -> None:
+    """End pauses before planning, or a due time after one's end would be skipped. A failure stops neither."""
+    try:
+        pauses.end_pauses(now)
+    except UNREACHABLE:
+        raise
+    except Exception:
+        logger.exception("ending_pauses_failed")
+
+
+def read_agenda() -> Agenda:
     [(*moments, line, queued)] = sql.execute(_QUERY)
     due, wake, job_pause, class_pause, check, expiry = map(_instant, moments)
     return Agenda(due, wake, min(job_pause, class_pause), min(check, expiry), bool(line), bool(queued))
 
 
 def _instant(value: datetime | str | None) -> datetime:
-    """SQLite gives text, in UTC."""
+    """A stored time as a datetime. SQLite gives text, in UTC."""
     return datetime.fromisoformat(value).replace(tzinfo=UTC) if isinstance(value, str) else value or NEVER

@@ -3,28 +3,24 @@
     pending <-> queued -> running -> succeeded, failed, timed_out, killed, cancelled, interrupted, lost
     pending or queued -> skipped, missed, cancelled
 
-Whoever changes a job or one of its runs holds the job's row lock. Locks are taken in the order jobs (by id),
-orders, classes, named locks.
+The caller holds the job's row lock.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
+from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import sql
-from scheduling.db.batch import Writes
+from scheduling.db.batch import Batch
 from scheduling.engine import signals
-from scheduling.models import Job, JobState, ProcessClass, Reason, Run, RunState
+from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, WakeReason
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
-from scheduling.models.run import WAITING
 
 FORCED_PRIORITY = 2**30
 
@@ -34,6 +30,8 @@ _NO_PLACE: dict[str, Any] = {"placed_at": None, "locks": None}
 
 
 class Delivery(NamedTuple):
+    """A queued run that needs a message."""
+
     run_id: int
     queue: str
     name: str
@@ -41,12 +39,12 @@ class Delivery(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hold:
+class Wait:
     """Why a run cannot start yet: it waits in a `line`, `until` a time, or for a person."""
 
     reason: str
     message: str
-    line: str = ""
+    line: Line | None = None
     until: datetime | None = None
     keeps_place: bool = False
     awaits_locks: bool = False
@@ -62,74 +60,60 @@ class Holder:
     celery_id: str = ""
 
 
-def job_line(job_id: int) -> str:
-    return f"job:{job_id}"
-
-
-def task_line(job_id: int) -> str:
-    return f"task:{job_id}"
-
-
-def class_line(class_id: int) -> str:
-    return f"class:{class_id}"
-
-
-def lock_line(name: str) -> str:
-    return f"lock:{name}"
-
-
-def lock_jobs(jobs: QuerySet[Job], skip_locked: bool = False) -> list[Job]:
-    """Lock jobs and attach their classes. A join would drop a job whose class changed during the wait."""
-    locked = list(jobs.select_for_update(no_key=True, skip_locked=skip_locked, of=["self"]))
-    classes = ProcessClass.objects.in_bulk({job.process_class_id for job in locked})
-    for job in locked:
-        job.process_class = classes[job.process_class_id]
-    return locked
-
-
-def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
-    return {job.pk: job for job in lock_jobs(Job.objects.filter(pk__in=sql.among(set(ids))).order_by("pk"))}
-
-
-def lock_job(job_id: int) -> Job:
-    [job] = sql.select(Job, f"WHERE id = %s{sql.FOR_UPDATE}", job_id)
-    [job.process_class] = sql.select(ProcessClass, "WHERE id = %s", job.process_class_id)
-    return job
-
-
-class Transitions(Writes):
-    """The changes of one transaction, decided at one instant."""
+class Transaction(Batch):
+    """The writes of one database transaction, all decided at the instant `now`."""
 
     def __init__(self, now: datetime) -> None:
         super().__init__()
         self.now = now
-        self._sent_at = timezone.now()  # in a long burst, `now` stands still
-        self.freed_lines: set[str] = set()
-        self.woken_jobs: set[int] = set()
+        self.freed_lines: set[Line] = set()
+        #: The jobs for whose residents a step has begun to wait.
         self.jobs_with_steps: set[int] = set()
+        self._sent_at = timezone.now()  # in a long burst, `now` stands still
+        self._woken_jobs: set[int] = set()
+        self._created: list[Run] = []
         self._queued: list[tuple[Run, Job]] = []
 
+    @property
+    def woken_jobs(self) -> set[int]:
+        """The jobs whose waiting runs are to be considered after the commit."""
+        return self._woken_jobs | {run.job_id for run in self._created if run.reason == Reason.NEW}
+
     def create(self, job: Job, trigger: str, due_at: datetime, **values: Any) -> Run:
-        """A pending run, which `releasing` considers once it is committed."""
-        self.woken_jobs.add(job.pk)
+        """Add a pending run."""
+        values.setdefault("role", _role(job, is_step=bool(values.get("step"))))
         if values.get("forced"):
             values["priority"] = FORCED_PRIORITY
         run = self.add(Run(*_BLANK_RUN))  # type: ignore[misc]
         self.set(run, job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at)
         self.set(run, state=RunState.PENDING, reason=Reason.NEW, check_at=self.now, **values)
+        self._created.append(run)
         return run
 
-    def hold(self, run: Run, job: Job, hold: Hold) -> None:
+    def pass_over(
+        self, job: Job, trigger: str, first: datetime, last: datetime, count: int, why: Outcome, **values: Any
+    ) -> Run:
+        """Add a span: the `count` due times from `first` to `last` are not run."""
+        last_due_at = last if count > 1 else None
+        span = self.create(
+            job, trigger, first, role=Role.SPAN, covers=count, last_due_at=last_due_at, **values
+        )
+        self.end(span, job, why)
+        return span
+
+    def keep_waiting(self, run: Run, job: Job, wait: Wait) -> None:
         self.set(
             run,
             state=RunState.PENDING,
-            reason=hold.reason,
-            message=hold.message,
-            line=hold.line,
-            check_at=hold.until,
-            placed_at=(run.placed_at or self.now) if hold.keeps_place else None,
-            locks=_locks(job) if hold.awaits_locks else None,
+            reason=wait.reason,
+            message=wait.message,
+            line=wait.line or "",
+            check_at=wait.until,
+            placed_at=(run.placed_at or self.now) if wait.keeps_place else None,
+            locks=_locks(job) if wait.awaits_locks else None,
         )
+        if wait.reason == Reason.RESIDENT:
+            self.jobs_with_steps.add(job.pk)
 
     def queue(self, run: Run, job: Job) -> None:
         if (run.state, run.queue) != (RunState.QUEUED, job.process_class.queue):
@@ -138,47 +122,52 @@ class Transitions(Writes):
         self._take_place(run, job)
         self.set(run, **_NOT_WAITING)
 
-    def start(self, run: Run, job: Job, holder: Holder, task: Run | None = None) -> None:
-        """A step within a resident `task` lives on that task's slots."""
-        if task:
-            self.set(run, task_id=task.pk, revision_id=task.revision_id)
+    def start(self, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> None:
+        """Make the run the holder's. A step within a `resident` uses that one's slots."""
+        if resident:
+            self.set(run, resident_id=resident.pk, revision_id=resident.revision_id)
         else:
             self._take_place(run, job)
         self.set(run, state=RunState.RUNNING, started_at=self.now, expires_at=None, **_NOT_WAITING)
         self.set(run, holder=holder.token, host=holder.host, pid=holder.pid, celery_id=holder.celery_id)
 
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
+        """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
         if run.placed_at:
-            self.freed_lines |= {job_line(job.pk), *map(lock_line, run.locks or ())}
+            self.freed_lines |= {Line.of_job(job.pk), *map(Line.of_lock, run.locks or ())}
             if job.process_class.max_processes:
-                self.freed_lines.add(class_line(job.process_class_id))
+                self.freed_lines.add(Line.of_class(job.process_class_id))
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
         self.set(run, line="", check_at=None, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
 
-    def change_job(self, job: Job, state: str, reason: str, actor: Actor, run: Run | None = None) -> None:
+    def set_state(self, job: Job, state: str, reason: str, actor: Actor, run: Run | None = None) -> None:
+        """Change the job's state, with an audit row. `run` is the one that caused it."""
         old = {"state": job.state, "reason": job.reason}
+        just_stopped = state == JobState.STOPPED and job.state != JobState.STOPPED
         self.set(job, state=state, reason=storable(reason), paused_until=None)
         action = "resumed" if state == JobState.ACTIVE else str(state)
-        self.add(audit.change(actor, action, job, self.now, old, {"state": job.state, "reason": job.reason}))
+        self.add(audit.record(actor, action, job, self.now, old, {"state": job.state, "reason": job.reason}))
         if state != JobState.FINISHED:
             self.wake([job.pk])
-        signals.job_state_changed.send(Job, job=job, old_state=old["state"], run=run)
+        if just_stopped:
+            alerts.job_stopped(job, run)
+
+    def set_timer(self, job: Job, at: datetime | None, reason: WakeReason | None = None) -> None:
+        """Have Beat look at the job at that time, or no more."""
+        self.set(job, wake_at=at, wake_reason=reason if at else "")
 
     def wake(self, job_ids: Iterable[int]) -> None:
         """Have the waiting runs of these locked jobs considered again."""
         self.flush()
-        self.woken_jobs |= (ids := set(job_ids))
-        Run.objects.filter(job__in=sql.among(ids), finished_at=None, state__in=WAITING).update(
-            check_at=self.now
-        )
+        ids = set(job_ids)
+        self._woken_jobs |= ids
+        Run.objects.waiting().filter(job__in=sql.among(ids)).update(check_at=self.now)
 
-    def _take_place(self, run: Run, job: Job) -> None:
-        self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))
-        self.set(run, placed_at=run.placed_at or self.now)
-
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """After the commit, ask for the messages. If that fails, Beat sends them again."""
         if self._queued:
+            Job.load_owners(job for _, job in self._queued)
             deliveries = [
                 Delivery(run.pk, run.queue, job.full_name, self._sent_at) for run, job in self._queued
             ]
@@ -186,14 +175,15 @@ class Transitions(Writes):
         if self.jobs_with_steps:
             signals.steps_waiting.send(Run, job_ids=self.jobs_with_steps)
 
+    def _take_place(self, run: Run, job: Job) -> None:
+        self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))
+        self.set(run, placed_at=run.placed_at or self.now)
 
-@contextmanager
-def begin(now: datetime) -> Iterator[Transitions]:
-    """A transaction. Messages go out after its commit; if that fails, Beat sends them again."""
-    with transaction.atomic():
-        yield (changes := Transitions(now))
-        changes.flush()
-        transaction.on_commit(changes._announce, robust=True)
+
+def _role(job: Job, is_step: bool) -> Role:
+    if is_step:
+        return Role.STEP
+    return Role.RESIDENT if job.definition.order else Role.ATTEMPT
 
 
 def _locks(job: Job) -> dict[str, bool] | None:

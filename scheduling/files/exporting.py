@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
-from scheduling.definitions import DEFAULT_CLASS, JobDefinition
-from scheduling.files.writing import write_table
-from scheduling.models import Calendar, Chain, Job, JobState, Lock, Order, OrderState, ProcessClass
+from scheduling.definitions import DEFAULT_CLASS
+from scheduling.files.writing import comment, write_table
+from scheduling.models import Calendar, Chain, Job, JobState, Lock, Order, OrderState, ProcessClass, Revision
 from scheduling.timetables import Timetables
 
 
@@ -20,18 +20,28 @@ def export(now: datetime, warn: Callable[[str], None]) -> Iterator[str]:
     for lock in Lock.objects.all():
         yield write_table(("locks", lock.name), lock.definition.stored())
     for calendar in Calendar.objects.all():
-        yield write_table(("calendars", calendar.name), calendar.definition.stored())
+        problem = calendar.definition.problem
+        table = write_table(("calendars", calendar.name), calendar.definition.stored())
+        yield _left_out(f"calendar {calendar.name}", problem, warn) if problem else table
+
     timetables = Timetables()
-    for job, definition in _jobs():
-        is_over = bool(definition.schedule) and not timetables.of(definition).next_after(now)
-        keys = _titled(definition.stored()) | {"paused": _pause(job, definition.paused, is_over)}
-        title = "/".join(filter(None, [keys.pop("owner", None), job.name]))
-        yield write_table(("jobs", title), {key: value for key, value in keys.items() if value is not None})
+    jobs = Job.objects.filter(retired_at=None).order_by("name", "owner").prefetch_related("groups")
+    for job in Revision.preloading(jobs.iterator(chunk_size=1000)):
+        if problem := timetables.problem(job.definition):
+            yield _left_out(f"job {job.full_name}", problem, warn)
+        else:
+            yield _job_table(job, timetables, now)
+
     for chain in Chain.objects.order_by("name", "owner__username"):
-        keys = {key: value for key, value in chain.definition.stored().items() if key != "owner"}
+        if problem := chain.definition.problem:
+            yield _left_out(f"chain {chain.full_name}", problem, warn)
+            continue
+        keys = {key: value for key, value in chain.current_definition.stored().items() if key != "owner"}
         yield write_table(("chains", chain.full_name), keys)
         for order in chain.orders.filter(keys__has_key="schedule").order_by("name"):
-            if timetables.of(order.definition).next_after(now):
+            if problem := timetables.problem(order.definition):
+                yield _left_out(f"order {order.name} of {chain.full_name}", problem, warn)
+            elif timetables.of(order.definition).next_after(now):
                 yield write_table(("orders", chain.full_name, order.name), _order_keys(order))
             else:
                 warn(
@@ -39,11 +49,20 @@ def export(now: datetime, warn: Callable[[str], None]) -> Iterator[str]:
                 )
 
 
-def _jobs() -> Iterator[tuple[Job, JobDefinition]]:
-    for job in (
-        Job.objects.filter(retired_at=None).select_related("revision").order_by("name", "owner").iterator()
-    ):
-        yield job, JobDefinition.model_validate_json(job.revision.text)
+def _left_out(subject: str, problem: str, warn: Callable[[str], None]) -> str:
+    """A comment in place of a table that cannot be written."""
+    text = f"The {subject} is not exported. {problem}"
+    warn(text)
+    return comment(text)
+
+
+def _job_table(job: Job, timetables: Timetables, now: datetime) -> str:
+    definition = job.current_definition
+    is_over = bool(definition.schedule) and not timetables.of(definition).next_after(now)
+    keys = _titled(definition.stored()) | {"owner": None, "paused": _pause(job, definition.paused, is_over)}
+    return write_table(
+        ("jobs", job.full_name), {key: value for key, value in keys.items() if value is not None}
+    )
 
 
 def _titled(keys: dict[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,4 @@
-"""Other schedulers' jobs, translated into a job file. Translating changes nothing, here or there."""
+"""Translates other schedulers' jobs into job files.
+
+It stores no job; only the takeover from django-celery-beat writes, to that app's rows.
+"""

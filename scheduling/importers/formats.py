@@ -40,7 +40,7 @@ def translate(
 
 
 def _pg_cron(path: Path | None, zone: str | None, connection: str | None, *, lightdb: bool) -> Translation:
-    configured = list(conf.connections())
+    configured = list(conf.resources("connection"))
     if path and not connection and not path.exists() and str(path).lower() in configured:
         path, connection = None, str(path)
     if not (path or connection):

@@ -1,0 +1,4 @@
+"""Django's entry points for the commands.
+
+They name the subcommands in `cli`, and decide nothing.
+"""

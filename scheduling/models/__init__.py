@@ -1,11 +1,20 @@
+"""The tables, with their constraints and named queries.
+
+They decide nothing, and import only definitions and SQL helpers.
+"""
+
 from scheduling.models.action import Action, Notification
 from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
-from scheduling.models.job import Job, JobState, Revision
-from scheduling.models.node import Lease, Node
+from scheduling.models.job import Dependency, Job
+from scheduling.models.line import Line, LineKind
+from scheduling.models.node import Duty, Node
 from scheduling.models.order import Chain, Order, OrderState
+from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
-from scheduling.models.run import Output, Reason, Run, RunState, Trigger
+from scheduling.models.revision import Revision
+from scheduling.models.run import Run
+from scheduling.models.states import JobState, Reason, Role, RunState, Trigger, WakeReason
 from scheduling.models.token import Token
 
 __all__ = [
@@ -14,11 +23,14 @@ __all__ = [
     "Calendar",
     "Chain",
     "Change",
+    "Dependency",
+    "Duty",
     "Grant",
     "Incident",
     "Job",
     "JobState",
-    "Lease",
+    "Line",
+    "LineKind",
     "Lock",
     "Node",
     "Notification",
@@ -28,8 +40,10 @@ __all__ = [
     "ProcessClass",
     "Reason",
     "Revision",
+    "Role",
     "Run",
     "RunState",
     "Token",
     "Trigger",
+    "WakeReason",
 ]

@@ -1,100 +1,21 @@
-"""Jobs, and the immutable revisions that hold their definitions."""
+"""Jobs, and the links between them."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from datetime import datetime
+from typing import NamedTuple
 
-from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.models.resources import Calendar, Defined, Lock, ProcessClass
-
-if TYPE_CHECKING:
-    from scheduling.models.run import Run
-
-R = TypeVar("R", "Job", "Run")
-
-CACHED_DEFINITIONS = 5_000
-
-_definitions: dict[str, JobDefinition] = {}
+from scheduling.models.owned import Owned
+from scheduling.models.resources import Calendar, Lock, ProcessClass
+from scheduling.models.revision import Revision
+from scheduling.models.states import JobState, Reason, WakeReason
 
 
-class Revision(models.Model):
-    """A definition under its own digest: it never changes, so any process may cache it."""
-
-    digest = models.CharField(primary_key=True, max_length=32)
-    text = models.TextField()
-
-    def __str__(self) -> str:
-        return self.digest
-
-    @classmethod
-    def of(cls, definition: JobDefinition) -> Self:
-        text = json.dumps(definition.stored())
-        return cls(hashlib.blake2b(text.encode(), digest_size=16).hexdigest(), text)
-
-    @classmethod
-    def definitions(cls, digests: Iterable[str]) -> dict[str, JobDefinition]:
-        wanted = set(digests)
-        found = {digest: cached for digest in wanted if (cached := _definitions.get(digest))}
-        if missing := wanted - found.keys():
-            texts = cls.objects.filter(pk__in=sql.among(missing)).values_list("digest", "text")
-            found |= {digest: JobDefinition.model_validate_json(text) for digest, text in texts}
-            cls.remember(found)
-        return found
-
-    @classmethod
-    def preloading(cls, found: Iterable[R]) -> Iterator[R]:
-        """Yield jobs or runs whose definitions are at hand, at one query for many."""
-        remaining = iter(found)
-        batch: list[Any]
-        while batch := list(islice(remaining, 1000)):
-            jobs: list[Any] = [job for row in batch if (job := row._state.fields_cache.get("job"))]
-            cls.definitions(row.revision_id for row in (*batch, *jobs))
-            yield from batch
-
-    @staticmethod
-    def remember(definitions: dict[str, JobDefinition]) -> None:
-        if len(_definitions) > CACHED_DEFINITIONS:
-            _definitions.clear()
-        _definitions.update(definitions)
-
-    @classmethod
-    def definition(cls, digest: str, text: str = "") -> JobDefinition:
-        """Pass its `text` if that is at hand."""
-        if not (definition := _definitions.get(digest)):
-            text = text or sql.select(cls, "WHERE digest = %s", digest)[0].text
-            cls.remember({digest: (definition := JobDefinition.model_validate_json(text))})
-        return definition
-
-
-class Owned(Defined):
-    owner = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="+"
-    )
-    groups = models.ManyToManyField("auth.Group", blank=True, related_name="+")
-    title = models.CharField(max_length=500, default="", blank=True)
-
-    class Meta:
-        abstract = True
-        constraints = [
-            models.UniqueConstraint(fields=["name", "owner"], name="%(class)s_name_unique_per_owner"),
-            models.UniqueConstraint(
-                fields=["name"], condition=Q(owner=None), name="%(class)s_name_unique_without_owner"
-            ),
-        ]
-
-
-class JobState(models.TextChoices):
-    ACTIVE = "active"
-    PAUSED = "paused"
-    STOPPED = "stopped"
-    FINISHED = "finished"
+class Inactivity(NamedTuple):
+    reason: str
+    message: str
 
 
 class Job(Owned):
@@ -111,7 +32,7 @@ class Job(Owned):
     process_class = models.ForeignKey(ProcessClass, models.PROTECT, related_name="jobs")
     calendars = models.ManyToManyField(Calendar, related_name="jobs")
     locks = models.ManyToManyField(Lock, related_name="jobs")
-    resident = models.BooleanField(default=False, help_text="Its tasks outlive an order.")
+    resident = models.BooleanField(default=False, help_text="Its steps run within residents.")
     min_tasks = models.PositiveIntegerField(default=0)
     listed = models.BooleanField(default=True)
     created_at = models.DateTimeField()
@@ -124,7 +45,8 @@ class Job(Owned):
     next_due_at = models.DateTimeField(null=True)
     accounted_until = models.DateTimeField(help_text="No due time up to this one is planned again.")
     passed_over_id = models.BigIntegerField(null=True, help_text="The run that a further skip may join.")
-    wake_at = models.DateTimeField(null=True, help_text="When to see to repeat and min_tasks.")
+    wake_at = models.DateTimeField(null=True, help_text="The job's timer.")
+    wake_reason = models.CharField(max_length=10, choices=WakeReason, default="")
     pruned_until = models.DateTimeField(null=True, help_text="The latest due time whose run was pruned.")
 
     last_outcome = models.CharField(max_length=20, default="")
@@ -140,6 +62,11 @@ class Job(Owned):
         constraints = [
             *Owned.Meta.constraints,
             models.CheckConstraint(condition=Q(state__in=JobState.values), name="job_state_known"),
+            models.CheckConstraint(
+                condition=Q(wake_at=None, wake_reason="")
+                | Q(wake_at__isnull=False, wake_reason__in=WakeReason.values),
+                name="job_timer_has_reason",
+            ),
         ]
         indexes = [
             models.Index(fields=[column], condition=Q(**{f"{column}__isnull": False}), name=f"job_{column}")
@@ -151,16 +78,62 @@ class Job(Owned):
 
     @property
     def definition(self) -> JobDefinition:
+        """The definition as it was saved. Show `current_definition`: names in this one may be outdated."""
         return Revision.definition(self.revision_id)
 
     @property
-    def full_name(self) -> str:
-        return f"{owner}/{self.name}" if (owner := self.definition.owner) else self.name
+    def current_definition(self) -> JobDefinition:
+        """The definition with the present names of its owner, its groups and the jobs that it requires."""
+        definition = self._with_current_sharing(self.definition)
+        if not definition.requires:
+            return definition
+        names = {link.name: link.current_name for link in self.dependencies.all()}
+        requires = [
+            each.model_copy(update={"job": names.get(each.job, each.job)}) for each in definition.requires
+        ]
+        return definition.model_copy(update={"requires": tuple(requires)})
 
     @property
-    def is_held(self) -> bool:
+    def is_inactive(self) -> bool:
+        """Whether a pause, a stop or its class's pause keeps its runs from starting."""
         return self.state in (JobState.PAUSED, JobState.STOPPED) or self.process_class.paused
+
+    @property
+    def inactivity(self) -> Inactivity:
+        """Why an inactive job is so."""
+        if self.state == JobState.STOPPED:
+            return Inactivity(Reason.STOPPED, f"The job was stopped: {self.reason}")
+        if self.state == JobState.PAUSED:
+            return Inactivity(Reason.PAUSED, f"The job was paused {self.reason}")
+        paused = self.process_class
+        return Inactivity(Reason.CLASS_PAUSED, f"The class {paused.name} was paused {paused.reason}")
 
     @property
     def has_drifted(self) -> bool:
         return self.applied_revision_id not in (None, self.revision_id)
+
+    @property
+    def repeats_at(self) -> datetime | None:
+        return self.wake_at if self.wake_reason == WakeReason.REPEAT else None
+
+
+class Dependency(models.Model):
+    """Ties a name in a job's definition to the job that it meant, so that no rename breaks it."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies", db_index=False)
+    name = models.CharField(max_length=500, help_text="As the definition has it.")
+    target = models.ForeignKey(Job, models.PROTECT, related_name="+", db_index=False)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["job", "name"], name="dependency_once")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def current_name(self) -> str:
+        """How the job would name the target today."""
+        in_full = f"{self.target.owner_name or ''}/{self.target.name}"
+        may_be_bare = self.target.owner_id == self.job.owner_id
+        return self.target.name if may_be_bare and "/" not in self.name else in_full

@@ -26,8 +26,8 @@ class Node(models.Model):
         return self.name
 
 
-class Lease(models.Model):
-    """A duty that one process at a time performs. `expires_at` is on the database's clock."""
+class Duty(models.Model):
+    """Work that one process at a time does. `expires_at` is on the database's clock."""
 
     name = models.CharField(primary_key=True, max_length=50)
     holder = models.CharField(max_length=32)

@@ -1,12 +1,13 @@
-"""Chains and orders. Only `scheduling.orders` moves an order."""
+"""Chains and orders. Only `scheduling.engine.order_steps` moves an order."""
 
 from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import ChainDefinition, OrderDefinition
-from scheduling.models.job import Job, Owned
+from scheduling.definitions import ChainDefinition, OrderDefinition, versions
+from scheduling.models.job import Job
+from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar
 
 
@@ -16,11 +17,12 @@ class Chain(Owned):
 
     @cached_property
     def definition(self) -> ChainDefinition:
-        return ChainDefinition.model_validate(self.keys)
+        return versions.load(ChainDefinition, self.keys)
 
     @property
-    def full_name(self) -> str:
-        return f"{owner}/{self.name}" if (owner := self.keys.get("owner")) else self.name
+    def current_definition(self) -> ChainDefinition:
+        """The definition with the present names of its owner and its groups."""
+        return self._with_current_sharing(self.definition)
 
 
 class OrderState(models.TextChoices):
@@ -60,4 +62,9 @@ class Order(models.Model):
 
     @cached_property
     def definition(self) -> OrderDefinition:
-        return OrderDefinition.model_validate(self.keys)
+        return versions.load(OrderDefinition, self.keys)
+
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot move: its own definition, or its chain's, cannot be read."""
+        return self.definition.problem or self.chain.definition.problem

@@ -1,4 +1,4 @@
-"""What is stored with a decision and delivered after its commit. Only `scheduling.outbox` sends it."""
+"""What is stored with a decision and delivered after its commit. Only `scheduling.outbound` sends it."""
 
 from django.db import models
 from django.db.models import Q

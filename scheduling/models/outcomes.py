@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from scheduling.models.states import Reason, RunState
+
 LONGEST_MESSAGE = 2000
 
 
@@ -25,10 +27,14 @@ class Outcome:
     params: dict[str, Any] = field(default_factory=dict)
     actions: list[dict[str, Any]] = field(default_factory=list)
     retry: Retry | None = None
-    #: False for a task that ended before it did any work: `min_tasks` does not replace it.
-    lived: bool = True
+    #: False for a run that ended before it did any work: `min_tasks` does not replace it.
+    did_work: bool = True
+
+
+def cancellation(by: str) -> Outcome:
+    return Outcome(RunState.CANCELLED, Reason.PERSON, f"Cancelled by {by}.")
 
 
 def storable(text: str) -> str:
-    """PostgreSQL stores neither NULs nor lone surrogates."""
+    """The text without NULs and lone surrogates, which PostgreSQL does not store."""
     return text.encode(errors="replace").decode().replace("\0", "\N{SYMBOL FOR NULL}")

@@ -4,7 +4,13 @@ from functools import cached_property
 
 from django.db import models
 
-from scheduling.definitions import DEFAULT_CLASS, CalendarDefinition, ClassDefinition, LockDefinition
+from scheduling.definitions import (
+    DEFAULT_CLASS,
+    CalendarDefinition,
+    ClassDefinition,
+    LockDefinition,
+    versions,
+)
 
 
 class Defined(models.Model):
@@ -65,7 +71,7 @@ class Calendar(Defined):
 
     @cached_property
     def definition(self) -> CalendarDefinition:
-        return CalendarDefinition.model_validate(self.keys)
+        return versions.load(CalendarDefinition, self.keys)
 
 
 class Grant(models.Model):

@@ -1,99 +1,67 @@
-"""Runs and their output. Only `scheduling.transitions` changes a run's state."""
+"""Runs. Only `scheduling.engine.transitions` changes a run's state."""
 
-from datetime import timedelta
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import Self
 
 from django.db import models
 from django.db.models import F, Q
 
+from scheduling.db import sql
 from scheduling.definitions import JobDefinition
-from scheduling.models.job import Job, Revision
-
-
-class RunState(models.TextChoices):
-    PENDING = "pending"
-    QUEUED = "queued"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    TIMED_OUT = "timed_out", "Timed out"
-    KILLED = "killed"
-    CANCELLED = "cancelled"
-    INTERRUPTED = "interrupted"
-    LOST = "lost"
-    SKIPPED = "skipped"
-    MISSED = "missed"
-
-
-WAITING = (RunState.PENDING, RunState.QUEUED)
-LIVE = (*WAITING, RunState.RUNNING)
-FAILURES = (RunState.FAILED, RunState.TIMED_OUT, RunState.KILLED)
-CUT_SHORT = (RunState.INTERRUPTED, RunState.LOST)
-PASSED_OVER = (RunState.SKIPPED, RunState.MISSED)
-TROUBLE = (*FAILURES, *CUT_SHORT, RunState.MISSED)
-
-
-class Trigger(models.TextChoices):
-    SCHEDULE = "schedule"
-    PERSON = "person"
-    BACKFILL = "backfill"
-    RETRY = "retry"
-    ORDER = "order"
-    REPEAT = "repeat"
-    TASK = "task"
-
-
-class Reason(models.TextChoices):
-    """Why a run waits, or ended as it did. The run's message has the particulars."""
-
-    NEW = "new", "Not yet considered"
-    DELAY = "delay", "Its time has not come"
-    RETRY = "retry", "Waiting to try again"
-    MAX_INSTANCES = "max_instances", "The job is at max_instances"
-    MAX_PROCESSES = "max_processes", "The class is at max_processes"
-    MAX_BACKLOG = "max_backlog", "The backlog is full"
-    LOCK = "lock", "A lock is taken"
-    SLOT = "slot", "Redis gave no slot"
-    TASK = "task", "Waiting for a resident task"
-    OLD_DEFINITION = "old_definition", "An earlier definition still runs"
-    WINDOW = "window", "Outside the job's windows"
-    REQUIRES = "requires", "A required job has not succeeded"
-    PAUSED = "paused", "The job is paused"
-    STOPPED = "stopped", "The job is stopped"
-    CLASS_PAUSED = "class_paused", "The class is paused"
-    RETIRED = "retired", "The job was retired"
-    REDEFINED = "redefined", "The job's new definition has no use for it"
-    REPLACED = "replaced", "A newer due time took its place"
-    OUTAGE = "outage", "No scheduler was running"
-    START_DEADLINE = "start_deadline", "It could not start in time"
-    GRANT = "grant", "The owner lacks a grant"
-    EXIT_CODE = "exit_code", "Exit status other than 0"
-    EXCEPTION = "exception", "An exception"
-    ERROR_LOG = "error_log", "An error was logged"
-    RESULT = "result", "It reported failure"
-    DECLINED = "declined", "The step declined the order"
-    SIGNAL = "signal", "A signal"
-    TIMEOUT = "timeout", "The timeout"
-    PERSON = "person", "A person"
-    SHUTDOWN = "shutdown", "The worker shut down"
-    WORKER_DIED = "worker_died", "Its worker process died"
-    SILENT = "silent", "No heartbeat"
+from scheduling.models.job import Job
+from scheduling.models.line import Line
+from scheduling.models.revision import Revision
+from scheduling.models.states import (
+    FAILURES,
+    LIVE,
+    PASSED_OVER,
+    TROUBLE,
+    WAITING,
+    Reason,
+    Role,
+    RunState,
+    Trigger,
+)
 
 
 def _partial(name: str, fields: list[str], **condition: object) -> models.Index:
     return models.Index(fields=fields, condition=Q(**condition), name=f"run_{name}")
 
 
-class Run(models.Model):
-    """One attempt, or `covers` consecutive due times from `due_at` to `last_due_at` that were not run.
+class RunQuerySet(models.QuerySet["Run"]):
+    """Each of these repeats the condition of a partial index, which SQLite would not infer."""
 
-    A resident task is a run too, one of an order job that has no `step`. It holds the slots, and each
-    order that it takes is a run whose `task_id` names it.
+    def live(self) -> Self:
+        """Those that wait or run."""
+        return self.filter(finished_at=None)
+
+    def waiting(self) -> Self:
+        return self.live().filter(state__in=WAITING)
+
+    def running(self) -> Self:
+        return self.filter(state=RunState.RUNNING)
+
+    def placed(self, job_ids: Collection[int]) -> Self:
+        """Those that have one of these jobs' places. The ordering keeps SQLite off the jobs' history."""
+        return self.filter(job__in=sql.among(job_ids), placed_at__isnull=False).order_by("job", "state")
+
+    def in_line(self, line: Line) -> Self:
+        """Those that wait in this line, its head first."""
+        return self.filter(state=RunState.PENDING, line=line).order_by(*Line.ORDER)
+
+
+class Run(models.Model):
+    """A record of what became of due times or a request; `role` says of what sort.
+
+    A span `covers` the consecutive due times from `due_at` to `last_due_at`.
     """
 
     job = models.ForeignKey(Job, models.PROTECT, related_name="runs", db_index=False)
     revision = models.ForeignKey(
         Revision, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False
     )
+    role = models.CharField(max_length=10, choices=Role, default=Role.ATTEMPT)
     trigger = models.CharField(max_length=20, choices=Trigger)
     forced = models.BooleanField(
         default=False, help_text="A person asked: pauses and windows do not hold it."
@@ -109,14 +77,14 @@ class Run(models.Model):
     order = models.ForeignKey("Order", models.SET_NULL, null=True, related_name="runs", db_index=False)
     step = models.CharField(max_length=200, default="")
     priority = models.IntegerField(default=0)
-    task_id = models.BigIntegerField(null=True)
+    resident_id = models.BigIntegerField(null=True, help_text="The resident within which a step ran.")
 
     state = models.CharField(max_length=20, choices=RunState)
     reason = models.CharField(max_length=20, choices=Reason, default="")
     message = models.TextField(default="")
     blocked_by_id = models.BigIntegerField(null=True)
     not_before = models.DateTimeField(null=True)
-    line = models.CharField(max_length=220, default="", help_text="The slot for which it is pending.")
+    line = models.CharField(max_length=220, default="", help_text="The `Line` in which it is pending.")
     placed_at = models.DateTimeField(null=True, help_text="Since when it has one of its job's places.")
     process_class_id = models.BigIntegerField(null=True)
     locks = models.JSONField(null=True, help_text="Each lock that it holds or awaits, and whether alone.")
@@ -136,6 +104,8 @@ class Run(models.Model):
     finished_at = models.DateTimeField(null=True)
     exit_code = models.IntegerField(null=True)
     signal = models.CharField(max_length=20, default="")
+
+    objects = RunQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -186,8 +156,23 @@ class Run(models.Model):
         return Revision.definition(self.revision_id)
 
     @property
-    def is_resident_task(self) -> bool:
-        return self.definition.order and not self.step
+    def is_resident(self) -> bool:
+        return self.role == Role.RESIDENT
+
+    @property
+    def is_step(self) -> bool:
+        return self.role == Role.STEP
+
+    @property
+    def counts_as_error(self) -> bool:
+        """Whether it failed in a way that counts against its job."""
+        is_excused = self.reason == Reason.DECLINED or self.definition.ignores(self.signal)
+        return self.state in FAILURES and not is_excused
+
+    @property
+    def rank(self) -> tuple[datetime | None, int, int]:
+        """Its place in `Line.ORDER`. By any other order, a line's head could wait for a run behind it."""
+        return self.placed_at, -self.priority, self.pk or 0
 
     @property
     def lateness(self) -> timedelta | None:
@@ -196,24 +181,3 @@ class Run(models.Model):
     @property
     def duration(self) -> timedelta | None:
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None
-
-
-class Output(models.Model):
-    """The beginning and the end of what a run printed; `cut` characters between them are gone."""
-
-    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="output")
-    head = models.TextField(default="")
-    cut = models.BigIntegerField(default=0)
-    tail = models.TextField(default="")
-    end = models.BigIntegerField(
-        default=0, help_text="The position from which `since` gives what comes next."
-    )
-
-    def __str__(self) -> str:
-        return self.since(0)
-
-    def since(self, position: int) -> str:
-        tail_begins = len(self.head) + self.cut
-        unseen = tail_begins - max(position, len(self.head))
-        mark = f"\n[... {unseen:,} characters cut ...]\n" if unseen > 0 else ""
-        return self.head[position:] + mark + self.tail[max(position - tail_begins, 0) :]

@@ -1,4 +1,4 @@
-"""Bearer tokens. Only `scheduling.tokens` makes and revokes them."""
+"""Bearer tokens. Only `scheduling.operations.tokens` makes and revokes them."""
 
 from django.conf import settings
 from django.db import models

@@ -15,7 +15,7 @@ from django.utils import timezone
 from scheduling import access, conf
 from scheduling.models import Alert, Job, JobState, Node, Order, OrderState, ProcessClass, Run, RunState
 from scheduling.models.outbox import OutboxState
-from scheduling.models.run import CUT_SHORT, FAILURES
+from scheduling.models.states import CUT_SHORT, FAILURES
 from scheduling.monitoring import nodes
 
 MOST_LISTED = 50

@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from scheduling import access
 from scheduling.models import JobState, Revision, RunState, Trigger
-from scheduling.models.run import LIVE
+from scheduling.models.states import LIVE
 from scheduling.monitoring import health
 
 WINDOW = timedelta(minutes=5)
@@ -84,11 +84,13 @@ class Metrics(Collector):
         counts = dict(jobs.values_list("state").annotate(Count("pk")))
         yield _gauge("jobs", "Jobs.", {(state,): counts.get(state, 0) for state in JobState.values}, "state")
         oldest = Revision.preloading(jobs.order_by("pk")[:MOST_JOBS])
-        named = {(job.name, job.definition.owner or ""): job for job in oldest}
+        named = {(job.name, job.owner_name or ""): job for job in oldest}
         failures = {key: job.failures for key, job in named.items()}
         yield _gauge("job_failures", "Failures in a row.", failures, "name", "owner")
         times = {key: job.last_success_at.timestamp() for key, job in named.items() if job.last_success_at}
         yield _gauge("job_last_success_timestamp_seconds", "When it last succeeded.", times, "name", "owner")
+        unreadable = {key: 1 for key, job in named.items() if job.definition.problem}
+        yield _gauge("job_unreadable", "Its stored definition cannot be read.", unreadable, "name", "owner")
         omitted = max(sum(counts.values()) - MOST_JOBS, 0)
         yield _gauge("jobs_omitted", "Jobs that have no series of their own.", {(): omitted})
 

@@ -1,4 +1,4 @@
-"""Beats and workers report themselves here, and a Beat holds a lease here."""
+"""Beats and workers report themselves here, and a Beat takes a duty here."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from scheduling.models import Lease, Node
+from scheduling.models import Duty, Node
 
 REPORT_SECONDS = 2
 SILENT_AFTER = timedelta(seconds=15)
@@ -44,18 +44,18 @@ def _this(role: str) -> QuerySet[Node]:
     return Node.objects.filter(role=role, host=socket.gethostname(), pid=os.getpid())
 
 
-def renew_lease(name: str, holder: str, seconds: float) -> bool:
-    """True only if `holder` has had the lease without a break."""
+def keep_duty(name: str, holder: str, seconds: float) -> bool:
+    """Extend the holder's duty. True only if it has had the duty without a break."""
     return bool(
-        Lease.objects.filter(name=name, holder=holder).update(expires_at=Now() + timedelta(seconds=seconds))
+        Duty.objects.filter(name=name, holder=holder).update(expires_at=Now() + timedelta(seconds=seconds))
     )
 
 
-def gain_lease(name: str, holder: str, seconds: float) -> bool:
-    Lease.objects.get_or_create(name=name, defaults={"expires_at": Now()})
-    expired = Lease.objects.filter(name=name, expires_at__lte=Now())
+def take_duty(name: str, holder: str, seconds: float) -> bool:
+    Duty.objects.get_or_create(name=name, defaults={"expires_at": Now()})
+    expired = Duty.objects.filter(name=name, expires_at__lte=Now())
     return bool(expired.update(holder=holder, expires_at=Now() + timedelta(seconds=seconds)))
 
 
-def resign_lease(name: str, holder: str) -> None:
-    Lease.objects.filter(name=name, holder=holder).update(holder="", expires_at=Now())
+def resign_duty(name: str, holder: str) -> None:
+    Duty.objects.filter(name=name, holder=holder).update(holder="", expires_at=Now())

@@ -3,25 +3,29 @@
 from datetime import datetime, tzinfo
 from typing import Any
 
-from scheduling.engine.gates import why_held
 from scheduling.models import Job, Order, Run, RunState
 
 
 def next_due_at(job: Job) -> datetime | None:
-    """The next time at which the job is to run. A held job's cursor moves on too, but only to skip."""
-    times = (job.next_due_at, job.wake_at if job.definition.repeat else None)
-    return None if job.is_held else min(filter(None, times), default=None)
+    """The next time at which the job is to run. An inactive job's cursor moves on too, but only to skip."""
+    times = (job.next_due_at, job.repeats_at)
+    return None if job.is_inactive else min(filter(None, times), default=None)
+
+
+def reason_of(job: Job) -> str:
+    """Why the job does not run as defined, or nothing."""
+    return job.definition.problem or job.reason or (job.inactivity.message if job.is_inactive else "")
 
 
 def job_summary(job: Job) -> dict[str, Any]:
     definition = job.definition
     return {
         "name": job.name,
-        "owner": definition.owner,
+        "owner": job.owner_name,
         "title": job.title,
         "kind": job.kind,
         "state": job.state,
-        "reason": job.reason or (why_held(job)[1] if job.is_held else ""),
+        "reason": reason_of(job),
         "schedule": definition.schedule,
         "dialect": definition.dialect,
         "timezone": definition.timezone,
@@ -29,6 +33,7 @@ def job_summary(job: Job) -> dict[str, Any]:
         "next_due_at": _local(next_due_at(job), definition.zone),
         "last_outcome": job.last_outcome or None,
         "drifted": job.has_drifted,
+        "unreadable": bool(definition.problem),
     }
 
 
@@ -37,7 +42,7 @@ def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
     return {
         "id": run.pk,
         "job": run.job.name,
-        "owner": run.job.definition.owner,
+        "owner": run.job.owner_name,
         "trigger": run.trigger,
         "state": run.state,
         "reason": run.reason,
@@ -70,11 +75,11 @@ def message_of(run: Run, served_queues: set[str]) -> str:
 def order_summary(order: Order) -> dict[str, Any]:
     return {
         "chain": order.chain.name,
-        "owner": order.chain.keys.get("owner"),
+        "owner": order.chain.owner_name,
         "id": order.name,
         "step": order.step,
         "state": order.state,
-        "reason": order.reason,
+        "reason": order.problem or order.reason,
         "params": order.params,
         "priority": order.definition.priority,
         "due_at": _local(order.due_at, order.definition.zone),

@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduling import access
-from scheduling.definitions import CalendarDefinition, Timing
-from scheduling.engine import requirements
-from scheduling.engine.gates import why_held
-from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Change, Job, JobState, Node, Reason, Run, RunState, Trigger
-from scheduling.models.run import PASSED_OVER, WAITING
+from scheduling.access import audit
+from scheduling.definitions import CalendarDefinition, Timing, versions
+from scheduling.errors import HorologError
+from scheduling.models import Change, Job, JobState, Line, LineKind, Node, Reason, Run, RunState, Trigger
+from scheduling.models.states import PASSED_OVER, WAITING
 from scheduling.monitoring import nodes, summaries
 from scheduling.rules import referenced_names
 from scheduling.timetables import INSTANT, Timetable, Timetables, localise
@@ -31,8 +29,8 @@ class Explanation:
     """`lines` are sentences, the answer first. `runs` are the records of `due_at`, oldest first.
 
     `cause` is the first record's reason, or else its state. Without a record it is one of not_due, excluded,
-    no_schedule, not_yet, not_created, finished, stopped, pruned, unplanned and unknown. A run on a queue
-    that nobody serves has no_worker.
+    no_schedule, not_yet, not_created, finished, stopped, pruned, unplanned, unreadable and unknown.
+    A run on a queue that nobody serves has no_worker.
     """
 
     cause: str
@@ -48,6 +46,8 @@ def explain(job: Job, at: datetime | date | None = None, user: Any = None) -> Ex
     """
     if at and at.year not in YEARS:
         raise HorologError(f"The year must be from {YEARS[0]} to {YEARS[-1]}.")
+    if problem := Timetables().problem(job.definition):
+        return Explanation("unreadable", [problem])
     inquiry = _Inquiry(job, user)
     found = inquiry.during(*_span(at, job.definition)) if at else inquiry.latest()
     if not at or found.cause == "not_yet":
@@ -79,7 +79,7 @@ class _Inquiry:
         self.job, self.user, self.now = job, user, timezone.now()
         self.runs = Run.objects.filter(job=job)
         self.served = nodes.served_queues()
-        self.edits = _edits(job.changes.filter(section="job"))
+        self.edits = audit.edits(job.changes.filter(section="job"))
 
     def latest(self) -> Explanation:
         job = self.job
@@ -96,7 +96,7 @@ class _Inquiry:
         return self._unscheduled()
 
     def during(self, first: datetime, last: datetime) -> Explanation:
-        """A record counts before the schedule does, which may have been edited within the span."""
+        """Explain the first due time in a span. Records count first: the schedule may have been edited."""
         within = self.runs.filter(due_at__range=(first, last)).order_by("due_at")
         starts = [first, *(edit.at for edit in self.edits if first < edit.at <= last)]
         times = {self._timetable(start).next_after(start - INSTANT) for start in starts}
@@ -113,8 +113,8 @@ class _Inquiry:
 
     def outlook(self) -> str:
         job = self.job
-        if job.is_held:
-            return f"As things stand it will not run. {why_held(job)[1]}"
+        if job.is_inactive:
+            return f"As things stand it will not run. {job.inactivity.message}"
         if job.state == JobState.FINISHED:
             return f"The job is finished: {job.reason}"
         due = summaries.next_due_at(job)
@@ -153,24 +153,24 @@ class _Inquiry:
 
     def _message(self, run: Run) -> str:
         if run.reason == Reason.REQUIRES and not access.sees_all(self.user):
-            try:
-                for needed in run.definition.requires:
-                    requirements.required_job(run.definition, self.job.owner_id, needed.job, self.user)
-            except NotFoundError:
+            seen = {link.name for link in access.dependencies(self.job, self.user)}
+            if any(needed.job not in seen for needed in run.definition.requires):
                 return f"{Reason.REQUIRES.label}."
         message = summaries.message_of(run, self.served)
         return message or (f"{Reason(run.reason).label}." if run.reason else "")
 
     def _holders(self, run: Run) -> list[str]:
         """Who has the slot for which a run waits."""
-        kind, _, key = run.line.partition(":")
+        line = Line(run.line)
         holding = Run.objects.filter(placed_at__isnull=False).exclude(pk=run.pk)
-        if kind == "job":
+        if line.kind == LineKind.JOB:
             holding = holding.filter(job=run.job_id)
-        elif kind == "class":
-            holding = holding.filter(process_class_id=int(key)).exclude(state=RunState.PENDING)
-        elif kind == "lock":
-            holding = holding.filter(locks__isnull=False, locks__has_key=key).exclude(state=RunState.PENDING)
+        elif line.kind == LineKind.CLASS:
+            holding = holding.filter(process_class_id=int(line.key)).exclude(state=RunState.PENDING)
+        elif line.kind == LineKind.LOCK:
+            holding = holding.filter(locks__isnull=False, locks__has_key=line.key).exclude(
+                state=RunState.PENDING
+            )
         else:
             return []
         shown = access.of_jobs(holding, self.user).order_by("pk").values_list("pk", "job__name")
@@ -199,7 +199,7 @@ class _Inquiry:
             return "unplanned", f"It has no run yet, because {beat}. catch_up is {job.definition.catch_up}."
         if state == JobState.STOPPED:
             return "stopped", held
-        if job.definition.mode == "single":
+        if job.definition.runs_once:
             return "finished", "The job's mode is single, and its one due time was an earlier one."
         return "unknown", "It has no record, and the audit trail does not say why."
 
@@ -234,36 +234,26 @@ class _Inquiry:
 
     def _timing(self, at: datetime) -> Timing:
         """The job's "when" as it was at that time, or as it first was."""
-        keys = _as_of(self.edits, at) or self.job.definition.stored()
+        keys = audit.keys_at(at, self.edits, self.job.definition.stored())
         return Timing.model_validate({key: keys[key] for key in Timing.model_fields if key in keys})
 
     def _timetable(self, at: datetime) -> Timetable:
         timing, timetables = self._timing(at), Timetables()
         if referenced_names(timing.schedule or ""):
-            timetables.calendars |= _calendars_as_of(at)
+            timetables.calendars = _calendars_as_of(at, timetables.calendars)
         return timetables.of(timing)
 
     def _written(self, instant: datetime) -> str:
         return instant.astimezone(self.job.definition.zone).isoformat(" ", "seconds")
 
 
-def _edits(changes: QuerySet[Change]) -> list[Change]:
-    return list(changes.filter(action__in=("created", "changed")).order_by("pk"))
-
-
-def _as_of(edits: list[Change], at: datetime) -> dict[str, Any]:
-    """Replay the edits, each of which has the keys that it changed."""
-    keys: dict[str, Any] = {}
-    for edit in edits:
-        if keys and edit.at > at:
-            break
-        kept = {} if edit.action == "created" else keys
-        keys = {key: value for key, value in kept.items() if key not in edit.old} | edit.new
-    return keys
-
-
-def _calendars_as_of(at: datetime) -> dict[str, CalendarDefinition]:
+def _calendars_as_of(at: datetime, present: dict[str, CalendarDefinition]) -> dict[str, CalendarDefinition]:
     by_name = defaultdict(list)
-    for edit in _edits(Change.objects.filter(job=None, section="calendar")):
+    for edit in audit.edits(Change.objects.filter(job=None, section="calendar")):
         by_name[edit.name].append(edit)
-    return {name: CalendarDefinition.model_validate(_as_of(edits, at)) for name, edits in by_name.items()}
+    then = dict(present)
+    for name, edits in by_name.items():
+        keys = audit.keys_at(at, edits, present[name].stored() if name in present else {})
+        if not (definition := versions.load(CalendarDefinition, keys)).problem:
+            then[name] = definition
+    return then

@@ -1,0 +1,20 @@
+"""What a person may ask for, through the admin, the API or a command.
+
+Each operation checks rights, calls the engine and leaves an audit row.
+"""
+
+from scheduling.operations.classes import pause_class, resume_class
+from scheduling.operations.jobs import LONGEST_REASON, pause, resume, retire
+from scheduling.operations.runs import cancel, run_again, run_now
+
+__all__ = [
+    "LONGEST_REASON",
+    "cancel",
+    "pause",
+    "pause_class",
+    "resume",
+    "resume_class",
+    "retire",
+    "run_again",
+    "run_now",
+]

@@ -7,14 +7,14 @@ from datetime import datetime
 from django.db.models import Q
 from django.utils import timezone
 
-from scheduling import access
+from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.engine import planner, release, transitions
-from scheduling.engine.gates import why_held
+from scheduling.engine import locking, planner
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run, RunState, Trigger
-from scheduling.models.run import LIVE
+from scheduling.models.states import LIVE
+from scheduling.operations.jobs import require_readable
 from scheduling.timetables import INSTANT, Timetables, localise
 
 MOST_DUE_TIMES = 10_000
@@ -30,6 +30,7 @@ class Candidate:
 
 def preview(job: Job, first: datetime, last: datetime, again: bool = False) -> list[Candidate]:
     """The past due times from `first` to `last`, which are local to the job if naive."""
+    require_readable(job)
     definition = job.definition
     if not definition.schedule:
         raise HorologError(f"{job.name} has no schedule, so it has no due times.")
@@ -72,18 +73,18 @@ def _left_out(job: Job, due: datetime, states: set[str], again: bool) -> str:
 def start(job: Job, first: datetime, last: datetime, actor: Actor, again: bool = False) -> list[Candidate]:
     """Add a run for each due time that is not left out. They wait their turn, in order, in any mode."""
     access.require(actor, "change_job", job)
-    with release.deciding(timezone.now()) as changes:
-        job = transitions.lock_job(job.pk)
-        if job.is_held or job.retired_at:
+    with engine.transaction(timezone.now()) as tx:
+        job = locking.lock_job(job.pk)
+        if job.is_inactive or job.retired_at:
             raise HorologError(
-                "The job was retired." if job.retired_at else f"{why_held(job)[1]} Resume it first."
+                "The job was retired." if job.retired_at else f"{job.inactivity.message} Resume it first."
             )
-        planner.account(changes, [job])
-        changes.flush()
-        candidates = preview(job, first, min(localise(last, job.definition), changes.now), again)
+        planner.plan_jobs(tx, [job])
+        tx.flush()
+        candidates = preview(job, first, min(localise(last, job.definition), tx.now), again)
         chosen = [candidate.due_at for candidate in candidates if not candidate.left_out]
         for due in chosen:
-            changes.create(job, Trigger.BACKFILL, due)
+            tx.create(job, Trigger.BACKFILL, due)
         span = {"from": first.isoformat(), "to": last.isoformat(), "runs": len(chosen)}
-        changes.add(audit.change(actor, "backfilled", job, changes.now, new=span))
+        tx.add(audit.record(actor, "backfilled", job, tx.now, new=span))
     return candidates

@@ -13,10 +13,9 @@ from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions.bundle import check_name
-from scheduling.engine.gates import why_held
 from scheduling.errors import ForbiddenError, HorologError, NotFoundError
 from scheduling.models import Job, Run, Token
-from scheduling.operations import controls
+from scheduling.operations.runs import run_now
 
 PREFIX = "horolog_"
 SHOWN_CHARACTERS = len(PREFIX) + 6
@@ -24,7 +23,7 @@ USE_NOTED_EVERY = timedelta(minutes=1)
 
 
 def visible(user: Any) -> QuerySet[Token]:
-    """Which are also those that the user may revoke: their own, and the keys to the jobs that they own."""
+    """The tokens that the user sees and may revoke: their own, and the keys to the jobs that they own."""
     tokens = Token.objects.all()
     return tokens if access.sees_all(user) else tokens.filter(user=user) | tokens.filter(job__owner=user)
 
@@ -81,9 +80,9 @@ def trigger(key: Token) -> Run:
     issuer = f" of {key.user.get_username()}" if key.user else ""
     actor = Actor(f"key {key.prefix}{issuer}", "api", key.user)
     access.require(actor, "change_job", key.job)
-    if key.job.is_held:
-        raise HorologError(why_held(key.job)[1])
-    return controls.run_now(key.job, actor)
+    if key.job.is_inactive:
+        raise HorologError(key.job.inactivity.message)
+    return run_now(key.job, actor)
 
 
 def _digest(secret: str) -> str:
@@ -93,6 +92,6 @@ def _digest(secret: str) -> str:
 
 def _record(actor: Actor, action: str, token: Token) -> None:
     facts = {"kind": token.kind, "prefix": token.prefix, "user": token.user and token.user.get_username()}
-    record = audit.change(actor, action, ("token", token.name), timezone.now(), new=facts)
+    record = audit.record(actor, action, ("token", token.name), timezone.now(), new=facts)
     record.job_id = token.job_id
     record.save()

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import httpx
 
 from scheduling import conf
-from scheduling.definitions.job import Http
+from scheduling.definitions.tables import Http
 from scheduling.errors import HorologError
 
 ALLOWED_HOSTS = "HOROLOG_HTTP_ALLOWED_HOSTS"

@@ -1,4 +1,7 @@
-"""The rule engine: a schedule's text and an instant in, due times out. No Django, no clock."""
+"""The rule engine: a schedule's text and an instant in, due times out.
+
+It imports no Django and reads no clock.
+"""
 
 from .calendars.build import Days, Named
 from .errors import RuleError

@@ -1,7 +1,4 @@
-"""How the console writes times, spans, states and links.
-
-Django imports every tag library, also in a project that has no admin, so none imports `scheduling.admin`.
-"""
+"""How the console writes times, spans, states and links."""
 
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
@@ -13,7 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling.files.writing import inline
-from scheduling.models.run import TROUBLE
+from scheduling.models.states import TROUBLE
 
 register = template.Library()
 

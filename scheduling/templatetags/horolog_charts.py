@@ -79,7 +79,7 @@ def _day(job: Job, timetable: Timetable, day: date, now: datetime) -> dict[str, 
     midnight = datetime.combine(day, time())
     first = max(localise(midnight, job.definition), now)
     last = localise(midnight + timedelta(days=1), job.definition) - INSTANT
-    if job.definition.mode == "single" or not job.next_due_at:
+    if job.definition.runs_once or not job.next_due_at:
         only = job.next_due_at
         first, last = (max(first, only), min(last, only)) if only else (last + INSTANT, last)
     times = islice(takewhile(last.__ge__, timetable.after(first - INSTANT)), TIMES_PER_DAY)

@@ -13,7 +13,7 @@ from django.utils.html import format_html, format_html_join
 
 from scheduling import access
 from scheduling.models import Job, JobState, Notification, Revision, Run, RunState
-from scheduling.models.run import TROUBLE
+from scheduling.models.states import TROUBLE
 from scheduling.monitoring import health, summaries
 from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import clock, run_url
@@ -85,7 +85,7 @@ def overview(user: Any) -> dict[str, Any]:
     upcoming = _loaded(
         jobs.filter(state=JobState.ACTIVE, next_due_at__isnull=False).order_by("next_due_at")[: 2 * LANES]
     )
-    coming = [job for job in upcoming if not job.is_held]
+    coming = [job for job in upcoming if not job.is_inactive]
 
     troubled = list(dict.fromkeys(found[0] for found in recent))[: LANES // 2]
     wanted = dict.fromkeys(
@@ -172,5 +172,5 @@ def _coming(job: Job, timetables: Timetables, now: datetime) -> list[Mark]:
         else:
             marks.append(Mark(cell, "due", due))
         following = now - REACH + (cell + 1) * CELL - INSTANT
-        due = None if job.definition.mode == "single" else timetable.next_after(following)
+        due = None if job.definition.runs_once else timetable.next_after(following)
     return marks

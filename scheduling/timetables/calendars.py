@@ -12,7 +12,8 @@ from scheduling.rules import Days, Named, referenced_names
 
 
 def stored() -> dict[str, CalendarDefinition]:
-    return {calendar.name: calendar.definition for calendar in Calendar.objects.all()}
+    """The calendars that can be read, by name. A schedule that names another one cannot be used."""
+    return {row.name: row.definition for row in Calendar.objects.all() if not row.definition.problem}
 
 
 def as_named(calendar: CalendarDefinition) -> Named | Days:

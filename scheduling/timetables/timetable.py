@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any
 
-from scheduling.definitions import CalendarDefinition, Timing
-from scheduling.rules import Rule, parse, referenced_names
+from scheduling.definitions import CalendarDefinition, JobDefinition, OrderDefinition, Timing
+from scheduling.rules import Rule, RuleError, parse, referenced_names
 from scheduling.timetables import calendars
 
 INSTANT = timedelta(microseconds=1)
@@ -57,6 +57,14 @@ class Timetables:
     @cached_property
     def calendars(self) -> dict[str, CalendarDefinition]:
         return calendars.stored()
+
+    def problem(self, definition: JobDefinition | OrderDefinition) -> str | None:
+        """Why a stored definition gives no timetable, if it gives none."""
+        try:
+            self.of(definition)
+        except RuleError as error:
+            return f"Its schedule cannot be used: {error} Mend it or its calendar, and save it again."
+        return definition.problem
 
     def of(self, timing: Timing) -> Timetable:
         key = (timing.schedule, timing.dialect, timing.timezone or "UTC", timing.start_at, timing.end_at)

@@ -5,12 +5,12 @@ import signal
 from contextlib import suppress
 
 from scheduling.engine import planner
-from scheduling.engine.transitions import Transitions
+from scheduling.engine.transitions import Transaction
 from tests.faults.witness import Journal
 from workers import background
 
 background.DATABASE_CALL_SECONDS = 3  # shortened, like the lease
-account, announce = planner.account, Transitions._announce
+plan_jobs, announce = planner.plan_jobs, Transaction.announce
 
 
 def spring(flag, number):
@@ -19,18 +19,18 @@ def spring(flag, number):
         os.kill(os.getpid(), number)
 
 
-def account_and_spring(changes, jobs):
-    account(changes, jobs)
+def plan_and_spring(tx, jobs):
+    plan_jobs(tx, jobs)
     if jobs:
         spring("freeze-before-commit", signal.SIGSTOP)
     if len(jobs) >= 50:
         spring("die-before-commit", signal.SIGKILL)
 
 
-def spring_and_announce(changes):
-    if len(changes._queued) >= 50:
+def spring_and_announce(tx):
+    if len(tx._queued) >= 50:
         spring("die-before-publishing", signal.SIGKILL)
-    announce(changes)
+    announce(tx)
 
 
-planner.account, Transitions._announce = account_and_spring, spring_and_announce
+planner.plan_jobs, Transaction.announce = plan_and_spring, spring_and_announce

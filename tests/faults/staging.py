@@ -2,9 +2,9 @@
 
 import tomli_w
 
+from scheduling import operations
 from scheduling.access.audit import Actor
 from scheduling.models import Run
-from scheduling.operations import controls
 from tests.faults import harness
 from tests.faults.witness import Journal
 from tests.faults.workload import PYTHON, SHELL
@@ -27,7 +27,7 @@ class Stage:
         self.cluster.apply(tomli_w.dumps({"classes": classes, "jobs": jobs}))
 
     def ask(self, name):
-        return controls.run_now(self.cluster.jobs()[name], Actor("ada", "command"))
+        return operations.run_now(self.cluster.jobs()[name], Actor("ada", "command"))
 
     def start(self, **jobs):
         """Define these jobs, and return a run of each once all have started."""
@@ -56,7 +56,7 @@ class Stage:
         return wait_for(Run.objects.filter(pk=run.pk).exclude(finished_at=None).first, what=f"{run} to end")
 
     def replacement(self, run):
-        """The run's further attempt, which must not have started while the run's own job lived."""
+        """The run's further attempt, which must not have started while the run's own job did_work."""
         further = self.started(wait_for(Run.objects.filter(first_attempt_id=run.pk).first))
         assert self.start_of(run)["key"] not in self.start_of(further)["beside"]
         return further

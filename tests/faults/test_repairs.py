@@ -10,8 +10,7 @@ from django.utils import timezone
 
 from scheduling import orders
 from scheduling.db import timeouts
-from scheduling.engine import claims, release, residents, transitions
-from scheduling.engine.quarantine import each_alone
+from scheduling.engine import claims, committing, locking, release, residents
 from scheduling.engine.transitions import Holder
 from scheduling.models import Order, Run
 from scheduling.models.outcomes import Outcome
@@ -126,11 +125,10 @@ def test_silence_proves_nothing_while_redis_keeps_forgetting(stage):
 def test_a_process_that_slept_through_its_transactions_limit_blames_the_database_and_not_the_job(stage):
     job = stage.cluster.jobs()["job"]
 
-    def oversleep(job_ids):
-        with transitions.begin(timezone.now()):
-            transitions.lock_job(job.pk)
-            wait_for(lambda: not observer.execute(idle).fetchall(), what="the server to end the session")
-            transitions.lock_job(job.pk)
+    def oversleep(tx, job_ids):
+        locking.lock_job(job.pk)
+        wait_for(lambda: not observer.execute(idle).fetchall(), what="the server to end the session")
+        locking.lock_job(job.pk)
 
     name = stage.cluster.database_url.rpartition("/")[2]
     idle = f"SELECT FROM pg_stat_activity WHERE datname = '{name}' AND state = 'idle in transaction'"
@@ -140,7 +138,7 @@ def test_a_process_that_slept_through_its_transactions_limit_blames_the_database
         pytest.raises(timeouts.UNREACHABLE),
         timeouts.recovering(),
     ):
-        each_alone(oversleep, [job.pk], timezone.now())
+        committing.for_jobs([job.pk], timezone.now(), oversleep)
     assert stage.cluster.jobs()["job"].state == "active"
 
 

@@ -8,12 +8,12 @@ import time_machine
 from django.utils import timezone
 
 from scheduling.access.audit import Actor
-from scheduling.engine import claims, pauses, planner, release
+from scheduling.engine import claims
 from scheduling.engine.transitions import Holder
 from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
 from tests.rig.cluster import DATABASES
-from tests.scheduling.support import MONDAY
+from tests.scheduling.support import MONDAY, tick
 
 BEGINNING = datetime(2027, 3, 1, 0, 0, 0, 500_000, UTC)
 
@@ -49,14 +49,7 @@ class Stage:
     def tick(self, moment=None):
         if moment is not None:
             self.go(moment)
-        now = timezone.now()
-        pauses.end_pauses(now)
-        while planner.plan_due(now):
-            pass
-        pauses.wake_jobs(now)
-        while release.sweep_timers(now):
-            pass
-        release.sweep_lines(now)
+        tick()
 
     def claim(self, run):
         run = Run.objects.get(pk=run.pk)

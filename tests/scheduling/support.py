@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from django.contrib.auth.models import Permission, User
 from django.utils import timezone
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.definitions import (
     Bundle,
@@ -15,12 +15,12 @@ from scheduling.definitions import (
     Entry,
     LockDefinition,
 )
-from scheduling.engine import claims, pauses, planner, release
+from scheduling.engine import claims
+from scheduling.engine.tick import tick as beat_tick
 from scheduling.engine.transitions import Holder
 from scheduling.models import Node, Run, output
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import nodes
-from scheduling.operations import controls
 
 MONDAY = datetime(2027, 3, 1, 0, 30, tzinfo=UTC)
 OPERATOR = Actor("olga", "command")
@@ -49,10 +49,10 @@ def user(name, permissions=None, **fields):
 
 
 def tick():
-    now = timezone.now()
-    pauses.end_pauses(now)
-    planner.plan_due(now)
-    release.sweep_timers(now)
+    """Beat's own tick, repeated as Beat would repeat it until nothing more comes of it."""
+    agenda = None
+    while agenda != (agenda := beat_tick()):
+        pass
 
 
 def pass_hours(clock, hours):
@@ -76,7 +76,7 @@ def end(run, state="succeeded", message="", log="", **facts):
 
 
 def run_once(of, state="succeeded", **facts):
-    controls.run_now(of, OPERATOR)
+    operations.run_now(of, OPERATOR)
     return end(start(of), state, **facts)
 
 

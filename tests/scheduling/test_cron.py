@@ -2,11 +2,10 @@ from datetime import UTC, timedelta
 
 import pytest
 
-from scheduling import catalog, cron
+from scheduling import catalog, cron, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.errors import HorologError, InvalidError, NotFoundError
 from scheduling.models import Job
-from scheduling.operations import controls
 
 pytestmark = pytest.mark.django_db
 
@@ -33,7 +32,7 @@ def test_a_numeric_zone_counts_eastwards(settings, zone, utc_hour):
 def test_the_same_name_updates_and_reactivates_and_omitted_values_revert():
     job = Job.objects.get(pk=cron.schedule("vacuum", "* * * * *", "VACUUM", "fixed", "8"))
     catalog.define("vacuum", job.definition.stored() | {"alert": "ops@example.com"})
-    controls.pause(job, SCHEDULER)
+    operations.pause(job, SCHEDULER)
     assert cron.schedule("vacuum", "FREQ=DAILY", "ANALYZE") == job.pk
     job.refresh_from_db()
     new = job.definition

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.models import Output
-from scheduling.operations import controls
 from tests.rig.cluster import DATABASES, wait_for
 from tests.workers import jobs
 
@@ -39,7 +38,7 @@ def ended(run):
 
 
 def run_once(name, **keys):
-    return ended(controls.run_now(catalog.define(name, keys), Actor.local("python")))
+    return ended(operations.run_now(catalog.define(name, keys), Actor.local("python")))
 
 
 def log(run):

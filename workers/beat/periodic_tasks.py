@@ -12,7 +12,7 @@ from django.apps import apps
 from scheduling import conf
 from scheduling.monitoring import nodes
 
-LEASE = "periodic_tasks"
+DUTY = "periodic_tasks"
 LONGEST_SLEEP = 2.0
 
 
@@ -27,7 +27,7 @@ class PeriodicTaskDriver:
         """Fire at most one entry, then wait until the next may be due."""
         sleep = min(LONGEST_SLEEP, conf.lease_seconds() / 3)
         try:
-            if apps.is_installed("django_celery_beat") and self._hold_lease():
+            if apps.is_installed("django_celery_beat") and self._is_on_duty():
                 sleep = min(sleep, self._tick())
         except BaseException:
             self._discard()
@@ -36,16 +36,16 @@ class PeriodicTaskDriver:
             stopping.wait(sleep)
 
     def resign(self) -> None:
-        nodes.resign_lease(LEASE, self._token)
+        nodes.resign_duty(DUTY, self._token)
 
-    def _hold_lease(self) -> bool:
+    def _is_on_duty(self) -> bool:
         lease = conf.lease_seconds()
         self._safe_until = time.monotonic() + lease / 2
-        if nodes.renew_lease(LEASE, self._token, lease):
+        if nodes.keep_duty(DUTY, self._token, lease):
             return True
         # Another Beat may have fired meanwhile, so what this one remembers of the last runs is stale.
         self._discard()
-        return nodes.gain_lease(LEASE, self._token, lease)
+        return nodes.take_duty(DUTY, self._token, lease)
 
     def _tick(self) -> float:
         from django_celery_beat.schedulers import DatabaseScheduler

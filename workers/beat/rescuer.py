@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class Rescuer:
-    """Silence proves something only while both stores were there to hear, and Redis forgot nothing."""
+    """Calling it is one pass. Silence counts only while both stores could hear, and Redis forgot nothing."""
 
     def __init__(self) -> None:
         self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
@@ -58,7 +58,7 @@ class Rescuer:
         return clock - self._watching_since
 
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:
-        notes = [kinds.abort(held) for held in liveness.running().filter(holder=run.holder)]
+        notes = [kinds.abort(held) for held in Run.objects.running().filter(holder=run.holder)]
         if liveness.declare_lost(run, lease, now, " ".join(notes)):
             slots.free(run.holder)
             logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

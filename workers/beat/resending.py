@@ -30,7 +30,7 @@ def resend_lost(now: datetime) -> int:
 
 
 def _resend(class_id: int, now: datetime) -> int:
-    """Usually the class's earliest and latest run show that none can be lost."""
+    """Send a class's lost messages again. Usually its earliest and latest run show that there are none."""
     earliest, latest = (
         sql.select(Run, f"{_QUEUED} {direction} LIMIT 1", class_id) for direction in ("ASC", "DESC")
     )

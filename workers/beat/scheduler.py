@@ -2,6 +2,7 @@
 
 import gc
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,15 +14,18 @@ import celery.beat
 from django.db import connection
 from django.utils import timezone
 
-from scheduling.db import timeouts
-from scheduling.engine import pauses, planner, release, tick
+from scheduling import actions, alerts
+from scheduling.db import schema, timeouts
+from scheduling.engine import planner, pruner, tick, timers
 from scheduling.models import Node
 from scheduling.monitoring import nodes
-from workers import background, chores
-from workers.background import Chore, surviving
+from workers import background
+from workers.background import Chore, logging_failures
 from workers.beat import resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
+from workers.beat.rescuer import Rescuer
 
+SWEEP_SECONDS = 1
 LONGEST_SLEEP = 0.25
 SHORTEST_SLEEP = 0.001
 
@@ -35,6 +39,10 @@ class Scheduler(celery.beat.Scheduler):
         self._periodic_tasks = PeriodicTaskDriver(self.app)
         self._started = self._announced = self._ticking = False
         self._done_at: dict[str, float] = {}
+        try:
+            background.check_schema()
+        except schema.SchemaError as error:
+            sys.exit(str(error))  # within a tick, Celery would take this for a wish to stop, and exit with 0
 
     def tick(self, *_: Any, **__: Any) -> float:
         self._ticking = True
@@ -45,34 +53,25 @@ class Scheduler(celery.beat.Scheduler):
 
     def _tick(self) -> float:
         if not self._started:
+            if not background.check_schema():
+                return LONGEST_SLEEP
             self._start()
-        with surviving("tick"):
-            now, coming = timezone.now(), tick.read()
-            if coming.pause_end <= now:
-                with surviving("ending_pauses"):
-                    pauses.end_pauses(now)
-            if coming.due_time <= now and planner.plan_due(now) == planner.BATCH:
-                self._plan_burst(now)
+        with logging_failures("tick"):
+            agenda = tick.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
             self._every(nodes.REPORT_SECONDS, self._report)
-            if coming.job_timer <= now:
-                pauses.wake_jobs(timezone.now())
-            if coming.run_timer <= now and release.sweep_timers(timezone.now()):
-                return 0
-            if coming.has_lines:
-                self._every(1, release.sweep_lines)
-            if coming.has_queued:
+            if agenda.has_queued:
                 self._every(LONGEST_SLEEP, resending.resend_lost)
-            return _seconds_until(tick.read().first if coming.first <= now else coming.first)
+            return _seconds_until(agenda.first)
         return LONGEST_SLEEP
 
     def _plan_burst(self, now: datetime) -> None:
-        """One `now` serves the whole burst: the time that it takes is no outage.
+        """Plan all that is due at `now`, and go on reporting meanwhile.
 
         A second thread plans like a second Beat, so that one computes while the other waits for a store.
         """
 
         def help_out() -> None:
-            with surviving("planning"):
+            with logging_failures("planning"):
                 while connection.features.has_select_for_update_skip_locked and planner.plan_due(now):
                     pass
 
@@ -82,10 +81,10 @@ class Scheduler(celery.beat.Scheduler):
         second.join()
 
     def close(self) -> None:
-        """Called by the handler of TERM, which may have interrupted a query, and again on the way out."""
+        """Leave the installation. The handler of TERM calls this too, perhaps in the middle of a query."""
         if self._started and not self._ticking and not self._stopping.is_set():
             self._stopping.set()
-            with surviving("leaving"):
+            with logging_failures("leaving"):
                 connection.close()
                 self._periodic_tasks.resign()
                 nodes.leave(Node.Role.BEAT)
@@ -95,32 +94,49 @@ class Scheduler(celery.beat.Scheduler):
         return "    . jobs -> the database"
 
     def _start(self) -> None:
+        timeouts.limit_calls(background.DATABASE_CALL_SECONDS)
         self._started = True
         # A burst makes many short-lived objects; each full collection would walk all of Django again.
         gc.freeze()
         gc.set_threshold(50_000)
-        timeouts.limit_calls(background.DATABASE_CALL_SECONDS)
-        for chore in (
-            *chores.of_beat(),
-            Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
-        ):
+        for chore in self._chores():
             background.start(chore, self._stopping)
+
+    def _chores(self) -> list[Chore]:
+        return [
+            Chore("rescuing", 1, Rescuer()),
+            Chore("actions", 0.5, actions.deliver),
+            Chore("alerts", 1, alerts.deliver),
+            Chore("overdue", 10, alerts.OverdueWatch()),
+            Chore("alert_pruning", 3600, alerts.prune),
+            Chore("pruning", 10, pruner.Pruner()),
+            Chore("trail_pruning", 3600, pruner.prune_trail),
+            Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
+        ]
 
     def _report(self, now: datetime) -> None:
         nodes.report(Node.Role.BEAT, f"beat@{socket.gethostname()}")
         if not self._announced:
-            pauses.check_min_tasks(now)
+            timers.check_min_tasks(now)
             self._announced = True
 
-    def _every(self, seconds: float, duty: Callable[[datetime], object]) -> None:
-        name, clock = duty.__name__.strip("_"), time.monotonic()
-        if clock - self._done_at.get(name, -seconds) >= seconds:
-            with surviving(name):
-                duty(timezone.now())
+    def _every(self, seconds: float, work: Callable[[datetime], object]) -> None:
+        name = work.__name__.strip("_")
+        if self._is_time(name, seconds):
+            with logging_failures(name):
+                work(timezone.now())
             self._done_at[name] = time.monotonic()
+
+    def _is_time(self, name: str, seconds: float) -> bool:
+        """True at most once in so many seconds for each name."""
+        clock = time.monotonic()
+        if clock - self._done_at.get(name, -seconds) < seconds:
+            return False
+        self._done_at[name] = clock
+        return True
 
 
 def _seconds_until(moment: datetime) -> float:
-    """A moment that has passed is in another Beat's hands, so look again ever less often."""
+    """How long to sleep. A moment that has passed is in another Beat's hands, so look ever less often."""
     seconds = (moment - timezone.now()).total_seconds()
     return min(LONGEST_SLEEP, max(abs(seconds), SHORTEST_SLEEP))

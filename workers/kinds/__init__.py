@@ -1,32 +1,45 @@
-"""What each kind of job does. `perform` runs in the child; `abort` cleans up after one that was killed."""
+"""What each kind of job does: one module for each entry in `scheduling.definitions.KINDS`.
+
+A module may reach what its job names, but it never changes a run. By the kind's traits, it has:
+
+    run(request, context, guard) -> Outcome     in the runner, unless the kind `is_program`
+    program(request, launch, start) -> Outcome  in the pool process, if it is
+    abort(definition, run_id, holder)           if it `has_session`
+"""
 
 import logging
 from importlib import import_module
+from typing import Any
 
+from scheduling.definitions import KINDS, JobDefinition
 from scheduling.errors import HorologError
 from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
-from workers.kinds import python
 from workers.kinds.request import Request, reporting
 from workers.protocol.messages import Channel
 
 logger = logging.getLogger(__name__)
 
 
+def module_of(definition: JobDefinition) -> Any:
+    return import_module(f"{__name__}.{definition.kind}")  # most workers never need them all
+
+
 def perform(request: Request, guard: Channel) -> Outcome:
-    if request.definition.python:
-        return python.run(request, guard)
-    kind = import_module(f"workers.kinds.{request.definition.kind}")  # most workers never need them all
-    return reporting(request, lambda context: kind.run(request.definition, context, request.trusted))
+    """Do a run's work in the runner."""
+    kind = module_of(request.definition)
+    return reporting(request, lambda context: kind.run(request, context, guard))
 
 
 def abort(run: Run) -> str:
-    """End the run's statement on its database server. Returns a remark for its record if that failed."""
-    if run.definition.connection and not run.is_resident_task:
-        try:
-            import_module("workers.kinds.sql").abort(run.definition, run.pk, run.holder)
-        except Exception as error:
-            cause = error if isinstance(error, HorologError) else type(error).__name__
-            logger.warning("abort_failed run=%s error=%s", run.pk, cause)
-            return f"Its statement may still be running on the server: {cause}"
+    """End the run's session on its database server. Returns a remark for its record if that failed."""
+    definition = run.definition
+    if definition.problem or run.is_resident or not KINDS[definition.kind].has_session:
+        return ""
+    try:
+        module_of(definition).abort(definition, run.pk, run.holder)
+    except Exception as error:
+        cause = error if isinstance(error, HorologError) else type(error).__name__
+        logger.warning("abort_failed run=%s error=%s", run.pk, cause)
+        return f"Its statement may still be running on the server: {cause}"
     return ""

@@ -1,4 +1,4 @@
-"""Runs an http job. The supervisor enforces its timeout."""
+"""Runs an http job. The guard enforces its timeout."""
 
 import json
 import re
@@ -7,19 +7,20 @@ from urllib.parse import quote, quote_plus
 import httpx
 
 from scheduling import Context, conf
-from scheduling.definitions import JobDefinition
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.outbound import http_client
+from workers.kinds.request import Request
+from workers.protocol.messages import Channel
 
 LOGGED_CHARACTERS = 4000
 KEPT_BYTES = 64_000  # far more than is logged, so that no secret is cut in two before it is masked
 SHORTEST_TOKEN = 8
 
 
-def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
-    http = definition.http
+def run(request: Request, context: Context, guard: Channel) -> Outcome:
+    http = request.definition.http
     assert http
     secrets: dict[str, str] = {}
 
@@ -28,7 +29,7 @@ def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
 
     try:
         secrets = {header: _secret(name) for header, name in http.secret_headers.items()}
-        with http_client.request(http, secrets, any_host=trusted, log=log) as response:
+        with http_client.request(http, secrets, any_host=request.trusted, log=log) as response:
             beginning, size = _read(response)
     except HorologError as error:
         return Outcome(RunState.FAILED, Reason.EXCEPTION, _masked(str(error), secrets))
@@ -44,7 +45,7 @@ def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
 
 
 def _secret(name: str) -> str:
-    value, variable = conf.secrets().get(name, "").strip(), f"HOROLOG_SECRET_{name.upper()}"
+    value, variable = conf.resources("secret").get(name, "").strip(), f"HOROLOG_SECRET_{name.upper()}"
     if not value:
         raise HorologError(f"{variable} is not set on this worker.")
     if not (value.isascii() and value.isprintable()):

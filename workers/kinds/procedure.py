@@ -5,14 +5,17 @@ import re
 from typing import Any
 
 from scheduling import Context
-from scheduling.definitions import JobDefinition
-from scheduling.definitions.job import Procedure
+from scheduling.definitions.tables import Procedure
 from scheduling.errors import HorologError
 from scheduling.models import Reason
 from scheduling.models.outcomes import Outcome
 from workers.kinds.databases.session import Routine, Session
+from workers.kinds.request import Request
 from workers.kinds.results import Results
-from workers.kinds.sql import as_text, session_of
+from workers.kinds.sql import abort, as_text, session_of
+from workers.protocol.messages import Channel
+
+__all__ = ["abort", "run"]
 
 TRUE = r"t|true|y|yes|ok|success|0*[1-9][0-9]*(\.0*)?"
 
@@ -34,7 +37,8 @@ class Verdict(Results):
             self.message = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
 
 
-def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
+def run(request: Request, context: Context, guard: Channel) -> Outcome:
+    definition = request.definition
     procedure, verdict = definition.procedure, Verdict(context.logger)
     assert procedure
     try:

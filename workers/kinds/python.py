@@ -21,7 +21,7 @@ from workers.kinds.request import Request, plain, reporting
 from workers.protocol.messages import Channel, Hook, Reply
 from workers.transport import broker
 
-#: Sent to a resident task in place of a further order.
+#: Sent to a resident in place of a further order.
 NO_MORE_ORDERS = "end"
 
 SUCCEEDED = Outcome(RunState.SUCCEEDED)
@@ -32,16 +32,14 @@ def has_hooks(name: str | None) -> bool:
     return inspect.isclass(registry.registered.get(name or ""))
 
 
-def run(request: Request, guard: Channel) -> Outcome:
+def run(request: Request, context: Context, guard: Channel) -> Outcome:
     name = str(request.definition.python)
     if has_hooks(name):
-        return _Task(registry.registered[name], request, guard).run()
+        return _Hooks(registry.registered[name], request, guard).run(context)
     if name in registry.registered:
-        return reporting(
-            request, lambda context: _returned(request, _call(registry.registered[name], context))
-        )
+        return _returned(request, _call(registry.registered[name], context))
     if name in broker.user_tasks():
-        return reporting(request, lambda _: _run_celery_task(broker.app.tasks[name], request))
+        return _run_celery_task(broker.app.tasks[name], request)
     message = f"{name} is not registered on this worker. Check its code and its HOROLOG_IMPORTS."
     return Outcome(RunState.FAILED, Reason.EXCEPTION, message)
 
@@ -62,7 +60,7 @@ def _returned(request: Request, value: object) -> Outcome:
 
 
 def _run_celery_task(task: Any, request: Request) -> Outcome:
-    """An eager request makes `self.retry()` raise instead of publishing a message."""
+    """Call the task's body. An eager request makes `self.retry()` raise instead of publishing a message."""
     signature = inspect.signature(task.run).parameters
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature.values())
     params = {
@@ -95,17 +93,14 @@ def _retried(retry: Any, request: Request) -> Outcome:
     return Outcome(RunState.FAILED, Reason.EXCEPTION, f"The task asked to be retried: {retry}", retry=again)
 
 
-class _Task:
+class _Hooks:
     """Calls init, open, process (once an order; without orders, while it returns True), close and exit."""
 
     def __init__(self, hooks: Callable[[], object], request: Request, guard: Channel) -> None:
         self._hooks, self._request, self._guard = hooks, request, guard
         self._instance: object = None
 
-    def run(self) -> Outcome:
-        return reporting(self._request, self._live)
-
-    def _live(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Outcome:
         self._instance = self._hooks()
         try:
             if self._hook("init", context) is False:
@@ -118,7 +113,7 @@ class _Task:
             self._hook("exit", context)
 
     def _work(self, context: Context) -> Outcome:
-        if self._request.is_resident_task:
+        if self._request.is_resident:
             return self._take_orders(context)
         while (value := self._hook("process", context)) is True and not self._request.step:
             pass
@@ -141,8 +136,8 @@ class _Task:
         return self._guard.receive()
 
     def _refused(self, hook: str) -> Outcome:
-        """Only a task that orders depend on has failed by this."""
-        outcome = Outcome(RunState.SUCCEEDED, message=f"{hook} returned False.", lived=False)
+        """The outcome when a hook returned False. That is a failure only if orders depend on the job."""
+        outcome = Outcome(RunState.SUCCEEDED, message=f"{hook} returned False.", did_work=False)
         return (
             replace(outcome, state=RunState.FAILED, reason=Reason.RESULT)
             if self._request.definition.order

@@ -36,7 +36,7 @@ class Request:
     chain: str | None
     step: str
     trusted: bool
-    is_resident_task: bool
+    is_resident: bool
     holder: str
 
     @classmethod
@@ -54,7 +54,7 @@ class Request:
             claim.chain,
             run.step,
             claim.trusted,
-            definition.order and not run.step,
+            run.is_resident,
             run.holder,
         )
 

@@ -16,12 +16,15 @@ from scheduling.models import Reason
 from scheduling.models.outcomes import Outcome
 from workers.kinds import databases
 from workers.kinds.databases.session import Session
+from workers.kinds.request import Request
 from workers.kinds.results import Results
+from workers.protocol.messages import Channel
 
 ABORT_SECONDS = 15
 
 
-def run(definition: JobDefinition, context: Context, trusted: bool) -> Outcome:
+def run(request: Request, context: Context, guard: Channel) -> Outcome:
+    definition = request.definition
     results, summary = Results(context.logger, definition.actions), ""
     script = (definition.sql or "").removeprefix("\N{BYTE ORDER MARK}")
     try:

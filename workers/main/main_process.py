@@ -3,7 +3,11 @@
 Handlers there run on Celery's event loop, so they only leave notes, and threads do the database's work.
 """
 
+import logging
+import os
+import signal
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -12,23 +16,25 @@ from typing import Any
 
 import psutil
 
-from scheduling import conf
+from scheduling import alerts, conf, operations
 from scheduling.access.audit import Actor
+from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.engine import liveness
 from scheduling.errors import HorologError
-from scheduling.models import Node, ProcessClass, Reason, Run, RunState
+from scheduling.models import Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import nodes
-from scheduling.operations import controls
-from workers import background, chores, shutdown
-from workers.background import Chore, surviving
-from workers.pool import admission
+from workers import background, shutdown
+from workers.background import Chore, logging_failures
+from workers.pool import settlement
 
 FLOWER = Actor("Flower or `celery control`", "celery")
 
+logger = logging.getLogger(__name__)
 
-class Attendant:
+
+class MainProcess:
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
         self._serves_every_class = not options.get("queues")
@@ -37,27 +43,38 @@ class Attendant:
         self._revoked: dict[str, int] = {}
         self._orphaned: dict[str, tuple[float, Outcome]] = {}
 
+    def check_schema(self) -> None:
+        """Exit unless the database fits this program. If it is down, the first report checks."""
+        try:
+            background.check_schema()
+        except schema.SchemaError as error:
+            sys.exit(str(error))
+
     def add_class_queues(self) -> None:
-        """Before the consumer starts, and also if the database is down."""
+        """Choose the queues before the consumer starts, also if the database is down."""
         queues = {DEFAULT_CLASS}
-        with background.own_connection(), surviving("reading_classes"):
+        with background.own_connection(), logging_failures("reading_classes"):
             queues = self._class_queues()
         for queue in queues - self._excluded if self._serves_every_class else ():
             self._worker.app.amqp.queues.select_add(queue)
 
     def start(self) -> None:
-        own = [Chore("reporting", nodes.REPORT_SECONDS, self._report), Chore("settling", 0.2, self._settle)]
-        for chore in (*own, *chores.of_worker()):
+        for chore in (
+            Chore("reporting", nodes.REPORT_SECONDS, self._report),
+            Chore("settling", 0.2, self._settle),
+            Chore("beat_watch", 2, alerts.BeatWatch()),
+            Chore("alerts", 2, alerts.deliver),  # a silent Beat cannot
+        ):
             background.start(chore, self._stopping, forks=True)
 
     def stop(self) -> None:
         self._stopping.set()
-        with background.own_connection(), surviving("leaving"):
+        with background.own_connection(), logging_failures("leaving"):
             nodes.leave(Node.Role.WORKER)
 
     def note_revoked(self, celery_id: str, run_id: int) -> None:
         self._revoked[celery_id] = run_id
-        self._orphaned[celery_id] = time.monotonic(), controls.cancellation(FLOWER.name)
+        self._orphaned[celery_id] = time.monotonic(), outcomes.cancellation(FLOWER.name)
 
     def note_death(self, celery_id: str, error: BaseException) -> None:
         if shutdown.has_begun():
@@ -72,6 +89,13 @@ class Attendant:
         return {DEFAULT_CLASS, *ProcessClass.objects.values_list("queue", flat=True)}
 
     def _report(self, now: datetime) -> None:
+        try:
+            schema.require_current_once()
+        except schema.SchemaError as error:
+            logger.critical("%s", error)
+            self._stopping.set()
+            os.kill(os.getpid(), signal.SIGTERM)
+            return
         served = set(self._worker.app.amqp.queues.consume_from)
         if self._serves_every_class and not shutdown.has_begun():
             consumer = self._worker.consumer
@@ -83,15 +107,15 @@ class Attendant:
 
     def _settle(self, now: datetime) -> None:
         for celery_id, run_id in list(self._revoked.items()):
-            run = Run.objects.filter(pk=run_id, celery_id__in=["", celery_id], finished_at=None).first()
+            run = Run.objects.live().filter(pk=run_id, celery_id__in=["", celery_id]).first()
             with suppress(HorologError):
                 if run:
-                    controls.cancel(run, FLOWER)
+                    operations.cancel(run, FLOWER)
             del self._revoked[celery_id]
         for celery_id, (since, outcome) in list(self._orphaned.items()):
             run = liveness.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
             if run and not _is_alive(run.pid):  # a guard exits only after its job is gone
-                admission.settle_abandoned(run.holder, outcome)
+                settlement.settle_abandoned(run.holder, outcome)
             elif run and time.monotonic() - since < conf.lease_seconds():
                 continue
             del self._orphaned[celery_id]
@@ -105,4 +129,4 @@ def _is_alive(pid: int | None) -> bool:
 
 
 #: Set in the main process of a worker whose pool can run jobs.
-current: Attendant | None = None
+current: MainProcess | None = None

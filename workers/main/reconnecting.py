@@ -20,6 +20,6 @@ class _Reconnecting:
             logger.warning("broker_connection_abandoned error=%s", failure)
 
 
-def mended(consumer: Any) -> type:
-    """The project's consumer class, given as itself or by its name, with that fault mended."""
+def with_reconnect_fix(consumer: Any) -> type:
+    """The project's consumer class, given as itself or by its name, without that fault."""
     return type("Consumer", (_Reconnecting, symbol_by_name(consumer)), {})

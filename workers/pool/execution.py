@@ -8,19 +8,17 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from scheduling.definitions import JobDefinition
+from scheduling.definitions import KINDS, JobDefinition
 from scheduling.definitions.values import format_duration
 from scheduling.engine.claims import Claim
-from scheduling.models import Reason, RunState
+from scheduling.models import Reason, RunState, outcomes
 from scheduling.models.outcomes import Outcome
-from scheduling.operations import controls
 from workers import kinds, shutdown
-from workers.kinds import shell
 from workers.kinds.request import Request
 from workers.pool.heartbeats import Lease
 from workers.protocol.capture import Capture
 from workers.protocol.messages import Cause, Launch, Next, Result, Start
-from workers.supervision.guard_client import Supervisor
+from workers.supervision.guard_client import GuardClient
 
 STARTED_AFTER_SECONDS = 1
 SHUTDOWN_NOTICE_SECONDS = 0.3
@@ -32,62 +30,63 @@ class Ending:
     outcome: Outcome
     output: Capture
     at: datetime
-    #: False while a resident task's process is still there.
+    #: False while a resident's process is still there.
     final: bool = True
 
 
 class Execution:
-    """`claim` is the lease's own run or, within a resident task, an order's step."""
+    """Runs `claim`: the lease's own run or, within a resident, an order's step."""
 
-    def __init__(self, supervisor: Supervisor, lease: Lease, claim: Claim) -> None:
-        self._supervisor, self._lease, self._claim = supervisor, lease, claim
+    def __init__(self, guard: GuardClient, lease: Lease, claim: Claim) -> None:
+        self._guard, self._lease, self._claim = guard, lease, claim
         self._definition = claim.job.definition
         self._cancelled_by = ""
 
     def start(self) -> Ending:
-        request = Request.of(self._claim)
-        if not (self._definition.shell and request.step):
-            return self._start(request, {})
-        with shell.return_file() as path:
-            ending = self._start(request, {"HOROLOG_RETURN_FILE": str(path)})
-            try:
-                outcome = replace(ending.outcome, params=shell.returned(path))
-            except (OSError, ValueError) as error:
-                succeeded = ending.outcome.state == RunState.SUCCEEDED
-                outcome = Outcome(RunState.FAILED, Reason.RESULT, str(error)) if succeeded else ending.outcome
-        return replace(ending, outcome=outcome)
+        """Start the job, and return when it has ended or, as a resident, is ready."""
+        request, launch = Request.of(self._claim), self._launch()
+        if not KINDS[self._definition.kind].is_program:
+            return self._start(launch, request)
+        endings: list[Ending] = []
+
+        def start_program(launch: Launch) -> Outcome:
+            endings.append(self._start(launch, None))
+            return endings[0].outcome
+
+        outcome = kinds.module_of(self._definition).program(request, launch, start_program)
+        return replace(endings[0], outcome=outcome)
 
     def ask(self, request: object, output: Capture) -> Ending:
-        """Give a resident task its next request."""
-        return self._ending(self._supervisor.ask(Next(request, output), self._watch))
+        """Give a resident its next request."""
+        return self._ending(self._guard.ask(Next(request, output), self._watch))
 
     def poll(self) -> Ending | None:
-        """How an idle task's process has ended, if it has."""
-        result = self._supervisor.poll(lambda _: self._watch(None))
+        """How an idle resident's process has ended, if it has."""
+        result = self._guard.poll(lambda _: self._watch(None))
         return self._ending(result) if result else None
 
     def interruption(self) -> Outcome | None:
-        """What an idle task has to end for, if anything."""
+        """What an idle resident has to end for, if anything."""
         cause = Cause.LEASE if self._lease.has_run_out else self._watch(None)
         return self._ended_by(cause) if cause else None
 
-    def _start(self, request: Request, variables: dict[str, str]) -> Ending:
+    def _launch(self) -> Launch:
+        """What a child of any kind starts with."""
         definition = self._definition
         env = dict(definition.env)
         if definition.java_options:
             common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
             env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
         cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
-        launch = Launch(env, cwd, definition.nice, self._claim.job.owner_id)
-        if definition.shell:
-            env = shell.inherited() | env | request.param_variables | request.variables | variables
-            argv = [definition.interpreter, "-c", definition.shell]
-            launch = replace(launch, env=env, argv=argv, stdin=definition.stdin)
-        start = Start(launch, None if definition.shell else request, definition.time_limit)
+        return Launch(env, cwd, definition.nice, self._claim.job.owner_id)
+
+    def _start(self, launch: Launch, request: Request | None) -> Ending:
         began = time.monotonic()
-        ending = self._ending(self._supervisor.start(start, self._watch))
-        lived = time.monotonic() - began >= STARTED_AFTER_SECONDS
-        return replace(ending, outcome=replace(ending.outcome, lived=lived and ending.outcome.lived))
+        result = self._guard.start(Start(launch, request, self._definition.time_limit), self._watch)
+        ending = self._ending(result)
+        if time.monotonic() - began < STARTED_AFTER_SECONDS:
+            return replace(ending, outcome=replace(ending.outcome, did_work=False))
+        return ending
 
     def _watch(self, output: Capture | None) -> Cause | None:
         lease, run_id = self._lease, self._claim.run.pk
@@ -127,7 +126,7 @@ class Execution:
                 limit = format_duration(self._definition.time_limit or 0)
                 return Outcome(RunState.TIMED_OUT, Reason.TIMEOUT, f"It was ended at its timeout of {limit}.")
             case Cause.CANCEL:
-                return controls.cancellation(self._cancelled_by)
+                return outcomes.cancellation(self._cancelled_by)
             case Cause.SHUTDOWN:
                 return shutdown.INTERRUPTED
             case Cause.LEASE:
@@ -145,7 +144,7 @@ def _of_status(result: Result, definition: JobDefinition) -> Outcome:
     status = result.status
     if status is None:
         return Outcome(RunState.LOST)
-    by_shell = bool(definition.shell) and 128 < status < 128 + 32
+    by_shell = KINDS[definition.kind].is_program and 128 < status < 128 + 32
     if status < 0 or by_shell:
         number = status - 128 if by_shell else -status
         name = signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
@@ -159,7 +158,7 @@ def _of_status(result: Result, definition: JobDefinition) -> Outcome:
 
 
 def _is_shutting_down(signal_name: str) -> bool:
-    """When a whole group is signalled, the job may die a moment before its worker knows."""
+    """Whether the worker is ending. When its whole group is signalled, the job may die before it knows."""
     if not shutdown.has_begun() and signal_name in SHUTDOWN_SIGNALS:
         time.sleep(SHUTDOWN_NOTICE_SECONDS)
     return shutdown.has_begun()

@@ -10,7 +10,7 @@ from scheduling.engine import liveness
 from scheduling.engine.claims import Claim
 from scheduling.models import output
 from workers import background
-from workers.background import beside_forks, surviving
+from workers.background import delaying_forks, logging_failures
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
 from workers.transport import slots
@@ -58,25 +58,25 @@ class Heartbeats:
         while True:
             time.sleep(pause)
             if (lease := self._lease) and time.monotonic() - lease.claim.made_at > pause / 2:
-                with surviving(name):
+                with logging_failures(name):
                     pulse(lease)
 
     def _heard(self, lease: Lease, sent_at: float | None) -> None:
-        """`None` means that the run is no longer ours. A lease that has run out never comes back."""
+        """Extend the lease, or with `None` end it. One that has run out never comes back."""
         with self._changing:
             if lease is self._lease and not lease.has_run_out:
                 self._expiry.at = max(self._expiry.at, sent_at + self._seconds * SAFE_SHARE) if sent_at else 0
 
     def _tell_redis(self, lease: Lease) -> None:
         sent_at = time.monotonic()
-        slots.beat(lease.claim.holder.token)
+        slots.heartbeat(lease.claim.holder.token)
         self._heard(lease, sent_at)
 
     def _tell_database(self, lease: Lease) -> None:
-        with beside_forks():
+        with delaying_forks():
             run, sent_at = lease.claim.run, time.monotonic()
             if sent_at - lease.written_at >= self._seconds / 10:
-                self._heard(lease, sent_at if liveness.beat(run) else None)
+                self._heard(lease, sent_at if liveness.heartbeat(run) else None)
                 lease.written_at = sent_at
             lease.cancelled = liveness.cancellation(run)
             if unsaved := lease.unsaved:

@@ -1,4 +1,4 @@
-"""A resident task: it holds its slots and its heartbeat, and takes order after order."""
+"""A resident: it holds its slots and its heartbeat, and takes order after order."""
 
 import time
 from dataclasses import replace
@@ -10,45 +10,45 @@ from scheduling.engine import residents
 from scheduling.engine.claims import Claim
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
-from scheduling.models.run import FAILURES
+from scheduling.models.states import FAILURES
 from scheduling.monitoring import nodes
 from workers import shutdown
 from workers.kinds import python
 from workers.kinds.request import Request
-from workers.pool import admission
+from workers.pool import settlement
 from workers.pool.execution import Ending, Execution
 from workers.pool.heartbeats import Lease
 from workers.protocol.capture import Capture
-from workers.supervision.guard_client import Supervisor
+from workers.supervision.guard_client import GuardClient
 from workers.transport import dispatch
 
 LOOK_SECONDS = 0.4
 
 
-class ResidentTask:
-    """Only a class with hooks has a process between orders; other kinds start one for each."""
+class Resident:
+    """Takes steps until it has reason to end. Only a class with hooks keeps a process between them."""
 
-    def __init__(self, supervisor: Supervisor, lease: Lease) -> None:
-        self._supervisor, self._lease, self._task = supervisor, lease, lease.claim
-        self._own = Execution(supervisor, lease, lease.claim)
+    def __init__(self, guard: GuardClient, lease: Lease) -> None:
+        self._guard, self._lease, self._claim = guard, lease, lease.claim
+        self._own = Execution(guard, lease, lease.claim)
         self._has_process = python.has_hooks(lease.claim.job.definition.python)
         self._output = Capture()
-        self._lived = False
+        self._did_work = False
 
     def run(self) -> Ending:
         if self._has_process:
             ready = self._own.start()
             self._output = ready.output
             if ready.final:
-                return replace(ready, outcome=replace(ready.outcome, lived=False))
+                return replace(ready, outcome=replace(ready.outcome, did_work=False))
             if ready.outcome.state != RunState.SUCCEEDED:
                 return self._close(ready.outcome)
-            self._lease.unsaved = (self._task.run.pk, self._output) if self._output.length else None
+            self._lease.unsaved = (self._claim.run.pk, self._output) if self._output.length else None
         while True:
             step = self._wait_for_step()
             ending = self._process(step) if isinstance(step, Claim) else step
             if ending:
-                return replace(ending, outcome=replace(ending.outcome, lived=self._lived))
+                return replace(ending, outcome=replace(ending.outcome, did_work=self._did_work))
 
     def _wait_for_step(self) -> Claim | Ending:
         idle_since = time.monotonic()
@@ -59,33 +59,35 @@ class ResidentTask:
             if interruption := self._own.interruption():
                 return self._close(interruption)
             if shutdown.has_begun():
-                self._lived = True
+                self._did_work = True
                 return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
                 with timeouts.recovering():
-                    step = residents.take_step(self._task, timezone.now())
-                    reason = "" if step else self._reason_to_end(time.monotonic() - idle_since)
+                    step = residents.take_step(self._claim, timezone.now())
+                    reason = None if step else self._reason_to_end(time.monotonic() - idle_since)
             except timeouts.UNREACHABLE:
-                step, reason = None, ""
-            self._lived |= bool(step) or self._task.job.definition.idle_limit != 0
+                step, reason = None, None
+            if step or self._claim.job.definition.idle_limit != 0:
+                self._did_work = True
             if step:
                 return step
             if reason:
                 return self._close(Outcome(RunState.SUCCEEDED, message=reason))
-            dispatch.wait_for_step(self._task.job.pk, LOOK_SECONDS)
+            dispatch.wait_for_step(self._claim.job.pk, LOOK_SECONDS)
 
-    def _reason_to_end(self, idle_seconds: float) -> str:
-        queues = [self._task.run.queue, *nodes.queues_of_parent()]
-        return residents.reason_to_end(self._task, idle_seconds, queues, timezone.now())
+    def _reason_to_end(self, idle_seconds: float) -> str | None:
+        queues = [self._claim.run.queue, *nodes.queues_of_parent()]
+        return residents.reason_to_end(self._claim, idle_seconds, queues, timezone.now())
 
     def _process(self, step: Claim) -> Ending | None:
-        """Settle the step. An error, or the end of the task's process, ends the task too."""
-        execution = Execution(self._supervisor, self._lease, step)
+        """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
+        execution = Execution(self._guard, self._lease, step)
         ending = execution.ask(Request.of(step), Capture()) if self._has_process else execution.start()
-        admission.settle(step.run, ending)
+        settlement.settle(step.run, ending)
         outcome = ending.outcome
         is_error = outcome.state in FAILURES and outcome.reason != Reason.DECLINED
-        if not (ending.final or is_error if self._has_process else outcome.state == RunState.LOST):
+        must_end = (ending.final or is_error) if self._has_process else outcome.state == RunState.LOST
+        if not must_end:
             return None
         after = Outcome(RunState.SUCCEEDED, message=f"It ended after run {step.run.pk}: {outcome.state}.")
         if not ending.final:
@@ -94,10 +96,12 @@ class ResidentTask:
         return Ending(own, self._output, ending.at)
 
     def _close(self, outcome: Outcome) -> Ending:
-        """Call the closing hooks. If one of them fails, that is the task's outcome."""
+        """Call the closing hooks. If one of them fails, that is the resident's outcome."""
         if not self._has_process:
             return Ending(outcome, self._output, timezone.now())
         closed = self._own.ask(python.NO_MORE_ORDERS, self._output)
         if closed.outcome.state != RunState.SUCCEEDED and outcome.state == RunState.SUCCEEDED:
             return closed
-        return replace(closed, outcome=replace(outcome, actions=closed.outcome.actions, lived=self._lived))
+        return replace(
+            closed, outcome=replace(outcome, actions=closed.outcome.actions, did_work=self._did_work)
+        )

@@ -4,7 +4,7 @@ import mmap
 
 
 class Expiry:
-    """A time on the monotonic clock. It moves on also while the supervisor waits for the database."""
+    """A time on the monotonic clock. It moves on also while the pool process waits for the database."""
 
     def __init__(self) -> None:
         self._cell = memoryview(mmap.mmap(-1, 8)).cast("d")

@@ -1,4 +1,4 @@
-"""What the supervisor, the guard and the runner say to each other."""
+"""What the pool process, the guard and the runner say to each other."""
 
 import pickle
 import select

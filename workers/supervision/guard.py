@@ -50,8 +50,8 @@ class _Session:
 
 
 class Guard:
-    def __init__(self, supervisor: Channel, backstop: int, expiry: Expiry) -> None:
-        self._supervisor, self._backstop, self._expiry = supervisor, backstop, expiry
+    def __init__(self, client: Channel, backstop: int, expiry: Expiry) -> None:
+        self._client, self._backstop, self._expiry = client, backstop, expiry
         self._grace = conf.kill_grace_seconds()
         self._child: Child | None = None
         self._session: _Session | None = None
@@ -65,14 +65,14 @@ class Guard:
 
     def serve(self) -> None:
         try:
-            while self._supervisor.is_open:
+            while self._client.is_open:
                 self._step()
         finally:
             self._discard_child()
 
     def _step(self) -> None:
         child = self._child
-        sources: list[Channel | int] = [self._supervisor, self._wakeup]
+        sources: list[Channel | int] = [self._client, self._wakeup]
         if child and child.output is not None:
             sources.append(child.output)
         if child and child.channel and child.channel.is_open:
@@ -82,8 +82,8 @@ class Guard:
             os.read(self._wakeup, 4096)
         if child:
             self._attend(child, reap=self._wakeup in ready or not ready)
-        if self._supervisor.fileno() in ready:
-            for message in self._supervisor.exchange():
+        if self._client.fileno() in ready:
+            for message in self._client.exchange():
                 self._obey(message)
         self._watch_clock()
 
@@ -106,18 +106,18 @@ class Guard:
                 child.channel.send(message.request)
             case Ping() if session:
                 grown, session.reported = session.capture.length > session.reported, session.capture.length
-                self._supervisor.send(Progress(session.capture if grown else None))
+                self._client.send(Progress(session.capture if grown else None))
             case Stop() if session:
                 self._end(session, message.cause)
 
     def _start(self, start: Start) -> None:
         if time.monotonic() >= self._expiry.at:
-            self._supervisor.send(Result(cause=Cause.LEASE))
+            self._client.send(Result(cause=Cause.LEASE))
             return
         try:
             child = self._child_for(start.launch)
         except (OSError, ValueError) as error:
-            self._supervisor.send(
+            self._client.send(
                 Result(outcome=Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}"))
             )
             return
@@ -163,10 +163,10 @@ class Guard:
         if session.cause:
             return
         if not message.final:
-            self._supervisor.send(Result(session.capture, message.outcome, final=False))
+            self._client.send(Result(session.capture, message.outcome, final=False))
             session.capture, session.reported, session.outcome, session.deadline = Capture(), 0, None, NEVER
         elif message.reusable:
-            self._supervisor.send(Result(session.capture, message.outcome))
+            self._client.send(Result(session.capture, message.outcome))
             self._session, self._idle_since = None, time.monotonic()
 
     def _watch_clock(self) -> None:
@@ -200,7 +200,7 @@ class Guard:
         session.capture.add(child.read())
         self._forget(child)
         self._session = None
-        self._supervisor.send(Result(session.capture, session.outcome, child.status, session.cause))
+        self._client.send(Result(session.capture, session.outcome, child.status, session.cause))
 
     def _discard_child(self) -> None:
         if child := self._child:

@@ -38,8 +38,8 @@ Watcher = Callable[[Capture | None], Cause | None]
 logger = logging.getLogger(__name__)
 
 
-class Supervisor:
-    """Make it before the process does any work: its guard, and so every runner, is a copy of it."""
+class GuardClient:
+    """Forks a guard and talks to it. Make it early: the guard, and every runner, is a copy of the process."""
 
     def __init__(self, expiry: Expiry) -> None:
         self._expiry = expiry

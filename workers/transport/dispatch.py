@@ -52,7 +52,7 @@ def publish(deliveries: Sequence[Delivery], **_: Any) -> None:
 
 
 def _publish_one(producer: Any, delivery: Delivery) -> None:
-    """Celery's task protocol, version 2. `send_task` would cost twice as much and add nothing."""
+    """Publish in Celery's task protocol, version 2. `send_task` would cost twice as much."""
     task_id = str(uuid.uuid4())
     headers = {
         "lang": "py",
@@ -69,7 +69,7 @@ def _publish_one(producer: Any, delivery: Delivery) -> None:
 
 
 @receiver(signals.steps_waiting)
-def wake_tasks(job_ids: Iterable[int], **_: Any) -> None:
+def wake_residents(job_ids: Iterable[int], **_: Any) -> None:
     with suppress(redis.RedisError), broker.store().pipeline(transaction=False) as pipeline:
         for key in map(_wake_key, job_ids):
             pipeline.lpush(key, 1)

@@ -46,7 +46,7 @@ end
 redis.call('HDEL', '{HOLDERS}', ARGV[1])
 """
 
-_BEAT = f"{_NOW} redis.call('ZADD', '{HEARTBEATS}', now, ARGV[1])"
+_HEARTBEAT = f"{_NOW} redis.call('ZADD', '{HEARTBEATS}', now, ARGV[1])"
 
 
 def needed_by(run: Delivered) -> list[Slot]:
@@ -80,8 +80,8 @@ def free(token: str) -> None:
     broker.store().eval(_FREE, 0, token)
 
 
-def beat(token: str) -> None:
-    broker.store().eval(_BEAT, 0, token)
+def heartbeat(token: str) -> None:
+    broker.store().eval(_HEARTBEAT, 0, token)
 
 
 def holders() -> dict[str, float]:
@@ -101,7 +101,7 @@ def _now() -> float:
 
 
 def free_leaked(held: Mapping[str, float], running: Mapping[str, Run], claim_seconds: float) -> None:
-    """Read `held` first: a holder takes its slots before its row."""
+    """Free the slots of holders that run nothing. Read `held` first: slots are taken before the row."""
     for token, age in held.items():
         if token not in running and abs(age) > claim_seconds:
             free(token)

@@ -17,6 +17,7 @@ import project
 from project import environment, home, parts
 from project.supervisor import StartError, Supervisor, say
 from scheduling import conf
+from scheduling.db import schema
 from scheduling.models import Job
 
 DEMO = Path(project.__file__).with_name("demo.toml")
@@ -45,6 +46,7 @@ class Command(BaseCommand):
             with _only_one(settings.HOROLOG_HOME), Supervisor(os.environ, stop_seconds) as supervisor:
                 parts.check_ports({"--port": port, "--flower-port": flower_port})
                 _provide_redis(supervisor)
+                schema.refuse_newer()
                 call_command("migrate", interactive=False, verbosity=0)
                 supervisor.start(
                     parts.beat(), parts.worker(concurrency), parts.web(port), parts.flower(flower_port)
@@ -55,7 +57,7 @@ class Command(BaseCommand):
                 _welcome(port, flower_port, first_start=first_start)
                 connections.close_all()
                 supervisor.keep_running()
-        except StartError as error:
+        except (StartError, schema.SchemaError) as error:
             raise CommandError(error) from error
 
 

@@ -82,7 +82,7 @@ def _command(draft: Draft, row: Row, server: Server) -> None:
         return
     connection = re.sub(r"[^a-z0-9]", "_", row.database.lower()) or server.connection
     draft.keys |= {"sql": _in_one_transaction(row.command.strip()), "connection": connection}
-    if row.database or connection not in conf.connections():
+    if row.database or connection not in conf.resources("connection"):
         database = f"the database {row.database}" if row.database else "the job's database"
         draft.note(f"HOROLOG_CONNECTION_{connection.upper()} must lead to {database}.")
     if row.username:

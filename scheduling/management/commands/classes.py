@@ -1,6 +1,7 @@
-from scheduling.cli import jobs, terminal
+from scheduling.cli import jobs
+from scheduling.cli.terminal import TerminalCommand
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "List, pause and resume process classes."
     subcommands = (jobs.register_classes,)

@@ -1,6 +1,7 @@
-from scheduling.cli import files, jobs, terminal, why
+from scheduling.cli import files, jobs, why
+from scheduling.cli.terminal import TerminalCommand
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "Apply, list, run, pause and resume jobs."
     subcommands = (files.register, jobs.register, why.register)

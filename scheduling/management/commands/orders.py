@@ -1,6 +1,7 @@
-from scheduling.cli import orders, terminal
+from scheduling.cli import orders
+from scheduling.cli.terminal import TerminalCommand
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "Add, list and steer orders."
     subcommands = (orders.register,)

@@ -1,12 +1,11 @@
 import argparse
 
-from scheduling.cli import terminal
-from scheduling.cli.terminal import Console, count, moment
+from scheduling.cli.terminal import Terminal, TerminalCommand, count, moment
 from scheduling.rules import DIALECTS
 from scheduling.timetables import previews
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "Say a schedule in words, with its warnings and next due times."
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -16,14 +15,14 @@ class Command(terminal.Command):
         parser.add_argument("--start", type=moment, help="by default the local midnight before --after")
         parser.add_argument("--after", type=moment, help="by default now")
         parser.add_argument("--count", type=count, default=5)
-        parser.set_defaults(handler=show)
+        parser.set_defaults(handler=show, needs_database=False)
 
 
-def show(options: argparse.Namespace, console: Console) -> None:
+def show(options: argparse.Namespace, terminal: Terminal) -> None:
     keys = {"schedule": options.schedule, "dialect": options.dialect, "timezone": options.tz}
     found = previews.preview(keys | {"start_at": options.start}, options.after, options.count)
-    console.out(f"{found.words} ({found.dialect}, {found.timezone})")
+    terminal.out(f"{found.words} ({found.dialect}, {found.timezone})")
     for warning in found.warnings:
-        console.out(f"Warning: {warning}")
+        terminal.out(f"Warning: {warning}")
     for due in found.times:
-        console.out(f"{due:%a} {due.isoformat()}")
+        terminal.out(f"{due:%a} {due.isoformat()}")

@@ -1,6 +1,7 @@
-from scheduling.cli import runs, terminal
+from scheduling.cli import runs
+from scheduling.cli.terminal import TerminalCommand
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "List runs, read their output, and cancel them."
     subcommands = (runs.register,)

@@ -3,14 +3,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from scheduling.cli import terminal
-from scheduling.cli.terminal import Console
+from scheduling.cli.terminal import Terminal, TerminalCommand
 from scheduling.errors import HorologError
 from scheduling.monitoring import health
 from scheduling.monitoring.health import Survey
 
 
-class Command(terminal.Command):
+class Command(TerminalCommand):
     help = "Show Beats, workers and the backlog; fail if something needs a person."
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -18,13 +17,13 @@ class Command(terminal.Command):
         parser.set_defaults(handler=show)
 
 
-def show(options: argparse.Namespace, console: Console) -> None:
+def show(options: argparse.Namespace, terminal: Terminal) -> None:
     survey = health.survey()
-    console.rows(list(_rows(survey)), ["kind", "name", "message"], options.json)
+    terminal.rows(list(_rows(survey)), ["kind", "name", "message"], options.json)
     if found := [f"{kind} ({count:,})" for kind, count in survey.counts.items() if count]:
         raise HorologError(f"A person is needed: {', '.join(found)}.")
     if not options.json:
-        console.out("Nothing needs a person.")
+        terminal.out("Nothing needs a person.")
 
 
 def _rows(survey: Survey) -> Iterator[dict[str, Any]]:

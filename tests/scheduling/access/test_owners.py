@@ -3,13 +3,12 @@
 import pytest
 from django.contrib.auth.models import Group, Permission, User
 
-from scheduling import access, catalog
+from scheduling import access, catalog, operations
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import KINDS
-from scheduling.engine import claims, requirements
+from scheduling.engine import claims, planner
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
 from scheduling.models import Grant, Job, ProcessClass
-from scheduling.operations import controls
 
 pytestmark = pytest.mark.django_db
 
@@ -103,7 +102,7 @@ def test_a_user_sees_own_and_shared_jobs_and_a_superuser_all(team):
     namesake = catalog.define("private", WORK["shell"], bob)
     operators = catalog.define("operators", WORK["shell"])
     for job in (private, shared, namesake, operators):
-        controls.run_now(job, SCHEDULER)
+        operations.run_now(job, SCHEDULER)
     for rows in (access.runs(bob.user), access.changes(bob.user)):
         assert {row.job for row in rows} == set(access.jobs(bob.user)) == {shared, namesake}
     assert access.jobs(person("root", is_superuser=True).user).count() == 4
@@ -112,11 +111,11 @@ def test_a_user_sees_own_and_shared_jobs_and_a_superuser_all(team):
 
 def test_anothers_job_cannot_be_touched_or_told_from_a_missing_one():
     job, bob = catalog.define("job", WORK["shell"], person("ada", *EVERY_KIND)), person("bob", *EVERY_KIND)
-    for control in (controls.run_now, controls.pause, controls.resume, controls.retire):
+    for control in (operations.run_now, operations.pause, operations.resume, operations.retire):
         with pytest.raises(NotFoundError):
             control(job, bob)
     with pytest.raises(NotFoundError):
-        controls.cancel(controls.run_now(job, SCHEDULER), bob)
+        operations.cancel(operations.run_now(job, SCHEDULER), bob)
     refusals = set()
     for name in ("job", "missing"):
         with pytest.raises(InvalidError) as refused:
@@ -172,7 +171,7 @@ def test_a_job_that_may_call_any_host_is_redirected_only_by_a_superuser(team):
 def test_seeing_a_job_is_not_enough_to_run_or_change_it(team):
     job = catalog.define("job", WORK["shell"] | {"groups": "team"})
     viewer = person("eve", "view_job", *EVERY_KIND, groups=[team], basics=())
-    for control in (controls.run_now, controls.pause, controls.retire):
+    for control in (operations.run_now, operations.pause, operations.retire):
         with pytest.raises(ForbiddenError):
             control(job, viewer)
     with pytest.raises(HorologError, match="change_job"):
@@ -200,7 +199,7 @@ def test_a_requirement_outlives_the_renaming_of_its_owner():
     job = catalog.define("job", WORK["shell"] | {"requires": {"job": "backup", "within": "1h"}}, ada)
     Job.objects.update(last_success_at=job.created_at)
     User.objects.update(username="lovelace")
-    assert requirements.first_unmet(job, job.created_at) == ""
+    assert planner.unmet_requirement(job, job.created_at) is None
 
 
 def test_a_skipped_run_tells_a_required_jobs_outcome_only_if_that_is_shared_too(team):
@@ -208,6 +207,6 @@ def test_a_skipped_run_tells_a_required_jobs_outcome_only_if_that_is_shared_too(
     backup = catalog.define("backup", WORK["shell"], ada)
     job = catalog.define("job", keys | {"requires": {"job": "backup", "within": "1h"}}, ada)
     Job.objects.update(last_outcome="failed")
-    assert requirements.first_unmet(job, job.created_at) == "It requires backup to have succeeded within 1h."
+    assert planner.unmet_requirement(job, job.created_at) == "It requires backup to have succeeded within 1h."
     edit(backup, ada, groups="team")
-    assert "ended as failed" in requirements.first_unmet(job, job.created_at)
+    assert "ended as failed" in planner.unmet_requirement(job, job.created_at)

@@ -6,14 +6,13 @@ from django.core.cache import cache
 from django.core.management import call_command
 from django.utils import timezone
 
-from scheduling import actions, catalog
+from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.actions import registry, rows
-from scheduling.engine import claims, pruner, signals
+from scheduling.engine import claims, pruner
 from scheduling.engine.transitions import Holder
 from scheduling.models import Action, Notification, Run
 from scheduling.models.outcomes import Outcome
-from scheduling.operations import controls
 from scheduling.outbound import outbox
 
 pytestmark = pytest.mark.django_db
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.django_db
 def settle(*emitted):
     """End a run that asked for these actions."""
     job, now = catalog.define("sender", {"shell": "true", "keep_runs": 1}), timezone.now()
-    run = controls.run_now(job, SCHEDULER)
+    run = operations.run_now(job, SCHEDULER)
     Run.objects.filter(pk=run.pk).update(state="queued", queue="default", placed_at=now)
     claim = claims.claim(job.pk, run.pk, "default", Holder("c" * 32, "host"), now)
     assert claims.settle(claim.run, Outcome("succeeded", actions=list(emitted)), now, now)
@@ -42,7 +41,8 @@ def carry_out(**row):
 def test_a_run_without_actions_and_an_idle_pass_cost_no_more_than_one_query(django_assert_num_queries):
     run = Run.objects.select_related("job").get(pk=settle().pk)
     with django_assert_num_queries(0):
-        signals.run_settled.send(Run, job=run.job, run=run, outcome=Outcome("succeeded"), retried=False)
+        actions.store(run, [])
+        alerts.run_ended(run.job, run, retried=False)
     with django_assert_num_queries(1):
         assert actions.deliver(timezone.now()) == 0
 

@@ -5,17 +5,37 @@ from html.parser import HTMLParser
 from itertools import product
 
 from django.contrib import admin
-from django.contrib.auth.models import Permission, User
+from django.contrib.auth.models import Group, Permission, User
 from django.contrib.contenttypes.models import ContentType
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
-from scheduling import catalog, orders
+from scheduling import catalog, operations, orders
 from scheduling.access.audit import Actor
-from scheduling.definitions import Bundle, ChainDefinition, Entry, JobDefinition
-from scheduling.models import Action, Alert, Incident, Job, Notification, Output, Run
-from scheduling.operations import controls, tokens
+from scheduling.definitions import (
+    Bundle,
+    CalendarDefinition,
+    ChainDefinition,
+    ClassDefinition,
+    Entry,
+    JobDefinition,
+    LockDefinition,
+)
+from scheduling.models import (
+    Action,
+    Alert,
+    Calendar,
+    Grant,
+    Incident,
+    Job,
+    Lock,
+    Notification,
+    Output,
+    ProcessClass,
+    Run,
+)
+from scheduling.operations import tokens
 
 
 def url(page, row=None):
@@ -106,6 +126,18 @@ def ended(job, state="succeeded", **values):
     return Run.objects.create(job=job, revision_id=job.revision_id, state=state, **values)
 
 
+def shared_rows():
+    """A class, a lock, a calendar and a grant."""
+    bundle = Bundle(
+        classes=[Entry.read(ClassDefinition, "heavy", {})],
+        locks=[Entry.read(LockDefinition, "ledger", {})],
+        calendars=[Entry.read(CalendarDefinition, "closed", {"dates": ["2020-12-24"]})],
+    )
+    catalog.apply(bundle, Actor.local("python"))
+    grant = Grant.objects.create(group=Group.objects.create(name="team"), kind="class", name="heavy")
+    return [ProcessClass.objects.get(name="heavy"), Lock.objects.get(), Calendar.objects.get(), grant]
+
+
 def furnish(user, text, **keys):
     """Give the user one of everything, with `text` wherever text can go. Returns a row of each model."""
     actor, now = Actor.of(user, "admin"), timezone.now()
@@ -134,7 +166,7 @@ def furnish(user, text, **keys):
     Output.objects.create(run=run, head=text, cut=5, tail=text, end=2 * len(text) + 5)
     Action.objects.create(run=run, type=text, columns={text: text}, state="failed", last_error=text)
     job = catalog.define(text, timed | {"title": f"{text} edited"}, Actor(user.username, "api"), job.pk)
-    controls.pause(job, actor, text)
+    operations.pause(job, actor, text)
     Job.objects.filter(pk=job.pk).update(state="stopped")
     incident = Incident.objects.create(kind="stopped", key=job.pk, job=job, opened_at=now)
     Alert.objects.create(incident=incident, recipient=text, subject=text, body=text, created_at=now)

@@ -14,10 +14,18 @@ from django.utils.html import escape
 
 from scheduling import catalog
 from scheduling.access.audit import Actor
-from scheduling.definitions import Bundle, CalendarDefinition, ClassDefinition, Entry, LockDefinition
-from scheduling.models import Calendar, Change, Grant, Lock, ProcessClass
-from scheduling.models import job as job_module
-from tests.scheduling.admin.support import Visitor, addresses, autocompletes, consoles, furnish, staff, url
+from scheduling.definitions import Bundle, ClassDefinition, Entry
+from scheduling.models import Change, Grant, ProcessClass, revision
+from tests.scheduling.admin.support import (
+    Visitor,
+    addresses,
+    autocompletes,
+    consoles,
+    furnish,
+    shared_rows,
+    staff,
+    url,
+)
 
 SECRET = "zebracorn"
 MARKUP = "<img src=x onerror=\"alert('x')\">"
@@ -26,14 +34,7 @@ USES_SHARED = {"process_class": "heavy", "locks": ["ledger"], "schedule": "FREQ=
 
 @pytest.fixture
 def shared(db):
-    bundle = Bundle(
-        classes=[Entry.read(ClassDefinition, "heavy", {})],
-        locks=[Entry.read(LockDefinition, "ledger", {})],
-        calendars=[Entry.read(CalendarDefinition, "closed", {"dates": ["2020-12-24"]})],
-    )
-    catalog.apply(bundle, Actor.local("python"))
-    grant = Grant.objects.create(group=Group.objects.create(name="team"), kind="class", name="heavy")
-    return [ProcessClass.objects.get(name="heavy"), Lock.objects.get(), Calendar.objects.get(), grant]
+    return shared_rows()
 
 
 def ours(rows):
@@ -135,7 +136,7 @@ def test_no_page_makes_more_queries_for_more_jobs(shared):
     rows = [*furnish(visitor.user, "first", **USES_SHARED), *shared]
 
     def count(address):
-        job_module._definitions.clear()
+        revision._cache.clear()
         with CaptureQueriesContext(connection) as queries:
             visitor.get(address)
         return len(queries)

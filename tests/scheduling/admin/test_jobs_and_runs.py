@@ -6,10 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.definitions import Bundle, CalendarDefinition, Entry
 from scheduling.models import Action, Change, Job, Output, Run
-from scheduling.operations import controls
 from tests.scheduling.admin.support import ended, errors_of, url, values_in
 
 NOW = datetime(2031, 3, 3, 12, 5, tzinfo=UTC)  # a Monday
@@ -65,7 +64,7 @@ def test_a_long_list_is_counted_only_a_little_ahead_and_can_be_paged_to_its_end(
 
 def test_runs_are_found_by_state_job_and_number(root):
     job, other = define(), define("other")
-    failed, fine, waiting = ended(job, "failed"), ended(other), controls.run_now(other, root.actor)
+    failed, fine, waiting = ended(job, "failed"), ended(other), operations.run_now(other, root.actor)
     found = {
         "state=trouble": [failed],
         "state=failed": [failed],

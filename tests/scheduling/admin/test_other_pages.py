@@ -23,7 +23,7 @@ def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(roo
     assert "class paused" in root.read(url("job_changelist"))
     skipped = ended(job, "skipped", reason="class_paused", started_at=None)
     assert url("run_change", skipped) in root.post(url("processclass_resume", heavy), follow=True).text
-    assert not Job.objects.get().is_held
+    assert not Job.objects.get().is_inactive
 
 
 def test_a_calendar_moves_its_jobs_and_cannot_be_deleted_while_they_use_it(root):

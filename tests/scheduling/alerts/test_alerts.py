@@ -8,11 +8,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from scheduling import alerts
-from scheduling.engine import signals
+from scheduling import alerts, operations
 from scheduling.models import Alert, Incident, Job, Run
 from scheduling.monitoring import health
-from scheduling.operations import controls
 from scheduling.outbound import outbox
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 from tests.scheduling import support
@@ -72,9 +70,9 @@ def test_a_stop_always_alerts_once_whatever_the_threshold_and_however_recent_the
     for state in ("failed", "failed", "failed", "succeeded"):  # a person tries it while it is stopped
         run_once(backup, state)
     assert subjects(smtp) == [stopped]
-    controls.resume(backup, OPERATOR)
+    operations.resume(backup, OPERATOR)
     run_once(backup, "timed_out")
-    controls.resume(backup, OPERATOR)
+    operations.resume(backup, OPERATOR)
     run_once(backup)
     assert subjects(smtp) == [stopped, stopped, "backup has recovered"]
 
@@ -198,7 +196,7 @@ def test_a_healthy_jobs_success_costs_no_query(smtp):
     run = run_once(backup := job())
     backup = Job.objects.get(pk=backup.pk)
     with CaptureQueriesContext(connection) as queries:
-        alerts.reacting.on_run_settled(signal=signals.run_settled, job=backup, run=run, retried=False)
+        alerts.run_ended(backup, run, retried=False)
     assert len(queries) == 0
 
 

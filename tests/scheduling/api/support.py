@@ -29,7 +29,7 @@ class Caller:
         return response.json() if response.content else None
 
 
-def operations():
+def endpoints():
     """Each operation in the schema, as its method, its path and its description."""
     paths = api.get_openapi_schema()["paths"]
     return [(method.upper(), path, found) for path in paths for method, found in paths[path].items()]

@@ -9,12 +9,13 @@ from django.contrib.auth.models import Group, User
 from django.core import serializers
 from django.core.management import CommandError, call_command
 
+from scheduling import operations
 from scheduling.access.audit import Actor
 from scheduling.errors import ForbiddenError, NotFoundError
 from scheduling.models import Change, Job, Order, Run, Token
-from scheduling.operations import controls, tokens
+from scheduling.operations import tokens
 from tests.scheduling import support
-from tests.scheduling.api.support import Caller, furnish, operations
+from tests.scheduling.api.support import Caller, endpoints, furnish
 from tests.scheduling.support import OPERATOR, job
 
 BODIES = {
@@ -28,7 +29,7 @@ BODIES = {
 
 def walk(caller, name, run_id, query=""):
     """Call every operation on the things called `name`."""
-    for method, path, _ in operations():
+    for method, path, _ in endpoints():
         address = path.format(name=name, chain=name, id=run_id if path.startswith("/api/runs") else name)
         yield (method, path), caller.send(method, f"{address}?{query}", BODIES.get(path, {}))
 
@@ -149,7 +150,7 @@ def test_a_trigger_key_starts_its_job_and_does_nothing_else(alice):
     started = Run.objects.get(pk=key("POST", "trigger", {"params": {"a": 1}}, 201)["id"])
     assert (started.job, started.params) == (deploy, None)
     assert deploy.changes.get(action="run", new__run=started.pk).who == f"key {key.secret[:14]} of alice"
-    controls.pause(deploy, OPERATOR, "freeze")
+    operations.pause(deploy, OPERATOR, "freeze")
     assert "freeze" in key("POST", "trigger", status=400)["detail"]
 
 

@@ -193,7 +193,7 @@ def test_a_bad_calendar_is_refused_and_the_old_one_stays(quick_stage, calendar, 
     quick_stage.apply(f"[calendars.closed]\ndates = [2027-03-31]\n{BILLING}")
     with pytest.raises(CommandError, match=expected):
         quick_stage.apply(f"[calendars.closed]\n{calendar}")
-    assert Calendar.objects.get().keys == {"dates": ["2027-03-31"]}
+    assert Calendar.objects.get().definition.stored() == {"dates": ["2027-03-31"]}
 
 
 def test_preview_shows_words_warnings_and_times_with_weekday_and_offset(quick_stage):

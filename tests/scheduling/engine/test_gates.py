@@ -5,12 +5,11 @@ import pytest
 from django.db import connection, connections
 from django.utils import timezone
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
 from scheduling.engine import planner, release
 from scheduling.models import Run
-from scheduling.operations import controls
 
 
 def jobs(names, keys):
@@ -21,7 +20,7 @@ def ask(stage, *names):
     runs = []
     for name in names:
         stage.go(stage.seconds(stage.job(name).created_at) + len(stage.runs()) + 1)
-        runs.append(controls.run_now(stage.job(name), stage.actor))
+        runs.append(operations.run_now(stage.job(name), stage.actor))
     return runs
 
 
@@ -140,7 +139,7 @@ def test_the_queries_for_a_run_do_not_grow_with_the_backlog(stage, shape):
         queries = []
         with connection.execute_wrapper(lambda execute, *call: queries.append(call) or execute(*call)):
             stage.end(run)
-        controls.pause_class(stage.job(names[0]).process_class, stage.actor)
+        operations.pause_class(stage.job(names[0]).process_class, stage.actor)
         return len(queries)
 
     assert queries_with(8) == queries_with(150)
@@ -186,7 +185,7 @@ def test_on_sqlite_the_work_for_a_run_does_not_grow_with_its_jobs_records(quick_
         quick_stage.end(quick_stage.claim(run).run)
         release.sweep_lines(timezone.now())
         connection.connection.set_progress_handler(None, 1)
-        controls.retire(quick_stage.job(name), quick_stage.actor)
+        operations.retire(quick_stage.job(name), quick_stage.actor)
         return len(steps)
 
     assert instructions_with(10) + 150 > instructions_with(160)

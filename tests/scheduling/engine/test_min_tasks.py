@@ -2,9 +2,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from scheduling import orders, registry
-from scheduling.engine import pauses
-from scheduling.operations import controls
+from scheduling import operations, orders, registry
+from scheduling.engine import timers
 
 DAEMON = '[jobs.j]\nshell = "serve"\nmin_tasks = 2\nmax_instances = 3\nstop_on_error = false\n'
 
@@ -20,14 +19,14 @@ def test_tasks_start_on_saving_and_one_that_has_lived_is_replaced(stage):
 def test_a_task_that_exits_at_once_is_replaced_only_at_a_resume_or_a_schedulers_start(stage):
     stage.apply(DAEMON)
     stage.tick()
-    stage.work(lived=False)
+    stage.work(did_work=False)
     stage.tick(3600)
     assert not stage.start()
-    pauses.check_min_tasks(timezone.now())
+    timers.check_min_tasks(timezone.now())
     stage.tick()
-    assert len(stage.work(lived=False)) == 2
-    controls.pause(stage.job("j"), stage.actor)
-    controls.resume(stage.job("j"), stage.actor)
+    assert len(stage.work(did_work=False)) == 2
+    operations.pause(stage.job("j"), stage.actor)
+    operations.resume(stage.job("j"), stage.actor)
     stage.tick()
     assert len(stage.start()) == 2
 
@@ -38,7 +37,7 @@ def test_tasks_start_when_a_window_opens(quick_stage):
         quick_stage.tick(day * 86_400 + 7 * 3600)
         assert not quick_stage.start()
         quick_stage.tick(day * 86_400 + 8 * 3600)
-        assert len(quick_stage.work(lived=False)) == 2
+        assert len(quick_stage.work(did_work=False)) == 2
 
 
 def test_with_orders_waiting_a_task_that_cannot_start_is_tried_ever_more_slowly(quick_stage):
@@ -56,7 +55,7 @@ def test_with_orders_waiting_a_task_that_cannot_start_is_tried_ever_more_slowly(
         if second % 10 == 1:
             orders.add("line")
         quick_stage.tick(second)
-        attempts += [second for _ in quick_stage.work(state="failed", lived=False)]
+        attempts += [second for _ in quick_stage.work(state="failed", did_work=False)]
     assert attempts == [1, 3, 7, 15, 31, 63]
 
 
@@ -94,7 +93,7 @@ def test_waiting_orders_go_on_when_the_jobs_class_has_become_a_function(quick_st
 def test_a_task_that_a_shutdown_interrupts_as_it_starts_is_replaced(quick_stage):
     quick_stage.apply(DAEMON)
     quick_stage.tick()
-    quick_stage.work(state="interrupted", lived=False)
+    quick_stage.work(state="interrupted", did_work=False)
     assert len(quick_stage.start()) == 2
 
 

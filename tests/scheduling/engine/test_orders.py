@@ -3,10 +3,9 @@ import json
 import pytest
 from django.core.management import CommandError
 
-from scheduling import orders
+from scheduling import operations, orders
 from scheduling.errors import HorologError
 from scheduling.models import Order
-from scheduling.operations import controls
 
 
 def chain(steps='{ job = "a" }, { job = "b" }', a=""):
@@ -39,11 +38,11 @@ def test_an_order_moves_through_its_steps_and_gathers_parameters(stage):
 
 def test_higher_priorities_go_first_and_none_starts_before_its_time(stage):
     stage.apply(chain('{ job = "a" }'))
-    controls.pause(stage.job("a"), stage.actor)
+    operations.pause(stage.job("a"), stage.actor)
     orders.add("line", "later", priority=9, start_at=stage.time(50))
     orders.add("line", "low")
     orders.add("line", "high", priority=5)
-    controls.resume(stage.job("a"), stage.actor)
+    operations.resume(stage.job("a"), stage.actor)
     assert [run.order.name for _ in range(3) for run in stage.work()] == ["high", "low"]
     stage.tick(50)
     assert [run.order.name for run in stage.work()] == ["later"]
@@ -55,7 +54,7 @@ def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
     stage.work(state="failed")
     stage.tick(100)
     assert (stage.job("a").state, where(), stage.start()) == ("stopped", ("waiting", "a"), [])
-    controls.resume(stage.job("a"), stage.actor)
+    operations.resume(stage.job("a"), stage.actor)
     stage.work()
     assert where() == ("waiting", "b")
 

@@ -1,8 +1,8 @@
 import pytest
 from django.core.management import CommandError
 
+from scheduling import operations
 from scheduling.models import Change
-from scheduling.operations import controls
 
 JOB = '[jobs.j]\nshell = "true"\nschedule = "every 100s"\n'
 
@@ -130,7 +130,7 @@ def test_a_backfill_of_a_paused_job_or_of_too_many_times_is_refused(quick_stage)
     quick_stage.tick(86_400 * 30)
     with pytest.raises(CommandError, match="25,921 due times"):
         quick_stage.call("jobs", "backfill", "j", "--from", "2027-01-01", "--to", "2027-12-31")
-    controls.pause(quick_stage.job("j"), quick_stage.actor)
+    operations.pause(quick_stage.job("j"), quick_stage.actor)
     with pytest.raises(CommandError, match="Resume it first"):
         quick_stage.call("jobs", "backfill", "j", "--from", "2027-03-01", "--to", "2027-03-01")
 
@@ -139,6 +139,6 @@ def test_a_run_cancelled_while_its_worker_is_silent_is_not_tried_again(quick_sta
     quick_stage.apply(f"{JOB}retry_lost = true")
     quick_stage.tick(100)
     [run] = quick_stage.start()
-    controls.cancel(run, quick_stage.actor)
+    operations.cancel(run, quick_stage.actor)
     quick_stage.end(run, "lost")
     assert [run.state for run in quick_stage.runs("j")] == ["lost"]

@@ -1,9 +1,9 @@
 import pytest
 from django.db import IntegrityError, transaction
 
-from scheduling.engine import release
+from scheduling import engine, operations
+from scheduling.engine import committing
 from scheduling.models import Job, Revision
-from scheduling.operations import controls
 
 EVERY_10 = '[jobs.j]\nshell = "true"\nschedule = "every 10s"\n'
 
@@ -107,9 +107,9 @@ def test_a_run_that_cannot_start_within_its_deadline_is_missed(stage):
 
 def test_a_due_time_during_a_pause_is_skipped_and_resuming_starts_nothing(stage):
     stage.apply(EVERY_10)
-    controls.pause(stage.job("j"), stage.actor, "disk swap")
+    operations.pause(stage.job("j"), stage.actor, "disk swap")
     stage.go(25)  # no Beat sees these two
-    controls.resume(stage.job("j"), stage.actor)
+    operations.resume(stage.job("j"), stage.actor)
     stage.tick()
     assert stage.history("j") == [(10, "skipped", "paused", 2)]
     assert stage.runs("j")[0].message == "The job was paused by ada: disk swap"
@@ -122,12 +122,12 @@ def test_a_pause_holds_or_skips_the_waiting_runs_but_not_a_person(stage, mode, s
     stage.apply(f'{EVERY_10}mode = "{mode}"')
     stage.tick(10)
     stage.tick(20)
-    controls.pause(stage.job("j"), stage.actor)
+    operations.pause(stage.job("j"), stage.actor)
     assert [run.state for run in stage.runs("j")] == [state, state]
-    asked = controls.run_now(stage.job("j"), stage.actor)
+    asked = operations.run_now(stage.job("j"), stage.actor)
     assert stage.work() == [asked]
     assert not stage.work()
-    controls.resume(stage.job("j"), stage.actor)
+    operations.resume(stage.job("j"), stage.actor)
     assert [stage.seconds(run.due_at) for _ in range(2) for run in stage.work()] == (
         [10, 20] if mode == "asap" else []
     )
@@ -135,7 +135,7 @@ def test_a_pause_holds_or_skips_the_waiting_runs_but_not_a_person(stage, mode, s
 
 def test_a_pause_ends_by_itself_in_time_for_the_due_time_at_its_end(stage):
     stage.apply(EVERY_10)
-    controls.pause(stage.job("j"), stage.actor, until=stage.time(30))
+    operations.pause(stage.job("j"), stage.actor, until=stage.time(30))
     stage.tick(31)
     assert stage.history("j") == [(10, "skipped", "paused", 2), (30, "queued", "", 1)]
 
@@ -191,7 +191,7 @@ def test_a_single_job_that_failed_does_not_run_again_when_resumed(quick_stage):
     quick_stage.tick(10)
     quick_stage.work(state="failed")
     assert quick_stage.job("j").state == "stopped"
-    controls.resume(quick_stage.job("j"), quick_stage.actor)
+    operations.resume(quick_stage.job("j"), quick_stage.actor)
     quick_stage.tick(30)
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
 
@@ -251,8 +251,8 @@ def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick
     quick_stage.apply(f'{EVERY_10}mode = "single"')
     quick_stage.tick(10)
     [run] = quick_stage.start()
-    controls.pause(quick_stage.job("j"), quick_stage.actor)
-    controls.resume(quick_stage.job("j"), quick_stage.actor)
+    operations.pause(quick_stage.job("j"), quick_stage.actor)
+    operations.resume(quick_stage.job("j"), quick_stage.actor)
     quick_stage.end(run)
     quick_stage.tick(20)
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
@@ -261,7 +261,7 @@ def test_a_single_job_paused_and_resumed_during_its_run_does_not_run_again(quick
 @pytest.mark.parametrize("text", ['{"shell": "true", "schedule": "FREQ=NEVER"}', '{"unknown": 1}'])
 def test_a_broken_job_does_not_keep_the_pause_of_its_class_from_ending(quick_stage, text):
     quick_stage.apply(EVERY_10 + EVERY_10.replace("jobs.j", "jobs.broken"))
-    controls.pause_class(quick_stage.job("j").process_class, quick_stage.actor, until=quick_stage.time(20))
+    operations.pause_class(quick_stage.job("j").process_class, quick_stage.actor, until=quick_stage.time(20))
     Job.objects.filter(name="broken").update(revision=Revision.objects.create(digest=text[:32], text=text))
     quick_stage.tick(21)
     assert quick_stage.history("j") == [(10, "skipped", "class_paused", 1), (20, "queued", "", 1)]
@@ -270,13 +270,13 @@ def test_a_broken_job_does_not_keep_the_pause_of_its_class_from_ending(quick_sta
 
 def test_a_class_paused_anew_just_as_its_pause_ends_stays_paused(quick_stage, monkeypatch):
     def after_a_person(now):
-        monkeypatch.setattr(release, "deciding", deciding)
-        controls.pause_class(process_class, quick_stage.actor, "the disk is still out")
-        return deciding(now)
+        monkeypatch.setattr(committing, "transaction", transaction)
+        operations.pause_class(process_class, quick_stage.actor, "the disk is still out")
+        return transaction(now)
 
     quick_stage.apply(EVERY_10)
-    process_class, deciding = quick_stage.job("j").process_class, release.deciding
-    controls.pause_class(process_class, quick_stage.actor, until=quick_stage.time(5))
-    monkeypatch.setattr(release, "deciding", after_a_person)
+    process_class, transaction = quick_stage.job("j").process_class, engine.transaction
+    operations.pause_class(process_class, quick_stage.actor, until=quick_stage.time(5))
+    monkeypatch.setattr(committing, "transaction", after_a_person)
     quick_stage.tick(6)
     assert quick_stage.job("j").process_class.paused

@@ -3,7 +3,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from scheduling.engine import pruner
-from scheduling.models import Output, Run
+from scheduling.models import Change, Output, Revision, Run
 from scheduling.operations import backfill
 
 
@@ -58,3 +58,21 @@ def test_a_pruned_due_time_is_neither_planned_nor_backfilled_again(quick_stage):
     candidates = backfill.preview(quick_stage.job("j"), quick_stage.time(10), quick_stage.time(300))
     assert len(candidates) == 30
     assert all(candidate.left_out for candidate in candidates)
+
+
+def test_the_trail_and_unused_revisions_go_after_five_years_and_why_still_knows_the_schedule(stage):
+    year = 365 * 86_400
+    for title in ("ran", "unused", "present"):
+        stage.apply(f'[jobs.j]\nshell = "true"\ntitle = "{title}"\nschedule = "0 3 * * *"')
+        if title == "ran":
+            stage.call("jobs", "run", "j")
+            stage.work()
+    pruner.prune_trail(stage.time(4 * year))
+    assert (Change.objects.count(), Revision.objects.count()) == (4, 3)
+
+    stage.go(6 * year)
+    stage.apply('[jobs.j]\nshell = "true"\ntitle = "present"\nschedule = "0 4 * * *"')
+    pruner.prune_trail(stage.time(6 * year))
+    assert [change.new for change in Change.objects.all()] == [{"schedule": "0 4 * * *"}]
+    assert {Revision.definition(row.pk).title for row in Revision.objects.all()} == {"ran", "present"}
+    assert "then was: " in stage.call("jobs", "why", "j", "--at", "2032-06-01T04:00")

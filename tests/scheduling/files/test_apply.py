@@ -1,10 +1,9 @@
 import pytest
 from django.core.management import CommandError
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.models import Change, Job, JobState, Run
-from scheduling.operations import controls
 from tests.scheduling.files import tasks
 from tests.scheduling.files.support import jobs, stored, write
 
@@ -20,7 +19,7 @@ def file(tmp_path):
 
 def test_applying_again_changes_nothing_and_resumes_nothing(file):
     assert jobs("apply", file).out.endswith("2 created, 0 changed, 0 retired, 0 unchanged.\n")
-    controls.pause(stored("backup"), Actor.local("python"), "disk swap")
+    operations.pause(stored("backup"), Actor.local("python"), "disk swap")
     Job.objects.filter(name="report").update(state=JobState.STOPPED)
     before = list(Job.objects.values()), Change.objects.count()
     assert jobs("apply", file).out == "0 created, 0 changed, 0 retired, 2 unchanged.\n"
@@ -69,7 +68,7 @@ def test_prune_retires_only_what_these_files_defined_and_keeps_its_history(tmp_p
     deleted = write(tmp_path / "team" / "old.toml", "[jobs.old]\nshell = 'x'")
     jobs("apply", tmp_path / "team", write(tmp_path / "team2" / "jobs.toml", "[jobs.theirs]\nshell = 'x'"))
     catalog.define("by-hand", {"shell": "x"})
-    run = controls.run_now(stored("report"), Actor.local("python"))
+    run = operations.run_now(stored("report"), Actor.local("python"))
     write(ours, BACKUP)
     deleted.unlink()
 

@@ -7,9 +7,9 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.db import transaction
 
+from scheduling import operations
 from scheduling.access.audit import Actor
 from scheduling.models import Calendar, Chain, Job, JobState, Lock, Order, ProcessClass
-from scheduling.operations import controls
 from tests.rig.cluster import ROOT
 from tests.scheduling.files.support import SAMPLES, jobs, stored, write
 
@@ -116,9 +116,9 @@ def test_a_job_that_is_held_or_done_comes_back_paused_and_a_resumed_one_active(d
     time_machine.move_to("2027-03-01T12:00Z")
     with undone_afterwards():
         jobs("apply", write(tmp_path / "in.toml", text))
-        controls.pause(stored("paused"), actor, "disk swap")
-        controls.resume(stored("resumed"), actor)
-        controls.retire(stored("retired"), actor)
+        operations.pause(stored("paused"), actor, "disk swap")
+        operations.resume(stored("resumed"), actor)
+        operations.retire(stored("retired"), actor)
         for state in (JobState.STOPPED, JobState.FINISHED):
             Job.objects.filter(name=state).update(state=state)
         time_machine.move_to("2027-03-05T12:00Z")

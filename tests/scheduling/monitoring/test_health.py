@@ -7,9 +7,8 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from scheduling import orders
+from scheduling import operations, orders
 from scheduling.monitoring import health
-from scheduling.operations import controls
 from tests.rig.orm import using_database
 from tests.scheduling import support
 from tests.scheduling.support import OPERATOR, define, end, job, pass_hours, report_nodes, run_once, start
@@ -39,21 +38,21 @@ def test_a_queue_needs_a_worker_only_if_it_has_work_or_active_jobs(clock):
     assert concerns() == set()
     backup = job(process_class="heavy")
     assert concerns() == {("no_worker", "heavy")}
-    controls.pause(backup, OPERATOR)
+    operations.pause(backup, OPERATOR)
     assert concerns() == set()
-    controls.run_now(backup, OPERATOR)
+    operations.run_now(backup, OPERATOR)
     assert concerns() == {("no_worker", "heavy")}
 
 
 def test_a_job_is_overdue_when_nobody_plans_or_takes_it_but_not_when_it_waits_for_a_cause(clock):
     report_nodes()
     define("locks", "disk")
-    controls.run_now(holder := job("holder", locks="disk"), OPERATOR)
+    operations.run_now(holder := job("holder", locks="disk"), OPERATOR)
     start(holder)
     job("locked out", schedule="0 1 * * *", locks="disk")
     job("untaken", schedule="0 1 * * *")
     job("unplanned", schedule="2 1 * * *")
-    controls.pause(job("paused", schedule="2 1 * * *"), OPERATOR)
+    operations.pause(job("paused", schedule="2 1 * * *"), OPERATOR)
     pass_hours(clock, 1)
     clock.shift(timedelta(minutes=4))
     assert concerns() == set()
@@ -91,7 +90,7 @@ def test_a_user_sees_only_the_trouble_of_their_own_jobs(clock):
     alice, bob = support.user("alice"), support.user("bob")
     run_once(job("stopped", owner="alice"), "failed")
     run_once(job("lost", owner="alice"), "lost")
-    controls.run_now(job("overdue", owner="alice"), OPERATOR)
+    operations.run_now(job("overdue", owner="alice"), OPERATOR)
     clock.shift(timedelta(hours=1))
     assert concerns(alice) == {(kind, kind) for kind in ("stopped", "lost", "overdue")}
     survey = health.survey(bob)
@@ -105,7 +104,7 @@ def test_more_trouble_costs_no_more_queries_and_the_lists_are_capped(clock, monk
     for number in range(3):
         run_once(job(f"stopped {number}"), "failed")
         run_once(job(f"lost {number}"), "lost")
-        controls.run_now(job(f"overdue {number}"), OPERATOR)
+        operations.run_now(job(f"overdue {number}"), OPERATOR)
     clock.shift(timedelta(hours=1))
     with CaptureQueriesContext(connection) as much:
         survey = health.survey()
@@ -126,7 +125,7 @@ def test_the_health_check_fails_without_a_beat_or_a_worker_for_waiting_work_and_
     define("classes", "heavy")
     backup = job(process_class="heavy")
     assert check() == (200, [])
-    controls.run_now(backup, OPERATOR)
+    operations.run_now(backup, OPERATOR)
     assert check() == (503, ["no_worker"])
     end(start(backup), "failed")
     assert check() == (200, [])

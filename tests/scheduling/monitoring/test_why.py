@@ -6,10 +6,10 @@ from django.contrib.auth.models import Group
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
+from scheduling import operations
 from scheduling.engine import pruner
 from scheduling.models import Change, Job, ProcessClass, Run
 from scheduling.monitoring.why import explain, read_time
-from scheduling.operations import controls
 from tests.scheduling import support
 from tests.scheduling.support import MONDAY, OPERATOR, define, end, job, pass_hours, start, tick
 
@@ -83,7 +83,7 @@ def test_a_skip_in_the_middle_of_a_shared_row_names_the_run_that_blocked_it(cloc
 
 def test_a_pause_says_by_whom_and_a_stop_by_which_error(clock):
     paused, broken = job(schedule=HOURLY), job("broken", schedule=HOURLY)
-    controls.pause(paused, OPERATOR, "disk swap")
+    operations.pause(paused, OPERATOR, "disk swap")
     pass_hours(clock, 1)
     failed = end(start(broken), "failed", "No space left.")
     pass_hours(clock, 1)
@@ -105,7 +105,7 @@ def test_a_waiting_run_names_its_slot_and_only_those_holders_that_the_asker_sees
     define("locks", "disk")
     define("classes", "heavy", max_processes=1)
     bob = support.user("bob")
-    controls.run_now(payroll := job("payroll", **keys), OPERATOR)
+    operations.run_now(payroll := job("payroll", **keys), OPERATOR)
     holder = start(payroll)
     job(schedule=HOURLY, owner="bob", **keys)
     pass_hours(clock, 1)
@@ -166,7 +166,7 @@ def test_times_outside_a_jobs_life(clock):
     backup = job(schedule=HOURLY)
     job("manual")
     assert why()[0] == "not_yet"
-    controls.retire(backup, OPERATOR)
+    operations.retire(backup, OPERATOR)
     pass_hours(clock, 2)
     assert why(at="2027-03-01T00:00")[0] == "not_created"
     assert "did not exist until" in why(at="2020-01-01")[1]

@@ -24,7 +24,8 @@ def perform(*, trusted=True, holder=HOLDER, **keys):
     logger = logging.Logger("job")
     logger.addHandler(logging.StreamHandler(log))
     context = Context("job", RUN_ID, 1, timezone.now(), dict(definition.params), logger, holder=holder)
-    outcome = import_module(f"workers.kinds.{definition.kind}").run(definition, context, trusted)
+    request = SimpleNamespace(definition=definition, trusted=trusted)
+    outcome = import_module(f"workers.kinds.{definition.kind}").run(request, context, None)
     return SimpleNamespace(**vars(outcome), log=log.getvalue())
 
 

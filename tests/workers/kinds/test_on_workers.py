@@ -8,10 +8,9 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.core.cache import cache
 
-from scheduling import catalog, cron
+from scheduling import catalog, cron, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.models import Action, Grant, Notification, Output, Revision, Run
-from scheduling.operations import controls
 from tests.rig.cluster import ROOT, wait_for
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 
@@ -64,7 +63,7 @@ def live(make_cluster, postgres, mariadb):
 
 
 def start(name, **keys):
-    return controls.run_now(catalog.define(name, keys), SCHEDULER)
+    return operations.run_now(catalog.define(name, keys), SCHEDULER)
 
 
 def ended(run):
@@ -119,7 +118,7 @@ def test_after_a_cancel_the_procedures_statement_is_gone(live, server):
     server.query(f"CREATE PROCEDURE sync_nap(code text) {body[server.name]}")
     run = start(f"nap-{server.name}", procedure="nap", connection=server.name)
     wait_for(lambda: server.is_running("nap"))
-    controls.cancel(run, SCHEDULER)
+    operations.cancel(run, SCHEDULER)
     assert (ended(run).state, server.is_running("nap")) == ("cancelled", False)
     assert server.query("SELECT * FROM woke") == []
 
@@ -171,7 +170,7 @@ def test_an_answer_that_never_ends_is_cut_off_by_a_timeout_or_a_cancel(live):
     cancelled = start("cancel-http", http=f"{live.web.url}/cancel")
     timed = start("timeout-http", http=f"{live.web.url}/timeout", timeout=3)
     wait_for(lambda: live.web.at("/cancel"))
-    controls.cancel(cancelled, SCHEDULER)
+    operations.cancel(cancelled, SCHEDULER)
     assert (ended(timed).state, ended(cancelled).state) == ("timed_out", "cancelled")
     wait_for(lambda: hung_up[1].is_set() and (hung_up[0].is_set() or not live.web.at("/timeout")))
 
@@ -191,7 +190,7 @@ def test_a_job_runs_with_its_owners_rights_as_they_are_now(live):
     grant = Grant.objects.create(group=team, kind="connection", name="postgres")
     granted = ended(start("adas", sql="SELECT 1", connection="postgres", owner="ada"))
     grant.delete()
-    revoked = ended(controls.run_now(granted.job, SCHEDULER))
+    revoked = ended(operations.run_now(granted.job, SCHEDULER))
     assert (granted.state, revoked.state, revoked.reason) == ("succeeded", "skipped", "grant")
 
     unlisted = ended(start("adas-request", http=f"{live.web.url}/unlisted", owner="ada"))
@@ -211,6 +210,6 @@ def test_the_falcon_fixture_calls_its_procedures(live, mariadb):
     mariadb.query("CREATE PROCEDURE falcon_nt_sync_schedule(`key` varchar(32)) SELECT `key` Msg, 1 Result")
     live.call("jobs", "apply", ROOT / "fixtures/falcon.toml")
     week, rules = (
-        ended(controls.run_now(live.jobs()[name], SCHEDULER)) for name in ("falcon-week", "falcon-schedule")
+        ended(operations.run_now(live.jobs()[name], SCHEDULER)) for name in ("falcon-week", "falcon-schedule")
     )
     assert (week.state, week.actions.get().type, rules.message) == ("succeeded", "clearcache", "horolog")

@@ -3,9 +3,8 @@
 import os
 from datetime import datetime, timedelta
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
-from scheduling.operations import controls
 from tests.rig.cluster import wait_for
 from tests.workers.conftest import ENV, ended, listed, log, run_once
 
@@ -74,7 +73,7 @@ def test_two_workers_never_exceed_a_cap(two_workers):
     )
     jobs = two_workers.jobs()
     names = ["three"] * 20 + ["c0", "c1", "c2", "c3"] * 4 + ["l0", "l1", "l2"] * 3
-    runs = [controls.run_now(jobs[name], ACTOR) for name in names]
+    runs = [operations.run_now(jobs[name], ACTOR) for name in names]
     caps = {"job": 3, "class": 2, "lock": 1}
     wait_for(
         lambda: all(
@@ -105,9 +104,9 @@ def test_a_class_runs_only_on_a_worker_of_its_queue(cluster):
 def test_a_new_definition_under_the_same_name_waits_for_the_running_one(two_workers, name):
     gate = two_workers.folder / name
     keys = {"max_instances": 2, "shell": f"until [ -e {gate} ]; do sleep 0.1; done; echo old"}
-    old = controls.run_now(catalog.define(name, keys), ACTOR)
+    old = operations.run_now(catalog.define(name, keys), ACTOR)
     wait_for(lambda: two_workers.runs(name, state="running"))
-    new = controls.run_now(catalog.define(name, keys | {"shell": "echo new"}), ACTOR)
+    new = operations.run_now(catalog.define(name, keys | {"shell": "echo new"}), ACTOR)
     assert wait_for(lambda: two_workers.runs(name, reason="old_definition")) == [new]
     gate.touch()
     assert ended(new).started_at >= ended(old).finished_at
@@ -121,7 +120,7 @@ def test_a_run_shows_a_job_that_was_not_visible_and_retires_a_temporary_one(two_
     keys = {"shy": {"visible": "no"}, "hidden": {"visible": "never"}, "once": {"temporary": True}}
     jobs = {name: catalog.define(name, {"shell": "true", **more}) for name, more in keys.items()}
     assert shown() == {"once"}
-    assert {ended(controls.run_now(job, ACTOR)).state for job in jobs.values()} == {"succeeded"}
+    assert {ended(operations.run_now(job, ACTOR)).state for job in jobs.values()} == {"succeeded"}
     assert (shown(), len(listed(two_workers, "runs", "list", "--job", "once"))) == ({"shy"}, 1)
 
 

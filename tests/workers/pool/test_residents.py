@@ -2,10 +2,9 @@
 
 import pytest
 
-from scheduling import orders
+from scheduling import operations, orders
 from scheduling.access.audit import Actor
 from scheduling.models import Order
-from scheduling.operations import controls
 from tests.rig.cluster import DATABASES, wait_for
 from tests.workers.conftest import ended, log, run_once, started
 
@@ -54,7 +53,7 @@ class Line:
 def line(cluster, name):
     yield (line := Line(cluster, name))
     if job := cluster.jobs().get(name):
-        controls.pause(job, ACTOR)
+        operations.pause(job, ACTOR)
         wait_for(lambda: not line.tasks(finished_at=None))
 
 
@@ -66,7 +65,7 @@ def test_two_tasks_with_a_slow_init_handle_two_hundred_orders(line):
     assert (line.hooks().count("init"), line.hooks().count("process")) == (2, 200)
     steps = line.cluster.runs(line.name, step=line.name)
     assert [log(run) for run in steps] == [f"order {number} driven True\n" for number in range(200)]
-    assert {run.task_id for run in steps} <= {task.pk for task in line.tasks(state="running")}
+    assert {run.resident_id for run in steps} <= {task.pk for task in line.tasks(state="running")}
     assert all("loaded_by" in order.params for order in Order.objects.filter(chain__name=line.name))
 
 
@@ -105,7 +104,7 @@ def test_an_error_ends_the_task_but_a_declined_order_does_not(line):
         *[("failed", "failed")] * 2,
         ("succeeded", "done"),
     ]
-    assert declined.task_id == failed.task_id != fine.task_id
+    assert declined.resident_id == failed.resident_id != fine.resident_id
     assert "RuntimeError: process failed" in log(failed)
 
 
@@ -113,7 +112,7 @@ def test_the_timeout_bounds_each_call_and_not_the_task(line):
     line.define('timeout = 3\nstop_on_error = false\nidle_timeout = "never"')
     steps = [line.order(takes=takes) for takes in (1.1, 1.1, 1.1, 600)]
     assert [run.state for run in steps] == [*["succeeded"] * 3, "timed_out"]
-    assert len({run.task_id for run in steps}) == 1
+    assert len({run.resident_id for run in steps}) == 1
 
 
 def test_without_orders_process_is_called_while_it_returns_true(line):

@@ -8,9 +8,8 @@ import pytest
 from django.core.management import CommandError
 from django.db import connection
 
-from scheduling import catalog
+from scheduling import catalog, operations
 from scheduling.access.audit import Actor
-from scheduling.operations import controls
 from tests.rig.cluster import DATABASES, wait_for
 from tests.workers.conftest import ended, is_gone, listed, log, run_once, started
 
@@ -224,7 +223,7 @@ def test_waiting_for_a_run_follows_its_retries(cluster, name):
 
 
 def test_output_arrives_while_a_run_lasts_and_cancel_ends_it(cluster, name):
-    run = controls.run_now(catalog.define(name, {"shell": "echo $$; sleep 600"}), Actor.local("python"))
+    run = operations.run_now(catalog.define(name, {"shell": "echo $$; sleep 600"}), Actor.local("python"))
     pid = wait_for(lambda: cluster.call("runs", "log", run.pk))
     cluster.call("runs", "cancel", run.pk)
     assert cluster.call("runs", "log", run.pk, "--follow").startswith(pid)

@@ -1,0 +1,93 @@
+"""Stores orders, and keeps them in step with their chains and calendars."""
+
+from scheduling import access
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.definitions import Entry, OrderDefinition, versions
+from scheduling.engine import order_steps
+from scheduling.engine.transitions import Transaction
+from scheduling.errors import InvalidError, suggestion
+from scheduling.models import Calendar, Chain, Order, OrderState, Run
+from scheduling.timetables import Timetables, calendars, defaults, localise
+
+
+def store(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Actor) -> Order:
+    """Add the order, or replace the one that has its id."""
+    existing = order_steps.lock(tx, chain, entry.name)
+    access.require(actor, "change_order" if existing else "add_order", chain)
+    chain = Chain.objects.get(pk=chain.pk)
+    timetables = Timetables()
+    definition = complete(entry, chain, existing, timetables, tx)
+    if definition.schedule:
+        due = timetables.of(definition).next_after(tx.now)
+    else:
+        due = definition.start_at and localise(definition.start_at, definition)
+
+    if existing:
+        order_steps.withdraw(tx, existing, actor)
+    order = Order(
+        pk=existing.pk if existing else None, chain=chain, name=entry.name, keys=versions.dump(definition)
+    )
+    order.source, order.params, order.due_at = entry.source, definition.params, due or tx.now
+    order.state, order.changed_at, order.suspending = OrderState.WAITING, tx.now, definition.suspended
+    order.reason = f"Added as suspended by {actor.name}." if definition.suspended else ""
+    order.save()
+    if definition.schedule or existing:
+        used = calendars.used_by(definition.schedule, timetables.calendars)
+        order.calendars.set(Calendar.objects.filter(name__in=used))
+    if definition.schedule and not due:
+        tx.set(order, step=existing.step if existing else "")
+        order_steps.move_on(tx, order, None, OrderState.DONE)
+    else:
+        order_steps.enter(tx, order, order_steps.entry_step(order))
+    action, old = ("changed", existing.definition.stored()) if existing else ("created", {})
+    tx.add(audit.record_order(actor, action, order, tx.now, old, definition.stored()))
+    return order
+
+
+def complete(
+    entry: Entry[OrderDefinition],
+    chain: Chain,
+    old: Order | None,
+    timetables: Timetables,
+    tx: Transaction,
+) -> OrderDefinition:
+    """The definition as it would be stored, checked against its chain."""
+    if problem := chain.definition.problem:
+        raise InvalidError([entry.problem("chain", problem)])
+    definition = entry.definition
+    with_jobs = [step.label for step in chain.definition.steps if step.job]
+    for key, label in (("step", definition.step), ("end_step", definition.end_step)):
+        if label and label not in with_jobs:
+            message = f"{label!r} is not a step of {chain.name} that has a job.{suggestion(label, with_jobs)}"
+            raise InvalidError([entry.problem(key, message)])
+    if not (definition.schedule or definition.start_at):
+        return definition
+    return defaults.complete(entry, old.definition if old else None, timetables, tx.now)
+
+
+def reschedule(tx: Transaction, order: Order, actor: Actor) -> None:
+    """Give an order that waits for its next round its due time under the changed calendars."""
+    locked = order_steps.lock(tx, order.chain, order.name)
+    if locked and not locked.problem and locked.state == OrderState.WAITING and locked.due_at > tx.now:
+        due = Timetables().of(locked.definition).next_after(tx.now)
+        if due != locked.due_at:
+            order_steps.withdraw(tx, locked, actor)
+            tx.set(locked, due_at=due or tx.now)
+            order_steps.move_on(tx, locked, order_steps.entry_step(locked) if due else None, OrderState.DONE)
+
+
+def refit(tx: Transaction, order: Order, actor: Actor) -> str | None:
+    """Have the order wait for the job that its step names in the changed chain, or say what prevents that."""
+    chain, definition = order.chain.definition, order.definition
+    with_jobs = [step.label for step in chain.steps if step.job]
+    if gone := {definition.step, definition.end_step} - {None, *with_jobs}:
+        return f"the order {order.name} names the step {gone.pop()!r}. Change or remove the order first."
+    run = Run.objects.live().filter(order=order).select_related("job").first()
+    label = order_steps.entry_step(order).label if order.due_at > tx.now and run else order.step
+    if label not in with_jobs:
+        return f"the order {order.name} is at the step {label!r}. Move or remove the order first."
+    if run and (run.step, run.job.name) != (label, chain.step(label).job):
+        order_steps.withdraw(tx, order, actor)
+        order_steps.enter(tx, order, chain.step(label))
+    return None

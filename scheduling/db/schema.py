@@ -1,0 +1,50 @@
+"""Refuses a database whose tables are older or newer than this program."""
+
+import pkgutil
+import sys
+from functools import cache
+from pathlib import Path
+
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
+
+from scheduling.errors import HorologError
+
+APP = "scheduling"
+
+
+class SchemaError(HorologError):
+    """This program must not work on this database."""
+
+
+def require_current() -> None:
+    """Raise `SchemaError` unless the database has exactly this program's migrations."""
+    refuse_newer()
+    if missing := sorted(_known() - _applied()):
+        command = "manage.py" if Path(sys.argv[0]).name == "manage.py" else "horolog"
+        raise SchemaError(
+            f"The database is not migrated (it lacks {missing[0]}). Back it up, then run `{command} migrate`."
+        )
+
+
+@cache
+def require_current_once() -> None:
+    """The same, until it has passed in this process."""
+    require_current()
+
+
+def refuse_newer() -> None:
+    if unknown := sorted(_applied() - _known()):
+        raise SchemaError(
+            f"The database was migrated by a newer Horolog (it has {unknown[-1]}). "
+            "Upgrade this program, or restore the backup from before that migration."
+        )
+
+
+def _known() -> set[str]:
+    folder = Path(__file__).parents[1] / "migrations"
+    return {module.name for module in pkgutil.iter_modules([str(folder)])}
+
+
+def _applied() -> set[str]:
+    return {name for app, name in MigrationRecorder(connection).applied_migrations() if app == APP}

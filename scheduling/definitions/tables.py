@@ -1,0 +1,86 @@
+"""The tables within a job's definition."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from scheduling.definitions.base import Part, Shorthand
+from scheduling.definitions.traits import Example
+from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Text
+
+Identifier = r"[A-Za-z_][A-Za-z0-9_$]*"
+
+
+class Procedure(Shorthand):
+    code: Line = Field(
+        "", description="Passed as the first argument; names `sync_<code>` unless `name` is set."
+    )
+    name: Line | None = Field(None, description="The procedure's full name, with its schema if need be.")
+
+    @property
+    def full_name(self) -> str:
+        return self.name or f"sync_{self.code}"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.code or self.name) or not re.fullmatch(
+            rf"{Identifier}(\.{Identifier})?", self.full_name
+        ):
+            raise ValueError("a procedure's name or code has only letters, digits and '_'.")
+        return self
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value)
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or re.search(r"\s", value)
+        or parts.port == 0
+    ):
+        raise ValueError("write an http:// or https:// address without blanks.")
+    return value
+
+
+def _header(value: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", value, re.ASCII):
+        raise ValueError("not a header's name.")
+    return value
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("a header's value is one line of ASCII text.")
+    return value.strip()
+
+
+Header = Annotated[str, AfterValidator(_header)]
+HeaderValue = Annotated[Text, AfterValidator(_header_value)]
+
+
+class Http(Shorthand):
+    url: Annotated[str, AfterValidator(_url), Example("https://example.com/ping")]
+    method: Annotated[
+        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+        BeforeValidator(lambda value: str(value).upper()),
+    ] = "GET"
+    headers: Annotated[dict[Header, HeaderValue], Example('Accept = "application/json"')] = {}
+    secret_headers: Annotated[
+        dict[Header, Annotated[Name, LowerCase]], Example('Authorization = "billing_token"')
+    ] = Field({}, description="Headers whose value is HOROLOG_SECRET_<NAME>, by that name.")
+    body: Annotated[str | None, Example(is_long=True)] = None
+    expect: Annotated[tuple[Annotated[int, Field(ge=100, le=599)], ...], OneOrMany, Example("200, 204")] = (
+        Field((), description="The statuses that count as success; by default any 2xx.")
+    )
+
+
+class LockUse(Shorthand):
+    name: Name
+    exclusive: bool = True
+
+
+class Requirement(Part):
+    job: Line = Field(description="A job's name, or `owner/name`.")
+    within: Duration = Field(description="How long before the due time it must have succeeded.")

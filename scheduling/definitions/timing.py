@@ -1,0 +1,39 @@
+"""The keys that say when something is due."""
+
+from datetime import tzinfo
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from scheduling.definitions.base import Part
+from scheduling.definitions.traits import Affects, Example, Key, Topic
+from scheduling.definitions.values import LowerCase, Moment, Schedule, Zone
+from scheduling.rules import parse_zone
+
+Dialect = Annotated[Literal["calendar", "cron", "quartz", "list", "interval"], LowerCase]
+
+
+class Timing(Part):
+    """When something is due; jobs and recurring orders say it the same way."""
+
+    schedule: Annotated[
+        Schedule | None,
+        Key(Topic.MAIN, Affects.DUE_TIMES),
+        Example("FREQ=DAILY; BYHOUR=7   or   0 7 * * *   or   every 90s"),
+    ] = Field(None, description="When it is due. Without one: only on demand.")
+    dialect: Annotated[Dialect | None, Key(Topic.TIMING, Affects.DUE_TIMES)] = Field(
+        None, description="The schedule's language; detected once and stored."
+    )
+    timezone: Annotated[Zone | None, Key(Topic.MAIN, Affects.DUE_TIMES)] = Field(
+        None, description="An IANA name or an offset; east is positive."
+    )
+    start_at: Annotated[Moment | None, Key(Topic.TIMING, Affects.DUE_TIMES), Example("2027-03-01 18:00")] = (
+        Field(None, description="Anchors INTERVAL and fills omitted fields.")
+    )
+    end_at: Annotated[Moment | None, Key(Topic.TIMING, Affects.DUE_TIMES), Example("2027-12-31 23:59")] = (
+        Field(None, description="Nothing is due after this time.")
+    )
+
+    @property
+    def zone(self) -> tzinfo:
+        return parse_zone(self.timezone or "UTC")

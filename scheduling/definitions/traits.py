@@ -1,0 +1,81 @@
+"""What a job's key needs and affects. It stands in the key's annotation, where all other code reads it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+T = TypeVar("T")
+
+
+class Topic(StrEnum):
+    """The section of the admin's form that shows a key."""
+
+    MAIN = ""
+    INPUT = "Input and environment"
+    TIMING = "Start, end and outages"
+    CAPACITY = "Overlap and capacity"
+    FAILURES = "Failures and alerts"
+    ORDERS = "Orders and resident tasks"
+    SHARING = "Owner and sharing"
+    MORE = "More"
+
+
+class Affects(Enum):
+    #: What a run does. After an edit, new runs wait until those of the old definition have ended.
+    WORK = auto()
+    #: When the job is due. An edit gives it a new next due time.
+    DUE_TIMES = auto()
+
+
+class Resource(NamedTuple):
+    """Something that a key names, and that the job's owner needs a grant for."""
+
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Key:
+    topic: Topic
+    affects: Affects | None = None
+    #: The kinds of job that may set it; by default all.
+    only_for: tuple[str, ...] = ()
+    #: The permission that saving a job with this key takes.
+    permission: str = ""
+    #: The resources that a value names.
+    needs: Callable[[Any], Iterable[Resource]] | None = None
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Marks the key that says what a job runs. `workers.kinds` has a module of the same name."""
+
+    label: str
+    #: A program starts afresh for each run. The other kinds run in a Python child that is reused.
+    is_program: bool = False
+    #: It works in a session on the job's `connection`, which must be ended if the run is killed.
+    has_session: bool = False
+    #: It calls out, to any host only if the job's owner is trusted.
+    calls_hosts: bool = False
+    default_timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """How a value is typed, for the admin's form."""
+
+    text: str = ""
+    is_long: bool = False
+
+
+def marked(model: type[BaseModel], trait: type[T]) -> dict[str, T]:
+    """The model's keys that have a trait of this type, each with that trait."""
+    return {
+        name: item
+        for name, field in model.model_fields.items()
+        for item in field.metadata
+        if isinstance(item, trait)
+    }

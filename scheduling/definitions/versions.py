@@ -1,0 +1,57 @@
+"""The stored form of a definition: the keys that differ from their defaults, and a version.
+
+To rename a key, or to change its meaning or its default, add a step to `STEPS`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from scheduling.definitions.base import Definition
+
+D = TypeVar("D", bound=Definition)
+Keys = dict[str, Any]
+
+#: The step at index n takes a section's name and its keys in version n, and gives those of version n + 1.
+STEPS: list[Callable[[str, Keys], Keys]] = [
+    lambda section, keys: keys,  # version 0 did not state its version
+]
+
+
+def dump(definition: Definition) -> Keys:
+    return {"version": len(STEPS), **definition.stored()}
+
+
+def lift(section: str, stored: object) -> Keys:
+    """Today's keys for a definition that any release stored. Raises `ValueError` if there are none."""
+    if not isinstance(stored, dict):
+        raise ValueError("it is not a table of keys")
+    keys = dict(stored)
+    version = keys.pop("version", 0)
+    if version not in range(len(STEPS) + 1):
+        raise ValueError(f"it has version {version!r:.20}, and this Horolog reads up to {len(STEPS)}")
+    for step in STEPS[int(version) :]:
+        keys = step(section, keys)
+    return keys
+
+
+def load(model: type[D], stored: object) -> D:
+    """The stored definition or, if it cannot be read, a stand-in whose `problem` says why."""
+    try:
+        return model.model_validate(lift(model.section, stored))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        return model.unreadable(": ".join([*map(str, first["loc"][:1]), cause]))
+    except (ValueError, TypeError, LookupError) as error:  # a step may meet any value
+        return model.unreadable(str(error))
+
+
+def load_text(model: type[D], text: str) -> D:
+    try:
+        stored = from_json(text)
+    except ValueError:
+        return model.unreadable("it is not JSON" if text else "it is missing")
+    return load(model, stored)

@@ -1,0 +1,42 @@
+"""Row locks. Whoever changes a job or one of its runs holds the job's.
+
+They are taken in this order: jobs (by id), orders, classes, named locks.
+"""
+
+from collections.abc import Iterable
+
+from django.db.models import QuerySet
+
+from scheduling.db import sql
+from scheduling.models import Job, Lock, Order, ProcessClass
+
+
+def lock_jobs(jobs: QuerySet[Job], skip_locked: bool = False) -> list[Job]:
+    """Lock jobs and attach their classes. A join would drop a job whose class changed during the wait."""
+    locked = list(jobs.select_for_update(no_key=True, skip_locked=skip_locked, of=["self"]))
+    classes = ProcessClass.objects.in_bulk({job.process_class_id for job in locked})
+    for job in locked:
+        job.process_class = classes[job.process_class_id]
+    return locked
+
+
+def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
+    return {job.pk: job for job in lock_jobs(Job.objects.filter(pk__in=sql.among(set(ids))).order_by("pk"))}
+
+
+def lock_job(job_id: int) -> Job:
+    [job] = sql.select(Job, f"WHERE id = %s{sql.FOR_UPDATE}", job_id)
+    [job.process_class] = sql.select(ProcessClass, "WHERE id = %s", job.process_class_id)
+    return job
+
+
+def lock_order(order_id: int) -> Order:
+    return Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
+
+
+def lock_classes(ids: Iterable[int]) -> list[ProcessClass]:
+    return list(ProcessClass.objects.filter(pk__in=ids).select_for_update(no_key=True))
+
+
+def lock_named_locks(names: Iterable[str]) -> list[Lock]:
+    return list(Lock.objects.filter(name__in=names).select_for_update(no_key=True))

@@ -1,0 +1,52 @@
+"""Keeps as many runs going as `min_tasks` asks for, and as many residents as the waiting orders need."""
+
+from datetime import timedelta
+
+from scheduling.definitions.windows import earliest_start
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, Line, Reason, Role, Run, RunState, Trigger, WakeReason
+from scheduling.models.outcomes import Outcome
+
+LONGEST_BACKOFF = timedelta(minutes=5)
+
+
+def applies_to(job: Job) -> bool:
+    return bool(job.resident or job.definition.min_tasks)
+
+
+def after_run(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+    """Replace a run that has ended. One that died at once is replaced only for orders, ever more slowly."""
+    if run.is_step or not applies_to(job):
+        return
+    if run.started_at and (outcome.did_work or run.state == RunState.INTERRUPTED):
+        start_missing(tx, job)
+    elif job.resident:
+        tx.flush()
+        if Run.objects.in_line(Line.of_residents(job.pk)).exists():
+            tx.set_timer(job, tx.now + _backoff(job, run), WakeReason.BACKOFF)
+
+
+def start_missing(tx: Transaction, job: Job) -> None:
+    """Add the runs that a locked job lacks."""
+    definition = job.definition
+    if not applies_to(job) or job.is_inactive or job.retired_at:
+        return
+    if (opens := earliest_start(definition.windows, definition.zone, tx.now)) > tx.now:
+        tx.set_timer(job, opens, WakeReason.WINDOW)
+        return
+    is_backing_off = job.wake_reason == WakeReason.BACKOFF and job.wake_at and tx.now < job.wake_at
+    if is_backing_off and job.failures:
+        return
+    tx.flush()
+    live = Run.objects.live().filter(job=job)
+    waiting = Run.objects.in_line(Line.of_residents(job.pk))[: definition.cap].count()
+    busy = live.running().filter(resident_id__isnull=False).count() if job.resident else 0
+    wanted = min(definition.cap, max(definition.min_tasks, waiting + busy))
+    for _ in range(wanted - live.exclude(role=Role.STEP).count()):
+        tx.create(job, Trigger.MIN_TASKS, tx.now)
+
+
+def _backoff(job: Job, run: Run) -> timedelta:
+    if run.reason == Reason.GRANT:
+        return LONGEST_BACKOFF
+    return min(timedelta(seconds=2 ** min(job.failures, 10)), LONGEST_BACKOFF)

@@ -1,0 +1,51 @@
+"""A job's timer, for the starts that no due time asks for: those of `repeat` and of `min_tasks`."""
+
+from datetime import datetime
+
+from scheduling.definitions.windows import next_opening
+from scheduling.engine import committing, locking, min_tasks, quarantine, repeat
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, WakeReason
+
+BATCH = 200
+
+
+def reset(tx: Transaction, job: Job) -> None:
+    """Set the timer of a locked job that was saved or resumed."""
+    if min_tasks.applies_to(job):
+        tx.set_timer(job, tx.now, WakeReason.CHECK)
+    elif job.definition.repeat:
+        repeat.reset(tx, job)
+    elif not job.definition.problem:
+        tx.set_timer(job, None)
+
+
+def wake_jobs(now: datetime) -> None:
+    """See to one batch of the jobs whose timer has run out."""
+    due = Job.objects.filter(wake_at__lte=now)
+
+    def wake(tx: Transaction, job_ids: list[int]) -> None:
+        for job in locking.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True):
+            _wake(tx, job)
+
+    if job_ids := list(due.values_list("pk", flat=True)[:BATCH]):
+        committing.for_jobs(job_ids, now, wake)
+
+
+def check_min_tasks(now: datetime) -> None:
+    """Have every job with `min_tasks` looked at, as when a Beat starts."""
+    with committing.transaction(now) as tx:
+        for job in locking.lock_jobs(Job.objects.filter(min_tasks__gt=0, retired_at=None).order_by("pk")):
+            tx.set_timer(job, now, WakeReason.CHECK)
+
+
+def _wake(tx: Transaction, job: Job) -> None:
+    definition, due = job.definition, job.wake_at or tx.now
+    if definition.problem:
+        quarantine.stop(tx, job, definition.problem)
+        return
+    opens = next_opening(definition.windows, definition.zone, tx.now) if definition.min_tasks else None
+    tx.set_timer(job, opens, WakeReason.WINDOW)
+    if not (job.is_inactive or job.retired_at):
+        repeat.start(tx, job, due)
+        min_tasks.start_missing(tx, job)

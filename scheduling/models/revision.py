@@ -1,0 +1,91 @@
+"""The immutable revisions that hold jobs' definitions."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from django.db import models
+from django.utils import timezone
+
+from scheduling.db import sql
+from scheduling.definitions import JobDefinition, versions
+from scheduling.models.owned import Owned
+
+if TYPE_CHECKING:
+    from scheduling.models.job import Job
+    from scheduling.models.run import Run
+
+R = TypeVar("R", "Job", "Run")
+
+CACHED_DEFINITIONS = 5_000
+
+_cache: dict[str, JobDefinition] = {}
+
+
+class Revision(models.Model):
+    """A definition under its own digest: it never changes, so any process may cache it."""
+
+    digest = models.CharField(primary_key=True, max_length=32)
+    text = models.TextField()
+    stored_at = models.DateTimeField(default=timezone.now, help_text="When a job was last given it.")
+
+    def __str__(self) -> str:
+        return self.digest
+
+    @classmethod
+    def of(cls, definition: JobDefinition) -> Self:
+        text = json.dumps(versions.dump(definition))
+        return cls(hashlib.blake2b(text.encode(), digest_size=16).hexdigest(), text)
+
+    @classmethod
+    def store(cls, revisions: Iterable[Self]) -> None:
+        """Save these. Writing a known one again mends its text, and keeps the pruner from deleting it."""
+        distinct = {revision.pk: revision for revision in revisions}
+        ordered = [distinct[digest] for digest in sorted(distinct)]
+        cls.objects.bulk_create(
+            ordered, update_conflicts=True, unique_fields=["digest"], update_fields=["text", "stored_at"]
+        )
+
+    @classmethod
+    def definition(cls, digest: str, text: str = "") -> JobDefinition:
+        """The definition with this digest, or its unreadable stand-in. Pass its `text` if that is at hand."""
+        if not (definition := _cache.get(digest)):
+            text = text or "".join(row.text for row in sql.select(cls, "WHERE digest = %s", digest))
+            definition = versions.load_text(JobDefinition, text)
+            cls.remember({digest: definition})
+        return definition
+
+    @classmethod
+    def definitions(cls, digests: Iterable[str], cached: bool = True) -> dict[str, JobDefinition]:
+        """Many definitions by their digests, with one query."""
+        wanted = set(digests)
+        found = {digest: known for digest in wanted if cached and (known := _cache.get(digest))}
+        if missing := wanted - found.keys():
+            texts = dict(cls.objects.filter(pk__in=sql.among(missing)).values_list("digest", "text"))
+            found |= {digest: versions.load_text(JobDefinition, texts.get(digest, "")) for digest in missing}
+            cls.remember(found)
+        return found
+
+    @classmethod
+    def preloading(cls, found: Iterable[R]) -> Iterator[R]:
+        """Yield jobs or runs whose definitions and owners are at hand, at two queries for many."""
+        remaining = iter(found)
+        batch: list[Any]
+        while batch := list(islice(remaining, 1000)):
+            rows = [*batch, *(job for row in batch if (job := row._state.fields_cache.get("job")))]
+            cls.definitions(row.revision_id for row in rows)
+            Owned.load_owners(row for row in rows if isinstance(row, Owned))
+            yield from batch
+
+    @staticmethod
+    def remember(definitions: dict[str, JobDefinition]) -> None:
+        """Cache these. An unreadable one is read anew each time, since another process may mend it."""
+        if len(_cache) > CACHED_DEFINITIONS:
+            _cache.clear()
+        for digest, definition in definitions.items():
+            if definition.problem:
+                _cache.pop(digest, None)
+            else:
+                _cache[digest] = definition

@@ -1,0 +1,98 @@
+"""The states of jobs and runs, and the words for why a run is there."""
+
+from django.db import models
+
+
+class JobState(models.TextChoices):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+
+
+class WakeReason(models.TextChoices):
+    """What a job's timer is set for."""
+
+    REPEAT = "repeat", "Its next run is to start"
+    CHECK = "check", "It may have fewer runs than min_tasks or its orders call for"
+    WINDOW = "window", "A window opens"
+    BACKOFF = "backoff", "A resident died at once, and the next may start only then"
+
+
+class Role(models.TextChoices):
+    """What a run's row stands for."""
+
+    ATTEMPT = "attempt", "An attempt at a due time or at a person's request"
+    SPAN = "span", "Due times that were passed over"
+    STEP = "step", "An attempt at an order's step"
+    RESIDENT = "resident", "A process that holds its job's slots and takes step after step"
+
+
+class RunState(models.TextChoices):
+    PENDING = "pending"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out", "Timed out"
+    KILLED = "killed"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    LOST = "lost"
+    SKIPPED = "skipped"
+    MISSED = "missed"
+
+
+WAITING = (RunState.PENDING, RunState.QUEUED)
+LIVE = (*WAITING, RunState.RUNNING)
+FAILURES = (RunState.FAILED, RunState.TIMED_OUT, RunState.KILLED)
+CUT_SHORT = (RunState.INTERRUPTED, RunState.LOST)
+PASSED_OVER = (RunState.SKIPPED, RunState.MISSED)
+TROUBLE = (*FAILURES, *CUT_SHORT, RunState.MISSED)
+
+
+class Trigger(models.TextChoices):
+    SCHEDULE = "schedule"
+    PERSON = "person"
+    BACKFILL = "backfill"
+    RETRY = "retry"
+    ORDER = "order"
+    REPEAT = "repeat"
+    MIN_TASKS = "task", "Task"
+
+
+class Reason(models.TextChoices):
+    """Why a run waits, or ended as it did. The run's message has the particulars."""
+
+    NEW = "new", "Not yet considered"
+    DELAY = "delay", "Its time has not come"
+    RETRY = "retry", "Waiting to try again"
+    MAX_INSTANCES = "max_instances", "The job is at max_instances"
+    MAX_PROCESSES = "max_processes", "The class is at max_processes"
+    MAX_BACKLOG = "max_backlog", "The backlog is full"
+    LOCK = "lock", "A lock is taken"
+    SLOT = "slot", "Redis gave no slot"
+    RESIDENT = "task", "Waiting for a resident task"
+    OLD_DEFINITION = "old_definition", "An earlier definition still runs"
+    WINDOW = "window", "Outside the job's windows"
+    REQUIRES = "requires", "A required job has not succeeded"
+    PAUSED = "paused", "The job is paused"
+    STOPPED = "stopped", "The job is stopped"
+    CLASS_PAUSED = "class_paused", "The class is paused"
+    RETIRED = "retired", "The job was retired"
+    REDEFINED = "redefined", "The job's new definition has no use for it"
+    REPLACED = "replaced", "A newer due time took its place"
+    OUTAGE = "outage", "No scheduler was running"
+    START_DEADLINE = "start_deadline", "It could not start in time"
+    GRANT = "grant", "The owner lacks a grant"
+    EXIT_CODE = "exit_code", "Exit status other than 0"
+    EXCEPTION = "exception", "An exception"
+    ERROR_LOG = "error_log", "An error was logged"
+    RESULT = "result", "It reported failure"
+    DECLINED = "declined", "The step declined the order"
+    SIGNAL = "signal", "A signal"
+    TIMEOUT = "timeout", "The timeout"
+    PERSON = "person", "A person"
+    SHUTDOWN = "shutdown", "The worker shut down"
+    WORKER_DIED = "worker_died", "Its worker process died"
+    SILENT = "silent", "No heartbeat"

@@ -1,0 +1,73 @@
+"""Pause, resume and retire jobs."""
+
+from datetime import datetime
+
+from django.utils import timezone
+
+from scheduling import access, engine
+from scheduling.access.audit import Actor
+from scheduling.engine import endings, locking, pauses, planner
+from scheduling.errors import HorologError
+from scheduling.models import Job, JobState
+from scheduling.models.outcomes import storable
+from scheduling.timetables import Timetables
+
+LONGEST_REASON = 500
+
+
+def pause(job: Job, actor: Actor, reason: str = "", until: datetime | None = None) -> None:
+    access.require(actor, "change_job", job)
+    with engine.transaction(timezone.now()) as tx:
+        job = lock_unretired(job)
+        if job.state in (JobState.STOPPED, JobState.FINISHED) and until:
+            raise HorologError(
+                f"{job.name} is {job.state}; a pause with an end would start it again by itself."
+            )
+        pauses.pause(tx, job, actor, pause_note(actor, reason, until, tx.now), until)
+
+
+def resume(job: Job, actor: Actor) -> None:
+    """Make a paused or stopped job active. An active one stays as it is."""
+    access.require(actor, "change_job", job)
+    with engine.transaction(timezone.now()) as tx:
+        job = lock_unretired(job)
+        if job.state == JobState.FINISHED:
+            raise HorologError(
+                f"{job.name} is finished: {job.reason} Give it a new schedule to start it again."
+            )
+        require_readable(job)
+        if job.state != JobState.ACTIVE:
+            pauses.resume(tx, job, actor)
+
+
+def retire(job: Job, actor: Actor) -> None:
+    access.require(actor, "delete_job", job)
+    with engine.transaction(timezone.now()) as tx:
+        job = lock_unretired(job)
+        if chain := job.chains.first():
+            named = access.mention(chain, actor.user)
+            raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")
+        planner.plan_jobs(tx, [job])
+        endings.retire(tx, job, f"by {actor.name}.", actor)
+
+
+def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime) -> str:
+    """Who paused, until when and why, as the end of a sentence."""
+    if until and until <= now:
+        raise HorologError(f"The pause would end at {until.isoformat(' ', 'seconds')}, which has passed.")
+    if len(reason) > LONGEST_REASON:
+        raise HorologError(f"The reason is longer than {LONGEST_REASON} characters.")
+    end = f" until {until.isoformat(' ', 'seconds')}" if until else ""
+    return storable(f"by {actor.name}{end}{': ' + reason if reason else '.'}")
+
+
+def lock_unretired(job: Job) -> Job:
+    job = locking.lock_job(job.pk)
+    if job.retired_at:
+        raise HorologError(f"{job.name} was retired. Define it again to bring it back.")
+    return job
+
+
+def require_readable(job: Job) -> None:
+    if problem := Timetables().problem(job.definition):
+        raise HorologError(f"{job.name} cannot run. {problem}")

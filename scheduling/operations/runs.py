@@ -1,0 +1,64 @@
+"""Start and cancel runs."""
+
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from scheduling import access, engine
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.definitions import OrderDefinition
+from scheduling.engine import endings, locking
+from scheduling.errors import HorologError
+from scheduling.models import Job, Run, RunState, Trigger
+from scheduling.models.outcomes import cancellation
+from scheduling.operations.jobs import lock_unretired, require_readable
+
+
+def run_now(
+    job: Job, actor: Actor, due_at: datetime | None = None, params: dict[str, Any] | None = None
+) -> Run:
+    """Start a run as soon as the caps allow, also while the job is paused or stopped."""
+    access.require(actor, "change_job", job)
+    if params:
+        access.require_to_override(actor.user, job)
+    return _force(job, actor, due_at, params)
+
+
+def _force(job: Job, actor: Actor, due_at: datetime | None, params: dict[str, Any] | None) -> Run:
+    with engine.transaction(timezone.now()) as tx:
+        job = lock_unretired(job)
+        require_readable(job)
+        if job.definition.order and not job.resident:
+            raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
+        if Run.objects.live().filter(job=job, forced=True).count() > job.definition.max_backlog:
+            raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
+        values = OrderDefinition.read(job.name, {"params": params or {}}).params or None
+        message = f"Asked for by {actor.name}."
+        run = tx.create(job, Trigger.PERSON, due_at or tx.now, forced=True, params=values, message=message)
+        tx.flush()
+        tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
+    return run
+
+
+def run_again(run: Run, actor: Actor) -> Run:
+    """Start a new run with this one's due time and parameters."""
+    if run.step:
+        raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
+    access.require(actor, "change_job", run.job)
+    return _force(run.job, actor, run.due_at, run.params)
+
+
+def cancel(run: Run, actor: Actor) -> None:
+    """End a waiting run at once, and a running one when its worker next asks: within about a second."""
+    access.require(actor, "change_job", run.job)
+    with engine.transaction(timezone.now()) as tx:
+        job = locking.lock_job(run.job_id)
+        run = Run.objects.get(pk=run.pk)
+        if run.finished_at:
+            raise HorologError(f"Run {run.pk} has already ended as {run.state}.")
+        tx.set(run, cancelled_by=actor.name)
+        tx.add(audit.record(actor, "cancelled", job, tx.now, new={"run": run.pk}))
+        if run.state != RunState.RUNNING:
+            endings.end(tx, job, run, cancellation(actor.name))

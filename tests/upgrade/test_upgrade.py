@@ -1,0 +1,151 @@
+"""Each release's database is migrated, and then says and does what it did before.
+
+These tests know only the commands, the API and a few columns, so that they outlast any internal module.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+import psycopg
+import pytest
+import time_machine
+from django.test import Client
+
+from scheduling import models
+from tests.rig.cluster import DATABASES, wait_for
+
+DUMPS = [
+    folder / f"{database}.sql"
+    for folder in sorted({path.parent for path in Path(__file__).parent.glob("*/*.sql")})
+    for database in DATABASES
+]
+LIVE = ("pending", "queued", "running")
+
+
+@pytest.fixture(scope="module", params=DUMPS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def dump(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def before(dump):
+    """What the release said about its database."""
+    return json.loads(dump.with_suffix(".json").read_text("utf-8"))
+
+
+@pytest.fixture(scope="module")
+def template(request, dump, tmp_path_factory):
+    """An empty database with the dump loaded into it."""
+    if dump.stem == "sqlite":
+        path = tmp_path_factory.mktemp("upgrade") / "release.sqlite3"
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(dump.read_text("utf-8"))
+        return path
+    with psycopg.connect(request.getfixturevalue("postgres_server").create_database()) as database:
+        database.execute(dump.read_text("utf-8"))
+        return database.info.dbname
+
+
+@pytest.fixture
+def upgraded(make_cluster, dump, template, before, tmp_path):
+    (shop := tmp_path / "shop.sqlite3").touch()
+    env = before["settings"] | {
+        "HOROLOG_CONNECTION_SHOP": f"sqlite:///{shop}",
+        "HOROLOG_LEASE_SECONDS": "3",
+        "HOROLOG_KEEP_DAYS": "36500",  # the recorded history grows older every day
+    }
+    with make_cluster(dump.stem, template=template, env=env) as cluster:
+        cluster.call("migrate")
+        yield cluster
+
+
+@pytest.fixture
+def just_upgraded(upgraded, before):
+    """With the clock where the release left it."""
+    with time_machine.travel(datetime.fromisoformat(before["now"]), tick=False):
+        yield upgraded
+
+
+def listed(cluster, command):
+    return json.loads(cluster.call(*command.split(), "--json"))
+
+
+def with_keys_of(old_rows, rows):
+    """Later releases may add keys."""
+    return [{key: row[key] for key in old_rows[0]} for row in rows]
+
+
+def changes_in(report):
+    return {line for line in report.splitlines() if line.startswith(("+ ", "~ ", "- "))}
+
+
+def bearer(secret):
+    return Client(headers={"Authorization": f"Bearer {secret}"})
+
+
+def order_states(cluster):
+    return {order["id"]: order["state"] for order in listed(cluster, "orders list")}
+
+
+def test_the_export_is_the_same_and_applying_it_changes_no_more_than_it_did(just_upgraded, before):
+    assert just_upgraded.call("jobs", "export") == before["export"]
+    assert changes_in(just_upgraded.apply(before["export"])) <= changes_in(before["applying_the_export"])
+
+
+def test_lists_logs_and_explanations_are_the_same(just_upgraded, before):
+    for command, rows in before["lists"].items():
+        assert with_keys_of(rows, listed(just_upgraded, command)) == rows, command
+    assert {run: just_upgraded.call("runs", "log", run) for run in before["logs"]} == before["logs"]
+    for job, at, answer in before["why"]:
+        assert just_upgraded.call("jobs", "why", job, "--at", at).splitlines()[0] == answer.splitlines()[0]
+
+
+def test_rows_that_no_command_lists_are_still_there(upgraded, before):
+    for model, ids in before["ids"].items():
+        assert set(getattr(models, model).objects.values_list("pk", flat=True)) >= set(ids), model
+
+
+def test_tokens_open_what_they_did_and_a_revoked_one_nothing(just_upgraded, before):
+    api, trigger, metrics, revoked = (
+        bearer(before["tokens"][name]) for name in ("api", "trigger", "metrics", "revoked")
+    )
+    seen = before["jobs_of_api_token"]
+    assert with_keys_of(seen, api.get("/api/jobs").json()["items"]) == seen
+    assert metrics.get("/metrics").status_code == 200
+
+    started = trigger.post("/api/trigger")
+    assert started.status_code == 201
+    run = api.get(f"/api/runs/{started.json()['id']}").json()
+    assert (run["owner"], run["job"]) == ("ada", "extract")
+
+    assert [client.get("/api/jobs").status_code for client in (revoked, trigger, metrics)] == [401] * 3
+
+
+def test_waiting_work_runs_and_what_was_held_stays_held(upgraded, before):
+    old = {run["id"]: run["state"] for run in before["lists"]["runs list"]}
+    endings = {"pending": "succeeded", "queued": "succeeded", "running": "lost"}
+    upgraded.start_beat()
+    upgraded.start_worker(concurrency=3)
+
+    wait_for(lambda: not upgraded.runs(pk__in=old, state__in=LIVE), what="the release's live runs to end")
+    assert {run.pk: run.state for run in upgraded.runs(pk__in=old)} == {
+        run: endings.get(state, state) for run, state in old.items()
+    }
+
+    # One repeats, one has a plain schedule, and two require another job.
+    for job in ("poll", "backup", "report", "digest"):
+        wait_for(lambda job=job: upgraded.runs(job, pk__gt=max(old), state="succeeded"), what=f"{job} to run")
+    for model in (models.Action, models.Alert):
+        undelivered = model.objects.exclude(state="delivered")
+        wait_for(lambda rows=undelivered: not rows.exists(), what=f"each {model.__name__} to be delivered")
+    assert not upgraded.runs(pk__gt=max(old), job__name__in=["rotate", "sweep", "once"], state="succeeded")
+    states = [job["state"] for job in listed(upgraded, "jobs list --all")]
+    assert states == [job["state"] for job in before["lists"]["jobs list --all"]]
+
+    wait_for(lambda: order_states(upgraded)["waiting"] == "done", what="the waiting order to finish")
+    assert order_states(upgraded)["suspended"] == "suspended"
+    upgraded.call("orders", "resume", "ingest", "suspended")
+    wait_for(lambda: order_states(upgraded)["suspended"] == "done", what="the resumed order to finish")
