@@ -11,6 +11,8 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import ManagementUtility, get_commands, load_command_class
 
+from scheduling.db import timeouts
+
 OUR_APPS = ("project", "scheduling", "workers")
 MISSING_SCHEMA = ("no such table", "no such column", "has no column", "UndefinedTable", "UndefinedColumn")
 
@@ -60,6 +62,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, db.Error) and any(sign in repr(error.__cause__) for sign in MISSING_SCHEMA):
         return f"The database is not migrated ({cause}). Run `{Path(sys.argv[0]).name} migrate`."
     if isinstance(error, db.OperationalError | db.InterfaceError):
+        cause = timeouts.describe(error)
         return f"Cannot use the database ({cause}). Check HOROLOG_DATABASE_URL and the server."
     if isinstance(error, RedisError | kombu.exceptions.OperationalError):
         return f"Cannot use Redis ({cause}). Start `up`, or check HOROLOG_REDIS_URL and the server."

@@ -48,6 +48,10 @@ def lease_seconds() -> float:
     return number("HOROLOG_LEASE_SECONDS", 30)
 
 
+def overdue_seconds() -> float:
+    return number("HOROLOG_OVERDUE_SECONDS", 300)
+
+
 def shutdown_seconds() -> float:
     return number("HOROLOG_SHUTDOWN_SECONDS", 30)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from scheduling import access, engine
+from scheduling import access, alerts, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.catalog import orders
@@ -77,6 +77,7 @@ def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
         order_steps.withdraw(tx, order, actor)
+        alerts.order_removed(order, actor.name, tx.now)
         Order.objects.filter(pk=order.pk).delete()
 
 
@@ -92,6 +93,8 @@ def _changing(
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")
         old = {"state": locked.state, "step": locked.step}
+        if action != "suspended":
+            alerts.attended(alerts.key_of(locked), actor.name, tx.now)
         yield tx, locked, actor
         new = {"state": locked.state, "step": locked.step}
         tx.add(audit.record_order(actor, action, locked, tx.now, old, new))

@@ -15,6 +15,7 @@ from workers.transport import broker
 
 SHORTEST_LEASE = 2
 NUMBERS = (
+    "OVERDUE_SECONDS",
     "SHUTDOWN_SECONDS",
     "KILL_GRACE_SECONDS",
     "KEEP_RUNS",
@@ -44,6 +45,8 @@ def _own_settings() -> Iterator[checks.CheckMessage]:
         parse_zone(conf.time_zone())
     except RuleError as error:
         yield checks.Error(f"HOROLOG_TIME_ZONE: {error}", id="horolog.E003")
+    if (url := conf.text("HOROLOG_PING_URL")) and not url.startswith(("http://", "https://")):
+        yield checks.Error("HOROLOG_PING_URL must begin with https:// or http://.", id="horolog.E011")
     if not settings.USE_TZ:
         yield checks.Error(
             "Without USE_TZ, due times are ambiguous.", "Set USE_TZ = True.", id="horolog.E004"

@@ -1,4 +1,4 @@
-"""The main pages with 100,000 jobs and 1,000,000 runs, against 200 and 2,000.
+"""The main pages and `status`, with 100,000 jobs and 1,000,000 runs, against 200 and 2,000.
 
 A superuser's session asks the real web process. The runs cover five days, and one job in 200 is stopped.
 """
@@ -19,7 +19,8 @@ from django.utils import timezone
 from benchmarks import stock
 from benchmarks.bench import Bench, expect, settle
 from benchmarks.report import Row, growth
-from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.models import Incident, Job, JobState, Reason, Run, RunState, Trigger
+from tests.rig.cluster import Cluster
 
 PAGES = {"First page": "/admin/", "Job list": "/admin/scheduling/job/", "Run list": "/admin/scheduling/run/"}
 RUNS_PER_JOB, REQUESTS = 10, 9
@@ -37,16 +38,16 @@ def run(bench: Bench) -> Iterator[Row]:
     few, many = bench.size(200), bench.size(100_000)
     with _visitor(bench, few) as small, _visitor(bench, many) as large:
         trials = {
-            f"pages, {jobs:,} jobs": partial(_visit, web) for jobs, web in ((few, small), (many, large))
+            f"pages, {jobs:,} jobs": partial(_visit, *web) for jobs, web in ((few, small), (many, large))
         }
         before, after = bench.medians(trials).values()
-    for page in PAGES:
+    for page in after:
         work = f"{page}, {many:,} jobs and {many * RUNS_PER_JOB:,} runs"
         yield growth(work, after[page], f"{few:,} and {few * RUNS_PER_JOB:,}", before[page], 3)
 
 
 @contextmanager
-def _visitor(bench: Bench, jobs: int) -> Iterator[httpx.Client]:
+def _visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
     with bench.cluster(stock.template(bench, jobs, sqlite=False)) as cluster:
         bench.say(f"storing {jobs * RUNS_PER_JOB:,} runs")
         _add_history(jobs)
@@ -58,11 +59,11 @@ def _visitor(bench: Bench, jobs: int) -> Iterator[httpx.Client]:
         with httpx.Client(
             base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False
         ) as web:
-            _visit(web)  # loads the templates, and opens the threads' connections
-            yield web
+            _visit(web, cluster)  # loads the templates, and opens the threads' connections
+            yield web, cluster
 
 
-def _visit(web: httpx.Client) -> dict[str, float]:
+def _visit(web: httpx.Client, cluster: Cluster) -> dict[str, float]:
     def request(path: str) -> float:
         began = time.perf_counter()
         response = web.get(path)
@@ -74,7 +75,15 @@ def _visit(web: httpx.Client) -> dict[str, float]:
         )
         return taken
 
-    return {page: median(request(path) for _ in range(REQUESTS)) for page, path in PAGES.items()}
+    began = time.perf_counter()
+    status = cluster.cli("status")
+    taken = {"`status`": time.perf_counter() - began}
+    expect(
+        "the exit of status, and whether it names a job",
+        (status.returncode, "job-" in status.stdout),
+        (1, True),
+    )
+    return {page: median(request(path) for _ in range(REQUESTS)) for page, path in PAGES.items()} | taken
 
 
 def _add_history(jobs: int) -> None:
@@ -114,5 +123,9 @@ def _add_history(jobs: int) -> None:
     Job.objects.update(last_outcome=RunState.SUCCEEDED, last_success_at=now)
     stopped = Job.objects.alias(rest=F("pk") % 200).filter(rest=1)
     stopped.update(state=JobState.STOPPED, reason="A run failed.", last_outcome=RunState.FAILED, failures=1)
+    Incident.objects.bulk_create(
+        Incident(kind="stopped", key=f"job:{job.pk}", job=job, message=job.reason, opened_at=timezone.now())
+        for job in stopped
+    )
     expect("runs", Run.objects.count(), runs)
     settle()

@@ -1,15 +1,19 @@
 """Which jobs, chains, runs, orders and changes a user sees."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from scheduling.errors import NotFoundError, suggestion
-from scheduling.models import Chain, Change, Dependency, Job, Order, Run
+from scheduling.models import Chain, Change, Dependency, Incident, Job, Order, ProcessClass, Run
+from scheduling.models.alert import IncidentQuerySet
 from scheduling.models.run import RunQuerySet
 
 Rows = TypeVar("Rows", bound="QuerySet[Any]")
 OwnedT = TypeVar("OwnedT", Job, Chain)
+
+EVERYONES = (Incident.Kind.NO_BEAT, Incident.Kind.REDIS, Incident.Kind.DATABASE)
 
 
 def sees_all(user: Any) -> bool:
@@ -42,6 +46,33 @@ def of_jobs(rows: Rows, user: Any, path: str = "job") -> Rows:
 
 def runs(user: Any) -> RunQuerySet:
     return of_jobs(Run.objects.all(), user)
+
+
+def live_runs(user: Any) -> RunQuerySet:
+    """The rows of `runs`, for a filter on a live state: SQLite then starts from that index, not the jobs."""
+    if sees_all(user):
+        return Run.objects.all()
+    return Run.objects.filter(Exists(jobs(user).filter(pk=OuterRef("job"))))
+
+
+def incidents(user: Any, queues: Iterable[str] | None = None) -> IncidentQuerySet:
+    """Those of the user's jobs and orders, and the outages that concern them. `queues` are their jobs'."""
+    if sees_all(user):
+        return Incident.objects.all()
+    if queues is None:
+        queues = ProcessClass.objects.filter(pk__in=jobs(user).values("process_class")).values_list(
+            "queue", flat=True
+        )
+    outages = Q(kind__in=EVERYONES) | Q(key__in=[f"{Incident.Kind.NO_WORKER}:{queue}" for queue in queues])
+    return Incident.objects.filter(outages | Q(job__in=jobs(user)) | Q(order__chain__in=chains(user)))
+
+
+def seen_with(model: type[OwnedT], job: Job) -> QuerySet[OwnedT]:
+    """The jobs or chains that everyone sees who sees this job. A text about it may name them."""
+    rows = model.objects.all() if sees_all(job.owner) else model.objects.filter(owner=job.owner_id)
+    for group in job.groups.all():
+        rows = rows.filter(groups=group)
+    return rows
 
 
 def orders(user: Any) -> QuerySet[Order]:

@@ -14,7 +14,7 @@ from scheduling.admin.lists import belonging_to, cell, one_of
 from scheduling.models import Change
 from scheduling.templatetags.horolog import clock, differences, relative
 
-SECTIONS = ("job", "class", "calendar", "lock", "chain", "order", "grant", "token")
+SECTIONS = ("job", "class", "calendar", "lock", "chain", "order", "grant", "token", "incident")
 WAYS_IN = ("admin", "api", "file", "command", "python", "scheduler")
 
 

@@ -8,11 +8,13 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from scheduling import access
+from scheduling import access, operations
+from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
-from scheduling.admin.lists import Choice, belonging_to, cell, one_of
+from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of
 from scheduling.models import Alert, Incident
 from scheduling.templatetags.horolog import badge, clock, page_url, relative, span
+from scheduling.templatetags.horolog_overview import may_see
 
 
 class Open(Choice):
@@ -26,12 +28,28 @@ class Open(Choice):
 class IncidentAdmin(Console):
     template = "incident"
     when_empty = "There has been no incident."
-    list_display = ("incident", "subject", "status", "opened", "sent")
+    buttons = (
+        Button(
+            "ack",
+            "Acknowledge",
+            "Acknowledged",
+            "change_job",
+            operations.acknowledge,
+            lambda incident: not (incident.closed_at or incident.muted),
+            tone="main",
+        ),
+    )
+
+    list_display = ("incident", "subject", "cause", "status", "opened", "sent")
     list_filter = (belonging_to("job", access.jobs), Open, one_of("kind", Incident.Kind.choices))
     ordering = ("-pk",)
 
     def visible(self, user: Any) -> QuerySet[Incident]:
-        return access.of_jobs(Incident.objects.prefetch_related("job"), user)
+        return access.incidents(user).prefetch_related("job", "order__chain")
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Whoever may view jobs sees their incidents on the first page anyway."""
+        return super().has_view_permission(request, obj) or may_see(request.user, "job")
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         states = set(Alert.objects.filter(incident__in=rows).values_list("incident", "state"))
@@ -44,27 +62,37 @@ class IncidentAdmin(Console):
         )
 
     def subject(self, incident: Incident) -> str:
-        job = incident.job
-        return format_html('<a href="{}">{}</a>', page_url(job), job.name) if job else incident.key
+        row = incident.job or incident.order
+        return (
+            format_html('<a href="{}">{}</a>', page_url(row), incident.subject) if row else incident.subject
+        )
+
+    def cause(self, incident: Incident) -> str:
+        return brief(incident.message)
 
     @admin.display(description="state")
     def status(self, incident: Incident) -> str:
         length = span((incident.closed_at or timezone.now()) - incident.opened_at)
-        return (
-            cell(badge("closed"), f"after {length}")
-            if incident.closed_at
-            else cell(badge("open"), f"for {length}")
-        )
+        if incident.closed_at:
+            return cell(badge("closed"), f"after {length}")
+        if incident.acknowledged_at:
+            return cell(badge("acknowledged"), f"by {incident.acknowledged_by}")
+        return cell(badge("open"), f"for {length}")
 
     def opened(self, incident: Incident) -> str:
         return cell(relative(incident.opened_at), clock(incident.opened_at))
 
     @admin.display(description="alerts")
     def sent(self, incident: Any) -> str:
-        return (
-            format_html_join(" ", "{}", [(badge(state),) for state in incident.alert_states])
-            or "nobody to tell"
-        )
+        return format_html_join(" ", "{}", [(badge(state),) for state in incident.alert_states]) or "none"
 
     def facts(self, request: HttpRequest, row: Incident) -> dict[str, Any]:
-        return {"state": self.status(row), "subject": self.subject(row), "alerts": row.alerts.order_by("pk")}
+        may_read = row.job or row.order or access.sees_all(request.user)
+        return {
+            "state": self.status(row),
+            "subject": self.subject(row),
+            "run": access.runs(request.user).filter(pk=row.run_id or 0).first(),
+            "alerts": row.alerts.order_by("pk") if may_read else None,
+            # An order's alert quotes the output of a job, which may not be shared with its chain.
+            "may_read_output": not row.order or access.runs(request.user).filter(pk=row.run_id or 0).exists(),
+        }

@@ -1,11 +1,35 @@
-"""Tells people of trouble, once for each incident.
+"""Opens and closes incidents, and tells people of them.
 
 The engine calls it; it reads `monitoring`, writes only its own tables, and sends through `outbound`.
 """
 
-from scheduling.alerts.incidents import prune
-from scheduling.alerts.reacting import job_stopped, run_ended
-from scheduling.alerts.sending import deliver
-from scheduling.alerts.watching import BeatWatch, OverdueWatch
+from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
+from scheduling.alerts.reacting import (
+    job_caught_up,
+    job_retired,
+    job_stopped,
+    order_closed,
+    order_in_trouble,
+    order_removed,
+    run_ended,
+)
+from scheduling.alerts.sending import deliver, deliver_to, recipients_due
+from scheduling.alerts.watching import Watch
 
-__all__ = ["BeatWatch", "OverdueWatch", "deliver", "job_stopped", "prune", "run_ended"]
+__all__ = [
+    "Watch",
+    "acknowledge",
+    "attended",
+    "deliver",
+    "deliver_to",
+    "job_caught_up",
+    "job_retired",
+    "job_stopped",
+    "key_of",
+    "order_closed",
+    "order_in_trouble",
+    "order_removed",
+    "prune",
+    "recipients_due",
+    "run_ended",
+]

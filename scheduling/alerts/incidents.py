@@ -1,39 +1,95 @@
-"""Opens and closes incidents and stores their alerts. Unique constraints make each step safe to race."""
+"""The only place where an incident changes. Call these within a transaction.
 
-from collections.abc import Mapping
+For a job's or an order's incident the caller holds that row's lock; the others have one watcher at a time.
+"""
+
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-
-from django.db.models import Q, QuerySet
 
 from scheduling import conf
 from scheduling.alerts.messages import Message
-from scheduling.models import Alert, Incident, Job
+from scheduling.models import Alert, Incident, Job, Order
+from scheduling.models.outbox import OutboxState
+from scheduling.models.outcomes import LONGEST_MESSAGE, storable
+
+Kind = Incident.Kind
 
 BATCH = 500
+#: Each of these is news of its own, unlike trouble that merely goes on.
+EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED)
 
 
-def still_open() -> QuerySet[Incident]:
-    return Incident.objects.filter(closed_at=None)
+def key_of(subject: Job | Order) -> str:
+    return f"{subject._meta.model_name}:{subject.pk}"
 
 
-def begin(kind: str, key: str, now: datetime, job: Job | None = None) -> tuple[Incident, bool]:
-    """The open incident, and whether it is new."""
-    return still_open().get_or_create(kind=kind, key=key, defaults={"opened_at": now, "job": job})
+def find_open(key: str) -> Incident | None:
+    return Incident.objects.open().filter(key=key).select_for_update(no_key=True).first()
 
 
-def close(incident: Incident, now: datetime) -> bool:
-    return bool(still_open().filter(pk=incident.pk).update(closed_at=now))
+def report(found: Incident, now: datetime) -> Incident | None:
+    """Store a finding, as a new incident or in its subject's open one. Returns it if it is news."""
+    found.message = storable(found.message[:LONGEST_MESSAGE])
+    known = find_open(found.key)
+    if known and not _calls_again(known, found.kind):
+        if known.kind == found.kind:
+            known.message, known.run_id = found.message, found.run_id
+            known.save(update_fields=["message", "run_id"])
+        return None
+    if known:
+        found.pk, found.raised = known.pk, known.raised + 1
+    found.opened_at = now
+    found.save()
+    _mark(found.job, alerted=True)
+    return found
 
 
-def tell(incident: Incident, messages: Mapping[str, Message], now: datetime, recovery: bool = False) -> None:
-    """Store the message of each recipient who has none yet."""
-    shared = {"incident": incident, "recovery": recovery, "next_attempt_at": now, "created_at": now}
-    alerts = [Alert(recipient=name, **message._asdict(), **shared) for name, message in messages.items()]
+def tell(incident: Incident, recipients: Iterable[str], message: Message, now: datetime) -> None:
+    """Store the alert of each recipient who has none yet. For a closed incident it is the last word."""
+    shared = {"incident": incident, "raised": incident.raised, "recovery": bool(incident.closed_at)}
+    alerts = [
+        Alert(recipient=name, created_at=now, next_attempt_at=None, **message._asdict(), **shared)
+        for name in recipients
+    ]
     Alert.objects.bulk_create(alerts, ignore_conflicts=True)
 
 
+def close(incident: Incident, message: Message, now: datetime) -> None:
+    """Close an incident, and tell those who were told of it."""
+    incident.closed_at = now
+    incident.save(update_fields=["closed_at"])
+    tell(incident, sorted(set(incident.alerts.values_list("recipient", flat=True))), message, now)
+    _mark(incident.job, alerted=False)
+
+
+def attended(key: str, by: str, now: datetime) -> None:
+    """A person has done something about it. It needs nobody now, but any further trouble raises it again."""
+    Incident.objects.open().filter(key=key).update(acknowledged_at=now, acknowledged_by=by, muted=False)
+
+
+def acknowledge(incident: Incident, by: str, now: datetime) -> None:
+    """A person knows of it, and wants to hear no more until it ends or becomes something else."""
+    Incident.objects.filter(pk=incident.pk).update(acknowledged_at=now, acknowledged_by=by, muted=True)
+
+
 def prune(now: datetime) -> None:
-    limit = now - timedelta(days=max(conf.number("HOROLOG_KEEP_DAYS", 30), 2))  # delivery may take a day
-    over = Q(closed_at__lt=limit) | Q(closed_at=None, job__retired_at__lt=limit)
-    while ids := list(Incident.objects.filter(over).values_list("pk", flat=True)[:BATCH]):
+    limit = now - timedelta(days=max(conf.number("HOROLOG_KEEP_DAYS", 30), 2))
+    # The first alert of a summary carries the others, so its incident stays until theirs may go too.
+    unsent = Alert.objects.filter(state=OutboxState.PENDING).exclude(incident__closed_at__lt=limit)
+    needed = Alert.objects.filter(thread__in=unsent.exclude(thread="").values("thread")).values("incident")
+    old = Incident.objects.filter(closed_at__lt=limit).exclude(pk__in=needed)
+    while ids := list(old.values_list("pk", flat=True)[:BATCH]):
         Incident.objects.filter(pk__in=ids).delete()
+
+
+def _calls_again(known: Incident, kind: str) -> bool:
+    """Whether trouble of this kind is news to those who have an open incident about the same thing."""
+    if not known.acknowledged_at:
+        return kind == Kind.STOPPED
+    return not known.muted or kind != known.kind or kind in EVENTS
+
+
+def _mark(job: Job | None, alerted: bool) -> None:
+    if job:
+        job.alerted = alerted
+        job.save(update_fields=["alerted"])

@@ -1,4 +1,4 @@
-"""What alerts say, as plain text. What a job wrote is indented, so that it cannot pass for our own words."""
+"""What alerts say, as plain text. A job's output is indented, so that it cannot pass for our own words."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,53 +7,82 @@ from typing import NamedTuple
 from django.urls import NoReverseMatch, reverse
 
 from scheduling import conf
-from scheduling.models import Job, Output, Run
-from scheduling.monitoring.health import Concern
+from scheduling.models import Alert, Incident, Job, Order, Output, Run
 
 LOG_LINES = 20
 LOG_CHARACTERS = 1500
-JOBS_NAMED = 20
+LINES_IN_SUMMARY = 200
+LONGEST_SUMMARY_LINE = 300
+PREFIX = "Horolog: "
+
+Kind = Incident.Kind
+
+#: The subjects for the beginning and the end of trouble with the installation.
+SUBJECTS: dict[str, tuple[str, str]] = {
+    Kind.NO_BEAT: ("Beat is silent", "Beat has recovered"),
+    Kind.NO_WORKER: ("no worker serves the queue {}", "the queue {} has recovered"),
+    Kind.REDIS: ("Redis cannot be used", "Redis has recovered"),
+    Kind.UNDELIVERED: ("alerts do not reach {}", "alerts reach {} again"),
+    Kind.CALENDAR: ("the calendar {} runs out", "the calendar {} no longer runs out"),
+}
 
 
 class Message(NamedTuple):
+    """The body's first paragraph is the cause and its second the link, so that both survive a cut."""
+
     subject: str
     body: str
 
 
 def about_job(job: Job, news: str, cause: str, run: Run | None) -> Message:
     """`news` completes a sentence that begins with the job's name."""
-    name = job.full_name
     title = f" ({job.title})" if job.title else ""
     link = _link("scheduling_run_change", run.pk) if run else _link("scheduling_job_change", job.pk)
-    parts = [_line(f"The job {name}{title} {news}."), _indented(cause), link]
-    if run and (log := _end_of_log(run)):
-        parts.append(f"The end of its output:\n{_indented(log)}")
-    return _message(f"{name} {news}", *parts)
+    sentence = _line(f"The job {job.full_name}{title} {news}.")
+    return _message(f"{job.full_name} {news}", cause, link, sentence, _output_of(run))
 
 
-def overdue(queue: str, concerns: Sequence[Concern]) -> Message:
-    lines = [_line(f"{concern.name}: {concern.message}") for concern in concerns[:JOBS_NAMED]]
-    more = "There are more." if concerns[JOBS_NAMED:] else ""
-    subject = f"jobs on the queue {queue} are" if concerns[1:] else f"{concerns[0].name} is"
-    return _message(f"{subject} overdue", _indented("\n".join(lines)), more, _link("index"))
+def about_order(order: Order, news: str, cause: str, run: Run | None) -> Message:
+    subject = f"the order {order.chain.full_name}/{order.name} {news}"
+    return _message(subject, cause, _link("scheduling_order_change", order.pk), _output_of(run))
 
 
-def no_longer_overdue(queue: str) -> Message:
-    return _message(f"the queue {queue} has recovered", "No job on it is overdue now.", _link("index"))
+def about_installation(incident: Incident) -> Message:
+    return _message(SUBJECTS[incident.kind][0].format(incident.subject), incident.message, _link("index"))
 
 
-def no_beat() -> Message:
-    cause = "No Beat reports to the database, so no due time is run. See whether it has ended or is frozen."
-    return _message("Beat is silent", cause, _link("index"))
+def recovery_of(incident: Incident) -> Message:
+    subject = SUBJECTS[incident.kind][1] if incident.kind in SUBJECTS else "the incident of {} is over"
+    return _message(subject.format(incident.subject), f"This is over: {incident.message}", _link("index"))
 
 
-def beat_is_back() -> Message:
-    effect = "A Beat is at work again. Each job's catch_up decides which of the past due times are run."
-    return _message("Beat has recovered", effect, _link("index"))
+def summary(alerts: Sequence[Alert]) -> Message:
+    """One message for alerts that came together, with a line for each."""
+    lines = [
+        f"{alert.subject.removeprefix(PREFIX)}: {_first_paragraph(alert.body)}"[:LONGEST_SUMMARY_LINE]
+        for alert in alerts[:LINES_IN_SUMMARY]
+    ]
+    more = f"And {len(alerts) - len(lines):,} more." if alerts[LINES_IN_SUMMARY:] else ""
+    subject = f"{len(alerts):,} incidents {'are over' if alerts[0].recovery else 'need a person'}"
+    link = _link("scheduling_incident_changelist")
+    return _message(subject, f"The first is: {lines[0]}", link, _indented("\n".join(lines[1:])), more)
 
 
-def _message(subject: str, *parts: str) -> Message:
-    return Message(_line(f"Horolog: {subject}"), "\n\n".join(filter(None, parts)))
+def trial() -> Message:
+    return _message("a test alert", "This is a test. Nothing is wrong.", _link("index"))
+
+
+def _message(subject: str, cause: str, link: str, *more: str) -> Message:
+    return Message(_line(PREFIX + subject), "\n\n".join(filter(None, (_line(cause).strip(), link, *more))))
+
+
+def _first_paragraph(body: str) -> str:
+    return body.partition("\n")[0]
+
+
+def _output_of(run: Run | None) -> str:
+    log = _end_of_log(run) if run else ""
+    return f"The end of its output:\n{_indented(log)}" if log else ""
 
 
 def _end_of_log(run: Run) -> str:

@@ -1,53 +1,75 @@
-"""A job's incidents. The engine calls these under the job's row lock, so they commit with their cause."""
+"""The incidents that open or close at once. The engine calls these, so they commit with their cause."""
 
-from django.utils import timezone
+from datetime import datetime
 
 from scheduling.alerts import incidents, messages
+from scheduling.alerts.incidents import key_of
 from scheduling.alerts.recipients import Directory
-from scheduling.models import Incident, Job, JobState, Run, RunState
+from scheduling.models import Incident, Job, JobState, Order, Run, RunState, Trigger
+from scheduling.models.states import CUT_SHORT
+
+Kind = Incident.Kind
 
 
-def job_stopped(job: Job, run: Run | None) -> None:
-    # It may have been resumed and stopped again with no success between, and a stop always alerts.
-    for earlier in incidents.still_open().filter(job=job, kind=Incident.Kind.STOPPED):
-        incidents.close(earlier, timezone.now())
-    _raise(Incident.Kind.STOPPED, job, "is stopped until a person resumes it", job.reason, run)
+def job_stopped(job: Job, run: Run | None, now: datetime) -> None:
+    _report(
+        Kind.STOPPED, job, "is stopped until a person resumes it", f"It was stopped: {job.reason}", run, now
+    )
 
 
-def run_ended(job: Job, run: Run, retried: bool) -> None:
-    if run.state == RunState.LOST:
-        again = " It will be tried again." if retried else ""
-        _raise(Incident.Kind.LOST, job, f"lost run {run.pk}", run.message + again, run)
-    elif job.state == JobState.STOPPED or retried:
+def run_ended(job: Job, run: Run, now: datetime) -> None:
+    """React to the end of a run's last attempt."""
+    if job.state == JobState.STOPPED:
         return
-    elif run.state == RunState.SUCCEEDED:
-        if job.alerted and not run.is_resident:
-            _recover(job, run)
+    is_replaced = run.trigger == Trigger.MIN_TASKS
+    if run.state == RunState.SUCCEEDED:
+        if not run.is_resident:
+            _close(job, "has recovered", f"Run {run.pk} succeeded.", run, now)
+    elif run.state in CUT_SHORT and not (is_replaced or run.cancelled_by):
+        news = f"lost run {run.pk}" if run.state == RunState.LOST else f"was interrupted in run {run.pk}"
+        cause = f"Run {run.pk} was {run.state}, and is not tried again. {run.message}"
+        _report(run.state, job, news, cause, run, now)
     elif run.counts_as_error and job.failures >= job.definition.alert_after:
         ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
         news = ending if job.failures == 1 else f"failed {job.failures:,} times in a row"
-        _raise(Incident.Kind.FAILING, job, news, f"Run {run.pk} {ending}. {run.message}", run)
+        _report(Kind.FAILING, job, news, f"It {news}. Run {run.pk}: {run.message or ending}", run, now)
 
 
-def _raise(kind: str, job: Job, news: str, cause: str, run: Run | None) -> None:
-    if not (people := Directory().of_job(job)):
-        return
-    now = timezone.now()
-    incident, is_new = incidents.begin(kind, str(job.pk), now, job)
-    if is_new:
-        incidents.tell(incident, dict.fromkeys(people, messages.about_job(job, news, cause, run)), now)
-        _mark(job, alerted=True)
+def job_caught_up(job: Job, run: Run, now: datetime) -> None:
+    """A run that `min_tasks` asks for has started. That ends being behind, but not failing."""
+    if job.alerted and Incident.objects.open().filter(key=key_of(job), kind=Kind.BEHIND).exists():
+        _close(job, "has recovered", f"Run {run.pk} has started.", None, now)
 
 
-def _recover(job: Job, run: Run) -> None:
-    now = timezone.now()
-    if over := [each for each in incidents.still_open().filter(job=job) if incidents.close(each, now)]:
-        message = messages.about_job(job, "has recovered", f"Run {run.pk} succeeded.", run)
-        latest = max(over, key=lambda incident: incident.pk)
-        incidents.tell(latest, dict.fromkeys(Directory().of_job(job), message), now, recovery=True)
-    _mark(job, alerted=False)
+def job_retired(job: Job, by: str, now: datetime) -> None:
+    _close(job, "was retired", f"It was retired by {by}, which ends its incident.", None, now)
 
 
-def _mark(job: Job, alerted: bool) -> None:
-    job.alerted = alerted
-    job.save(update_fields=["alerted"])
+def order_in_trouble(kind: str, order: Order, run: Run, cause: str, now: datetime) -> None:
+    found = Incident(kind=kind, key=key_of(order), order=order, run_id=run.pk, message=cause)
+    if incident := incidents.report(found, now):
+        news = "has failed" if kind == Kind.ORDER_FAILED else "is suspended until a person resumes it"
+        incidents.tell(
+            incident, Directory().of_job(run.job), messages.about_order(order, news, cause, run), now
+        )
+
+
+def order_closed(order: Order, news: str, now: datetime) -> None:
+    if incident := incidents.find_open(key_of(order)):
+        incidents.close(incident, messages.about_order(order, news, "Its incident is over.", None), now)
+
+
+def order_removed(order: Order, by: str, now: datetime) -> None:
+    order_closed(order, f"was removed by {by}", now)
+
+
+def _report(kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
+    found = Incident(kind=kind, key=key_of(job), job=job, run_id=run.pk if run else None, message=cause)
+    if incident := incidents.report(found, now):
+        incidents.tell(incident, Directory().of_job(job), messages.about_job(job, news, cause, run), now)
+
+
+def _close(job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
+    if job.alerted and (incident := incidents.find_open(key_of(job))):
+        incident.job = job
+        incidents.close(incident, messages.about_job(job, news, cause, run), now)

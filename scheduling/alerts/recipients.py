@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from django.contrib.auth import get_user_model
+
 from scheduling import conf
 from scheduling.models import Job
 
 EVERY_ALERT = "HOROLOG_ALERTS"
+NOBODY = "Nobody is told of trouble. Set HOROLOG_ALERTS, or give a superuser a mail address."
 
 
 class Directory:
@@ -23,10 +26,19 @@ class Directory:
         named = job.definition.alert
         if not named and (owner := job.owner) and owner.is_active:
             named = (getattr(owner, owner.get_email_field_name(), ""),)
-        return self._distinct([*(name if "@" in name else name.lower() for name in named), *self._listed])
+        names = [name if "@" in name else name.lower() for name in named]
+        return self._distinct([*names, *self._listed]) or self.operators()
 
     def operators(self) -> list[str]:
-        return self._distinct(self._listed)
+        """Those in HOROLOG_ALERTS or, if it is empty, the superusers."""
+        users = get_user_model()
+        superusers = users._default_manager.filter(is_superuser=True, is_active=True).order_by("pk")
+        mail = (getattr(user, users.get_email_field_name(), "") for user in superusers.iterator())
+        return self._distinct(self._listed or mail)
+
+    def everyone(self) -> list[str]:
+        """The operators and every channel."""
+        return self._distinct([*conf.resources("channel"), *self.operators()])
 
     def destination(self, recipient: str) -> str | None:
         """Mail addresses, or an Apprise URL; only a setting can give the latter."""

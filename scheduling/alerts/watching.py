@@ -1,107 +1,152 @@
-"""Incidents that no run reports: a silent Beat, and overdue jobs.
+"""The incidents that no run reports: jobs that are behind, and trouble with the installation.
 
-A restart of Beat or of the database looks like either for a moment, so a process must have seen the trouble
-for a third of a lease before it alerts.
+A restart looks like either for a moment, so trouble must have been seen for a third of a lease.
 """
 
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from datetime import datetime
+import logging
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
 
 from scheduling import conf
 from scheduling.alerts import incidents, messages
-from scheduling.alerts.messages import Message
 from scheduling.alerts.recipients import Directory
-from scheduling.models import Incident, Node, Revision
-from scheduling.monitoring import health, nodes
+from scheduling.db.timeouts import UNREACHABLE
+from scheduling.models import Incident, Job
+from scheduling.monitoring import behind, installation, why
 
-JOBS_PER_QUEUE = 1000
+Kind = Incident.Kind
+
+BATCH = 200
+#: A pass leaves the remaining jobs to the next one after this many seconds.
+PASS_SECONDS = 3
+
+logger = logging.getLogger(__name__)
 
 
-class Watch(ABC):
-    """Calling it is one pass."""
+class Watch:
+    """Calling it is one pass. `ask_redis` says why Redis cannot be used, if it cannot."""
 
-    kind: str
-
-    def __init__(self) -> None:
-        self._first_seen: dict[str, datetime] = {}
-
-    @abstractmethod
-    def troubles(self, now: datetime) -> set[str]:
-        """The key of each incident that should be open."""
-
-    @abstractmethod
-    def news(self, key: str, now: datetime) -> dict[str, Message]:
-        """A message for each recipient."""
-
-    @abstractmethod
-    def recovery(self, key: str) -> Message: ...
+    def __init__(self, ask_redis: Callable[[], str | None] = lambda: None) -> None:
+        self._ask_redis = ask_redis
+        self._trouble_seen: dict[str, datetime] = {}
+        self._behind_seen: dict[int, datetime] = {}
+        self._after_job = 0
 
     def __call__(self, now: datetime) -> None:
-        # In this order, a slow pass cannot close an incident that is newer than what it saw.
-        known = list(incidents.still_open().filter(kind=self.kind))
-        self._first_seen = {key: self._first_seen.get(key, now) for key in self.troubles(now)}
-        for incident in known:
-            if incident.key not in self._first_seen:
-                self._end(incident, now)
-        for key, since in self._first_seen.items():
-            if (now - since).total_seconds() >= conf.lease_seconds() / 3 and (news := self.news(key, now)):
-                self._go_on(key, news, now)
+        self._watch_installation(now)
+        outage_keys = _outages_since(now - timedelta(seconds=conf.overdue_seconds()))
+        give_up = time.monotonic() + PASS_SECONDS
+        while self._watch_some_jobs(outage_keys, now) and time.monotonic() < give_up:
+            pass
+        _tell_withheld(outage_keys, now)
 
-    def _go_on(self, key: str, news: dict[str, Message], now: datetime) -> None:
-        incident, _ = incidents.begin(self.kind, key, now)
-        if news.keys() - set(incident.alerts.values_list("recipient", flat=True)):
+    def _watch_installation(self, now: datetime) -> None:
+        known = {each.key: each for each in Incident.objects.open().filter(job=None, order=None)}
+        found = {each.key: each for each in self._findings(now, known)}
+        self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
+        for key in known.keys() - found.keys():
             with transaction.atomic():
-                # Whoever closes it must see these alerts, or their recipients would not hear of its end.
-                if incidents.still_open().filter(pk=incident.pk).select_for_update():
-                    incidents.tell(incident, news, now)
+                if incident := incidents.find_open(key):
+                    incidents.close(incident, messages.recovery_of(incident), now)
+        for key, finding in found.items():
+            is_unchanged = key in known and known[key].message == finding.message
+            if not is_unchanged and _has_lasted(self._trouble_seen[key], now):
+                _report_trouble(finding, now)
 
-    def _end(self, incident: Incident, now: datetime) -> None:
-        with transaction.atomic():
-            if incidents.close(incident, now):
-                told = incident.alerts.values_list("recipient", flat=True)
-                incidents.tell(incident, dict.fromkeys(told, self.recovery(incident.key)), now, recovery=True)
+    def _findings(self, now: datetime, known: dict[str, Incident]) -> Iterable[Incident]:
+        refusal = self._ask_redis()
+        if refusal:
+            yield installation.finding(Kind.REDIS, "Redis", f"Redis cannot be used: {refusal}", now)
+        for missing in installation.missing_parts(installation.queues(None, []), now):
+            # Without Redis no worker can take a run, which is no news of its own.
+            if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
+                yield missing
+        yield from installation.undelivered_alerts(now)
+        yield from installation.ending_calendars(now)
 
-
-class BeatWatch(Watch):
-    kind = Incident.Kind.NO_BEAT
-
-    def troubles(self, now: datetime) -> set[str]:
-        return set() if nodes.alive(Node.Role.BEAT).exists() else {""}
-
-    def news(self, key: str, now: datetime) -> dict[str, Message]:
-        return dict.fromkeys(Directory().operators(), messages.no_beat())
-
-    def recovery(self, key: str) -> Message:
-        return messages.beat_is_back()
-
-
-class OverdueWatch(Watch):
-    """An incident is a queue's, not a job's: one dead worker must not send a message for each of its jobs."""
-
-    kind = Incident.Kind.OVERDUE
-
-    def troubles(self, now: datetime) -> set[str]:
-        return {
-            *health.unplanned(now).values_list("process_class__queue", flat=True).distinct(),
-            *health.untaken(now).values_list("queue", flat=True).distinct(),
+    def _watch_some_jobs(self, outage_keys: set[str], now: datetime) -> bool:
+        """Judge the next batch of suspects. True if there are more."""
+        suspects = behind.suspects(now).filter(pk__gt=self._after_job).order_by("pk")
+        ids = list(suspects.values_list("pk", flat=True)[:BATCH])
+        first, last = self._after_job, ids[-1] if len(ids) == BATCH else None
+        self._after_job = last or 0
+        jobs = list(behind.jobs_among(suspects.filter(pk__in=ids), now)) if ids else []
+        seen = {job.pk: self._behind_seen.get(job.pk, now) for job in jobs}
+        elsewhere = {
+            key: at for key, at in self._behind_seen.items() if key <= first or (last and key > last)
         }
+        self._behind_seen = elsewhere | seen
+        for job in (job for job in jobs if _has_lasted(seen[job.pk], now)):
+            _report_behind(job, outage_keys, now)
+        return bool(last)
 
-    def news(self, key: str, now: datetime) -> dict[str, Message]:
-        """Each recipient reads only of the jobs whose alerts go to them."""
-        served, directory = nodes.served_queues(), Directory()
-        jobs = health.unplanned(now).filter(process_class__queue=key).select_related("owner")
-        runs = health.untaken(now).filter(queue=key).select_related("job__owner")
-        found = {job: health.unplanned_concern(job) for job in Revision.preloading(jobs[:JOBS_PER_QUEUE])}
-        for run in Revision.preloading(runs[:JOBS_PER_QUEUE]):
-            found.setdefault(run.job, health.untaken_concern(run, served))
-        concerns = defaultdict(list)
-        for job, concern in found.items():
-            for recipient in directory.of_job(job):
-                concerns[recipient].append(concern)
-        return {recipient: messages.overdue(key, theirs) for recipient, theirs in concerns.items()}
 
-    def recovery(self, key: str) -> Message:
-        return messages.no_longer_overdue(key)
+def _has_lasted(since: datetime, now: datetime) -> bool:
+    return (now - since).total_seconds() >= conf.lease_seconds() / 3
+
+
+def _report_trouble(finding: Incident, now: datetime) -> None:
+    with transaction.atomic():
+        if incident := incidents.report(finding, now):
+            reachable = [
+                name for name in Directory().operators() if f"{Kind.UNDELIVERED}:{name}" != incident.key
+            ]
+            incidents.tell(incident, reachable, messages.about_installation(incident), now)
+
+
+def _report_behind(job: Job, outage_keys: set[str], now: datetime) -> None:
+    """Open the job's incident. Operators who know of an outage that explains it are not told yet."""
+    cause = _cause(job, now)
+    is_explained = Job.objects.filter(_explained_by(outage_keys), pk=job.pk).exists()
+    with transaction.atomic():
+        unchanged = Job.objects.filter(pk=job.pk, state=job.state, last_success_at=job.last_success_at)
+        if not unchanged.filter(retired_at=None).select_for_update(no_key=True, skip_locked=True):
+            return
+        found = Incident(kind=Kind.BEHIND, key=incidents.key_of(job), job=job, message=cause)
+        found.withheld = is_explained
+        if incident := incidents.report(found, now):
+            directory = Directory()
+            spared = directory.operators() if is_explained else []
+            recipients = [name for name in directory.of_job(job) if name not in spared]
+            incidents.tell(incident, recipients, messages.about_job(job, "is behind", cause, None), now)
+
+
+def _cause(job: Job, now: datetime) -> str:
+    """The cause is only the text, so failing to find it must not keep the incident from opening."""
+    try:
+        return why.behind(job, now)
+    except UNREACHABLE:
+        raise
+    except Exception:
+        logger.exception("cause_unknown job_id=%s", job.pk)
+        return "It is behind. Ask `jobs why` for the cause."
+
+
+def _outages_since(moment: datetime) -> set[str]:
+    """The keys of the outages that are open, or were until after that moment."""
+    outages = Incident.objects.filter(kind__in=installation.OUTAGES, job=None)
+    return set(outages.filter(Q(closed_at=None) | Q(closed_at__gt=moment)).values_list("key", flat=True))
+
+
+def _explained_by(outage_keys: set[str]) -> Q:
+    """The condition for the jobs that these outages keep from running."""
+    if any(not key.startswith(Kind.NO_WORKER) for key in outage_keys):
+        return Q(pk__isnull=False)
+    return Q(process_class__queue__in=[key.partition(":")[2] for key in outage_keys])
+
+
+def _tell_withheld(outage_keys: set[str], now: datetime) -> None:
+    """Tell the operators of the jobs that are still behind although the outage is over."""
+    withheld = Incident.objects.needing_a_person().filter(withheld=True)
+    unexplained = withheld.exclude(Exists(Job.objects.filter(_explained_by(outage_keys), pk=OuterRef("job"))))
+    for key in list(unexplained.values_list("key", flat=True)[:BATCH]):
+        with transaction.atomic():
+            if (incident := incidents.find_open(key)) and (job := incident.job):
+                incident.withheld, incident.message = False, _cause(job, now)
+                incident.save(update_fields=["withheld", "message"])
+                message = messages.about_job(job, "is behind", incident.message, None)
+                incidents.tell(incident, Directory().of_job(job), message, now)

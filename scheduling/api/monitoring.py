@@ -38,7 +38,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
         workers=len(survey.workers),
         backlog=survey.backlog,
         running=survey.running,
-        unserved_queues=survey.counts[health.Trouble.NO_WORKER],
+        unserved_queues=sum(not queue.workers for queue in survey.queues),
         **{str(kind): count for kind, count in survey.counts.items() if kind not in faults},
     )
 

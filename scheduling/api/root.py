@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
 
-from scheduling.api import auth, docs, jobs, orders, runs
+from scheduling.api import auth, docs, incidents, jobs, orders, runs
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError, Problem
 
 STATUSES = {ForbiddenError: 403, NotFoundError: 404}
@@ -23,7 +23,7 @@ api = NinjaAPI(
     docs=docs.LocalSwagger(),
     docs_decorator=docs.behind_login,
 )
-for _module in (jobs, runs, orders):
+for _module in (jobs, runs, orders, incidents):
     api.add_router("", _module.router)
 
 

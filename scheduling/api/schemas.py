@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticS
 
 from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
 from scheduling.definitions.values import Moment, Name
-from scheduling.models import JobState, OrderState, RunState, Trigger
+from scheduling.models import Incident, JobState, OrderState, RunState, Trigger
 
 #: PostgreSQL refuses a NUL even in a comparison, and SQLite a number beyond 64 bits.
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -144,6 +144,20 @@ class OrderSummary(BaseModel):
     params: dict[str, Any]
     priority: int
     due_at: datetime
+
+
+class IncidentSummary(BaseModel):
+    id: int | None = Field(description="Null if no Beat or worker has stored it yet.")
+    kind: Incident.Kind
+    subject: str
+    job: str | None
+    owner: str | None
+    run: int | None
+    message: str
+    opened_at: datetime
+    acknowledged: bool
+    acknowledged_by: str | None
+    closed_at: datetime | None
 
 
 class Explanation(BaseModel):

@@ -19,7 +19,7 @@ from scheduling.engine import endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
-from scheduling.timetables import Timetables, calendars, defaults
+from scheduling.timetables import Timetables, calendars, defaults, meets_windows
 
 BATCH = 500
 SHOWN_DUE_TIMES = 3
@@ -88,7 +88,10 @@ class JobStore:
         if job and is_other and not job.retired_at and not new.replace:
             raise FieldError("replace", "is false, and a job of this name exists. Rename one of them.")
         if not is_same:
-            warnings = self.applying.timetables.of(new).warnings
+            timetable = self.applying.timetables.of(new)
+            warnings = timetable.warnings
+            if not meets_windows(timetable, new, self.tx.now):
+                warnings = [*warnings, "none of its due times lies within its windows, so it will never run."]
             remarks = [*unset, *references.surprises(new), *(("schedule", text) for text in warnings)]
             self.applying.report.warnings += [entry.problem(*remark) for remark in remarks]
         digest = _digest_for(job, revision) if job else revision.pk

@@ -1,6 +1,6 @@
 """Stores orders, and keeps them in step with their chains and calendars."""
 
-from scheduling import access
+from scheduling import access, alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition, versions
@@ -25,6 +25,7 @@ def store(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: A
 
     if existing:
         order_steps.withdraw(tx, existing, actor)
+        alerts.attended(alerts.key_of(existing), actor.name, tx.now)
     order = Order(
         pk=existing.pk if existing else None, chain=chain, name=entry.name, keys=versions.dump(definition)
     )

@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.utils import timezone
 
-from scheduling import access
+from scheduling import access, alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import DEFAULT_CLASS
@@ -39,6 +39,8 @@ def remove(row: Removable, actor: Actor) -> None:
             actor, "removed", (row.definition.section, row.name), timezone.now(), row.definition.stored()
         ).save()
         if isinstance(row, Chain):
+            for order in row.orders.filter(incidents__isnull=False).distinct():
+                alerts.order_removed(order, actor.name, timezone.now())
             row.orders.all().delete()
         elif isinstance(row, ProcessClass):
             row.jobs.update(process_class=ProcessClass.default())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -18,6 +18,8 @@ from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError
 from scheduling.timetables import Timetables, calendars
+
+COUNTRY_NOTICE = timedelta(days=3653)
 
 
 def dependent_job_ids(bundle: Bundle) -> set[int]:
@@ -69,9 +71,11 @@ def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]
         with applying.checking(entry):
             if not re.fullmatch(r"([a-z]\w*\.)?[a-z]\w*", entry.name, re.ASCII | re.IGNORECASE):
                 raise FieldError("name", "a schedule can name only letters, digits and '_', a letter first.")
-            if (year := calendars.last_known_year(entry.definition)) and year < applying.tx.now.year + 10:
-                advice = f"its holidays are known only until {year}. List later ones as dates."
-                applying.report.warnings.append(entry.problem("country", advice))
+            calendars.check(entry.definition)
+            ahead = applying.tx.now + (COUNTRY_NOTICE if entry.definition.country else timedelta())
+            if advice := calendars.shortcoming(entry.definition, until=ahead.date()):
+                key = "country" if entry.definition.country else "dates"
+                applying.report.warnings.append(entry.problem(key, advice))
             _store(applying, Calendar, entry, entry.name.lower(), keys=versions.dump(entry.definition))
     applying.timetables = Timetables()
     for entry in entries if not applying.problems else ():

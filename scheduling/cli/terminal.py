@@ -27,25 +27,31 @@ class Terminal:
     def err(self, text: str) -> None:
         self._stderr.write(text, style_func=str)
 
-    def rows(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
-        """JSON has every key; the table has `columns`."""
+    def rows(
+        self,
+        rows: Sequence[Mapping[str, Any]],
+        columns: Sequence[str],
+        as_json: bool,
+        whole: Sequence[str] = (),
+    ) -> None:
+        """Print rows. JSON has every key; the table has `columns`, and cuts those that are not `whole`."""
         if as_json:
             self.out(json.dumps(rows, indent=2, default=datetime.isoformat))
             return
         lines = [
             [column.upper() for column in columns],
-            *([_cell(row[key]) for key in columns] for row in rows),
+            *([_cell(row[key], whole=key in whole) for key in columns] for row in rows),
         ]
         widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
         self.out("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, whole: bool) -> str:
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     text = "-" if value in (None, "", {}) else json.dumps(value) if isinstance(value, dict) else str(value)
     text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 3] + "..."
+    return text if whole or len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 3] + "..."
 
 
 class TerminalCommand(BaseCommand):

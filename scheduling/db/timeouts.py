@@ -1,7 +1,9 @@
-"""Keeps a database that is down or frozen from hanging a process."""
+"""Keeps a database that is down or frozen from hanging a process, and says what is wrong with it."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from django.db import (
@@ -18,7 +20,23 @@ from django.dispatch import receiver
 
 # A session that the server ended for idling in a transaction, and a demoted primary, give InternalError.
 UNREACHABLE = (OperationalError, InterfaceError, InternalError)
+FULL_BYTES = 100_000
 LIMIT = "HOROLOG_CALL_SECONDS"
+
+
+def describe(error: BaseException) -> str:
+    """A database's error in one line. A full disk is named, which SQLite may report as an I/O error."""
+    cause = str(error).strip().partition("\n")[0]
+    is_full = "disk is full" in cause or "No space left" in cause or has_full_disk()
+    return f"the disk under the database is full: {cause}" if is_full else cause
+
+
+def has_full_disk() -> bool:
+    """Whether the database is a file on this host's disk, and that is full."""
+    with suppress(OSError):
+        if connection.vendor == "sqlite":
+            return shutil.disk_usage(Path(connection.settings_dict["NAME"]).parent).free < FULL_BYTES
+    return False
 
 
 def limit_calls(seconds: float) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import committing, endings, liveness, locking, order_steps, release
+from scheduling.engine import committing, debts, endings, liveness, locking, order_steps, release
 from scheduling.engine.gates import Ledger
 from scheduling.engine.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
@@ -81,6 +81,7 @@ def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -
 def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> Claim:
     """Start a run that has passed the gates."""
     tx.start(run, job, holder, resident)
+    debts.after_start(tx, job, run)
     if job.definition.visible == "no":
         tx.set(job, listed=True)
     trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import locking, min_tasks, order_steps, repeat
+from scheduling.engine import debts, locking, min_tasks, order_steps, repeat
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
@@ -43,9 +43,11 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     if sequel.stops_job and job.state != JobState.STOPPED:
         reason = f"run {run.pk} {RunState(run.state).label.lower()}. {run.message}"
         tx.set_state(job, JobState.STOPPED, reason, SCHEDULER, run)
-    if order:
-        order_steps.after_step(tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job)
+    order_is_in_trouble = order and order_steps.after_step(
+        tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job
+    )
     if not (sequel.retries or job.retired_at):
+        debts.after_run(tx, job, run, bool(order_is_in_trouble))
         repeat.after_run(tx, job, run)
         min_tasks.after_run(tx, job, run, outcome)
         if sequel.retires_job:
@@ -53,15 +55,16 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
         finish_if_done(tx, job, has_run=bool(run.started_at))
     if run.started_at:
         actions.store(run, outcome.actions)
-        alerts.run_ended(job, run, retried=sequel.retries)
+    if run.started_at and not (sequel.retries or order_is_in_trouble):
+        alerts.run_ended(job, run, tx.now)
 
 
 def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
-    """Make an active job `finished` if nothing will ever start it again by itself."""
+    """Make an active job `finished` if it owes nothing, and nothing will start it again by itself."""
     definition = job.definition
     goes_on = job.next_due_at or definition.min_tasks or definition.order or repeat.will_repeat(job, tx.now)
     had_an_end = definition.schedule or definition.repeat or (definition.runs_once and has_run)
-    if goes_on or not had_an_end or job.state != JobState.ACTIVE:
+    if goes_on or job.owed_since or not had_an_end or job.state != JobState.ACTIVE:
         return
     tx.flush()
     if not Run.objects.live().filter(job=job).exists():
@@ -72,10 +75,12 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
 
 def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     """Take the job off the lists, never to run again. Its history stays."""
-    tx.set(job, retired_at=tx.now, next_due_at=None, listed=False)
+    tx.set(job, retired_at=tx.now, next_due_at=None, owed_since=None, listed=False)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
     tx.wake([job.pk])
+    if job.alerted and actor != SCHEDULER:
+        alerts.job_retired(job, actor.name, tx.now)
 
 
 def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel:
@@ -88,7 +93,7 @@ def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel
     if may_retry and (delay := _retry_delay(run, outcome)) is not None:
         return Sequel(retry_delay=delay)
     stops = run.counts_as_error and job.definition.stop_on_error
-    has_done_its_work = not (stops or job.definition.repeat or run.is_resident)
+    has_done_its_work = not (stops or job.definition.repeat or run.is_resident or run.state in CUT_SHORT)
     return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)
 
 

@@ -2,12 +2,13 @@
 
 from datetime import datetime, timedelta
 
+from scheduling import alerts
 from scheduling.access.audit import Actor
 from scheduling.definitions import Step
-from scheduling.engine import locking
+from scheduling.engine import debts, locking
 from scheduling.engine.transitions import Transaction
 from scheduling.errors import HorologError
-from scheduling.models import Chain, Job, Order, OrderState, Reason, Run, RunState, Trigger
+from scheduling.models import Chain, Incident, Job, Order, OrderState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome, cancellation
 from scheduling.models.states import FAILURES
 from scheduling.timetables import INSTANT, Timetables
@@ -27,7 +28,9 @@ def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
         return
     if run.state == RunState.RUNNING:
         raise HorologError(f"The order {order.name} is running as run {run.pk}. Wait for that, or cancel it.")
-    tx.end(run, run.job, cancellation(actor.name))
+    job = locking.lock_job(run.job_id)
+    tx.end(run, job, cancellation(actor.name))
+    debts.after_run(tx, job, run)
     tx.flush()
 
 
@@ -68,32 +71,34 @@ def enter(tx: Transaction, order: Order, step: Step, delayed: bool = True) -> No
 
 def after_step(
     tx: Transaction, order: Order, run: Run, outcome: Outcome, retried: bool, job_stopped: bool
-) -> None:
-    """Move the order on, or keep it where it is, as the outcome of its step calls for."""
+) -> bool:
+    """Move the order on or keep it, as its step's outcome calls for. True if it needs a person."""
     cause = f"Run {run.pk} at {order.step} ended as {run.state}. {run.message}".strip()
     if retried:
         set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
         tx.set(order, suspending=False)
-        return
+        return False
     if outcome.params:
         tx.set(order, params=order.params | outcome.params)
-
     if problem := order.problem or Timetables().problem(order.definition):
-        tx.set(order, suspending=False)
-        set_state(tx, order, OrderState.SUSPENDED, f"{cause} {problem}")
-        return
+        return _suspend(tx, order, run, f"{cause} {problem}")
     chain = order.chain.definition
     step = chain.step(order.step)
     if run.state == RunState.SUCCEEDED:
         following = None if step.label == order.definition.end_step else chain.after(step)
         move_on(tx, order, following, OrderState.DONE)
-    elif run.state not in FAILURES or step.on_error == "suspend":
-        tx.set(order, suspending=False)
-        set_state(tx, order, OrderState.SUSPENDED, cause)
-    elif job_stopped:
+        return False
+    if run.state not in FAILURES or step.on_error == "suspend":
+        return _suspend(tx, order, run, cause)
+    if job_stopped:
         enter(tx, order, step, delayed=False)
-    else:
-        move_on(tx, order, chain.step(step.error) if step.error else None, OrderState.FAILED, cause)
+        return False
+    following = chain.step(step.error) if step.error else None
+    has_failed = not (following and following.job)
+    if has_failed:
+        alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, run, cause, tx.now)
+    move_on(tx, order, following, OrderState.FAILED, cause)
+    return has_failed
 
 
 def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reason: str = "") -> None:
@@ -102,12 +107,23 @@ def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reaso
         enter(tx, order, step)
         return
     tx.set(order, step=step.label if step else order.step)
+    if ending == OrderState.DONE:
+        alerts.order_closed(order, "is done", tx.now)
     if due := _next_round(tx, order):
         tx.set(order, due_at=due)
         enter(tx, order, entry_step(order))
     else:
         tx.set(order, suspending=False)
         set_state(tx, order, ending, reason)
+
+
+def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:
+    """Park the order after this run. True unless a person brought that about."""
+    tx.set(order, suspending=False)
+    set_state(tx, order, OrderState.SUSPENDED, cause)
+    if run.state != RunState.CANCELLED:
+        alerts.order_in_trouble(Incident.Kind.SUSPENDED, order, run, cause, tx.now)
+    return run.state != RunState.CANCELLED
 
 
 def _next_round(tx: Transaction, order: Order) -> datetime | None:

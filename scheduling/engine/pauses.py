@@ -5,7 +5,7 @@ from datetime import datetime
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
-from scheduling.engine import committing, endings, locking, planner, quarantine, timers
+from scheduling.engine import committing, debts, endings, locking, planner, quarantine, timers
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, JobState, ProcessClass, Run
 from scheduling.timetables import INSTANT, Timetables
@@ -15,6 +15,7 @@ def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | 
     planner.plan_jobs(tx, [job])
     tx.set_state(job, JobState.PAUSED, note, actor)
     tx.set(job, paused_until=until)
+    debts.excuse_all(tx, job, actor)
 
 
 def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:
@@ -24,6 +25,8 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
         quarantine.stop(tx, job, problem)
         return
     record_gap(tx, job, at and at - INSTANT)
+    if job.state == JobState.STOPPED:
+        debts.excuse(tx, job, actor)
     tx.set_state(job, JobState.ACTIVE, "", actor)
     timers.reset(tx, job)
     endings.finish_if_done(tx, job)
@@ -40,6 +43,9 @@ def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: 
     process_class, jobs = _lock_class(class_id)
     planner.plan_jobs(tx, jobs)
     _switch(tx, process_class, actor, note, until)
+    for job in jobs:
+        if job.state != JobState.STOPPED:
+            debts.excuse_all(tx, job, actor)
     tx.wake(job.pk for job in jobs)
 
 

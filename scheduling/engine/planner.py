@@ -15,7 +15,7 @@ from scheduling.engine.gates import Ledger
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
-from scheduling.models.states import WAITING
+from scheduling.models.states import EXCUSES, WAITING
 from scheduling.timetables import INSTANT, Timetable, Timetables
 
 BATCH = 1000
@@ -205,6 +205,8 @@ class _Planner:
             and timetable.next_after(span.last_due_at or span.due_at) == first
         ):
             self.tx.set(span, covers=span.covers + count, last_due_at=last, finished_at=self.tx.now)
+            if why.reason not in EXCUSES and not job.owed_since:
+                self.tx.set(job, owed_since=first)
             return
         self.spans[job.pk] = self.tx.pass_over(
             job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker

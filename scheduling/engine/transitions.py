@@ -19,8 +19,9 @@ from scheduling.access.audit import Actor
 from scheduling.db import sql
 from scheduling.db.batch import Batch
 from scheduling.engine import signals
-from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, WakeReason
+from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
+from scheduling.models.states import EXCUSES, PASSED_OVER
 
 FORCED_PRIORITY = 2**30
 
@@ -112,6 +113,10 @@ class Transaction(Batch):
             placed_at=(run.placed_at or self.now) if wait.keeps_place else None,
             locks=_locks(job) if wait.awaits_locks else None,
         )
+        if wait.reason == Reason.WINDOW:
+            self.set(job, owed_since=None)
+        elif wait.reason not in EXCUSES:
+            self.owe(job, run)
         if wait.reason == Reason.RESIDENT:
             self.jobs_with_steps.add(job.pk)
 
@@ -121,6 +126,7 @@ class Transaction(Batch):
             self._queued.append((run, job))
         self._take_place(run, job)
         self.set(run, **_NOT_WAITING)
+        self.owe(job, run)
 
     def start(self, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> None:
         """Make the run the holder's. A step within a `resident` uses that one's slots."""
@@ -140,6 +146,17 @@ class Transaction(Batch):
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
         self.set(run, line="", check_at=None, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
+        if outcome.state in PASSED_OVER and outcome.reason not in EXCUSES:
+            self.owe(job, run)
+
+    def owe(self, job: Job, run: Run) -> None:
+        """Note that the job owes this run's work, unless it owes older work already."""
+        is_skipped_round = run.role == Role.SPAN and run.order_id  # its job's row is not locked
+        is_excused = run.is_resident or is_skipped_round or (job.is_inactive and not run.forced)
+        if job.owed_since or is_excused:
+            return
+        is_being_planned = run.trigger == Trigger.SCHEDULE and not run.pk
+        self.set(job, owed_since=run.due_at if is_being_planned else self.now)
 
     def set_state(self, job: Job, state: str, reason: str, actor: Actor, run: Run | None = None) -> None:
         """Change the job's state, with an audit row. `run` is the one that caused it."""
@@ -151,7 +168,7 @@ class Transaction(Batch):
         if state != JobState.FINISHED:
             self.wake([job.pk])
         if just_stopped:
-            alerts.job_stopped(job, run)
+            alerts.job_stopped(job, run, self.now)
 
     def set_timer(self, job: Job, at: datetime | None, reason: WakeReason | None = None) -> None:
         """Have Beat look at the job at that time, or no more."""

@@ -1,52 +1,96 @@
 """Incidents and the messages about them. Only `scheduling.alerts` writes them."""
 
+from typing import Self
+
 from django.db import models
 from django.db.models import Q
 
 from scheduling.models.job import Job
+from scheduling.models.order import Order
 from scheduling.models.outbox import Outgoing
 
 
+class IncidentQuerySet(models.QuerySet["Incident"]):
+    def open(self) -> Self:
+        return self.filter(closed_at=None)
+
+    def needing_a_person(self) -> Self:
+        return self.open().filter(acknowledged_at=None)
+
+
 class Incident(models.Model):
-    """One spell of trouble, of which each recipient hears once."""
+    """One spell of trouble. A job, an order or a part of the installation has one open at most."""
 
     class Kind(models.TextChoices):
+        NO_BEAT = "no_beat", "No Beat"
+        NO_WORKER = "no_worker", "No worker"
+        DATABASE = "database", "The database refuses"
+        REDIS = "redis", "Redis refuses"
+        UNDELIVERED = "undelivered", "Alerts are not delivered"
+        CALENDAR = "calendar", "A calendar runs out"
         STOPPED = "stopped"
         FAILING = "failing"
         LOST = "lost"
-        OVERDUE = "overdue"
-        NO_BEAT = "no_beat", "No Beat"
+        INTERRUPTED = "interrupted"
+        BEHIND = "overdue", "Behind"
+        SUSPENDED = "suspended", "Order suspended"
+        ORDER_FAILED = "order_failed", "Order failed"
 
-    kind = models.CharField(max_length=10, choices=Kind)
-    key = models.CharField(max_length=200, help_text="The job's id, or the queue that has overdue jobs.")
+    kind = models.CharField(max_length=20, choices=Kind)
+    key = models.CharField(max_length=600, help_text="What it is about, such as job:7 or no_worker:default.")
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="incidents")
+    order = models.ForeignKey(Order, models.SET_NULL, null=True, related_name="incidents")
+    run_id = models.BigIntegerField(null=True)
+    message = models.TextField(default="")
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, db_index=True)
 
+    acknowledged_at = models.DateTimeField(null=True)
+    acknowledged_by = models.CharField(max_length=255, default="")
+    muted = models.BooleanField(default=False, help_text="More trouble of its kind does not raise it again.")
+    raised = models.PositiveIntegerField(default=1, help_text="How often people were called.")
+    withheld = models.BooleanField(
+        default=False, help_text="The operators were told of the outage that explains it, and not of it."
+    )
+
+    objects = IncidentQuerySet.as_manager()
+
     class Meta:
         constraints = [
-            models.UniqueConstraint(
-                fields=["kind", "key"], condition=Q(closed_at=None), name="incident_open_once"
-            )
+            models.UniqueConstraint(fields=["key"], condition=Q(closed_at=None), name="incident_open_once")
         ]
 
     def __str__(self) -> str:
         return f"incident {self.pk}"
 
+    @property
+    def subject(self) -> str:
+        """The name of the job, the order or the part that it is about."""
+        if self.order:
+            return f"{self.order.chain.name}/{self.order.name}"
+        return self.job.name if self.job else self.key.partition(":")[2]
+
 
 class Alert(Outgoing):
-    """One message to one recipient. It is complete in itself, so its run may be pruned."""
+    """One piece of news for one recipient. It is complete in itself, so its run may be pruned.
+
+    Alerts that go out as one message share a `thread`, and only the first of them has a `next_attempt_at`.
+    """
 
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="alerts", db_index=False)
+    raised = models.PositiveIntegerField(default=1, help_text="The incident's count at the time.")
     recovery = models.BooleanField(default=False)
     recipient = models.CharField(max_length=500, help_text="A mail address or a channel's name, never a URL.")
     subject = models.TextField()
     body = models.TextField()
     created_at = models.DateTimeField()
+    thread = models.CharField(max_length=32, default="")
+    reached = models.JSONField(null=True, help_text="Digests of the channel's targets that already have it.")
 
     class Meta(Outgoing.Meta):
+        indexes = [*Outgoing.Meta.indexes, models.Index(fields=["thread"], name="alert_thread")]
         constraints = [
-            models.UniqueConstraint(fields=["incident", "recipient", "recovery"], name="alert_once")
+            models.UniqueConstraint(fields=["incident", "recipient", "raised", "recovery"], name="alert_once")
         ]
 
     def __str__(self) -> str:

@@ -52,6 +52,7 @@ class Job(Owned):
     last_outcome = models.CharField(max_length=20, default="")
     last_success_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0, help_text="Failures in a row.")
+    owed_since = models.DateTimeField(null=True, help_text="Since when work has waited for a success.")
     alerted = models.BooleanField(default=False, help_text="It has an open incident.")
 
     class Meta(Owned.Meta):
@@ -70,7 +71,7 @@ class Job(Owned):
         ]
         indexes = [
             models.Index(fields=[column], condition=Q(**{f"{column}__isnull": False}), name=f"job_{column}")
-            for column in ("next_due_at", "wake_at", "paused_until")
+            for column in ("next_due_at", "wake_at", "paused_until", "owed_since")
         ] + [
             models.Index(fields=["state"], condition=~Q(state="active"), name="job_not_active"),
             models.Index(fields=["min_tasks"], condition=Q(min_tasks__gt=0), name="job_min_tasks"),

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class Node(models.Model):
-    """A Beat or a worker. `seen_at` is on the database's clock."""
+    """A Beat or a worker. Its times are on the database's clock."""
 
     class Role(models.TextChoices):
         BEAT = "beat"
@@ -18,6 +18,8 @@ class Node(models.Model):
     concurrency = models.PositiveIntegerField(default=0)
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField()
+    working_at = models.DateTimeField(null=True, help_text="When it last reported no problem.")
+    problem = models.TextField(default="", help_text="Why it cannot do its work now.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["role", "host", "pid"], name="node_unique")]

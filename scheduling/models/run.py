@@ -10,7 +10,7 @@ from django.db.models import F, Q
 from scheduling.db import sql
 from scheduling.definitions import JobDefinition
 from scheduling.models.job import Job
-from scheduling.models.line import Line
+from scheduling.models.line import Line, LineKind
 from scheduling.models.revision import Revision
 from scheduling.models.states import (
     FAILURES,
@@ -49,6 +49,20 @@ class RunQuerySet(models.QuerySet["Run"]):
     def in_line(self, line: Line) -> Self:
         """Those that wait in this line, its head first."""
         return self.filter(state=RunState.PENDING, line=line).order_by(*Line.ORDER)
+
+    def ahead_of(self, line: Line) -> Self:
+        """Those that have what this line waits for."""
+        placed = self.filter(placed_at__isnull=False).exclude(line=line)
+        match line.kind:
+            case LineKind.JOB:
+                return placed.filter(job=int(line.key))
+            case LineKind.CLASS:
+                return placed.filter(process_class_id=int(line.key)).exclude(state=RunState.PENDING)
+            case LineKind.LOCK:
+                return placed.filter(locks__isnull=False, locks__has_key=line.key)
+            case LineKind.RESIDENT:
+                return self.live().filter(job=int(line.key)).exclude(line=line)
+        return self.none()
 
 
 class Run(models.Model):

@@ -96,3 +96,10 @@ class Reason(models.TextChoices):
     SHUTDOWN = "shutdown", "The worker shut down"
     WORKER_DIED = "worker_died", "Its worker process died"
     SILENT = "silent", "No heartbeat"
+
+
+#: The reasons for not running which a person chose. Work that waits or is skipped for any other is owed.
+EXCUSES = (
+    *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED),
+    *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON),
+)

@@ -52,8 +52,9 @@ class Metrics(Collector):
         yield _gauge("queue_length", "Runs that wait for a worker.", queued, "queue")
         workers = {(queue.name,): queue.workers for queue in survey.queues}
         yield _gauge("queue_workers", "Workers that serve the queue.", workers, "queue")
-        concerns = {(str(kind),): count for kind, count in survey.counts.items()}
-        yield _gauge("needs_person", "What needs a person.", concerns, "kind")
+        incidents = {(str(kind),): count for kind, count in survey.counts.items()}
+        yield _gauge("needs_person", "Open incidents that nobody has acknowledged.", incidents, "kind")
+        yield _gauge("acknowledged", "Open incidents that someone has.", {(): survey.acknowledged})
         yield _gauge(
             "alerts_undelivered", "Alerts that could not be delivered yet.", {(): survey.undelivered}
         )

@@ -1,9 +1,10 @@
-"""Beats and workers report themselves here, and a Beat takes a duty here."""
+"""Beats and workers report themselves here, and take duties here."""
 
 import os
 import socket
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import QuerySet
 from django.db.models.functions import Now
@@ -13,21 +14,35 @@ from scheduling.models import Duty, Node
 REPORT_SECONDS = 2
 SILENT_AFTER = timedelta(seconds=15)
 FORGOTTEN_AFTER = timedelta(days=1)
+SHUT_DOWN = "it has shut down"
 
 
-def report(role: str, name: str, queues: Iterable[str] = (), concurrency: int = 0) -> None:
-    facts = {"name": name, "queues": sorted(queues), "concurrency": concurrency, "seen_at": Now()}
+def report(role: str, name: str, queues: Iterable[str] = (), concurrency: int = 0, problem: str = "") -> None:
+    """Say that this process is there and, with a `problem`, why it cannot do its work."""
+    facts: dict[str, Any] = {"name": name, "queues": sorted(queues), "concurrency": concurrency}
+    facts |= {"seen_at": Now(), "problem": problem} | ({} if problem else {"working_at": Now()})
     if not _this(role).update(**facts):
         Node.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
         Node.objects.create(role=role, host=socket.gethostname(), pid=os.getpid(), started_at=Now(), **facts)
 
 
 def leave(role: str) -> None:
-    _this(role).delete()
+    _this(role).update(seen_at=Now(), problem=SHUT_DOWN)
+
+
+def present() -> QuerySet[Node]:
+    """The Beats and workers that are running, also those that cannot work."""
+    return Node.objects.filter(seen_at__gte=Now() - SILENT_AFTER).exclude(problem=SHUT_DOWN)
 
 
 def alive(role: str) -> QuerySet[Node]:
-    return Node.objects.filter(role=role, seen_at__gte=Now() - SILENT_AFTER)
+    """Those that are at work."""
+    return present().filter(role=role, problem="")
+
+
+def lately_alive() -> QuerySet[Node]:
+    """Those that were at work a moment ago, so that a restart is no outage."""
+    return Node.objects.filter(working_at__gte=Now() - SILENT_AFTER, seen_at__gte=Now() - SILENT_AFTER)
 
 
 def served_queues() -> set[str]:

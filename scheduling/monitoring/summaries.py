@@ -1,9 +1,11 @@
-"""Jobs, runs and orders as plain values, with times in the job's zone."""
+"""Jobs, runs, orders and incidents as plain values, with times in the job's zone."""
 
 from datetime import datetime, tzinfo
 from typing import Any
 
-from scheduling.models import Job, Order, Run, RunState
+from django.utils import timezone
+
+from scheduling.models import Incident, Job, Order, Run, RunState
 
 
 def next_due_at(job: Job) -> datetime | None:
@@ -70,6 +72,23 @@ def message_of(run: Run, served_queues: set[str]) -> str:
     if run.queue not in served_queues:
         return f"Waiting: no worker serves this queue ({run.queue})."
     return "Waiting for a free worker."
+
+
+def incident_summary(incident: Incident) -> dict[str, Any]:
+    """One that is not stored has no id."""
+    return {
+        "id": incident.pk,
+        "kind": incident.kind,
+        "subject": incident.subject,
+        "job": incident.job.name if incident.job else None,
+        "owner": incident.job.owner_name if incident.job else None,
+        "run": incident.run_id,
+        "message": incident.message,
+        "opened_at": timezone.localtime(incident.opened_at),
+        "acknowledged": bool(incident.acknowledged_at),
+        "acknowledged_by": incident.acknowledged_by or None,
+        "closed_at": incident.closed_at and timezone.localtime(incident.closed_at),
+    }
 
 
 def order_summary(order: Order) -> dict[str, Any]:

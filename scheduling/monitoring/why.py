@@ -7,18 +7,17 @@ from typing import Any
 
 from django.utils import timezone
 
-from scheduling import access
 from scheduling.access import audit
 from scheduling.definitions import CalendarDefinition, Timing, versions
 from scheduling.errors import HorologError
-from scheduling.models import Change, Job, JobState, Line, LineKind, Node, Reason, Run, RunState, Trigger
-from scheduling.models.states import PASSED_OVER, WAITING
-from scheduling.monitoring import nodes, summaries
+from scheduling.models import Change, Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.monitoring.behind import owed_since
+from scheduling.monitoring.outlook import Narrator, Sight, beat_state
 from scheduling.rules import referenced_names
 from scheduling.timetables import INSTANT, Timetable, Timetables, localise
 
 MOST_RUNS = 20
-MOST_HOLDERS = 5
+MOST_OTHER_RUNS = 3
 YEARS = range(1900, 9001)
 
 _STATE_CHANGES = ("resumed", JobState.PAUSED, JobState.STOPPED, JobState.FINISHED)
@@ -29,8 +28,8 @@ class Explanation:
     """`lines` are sentences, the answer first. `runs` are the records of `due_at`, oldest first.
 
     `cause` is the first record's reason, or else its state. Without a record it is one of not_due, excluded,
-    no_schedule, not_yet, not_created, finished, stopped, pruned, unplanned, unreadable and unknown.
-    A run on a queue that nobody serves has no_worker.
+    no_schedule, not_yet, not_created, finished, paused, class_paused, stopped, pruned, unplanned,
+    unreadable and unknown. A run on a queue that nobody serves has no_worker.
     """
 
     cause: str
@@ -48,11 +47,15 @@ def explain(job: Job, at: datetime | date | None = None, user: Any = None) -> Ex
         raise HorologError(f"The year must be from {YEARS[0]} to {YEARS[-1]}.")
     if problem := Timetables().problem(job.definition):
         return Explanation("unreadable", [problem])
-    inquiry = _Inquiry(job, user)
-    found = inquiry.during(*_span(at, job.definition)) if at else inquiry.latest()
-    if not at or found.cause == "not_yet":
-        found.lines.append(inquiry.outlook())
-    return found
+    return _Inquiry(job, Sight.of_user(user)).answer(at)
+
+
+def behind(job: Job, now: datetime) -> str:
+    """The text of the incident of a job that is behind, which all who see the job may read."""
+    since = owed_since(job, now).astimezone(job.definition.zone).isoformat(" ", "seconds")
+    problem = Timetables().problem(job.definition)
+    causes = [problem] if problem else _Inquiry(job, Sight.of_all_who_see(job)).answer(None).lines
+    return " ".join([f"It is behind since {since}.", *causes])
 
 
 def read_time(text: str) -> datetime | date:
@@ -74,12 +77,47 @@ def _span(at: datetime | date, timing: Timing) -> tuple[datetime, datetime]:
     return first, first + timedelta(seconds=1 if at.second else 60) - INSTANT
 
 
+def _gap_on(day: date, timing: Timing) -> tuple[datetime, datetime] | None:
+    """The local times from and to which the clocks jump ahead on that day, if they do."""
+    midnight = datetime.combine(day, time())
+    quarters = [midnight + timedelta(minutes=minutes) for minutes in range(0, 24 * 60, 15)]
+    skipped = [
+        each for each in quarters if localise(each, timing).astimezone(timing.zone).time() != each.time()
+    ]
+    return (skipped[0], skipped[-1] + timedelta(minutes=15)) if skipped else None
+
+
 class _Inquiry:
-    def __init__(self, job: Job, user: Any) -> None:
-        self.job, self.user, self.now = job, user, timezone.now()
+    def __init__(self, job: Job, sight: Sight) -> None:
+        self.job, self.now = job, timezone.now()
         self.runs = Run.objects.filter(job=job)
-        self.served = nodes.served_queues()
+        self.narrator = Narrator(job, sight, self.now)
+        self._written = self.narrator.written
         self.edits = audit.edits(job.changes.filter(section="job"))
+
+    def answer(self, at: datetime | date | None) -> Explanation:
+        found = self._asked(at) if at else self.latest()
+        blockers = [run.blocked_by_id for run in found.runs if run.blocked_by_id]
+        others = self.runs.filter(pk__in=blockers) if at else Run.objects.live().filter(job=self.job)
+        for run in others.exclude(pk__in=[run.pk for run in found.runs]).order_by("pk")[:MOST_OTHER_RUNS]:
+            found.lines.extend(self.narrator.of_run(run))
+        if not at or found.cause == "not_yet":
+            found.lines.extend(self.narrator.outlook())
+        return found
+
+    def _asked(self, at: datetime | date) -> Explanation:
+        """Explain a day, a minute or a second. A time that the clocks skipped means the gap's end."""
+        definition = self.job.definition
+        is_local_time = isinstance(at, datetime) and not at.tzinfo
+        gap = _gap_on(at.date() if isinstance(at, datetime) else at, definition)
+        if not gap or (isinstance(at, datetime) and not (is_local_time and gap[0] <= at < gap[1])):
+            return self.during(*_span(at, definition))
+        found = self.during(*_span(gap[1] if is_local_time else at, definition))
+        jump = f"On that day the clocks jump from {gap[0]:%H:%M} to {gap[1]:%H:%M}"
+        found.lines.append(
+            f"{jump}. A fixed time between is due at {gap[1]:%H:%M}; a repeating one is left out."
+        )
+        return found
 
     def latest(self) -> Explanation:
         job = self.job
@@ -93,7 +131,7 @@ class _Inquiry:
             return self._of(record.due_at)
         if job.definition.schedule:
             return Explanation("not_yet", [f"It has not been due since {self._written(job.created_at)}."])
-        return self._unscheduled()
+        return self._unscheduled(self.now)
 
     def during(self, first: datetime, last: datetime) -> Explanation:
         """Explain the first due time in a span. Records count first: the schedule may have been edited."""
@@ -111,15 +149,6 @@ class _Inquiry:
             found.lines.append(f"It has {others:,} more due time(s) until {self._written(last)}.")
         return found
 
-    def outlook(self) -> str:
-        job = self.job
-        if job.is_inactive:
-            return f"As things stand it will not run. {job.inactivity.message}"
-        if job.state == JobState.FINISHED:
-            return f"The job is finished: {job.reason}"
-        due = summaries.next_due_at(job)
-        return f"The job is active{f', and next due at {self._written(due)}' if due else ''}."
-
     def _of(self, due: datetime) -> Explanation:
         runs = list(self.runs.filter(due_at=due).order_by("pk")[:MOST_RUNS])
         earlier = self.runs.filter(trigger=Trigger.SCHEDULE, due_at__lt=due).order_by("-due_at").first()
@@ -129,55 +158,11 @@ class _Inquiry:
         if not runs:
             cause, line = self._unrecorded(due)
             return Explanation(cause, [f"Due at {self._written(due)}: {line}"], local)
-        lines = [line for run in runs for line in (self._told(run), *self._holders(run))]
+        lines = [line for run in runs for line in self.narrator.of_run(run)]
         lines[0] = f"Due at {self._written(due)}: {lines[0]}"
         first = runs[0]
-        unserved = first.state == RunState.QUEUED and first.queue not in self.served
+        unserved = first.state == RunState.QUEUED and first.queue not in self.narrator.served
         return Explanation("no_worker" if unserved else first.reason or first.state, lines, local, runs)
-
-    def _told(self, run: Run) -> str:
-        state = RunState(run.state).label.lower()
-        if run.state in PASSED_OVER:
-            told = f"It was {state} (run {run.pk})."
-        elif run.started_at:
-            ending = f"ended as {state}" if run.finished_at else "is still running"
-            told = f"Run {run.pk} started at {self._written(run.started_at)} and {ending}."
-        else:
-            told = f"Run {run.pk} {'is' if run.state in WAITING else 'was'} {state}."
-        origin = {Trigger.RETRY: f"Attempt {run.attempt}: ", Trigger.BACKFILL: "Backfill: "}
-        told = f"{origin.get(Trigger(run.trigger), '')}{told} {self._message(run)}".strip()
-        if run.last_due_at:
-            span = f"from {self._written(run.due_at)} to {self._written(run.last_due_at)}"
-            told += f"{'' if told.endswith('.') else '.'} This goes for {run.covers:,} due times, {span}."
-        return told
-
-    def _message(self, run: Run) -> str:
-        if run.reason == Reason.REQUIRES and not access.sees_all(self.user):
-            seen = {link.name for link in access.dependencies(self.job, self.user)}
-            if any(needed.job not in seen for needed in run.definition.requires):
-                return f"{Reason.REQUIRES.label}."
-        message = summaries.message_of(run, self.served)
-        return message or (f"{Reason(run.reason).label}." if run.reason else "")
-
-    def _holders(self, run: Run) -> list[str]:
-        """Who has the slot for which a run waits."""
-        line = Line(run.line)
-        holding = Run.objects.filter(placed_at__isnull=False).exclude(pk=run.pk)
-        if line.kind == LineKind.JOB:
-            holding = holding.filter(job=run.job_id)
-        elif line.kind == LineKind.CLASS:
-            holding = holding.filter(process_class_id=int(line.key)).exclude(state=RunState.PENDING)
-        elif line.kind == LineKind.LOCK:
-            holding = holding.filter(locks__isnull=False, locks__has_key=line.key).exclude(
-                state=RunState.PENDING
-            )
-        else:
-            return []
-        shown = access.of_jobs(holding, self.user).order_by("pk").values_list("pk", "job__name")
-        names = [f"run {run_id} of {name}" for run_id, name in shown[:MOST_HOLDERS]]
-        if (others := holding.count() - len(names)) > 0:
-            names.append(f"{others:,} other run(s)")
-        return [f"It waits behind {', '.join(names)}."] if names else []
 
     def _unrecorded(self, due: datetime) -> tuple[str, str]:
         job = self.job
@@ -185,18 +170,17 @@ class _Inquiry:
             return "not_created", f"The job did not exist until {self._written(job.created_at)}."
         if due > self.now:
             return "not_yet", "That time has not come."
-        states = job.changes.filter(section="job", action__in=_STATE_CHANGES, at__lte=due)
-        then = states.order_by("at", "pk").values_list("new", flat=True).last() or {}
-        state, reason = then.get("state", JobState.ACTIVE), then.get("reason")
-        held = f"The job was {state}{'' if state == JobState.PAUSED else ':'} {reason}"
+        state, held = self._state_at(due)
         if state == JobState.FINISHED:
             return "finished", held
         if job.pruned_until and due <= job.pruned_until:
             pruned = f"Its record was pruned, like others up to {self._written(job.pruned_until)}."
             return "pruned", pruned if state == JobState.ACTIVE else f"{pruned} {held}"
         if job.next_due_at and due >= job.next_due_at:
-            beat = "Beat is behind" if nodes.alive(Node.Role.BEAT).exists() else "no Beat is running"
-            return "unplanned", f"It has no run yet, because {beat}. catch_up is {job.definition.catch_up}."
+            return (
+                "unplanned",
+                f"It has no run yet, because {beat_state()}. catch_up is {job.definition.catch_up}.",
+            )
         if state == JobState.STOPPED:
             return "stopped", held
         if job.definition.runs_once:
@@ -206,7 +190,7 @@ class _Inquiry:
     def _not_due(self, first: datetime, last: datetime) -> Explanation:
         timing, timetable = self._timing(first), self._timetable(first)
         if not timetable.rule:
-            return self._unscheduled()
+            return self._unscheduled(last)
         is_day = last - first > timedelta(minutes=1)
         local = first.astimezone(self.job.definition.zone)
         answer = f"It is not due {f'on {local.date()}' if is_day else f'at {self._written(first)}'}"
@@ -223,14 +207,36 @@ class _Inquiry:
             lines.append(f"The nearest due time{'s are' if times[1:] else ' is'} {' and '.join(times)}.")
         return Explanation("excluded" if calendar else "not_due", lines)
 
-    def _unscheduled(self) -> Explanation:
+    def _unscheduled(self, at: datetime) -> Explanation:
         definition = self.job.definition
         starts = "on demand"
         if definition.order:
             starts = "when an order waits"
         elif definition.repeat or definition.min_tasks:
             starts = "after its last run has ended"
-        return Explanation("no_schedule", [f"It had no schedule and no run then: it starts only {starts}."])
+        lines = [f"It had no schedule and no run then: it starts only {starts}."]
+        state, held = self._state_at(at)
+        if state != JobState.ACTIVE:
+            return Explanation(state, [*lines, held])
+        if pause := self._class_pause_at(at):
+            return Explanation(Reason.CLASS_PAUSED, [*lines, pause])
+        was_to_start = self.job.wake_at and self.job.wake_at <= at < self.now
+        return Explanation("no_schedule", [*lines, *(self.narrator.missing_start() if was_to_start else ())])
+
+    def _state_at(self, at: datetime) -> tuple[str, str]:
+        """The job's state at that time, and the same in words."""
+        states = self.job.changes.filter(section="job", action__in=_STATE_CHANGES, at__lte=at)
+        then = states.order_by("at", "pk").values_list("new", flat=True).last() or {}
+        state = then.get("state", JobState.ACTIVE)
+        return state, f"The job was {state}{'' if state == JobState.PAUSED else ':'} {then.get('reason')}"
+
+    def _class_pause_at(self, at: datetime) -> str | None:
+        name = self.job.process_class.name
+        switches = Change.objects.filter(job=None, section="class", name=name, at__lte=at)
+        then = switches.filter(action__in=("paused", "resumed")).order_by("pk").last()
+        return (
+            f"The class {name} was paused {then.new['reason']}" if then and then.action == "paused" else None
+        )
 
     def _timing(self, at: datetime) -> Timing:
         """The job's "when" as it was at that time, or as it first was."""
@@ -242,9 +248,6 @@ class _Inquiry:
         if referenced_names(timing.schedule or ""):
             timetables.calendars = _calendars_as_of(at, timetables.calendars)
         return timetables.of(timing)
-
-    def _written(self, instant: datetime) -> str:
-        return instant.astimezone(self.job.definition.zone).isoformat(" ", "seconds")
 
 
 def _calendars_as_of(at: datetime, present: dict[str, CalendarDefinition]) -> dict[str, CalendarDefinition]:

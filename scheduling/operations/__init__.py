@@ -4,11 +4,13 @@ Each operation checks rights, calls the engine and leaves an audit row.
 """
 
 from scheduling.operations.classes import pause_class, resume_class
+from scheduling.operations.incidents import acknowledge, try_channels
 from scheduling.operations.jobs import LONGEST_REASON, pause, resume, retire
 from scheduling.operations.runs import cancel, run_again, run_now
 
 __all__ = [
     "LONGEST_REASON",
+    "acknowledge",
     "cancel",
     "pause",
     "pause_class",
@@ -17,4 +19,5 @@ __all__ = [
     "retire",
     "run_again",
     "run_now",
+    "try_channels",
 ]

@@ -9,9 +9,9 @@ from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import OrderDefinition
-from scheduling.engine import endings, locking
+from scheduling.engine import debts, endings, locking
 from scheduling.errors import HorologError
-from scheduling.models import Job, Run, RunState, Trigger
+from scheduling.models import Job, JobState, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.operations.jobs import lock_unretired, require_readable
 
@@ -60,5 +60,7 @@ def cancel(run: Run, actor: Actor) -> None:
             raise HorologError(f"Run {run.pk} has already ended as {run.state}.")
         tx.set(run, cancelled_by=actor.name)
         tx.add(audit.record(actor, "cancelled", job, tx.now, new={"run": run.pk}))
+        if job.state != JobState.STOPPED:
+            debts.excuse(tx, job, actor)
         if run.state != RunState.RUNNING:
             endings.end(tx, job, run, cancellation(actor.name))

@@ -1,11 +1,18 @@
 """Sends a message through an Apprise URL, which holds a password and so must reach no log."""
 
+import hashlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
 
 from scheduling.outbound.outbox import DeliveryError
 
 SECONDS = 30
+MARGIN = 12  # for line breaks, and the dots after a cut
+SHORTEST_CAUSE = 20
 
 _sending = ContextVar("sending", default=False)
 
@@ -14,17 +21,95 @@ for _name in ("apprise", "urllib3.connection", "urllib3.connectionpool", "urllib
     logging.getLogger(_name).addFilter(lambda record: not _sending.get())
 
 
-def send(url: str, name: str, body: str, subject: str = "", tone: str = "info") -> None:
-    """`name` stands for the URL in errors. `tone` is one of Apprise's types, such as success or failure."""
-    import apprise  # slow to import, and most processes never need it
+@dataclass
+class Thread:
+    """What ties an alert to earlier ones, and to earlier attempts at it."""
 
+    #: The keys of the pager's incidents that it opens or, as a recovery, resolves.
+    keys: list[str]
+    is_recovery: bool = False
+    #: Digests of the targets that already have it. Sending adds to them.
+    reached: set[str] = field(default_factory=set)
+
+
+def send(url: str, name: str, body: str) -> None:
+    """Send a plain message. `name` stands for the URL in errors."""
+    with _unlogged():
+        _require(name, [_notify(service, body, "", "info") for service in _services(url, name)])
+
+
+def send_alert(url: str, name: str, subject: str, body: str, thread: Thread) -> None:
+    """Send an alert, cut to each service's limit, to the targets that do not have it yet."""
+    tone, results = "success" if thread.is_recovery else "failure", []
+    with _unlogged():
+        for number, service in enumerate(_services(url, name)):
+            service.overflow_mode = "truncate"
+            text = _fitted(service, subject, body)
+            keeps_incidents = hasattr(service, "dedup")
+            for key in [service.dedup or key for key in thread.keys] if keeps_incidents else [""]:
+                if keeps_incidents:  # by default Apprise has every message open an incident of its own
+                    service.action, service.dedup = "map", key
+                _remember_targets(service, f"{number} {key}", thread.reached)
+                results.append(_notify(service, text, subject, tone))
+    _require(name, results)
+
+
+def is_pager(url: str, name: str) -> bool:
+    """Whether the URL names only services that keep an incident open until a recovery resolves it."""
+    with _unlogged():
+        return "://" in url and all(hasattr(service, "dedup") for service in _services(url, name))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
     mark = _sending.set(True)
     try:
-        gateway = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-        if not gateway.add(url):
-            raise DeliveryError(f"{name} is not a URL that Apprise accepts.")
-        # Naming the format makes Apprise escape the text for services that read HTML or Markdown.
-        if not gateway.notify(body, subject, apprise.NotifyType(tone), body_format="text", timeout=SECONDS):
-            raise DeliveryError(f"{name} could not be reached, or refused the message.")
+        yield
     finally:
         _sending.reset(mark)
+
+
+def _services(url: str, name: str) -> list[Any]:
+    """A setting may hold several URLs."""
+    import apprise  # slow to import, and most processes never need it
+
+    gateway = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+    if not gateway.add(url):
+        raise DeliveryError(f"{name} is not a URL that Apprise accepts.")
+    return list(gateway)
+
+
+def _notify(service: Any, body: str, subject: str, tone: str) -> bool:
+    import apprise
+
+    # Naming the format makes Apprise escape the text for services that read HTML or Markdown.
+    gateway = apprise.Apprise(service, asset=service.asset)
+    return bool(gateway.notify(body, subject, apprise.NotifyType(tone), body_format="text", timeout=SECONDS))
+
+
+def _require(name: str, results: list[bool]) -> None:
+    if not all(results):
+        raise DeliveryError(f"{name} could not be reached, or refused the message.")
+
+
+def _fitted(service: Any, subject: str, body: str) -> str:
+    """The body with its cause so short that the link after it survives the service's cut."""
+    cause, _, rest = body.partition("\n\n")
+    link = rest.partition("\n\n")[0]
+    shares_the_limit = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+    room = service.body_maxlen - len(link) - MARGIN - (len(subject) if shares_the_limit else 0)
+    return body if len(cause) <= room else f"{cause[: max(room, SHORTEST_CAUSE)]}...\n\n{rest}"
+
+
+def _remember_targets(service: Any, prefix: str, reached: set[str]) -> None:
+    """Have the service skip the targets in `reached`, and add to them.
+
+    Apprise's plugins ask these two methods about each target, but it remembers only within one call.
+    """
+
+    def digest(target: object) -> str:
+        name = "the whole message" if type(target) is object else repr(target)
+        return hashlib.sha256(f"{prefix} {name}".encode()).hexdigest()[:16]
+
+    service.is_delivered = lambda target, per_message=False: digest(target) in reached
+    service.mark_delivered = lambda target, per_message=False: reached.add(digest(target))

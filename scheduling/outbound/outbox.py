@@ -37,7 +37,7 @@ class UndeliverableError(DeliveryError):
 
 
 def deliver(
-    rows: QuerySet[M], send: Callable[[M], object], now: datetime, most_attempts: int = MOST_ATTEMPTS
+    rows: QuerySet[M], send: Callable[[M], object], now: datetime, most_attempts: int | None = MOST_ATTEMPTS
 ) -> int:
     """Try those of `rows` that are due, and say how many were tried. Call it outside any transaction.
 
@@ -64,13 +64,17 @@ def deliver(
     return tried
 
 
-def _note_failure(row: Outgoing, error: Exception, now: datetime, most_attempts: int) -> None:
+def describe(error: Exception) -> str:
     cause = str(error) if isinstance(error, DeliveryError) else f"{type(error).__name__}: {error}"
-    cause = storable(cause[:LONGEST_MESSAGE])
+    return storable(cause[:LONGEST_MESSAGE])
+
+
+def _note_failure(row: Outgoing, error: Exception, now: datetime, most_attempts: int | None) -> None:
+    cause = describe(error)
     logger.warning(
         "delivery_failed %s_id=%s attempt=%s %r", row._meta.model_name, row.pk, row.attempts, cause
     )
-    if isinstance(error, UndeliverableError) or row.attempts >= most_attempts:
+    if isinstance(error, UndeliverableError) or (most_attempts and row.attempts >= most_attempts):
         _update(row, state=OutboxState.FAILED, next_attempt_at=None, last_error=cause)
     else:
         delay = min(timedelta(seconds=2 ** min(row.attempts - 1, 20)), LONGEST_DELAY)

@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from scheduling import access
+from scheduling.alerts.recipients import NOBODY, Directory
 from scheduling.models import Job, JobState, Notification, Revision, Run, RunState
 from scheduling.models.states import TROUBLE
 from scheduling.monitoring import health, summaries
@@ -25,7 +26,7 @@ REACH = timedelta(hours=24)
 CELL = timedelta(minutes=15)
 CELLS = 2 * REACH // CELL
 LANES, RUNS_PER_LANE, TROUBLES_READ = 25, 100, 300
-RUNNING_SHOWN, COMING_SHOWN, CONCERNS_SHOWN, STOPPED_NAMED, MOST_COUNTED = 12, 8, 6, 5, 100
+RUNNING_SHOWN, COMING_SHOWN, INCIDENTS_SHOWN, STOPPED_NAMED, MOST_COUNTED = 12, 8, 6, 5, 100
 # Of the runs that share a cell, the one whose state comes first here is drawn.
 SEVERITY = (*TROUBLE, "running", "queued", "pending", "cancelled", "succeeded", "skipped")
 
@@ -97,8 +98,9 @@ def overview(user: Any) -> dict[str, Any]:
         "processes": sum(worker.concurrency for worker in survey.workers),
         "now": now,
         "survey": survey,
-        "concerns": [
-            (kind, count, [concern for concern in survey.concerns if concern.kind == kind][:CONCERNS_SHOWN])
+        "nobody": NOBODY if access.sees_all(user) and not Directory().operators() else "",
+        "incidents": [
+            (kind, count, [each for each in survey.incidents if each.kind == kind][:INCIDENTS_SHOWN])
             for kind, count in survey.counts.items()
             if count
         ],

@@ -3,6 +3,6 @@
 It reads calendars from the database and writes nothing.
 """
 
-from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
+from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise, meets_windows
 
-__all__ = ["INSTANT", "Timetable", "Timetables", "localise"]
+__all__ = ["INSTANT", "Timetable", "Timetables", "localise", "meets_windows"]

@@ -1,14 +1,21 @@
 """Turns stored calendars into the named sets of days that the rule engine takes."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cache
+from typing import Any
 
 from scheduling.definitions import CalendarDefinition
 from scheduling.definitions.base import FieldError
 from scheduling.errors import suggestion
 from scheduling.models import Calendar
 from scheduling.rules import Days, Named, referenced_names
+
+#: Without a subdivision, the library leaves out days that most of the country has off.
+NEED_SUBDIVISION = ("GB",)
+NO_LONGER_MOVING = ("TW",)
+FIRST_YEAR = 2025
 
 
 def stored() -> dict[str, CalendarDefinition]:
@@ -40,14 +47,36 @@ def used_by(schedule: str | None, calendars: Mapping[str, CalendarDefinition]) -
     return used
 
 
-def last_known_year(calendar: CalendarDefinition) -> int | None:
-    """Until when its country's holidays are known. Refuses an unknown country or subdivision."""
-    if not calendar.country:
+def shortcoming(calendar: CalendarDefinition, until: date) -> str | None:
+    """Why the calendar would take a holiday for a working day by that date, if it would."""
+    if calendar.schedule or calendar.problem:
         return None
+    listed = {day.year for day in calendar.dates}
+    try:
+        check(calendar)
+    except FieldError as error:
+        return f"{error.field}: {error}"
+    year = _last_year(calendar.country, calendar.subdivision) if calendar.country else max(listed)
+    while year + 1 in listed:
+        year += 1
+    if year >= until.year:
+        return None
+    if not calendar.country:
+        return f"it lists no date after {year}. Add the later ones."
+    return (
+        f"its holidays are known in full only until {year}. "
+        "Upgrade the holidays package, or list the later ones as dates."
+    )
+
+
+def check(calendar: CalendarDefinition) -> None:
+    """Refuse an unknown country or subdivision, and a country whose holidays need one."""
+    if not calendar.country:
+        return
     import holidays  # slow to import, and most processes never need it
 
     try:
-        return holidays.country_holidays(calendar.country, subdiv=calendar.subdivision).end_year
+        found = holidays.country_holidays(calendar.country, subdiv=calendar.subdivision)
     except NotImplementedError:
         regions = holidays.list_supported_countries()
         if calendar.country not in regions:
@@ -58,6 +87,37 @@ def last_known_year(calendar: CalendarDefinition) -> int | None:
         raise FieldError(
             "subdivision", f"{calendar.subdivision!r} is not in {calendar.country}.{hint}"
         ) from None
+    if found.country in NEED_SUBDIVISION and not calendar.subdivision:
+        choices = ", ".join(found.subdivisions)
+        message = (
+            f"is needed for {calendar.country}, whose parts have different holidays. Choose from: {choices}."
+        )
+        raise FieldError("subdivision", message)
+
+
+@cache
+def _last_year(country: str, subdivision: str | None) -> int:
+    """The last year that the library has in full. Its `end_year` is only the last that it answers for."""
+    import holidays
+
+    known = holidays.country_holidays(country, subdiv=subdivision)
+    last = known.end_year
+    for year in range(FIRST_YEAR, last + 1):
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            holidays.country_holidays(country, subdiv=subdivision, years=year)
+        if any("available only" in str(warning.message) for warning in caught):
+            last = year - 1
+            break
+    # Some governments decree each year which days off are moved. The library has a table of the decrees.
+    moved = sorted(year for year, days in known.special_public_holidays.items() if _moves_a_day(days))
+    is_yearly = len(moved) >= 3 and moved[-1] - moved[-3] <= 3 and moved[-1] >= FIRST_YEAR
+    return min(last, moved[-1]) if is_yearly and known.country not in NO_LONGER_MOVING else last
+
+
+def _moves_a_day(days: tuple[Any, ...]) -> bool:
+    """A moved day off is written with its own date and the one that is worked instead, and has no name."""
+    listed = days if days and isinstance(days[0], tuple) else [days]
+    return any(len(day) >= 4 and not isinstance(day[2], str) for day in listed)
 
 
 @cache

@@ -76,6 +76,8 @@ def report(faults, evidence, doubled):
     print(f"Work:     {len(rules.jobs)} jobs, {due_times} due times, {len(evidence.starts)} starts")
     print(f"Records:  {listed(states)}")
     print(f"Orders:   {listed(Counter(order.state for order in evidence.orders))}")
+    spells, kinds = list(checker.spells_behind(evidence)), Counter(each.kind for each in evidence.incidents)
+    print(f"Trouble:  {len(spells)} spells behind; incidents: {listed(kinds)}")
     late = [
         start["at"] - datetime.fromisoformat(start["due_at"]).timestamp()
         for start in evidence.starts

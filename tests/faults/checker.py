@@ -9,6 +9,9 @@ CUT_SHORT = ("lost", "interrupted")
 FAILURES = ("failed", "timed_out")
 PASSED_OVER = ("skipped", "missed")
 MOST_LOSSES = 10
+GRACE = 4
+#: In so many seconds with a database, a run is settled or an incident is opened, whichever process died.
+NOTICE = 15
 
 
 def violations(evidence):
@@ -129,6 +132,42 @@ def orders_take_each_step_in_turn(evidence):
             yield f"{name} began its steps as {begun}"
 
 
+def each_job_that_was_behind_has_an_incident(evidence):
+    incidents = _grouped(evidence.incidents, lambda incident: incident.job and incident.job.name)
+    for name, begin, end in spells_behind(evidence):
+        spans = [
+            (each.opened_at.timestamp(), each.closed_at and each.closed_at.timestamp())
+            for each in incidents[name]
+        ]
+        if not any(opened <= end and (not closed or closed >= begin) for opened, closed in spans):
+            yield f"{name} was behind from {begin:.0f} to {end:.0f}, and its incidents are {spans}"
+
+
+def spells_behind(evidence):
+    """Each job that was behind for long enough to notice, by the journal, with from and to when."""
+    ends = {end["key"]: end["at"] for end in evidence.ends}
+    starts = _grouped(evidence.starts, lambda start: start["job"])
+    closing = evidence.closing.timestamp()
+    for name in evidence.workload.grids:
+        keys = evidence.workload.jobs[name]
+        good = [
+            (start["at"], ends[start["key"]])
+            for start in starts[name]
+            if start["key"] in ends and start["attempt"] > keys["params"].get("failures", 0)
+        ]
+        longest = max((end - begin for begin, end in good), default=0)
+        due_times = [due.timestamp() for due in evidence.workload.due_times(name, evidence.closing)]
+        successes = sorted(end for _, end in good if end < closing)
+        for last, following in zip([None, *successes], [*successes, closing], strict=True):
+            owed = [due for due in due_times if not last or due > _noticed(evidence, last)]
+            if len(owed) < 2:
+                continue
+            begin = max(owed[0] + max(GRACE, 2 * longest), owed[1])
+            # The trial waits for the incidents of jobs that cannot run at all.
+            if _noticed(evidence, begin) < following or keys.get("max_instances") == 0:
+                yield name, begin, following
+
+
 def no_job_is_stopped(evidence):
     return (f"{job.name}: {job.reason}" for job in evidence.jobs if job.state == "stopped")
 
@@ -158,12 +197,21 @@ CHECKS = (
     the_table_tells_what_happened,
     further_attempts_follow_the_rules,
     orders_take_each_step_in_turn,
+    each_job_that_was_behind_has_an_incident,
     no_job_is_stopped,
     nothing_stays_running_or_waiting,
     no_slot_is_leaked,
     no_process_is_left,
     every_part_recovers,
 )
+
+
+def _noticed(evidence, moment):
+    """The end of the first `NOTICE` seconds after that moment in which the database was sound."""
+    for begin, end in sorted(evidence.blind_spans):
+        if begin < moment + NOTICE and end > moment:
+            moment = end
+    return moment + NOTICE
 
 
 def _company(evidence):

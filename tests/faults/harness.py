@@ -10,8 +10,8 @@ from threading import Semaphore
 import psutil
 from django.db import connection
 
-from scheduling.models import Job, Order, Run
-from tests.faults import jobs
+from scheduling.models import Incident, Job, Order, Run
+from tests.faults import checker, jobs
 from tests.faults.witness import Journal
 from tests.faults.workload import Workload
 from tests.rig.waiting import DEADLINE, wait_for
@@ -22,6 +22,7 @@ SETTINGS = {
     "HOROLOG_LEASE_SECONDS": "4",
     "HOROLOG_SHUTDOWN_SECONDS": "2",
     "HOROLOG_KILL_GRACE_SECONDS": "1",
+    "HOROLOG_OVERDUE_SECONDS": str(checker.GRACE),
     "HOROLOG_KEEP_RUNS": "1000000",
 }
 
@@ -41,6 +42,9 @@ class Evidence:
     processes: list
     #: Parts that died unasked or did not come back.
     mishaps: list
+    incidents: list
+    #: From when to when the database was broken, so that nothing could be stored.
+    blind_spans: list
 
 
 class Trial:
@@ -48,6 +52,7 @@ class Trial:
 
     def __init__(self, cluster, beats=2, workers=3, concurrency=5):
         self.cluster, self.journal, self.mishaps = cluster, Journal(cluster.folder), []
+        self.blind_spans = []
         self.beats = [cluster.start_beat() for _ in range(beats)]
         self.workers = [cluster.start_worker(concurrency=concurrency) for _ in range(workers)]
         cluster.wait_ready()
@@ -76,6 +81,9 @@ class Trial:
     def finish(self, patience=DEADLINE):
         """What does not clear up within `patience` seconds is left for the checker to find."""
         _sleep_until(max(first for first, _ in self.workload.grids.values()))
+        starved = [name for name, keys in self.workload.jobs.items() if keys.get("max_instances") == 0]
+        with suppress(AssertionError):
+            wait_for(lambda: Incident.objects.filter(job__name__in=starved).count() == len(starved), patience)
         closing = datetime.now(UTC)
         self.cluster.apply(self.workload.closing_text())
         closed = datetime.now(UTC)
@@ -83,6 +91,7 @@ class Trial:
             wait_for(self._has_drained, patience, every=0.25)
             wait_for(lambda: not self._slots(), patience)
         slots, runs = self._slots(), list(Run.objects.select_related("job", "order").order_by("pk"))
+        incidents = list(Incident.objects.select_related("job"))
         processes = [f"the job of run {run}" for run in self.journal.alive()]
         self.mishaps += [f"{part.log.stem} died" for part in self.cluster.processes if not part.alive]
         return Evidence(
@@ -97,13 +106,18 @@ class Trial:
             slots,
             processes + self._survivors(patience),
             self.mishaps,
+            incidents,
+            self.blind_spans,
         )
 
     def _inject(self, fault, part):
+        began = time.time()
         try:
             fault.inject(self, part, fault.seconds)
         except Exception as error:
             self.mishaps.append(f"{fault.name} on {fault.role} {fault.index}: {error!r}")
+        if fault.role == "postgres":
+            self.blind_spans.append((began, time.time()))
 
     def _has_drained(self):
         planned = not Job.objects.filter(next_due_at__isnull=False).exists()

@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
-from scheduling.models import Node
+from scheduling.monitoring import nodes
 from tests.faults import jobs
 from tests.faults.staging import HELD_SHELL, LEASE, SETTINGS, Stage
 from tests.faults.workload import PYTHON, whole_second
@@ -138,9 +138,9 @@ def test_a_beat_that_gets_term_in_the_middle_of_a_query_ends(installation):
     beat = installation.beats[0]
     if not beat.alive:
         beat.start()
-    wait_for(Node.objects.filter(pid=beat.pid).exists)
+    wait_for(nodes.present().filter(pid=beat.pid).exists)
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("LOCK scheduling_job")
         time.sleep(1)  # several ticks' worth
         assert beat.stop() == 0
-    assert not Node.objects.filter(pid=beat.pid).exists()
+    assert not nodes.present().filter(pid=beat.pid).exists()

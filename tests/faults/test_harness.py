@@ -70,6 +70,10 @@ def leave_a_run(evidence):
     evidence.runs[0].finished_at = None
 
 
+def keep_quiet(evidence):
+    evidence.incidents.clear()
+
+
 def crowd(*breeds):
     def tamper(evidence):
         starts = {start["job"]: start for start in evidence.starts if start["job"].startswith(breeds)}
@@ -89,6 +93,7 @@ def crowd(*breeds):
         (drop_the_retries, checker.further_attempts_follow_the_rules),
         (skip_a_step, checker.orders_take_each_step_in_turn),
         (lose_an_order, checker.orders_take_each_step_in_turn),
+        (keep_quiet, checker.each_job_that_was_behind_has_an_incident),
         (leave_a_run, checker.nothing_stays_running_or_waiting),
         pytest.param(crowd("pair"), checker.no_cap_is_exceeded, id="crowd_a_class"),
         pytest.param(crowd("reader"), checker.no_cap_is_exceeded, id="crowd_a_shared_lock"),

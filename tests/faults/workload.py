@@ -34,6 +34,7 @@ BREEDS = {
     "retrying": (6, {"retries": [1, 1], "stop_on_error": False}, (30, 60), {"failures": 2}),
     "failing": (3, {"retries": [1], "stop_on_error": False}, (30, 60), {"failures": 99}),
     "hanging": (4, {"timeout": 1, "stop_on_error": False}, (30, 60), {"seconds": 600}),
+    "starved": (2, {"max_instances": 0}, (2,), {}),
     "punctual": (5, {"start_deadline": 2}, (20, 30), {"seconds": 0.2}),
 }
 UNHINDERED = ("next", "asap", "fixed", "single")

@@ -1,11 +1,13 @@
 """Plays the parts of Beat and a worker through the functions that they call, on a controlled clock."""
 
 from datetime import UTC, datetime, timedelta
+from io import StringIO
 
 from django.contrib.auth.models import Permission, User
+from django.core.management import call_command
 from django.utils import timezone
 
-from scheduling import catalog, operations
+from scheduling import alerts, catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.definitions import (
     Bundle,
@@ -20,7 +22,7 @@ from scheduling.engine.tick import tick as beat_tick
 from scheduling.engine.transitions import Holder
 from scheduling.models import Node, Run, output
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring import nodes
+from scheduling.monitoring import health, nodes
 
 MONDAY = datetime(2027, 3, 1, 0, 30, tzinfo=UTC)
 OPERATOR = Actor("olga", "command")
@@ -80,6 +82,24 @@ def run_once(of, state="succeeded", **facts):
     return end(start(of), state, **facts)
 
 
+def watch(clock, watcher=None):
+    """Let a Beat or a worker look twice, far enough apart for trouble to count."""
+    watcher = watcher or alerts.Watch()
+    watcher(timezone.now())
+    clock.shift(10)
+    watcher(timezone.now())
+
+
+def calling(user=None):
+    """The kind and the subject of each incident that needs a person."""
+    return {(incident.kind, incident.subject) for incident in health.survey(user).incidents}
+
+
+def call(*arguments):
+    call_command(*map(str, arguments), stdout=(printed := StringIO()))
+    return printed.getvalue()
+
+
 def report_nodes(queues=("default",)):
     nodes.report(Node.Role.BEAT, "beat@alpha")
     nodes.report(Node.Role.WORKER, "worker@alpha", queues, 2)
@@ -88,4 +108,5 @@ def report_nodes(queues=("default",)):
 def silence(role):
     """Nodes are timed by the database's clock, which the controlled one does not move."""
     for node in Node.objects.filter(role=role):
-        Node.objects.filter(pk=node.pk).update(seen_at=node.seen_at - 2 * nodes.SILENT_AFTER)
+        long_ago = node.seen_at - 2 * nodes.SILENT_AFTER
+        Node.objects.filter(pk=node.pk).update(seen_at=long_ago, working_at=long_ago)

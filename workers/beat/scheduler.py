@@ -6,17 +6,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 import celery.beat
-from django.db import connection
+from django.db import Error, connection
 from django.utils import timezone
 
 from scheduling import actions, alerts
 from scheduling.db import schema, timeouts
 from scheduling.engine import planner, pruner, tick, timers
+from scheduling.engine.tick import Agenda
 from scheduling.models import Node
 from scheduling.monitoring import nodes
 from workers import background
@@ -24,7 +26,9 @@ from workers.background import Chore, logging_failures
 from workers.beat import resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
 from workers.beat.rescuer import Rescuer
+from workers.lookout import Lookout, ping
 
+NAME = f"beat@{socket.gethostname()}"
 SWEEP_SECONDS = 1
 LONGEST_SLEEP = 0.25
 SHORTEST_SLEEP = 0.001
@@ -37,6 +41,7 @@ class Scheduler(celery.beat.Scheduler):
         super().__init__(*args, **kwargs)
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
+        self._lookout = Lookout(forks=False)
         self._started = self._announced = self._ticking = False
         self._done_at: dict[str, float] = {}
         try:
@@ -57,12 +62,23 @@ class Scheduler(celery.beat.Scheduler):
                 return LONGEST_SLEEP
             self._start()
         with logging_failures("tick"):
-            agenda = tick.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
+            agenda = self._tick_or_say_why_not()
             self._every(nodes.REPORT_SECONDS, self._report)
             if agenda.has_queued:
                 self._every(LONGEST_SLEEP, resending.resend_lost)
             return _seconds_until(agenda.first)
         return LONGEST_SLEEP
+
+    def _tick_or_say_why_not(self) -> Agenda:
+        """A database that refuses new runs may still take this report, which then names the cause."""
+        try:
+            return tick.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
+        except Exception as error:
+            if self._is_time("report_problem", nodes.REPORT_SECONDS):
+                connection.close()
+                with suppress(Error):
+                    nodes.report(Node.Role.BEAT, NAME, problem=f"it cannot plan: {timeouts.describe(error)}")
+            raise
 
     def _plan_burst(self, now: datetime) -> None:
         """Plan all that is due at `now`, and go on reporting meanwhile.
@@ -87,6 +103,7 @@ class Scheduler(celery.beat.Scheduler):
             with logging_failures("leaving"):
                 connection.close()
                 self._periodic_tasks.resign()
+                self._lookout.resign()
                 nodes.leave(Node.Role.BEAT)
 
     @property
@@ -106,8 +123,8 @@ class Scheduler(celery.beat.Scheduler):
         return [
             Chore("rescuing", 1, Rescuer()),
             Chore("actions", 0.5, actions.deliver),
-            Chore("alerts", 1, alerts.deliver),
-            Chore("overdue", 10, alerts.OverdueWatch()),
+            *self._lookout.chores(),
+            Chore("ping", 1, ping),
             Chore("alert_pruning", 3600, alerts.prune),
             Chore("pruning", 10, pruner.Pruner()),
             Chore("trail_pruning", 3600, pruner.prune_trail),
@@ -115,7 +132,7 @@ class Scheduler(celery.beat.Scheduler):
         ]
 
     def _report(self, now: datetime) -> None:
-        nodes.report(Node.Role.BEAT, f"beat@{socket.gethostname()}")
+        nodes.report(Node.Role.BEAT, NAME)
         if not self._announced:
             timers.check_min_tasks(now)
             self._announced = True

@@ -15,8 +15,10 @@ from datetime import datetime
 from typing import Any
 
 import psutil
+from celery.concurrency import solo
+from celery.worker import state
 
-from scheduling import alerts, conf, operations
+from scheduling import conf, operations
 from scheduling.access.audit import Actor
 from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
@@ -27,8 +29,10 @@ from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import nodes
 from workers import background, shutdown
 from workers.background import Chore, logging_failures
+from workers.lookout import Lookout
 from workers.pool import settlement
 
+DEAF_AFTER_SECONDS = 3 * nodes.REPORT_SECONDS
 FLOWER = Actor("Flower or `celery control`", "celery")
 
 logger = logging.getLogger(__name__)
@@ -40,6 +44,8 @@ class MainProcess:
         self._serves_every_class = not options.get("queues")
         self._excluded = set(options.get("exclude_queues") or ())
         self._stopping = threading.Event()
+        self._lookout = Lookout(forks=True)
+        self._consuming_at = 0.0
         self._revoked: dict[str, int] = {}
         self._orphaned: dict[str, tuple[float, Outcome]] = {}
 
@@ -59,17 +65,18 @@ class MainProcess:
             self._worker.app.amqp.queues.select_add(queue)
 
     def start(self) -> None:
+        self._note_consuming()
         for chore in (
             Chore("reporting", nodes.REPORT_SECONDS, self._report),
             Chore("settling", 0.2, self._settle),
-            Chore("beat_watch", 2, alerts.BeatWatch()),
-            Chore("alerts", 2, alerts.deliver),  # a silent Beat cannot
+            *self._lookout.chores(),
         ):
             background.start(chore, self._stopping, forks=True)
 
     def stop(self) -> None:
         self._stopping.set()
         with background.own_connection(), logging_failures("leaving"):
+            self._lookout.resign()
             nodes.leave(Node.Role.WORKER)
 
     def note_revoked(self, celery_id: str, run_id: int) -> None:
@@ -101,9 +108,24 @@ class MainProcess:
             consumer = self._worker.consumer
             for queue in self._class_queues() - self._excluded - served:
                 consumer.call_soon(consumer.add_task_queue, queue)
-        queues = () if shutdown.has_begun() else served
+                served.add(queue)
+        self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
-            nodes.report(Node.Role.WORKER, self._worker.hostname, queues, self._worker.concurrency)
+            name, concurrency = self._worker.hostname, self._worker.concurrency
+            nodes.report(Node.Role.WORKER, name, served, concurrency, self._problem())
+
+    def _note_consuming(self) -> None:
+        """Celery's event loop calls this, which it does only while its consumer is connected."""
+        self._consuming_at = time.monotonic()
+
+    def _problem(self) -> str:
+        """Why this worker takes no runs, or nothing."""
+        if shutdown.has_begun():
+            return "it is shutting down"
+        is_at_a_task = isinstance(self._worker.pool, solo.TaskPool) and state.active_requests
+        if time.monotonic() - self._consuming_at > DEAF_AFTER_SECONDS and not is_at_a_task:
+            return "it takes no messages from Redis"
+        return ""
 
     def _settle(self, now: datetime) -> None:
         for celery_id, run_id in list(self._revoked.items()):

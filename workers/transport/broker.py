@@ -39,6 +39,18 @@ def store() -> redis.Redis:
     return _client(conf.text("HOROLOG_REDIS_URL") or url())
 
 
+def refusal() -> str | None:
+    """Why Redis takes no write now, if it takes none."""
+    try:
+        for client in {queues(), store()}:
+            client.set("horolog:probe", 1, ex=60)
+    except redis.OutOfMemoryError as error:
+        return f"it is out of memory ({error})"
+    except redis.RedisError as error:
+        return " ".join(str(error).split()) or type(error).__name__
+    return None
+
+
 def queue_key(queue: str) -> str:
     return f"{app.conf.broker_transport_options.get('global_keyprefix', '')}{queue}"
 

@@ -42,7 +42,7 @@ def test_a_run_without_actions_and_an_idle_pass_cost_no_more_than_one_query(djan
     run = Run.objects.select_related("job").get(pk=settle().pk)
     with django_assert_num_queries(0):
         actions.store(run, [])
-        alerts.run_ended(run.job, run, retried=False)
+        alerts.run_ended(run.job, run, timezone.now())
     with django_assert_num_queries(1):
         assert actions.deliver(timezone.now()) == 0
 

@@ -168,7 +168,9 @@ def furnish(user, text, **keys):
     job = catalog.define(text, timed | {"title": f"{text} edited"}, Actor(user.username, "api"), job.pk)
     operations.pause(job, actor, text)
     Job.objects.filter(pk=job.pk).update(state="stopped")
-    incident = Incident.objects.create(kind="stopped", key=job.pk, job=job, opened_at=now)
+    incident = Incident.objects.create(
+        kind="stopped", key=f"job:{job.pk}", message=text, job=job, opened_at=now
+    )
     Alert.objects.create(incident=incident, recipient=text, subject=text, body=text, created_at=now)
     notes = dict.fromkeys(("sender", "text", "type_code", "additional"), text)
     return [

@@ -95,7 +95,7 @@ def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_res
     gate.touch()
     expect(page.locator("#head h1")).to_contain_text("failed")
     assert output.text_content() == "<b>first</b>\nsecond\ndisk full\n"
-    expect(overview.locator("#concerns")).to_contain_text(re.compile("nightly.*Exit status 3", re.DOTALL))
+    expect(overview.locator("#incidents")).to_contain_text(re.compile("nightly.*Exit status 3", re.DOTALL))
     overview.close()
 
     page.get_by_role("alert").get_by_role("link", name="nightly").click()

@@ -30,7 +30,9 @@ BODIES = {
 def walk(caller, name, run_id, query=""):
     """Call every operation on the things called `name`."""
     for method, path, _ in endpoints():
-        address = path.format(name=name, chain=name, id=run_id if path.startswith("/api/runs") else name)
+        address = path.format(
+            name=name, chain=name, id=run_id if path.startswith(("/api/runs", "/api/incidents")) else name
+        )
         yield (method, path), caller.send(method, f"{address}?{query}", BODIES.get(path, {}))
 
 

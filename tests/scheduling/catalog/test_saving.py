@@ -147,7 +147,7 @@ def test_what_is_legal_but_surprising_gets_a_warning(quick_stage):
         ignore_signals = "EMT STKFLT"
     """)
     call_command("jobs", "apply", path, stdout=io.StringIO(), stderr=warnings)
-    for expected in ("schedule: ", "db is exclusive", "this host has no SIG", "known only until"):
+    for expected in ("schedule: ", "db is exclusive", "this host has no SIG", "known in full only until"):
         assert expected in warnings.getvalue()
 
 

@@ -11,11 +11,18 @@ from scheduling import operations, orders
 from scheduling.monitoring import health
 from tests.rig.orm import using_database
 from tests.scheduling import support
-from tests.scheduling.support import OPERATOR, define, end, job, pass_hours, report_nodes, run_once, start
-
-
-def concerns(user=None):
-    return {(concern.kind, concern.name) for concern in health.survey(user).concerns}
+from tests.scheduling.support import (
+    OPERATOR,
+    calling,
+    define,
+    end,
+    job,
+    pass_hours,
+    report_nodes,
+    run_once,
+    start,
+    watch,
+)
 
 
 def test_status_passes_while_all_is_well_and_fails_with_the_cause_when_a_job_stops(clock):
@@ -35,43 +42,50 @@ def test_status_passes_while_all_is_well_and_fails_with_the_cause_when_a_job_sto
 def test_a_queue_needs_a_worker_only_if_it_has_work_or_active_jobs(clock):
     report_nodes()
     define("classes", "heavy")
-    assert concerns() == set()
+    assert calling() == set()
     backup = job(process_class="heavy")
-    assert concerns() == {("no_worker", "heavy")}
+    assert calling() == {("no_worker", "heavy")}
     operations.pause(backup, OPERATOR)
-    assert concerns() == set()
+    assert calling() == set()
     operations.run_now(backup, OPERATOR)
-    assert concerns() == {("no_worker", "heavy")}
+    assert calling() == {("no_worker", "heavy")}
 
 
 def test_a_job_is_overdue_when_nobody_plans_or_takes_it_but_not_when_it_waits_for_a_cause(clock):
     report_nodes()
     define("locks", "disk")
-    operations.run_now(holder := job("holder", locks="disk"), OPERATOR)
-    start(holder)
-    job("locked out", schedule="0 1 * * *", locks="disk")
-    job("untaken", schedule="0 1 * * *")
-    job("unplanned", schedule="2 1 * * *")
-    operations.pause(job("paused", schedule="2 1 * * *"), OPERATOR)
+    for hours in (1, None):  # the holder has taken an hour before, so it is healthy
+        operations.run_now(holder := job("holder", locks="disk"), OPERATOR)
+        run = start(holder)
+        if hours:
+            clock.shift(timedelta(hours=hours))
+            end(run)
+    job("locked out", schedule="0 2 * * *", locks="disk")
+    job("untaken", schedule="0 2 * * *")
+    job("unplanned", schedule="2 2 * * *")
+    operations.pause(job("paused", schedule="2 2 * * *"), OPERATOR)
     pass_hours(clock, 1)
     clock.shift(timedelta(minutes=4))
-    assert concerns() == set()
+    watch(clock)
+    assert calling() == set()
     clock.shift(timedelta(minutes=4))
-    assert concerns() == {("overdue", "untaken"), ("overdue", "unplanned")}
+    watch(clock)
+    assert calling() == {("overdue", "untaken"), ("overdue", "unplanned")}
     assert health.survey().counts["overdue"] == 2
 
 
-def test_a_lost_run_needs_a_person_until_its_job_succeeds_or_a_day_has_passed(clock):
+def test_a_lost_run_needs_a_person_until_its_job_succeeds_however_long_that_takes(clock):
     report_nodes()
     backup, report = job(), job("report")
     run_once(backup, "lost")
     run_once(report, "lost")
-    assert concerns() == {("lost", "backup"), ("lost", "report")}
+    assert calling() == {("lost", "backup"), ("lost", "report")}
     clock.shift(1)
     run_once(backup)
-    assert concerns() == {("lost", "report")}
-    clock.shift(timedelta(days=1))
-    assert concerns() == set()
+    assert calling() == {("lost", "report")}
+    clock.shift(timedelta(days=40))
+    watch(clock)
+    assert calling() == {("lost", "report")}
 
 
 def test_an_order_needs_a_person_if_an_error_suspended_it_and_not_if_a_person_did(clock):
@@ -81,8 +95,8 @@ def test_an_order_needs_a_person_if_an_error_suspended_it_and_not_if_a_person_di
     orders.add("ingest", "bad")
     end(start(load), "failed")
     orders.suspend(orders.add("ingest", "held"))
-    assert concerns() == {("suspended", "ingest/bad")}
-    assert concerns(support.user("bob")) == set()
+    assert calling() == {("suspended", "ingest/bad")}
+    assert calling(support.user("bob")) == set()
 
 
 def test_a_user_sees_only_the_trouble_of_their_own_jobs(clock):
@@ -92,13 +106,15 @@ def test_a_user_sees_only_the_trouble_of_their_own_jobs(clock):
     run_once(job("lost", owner="alice"), "lost")
     operations.run_now(job("overdue", owner="alice"), OPERATOR)
     clock.shift(timedelta(hours=1))
-    assert concerns(alice) == {(kind, kind) for kind in ("stopped", "lost", "overdue")}
+    watch(clock)
+    assert calling(alice) == {(kind, kind) for kind in ("stopped", "lost", "overdue")}
     survey = health.survey(bob)
-    assert (survey.concerns, survey.queues, survey.backlog, sum(survey.counts.values())) == ([], [], 0, 0)
+    assert (survey.incidents, survey.queues, survey.backlog, sum(survey.counts.values())) == ([], [], 0, 0)
 
 
 def test_more_trouble_costs_no_more_queries_and_the_lists_are_capped(clock, monkeypatch):
     monkeypatch.setattr(health, "MOST_LISTED", 2)
+    report_nodes()
     with CaptureQueriesContext(connection) as none:
         health.survey()
     for number in range(3):
@@ -106,11 +122,12 @@ def test_more_trouble_costs_no_more_queries_and_the_lists_are_capped(clock, monk
         run_once(job(f"lost {number}"), "lost")
         operations.run_now(job(f"overdue {number}"), OPERATOR)
     clock.shift(timedelta(hours=1))
+    watch(clock)
     with CaptureQueriesContext(connection) as much:
         survey = health.survey()
     assert len(much) == len(none)
     for kind in ("stopped", "lost", "overdue"):
-        assert (survey.counts[kind], sum(concern.kind == kind for concern in survey.concerns)) == (3, 2)
+        assert (survey.counts[kind], sum(each.kind == kind for each in survey.incidents)) == (3, 2)
 
 
 def test_the_health_check_fails_without_a_beat_or_a_worker_for_waiting_work_and_names_nothing(clock, client):

@@ -205,3 +205,42 @@ def test_a_whole_day_says_that_it_has_more_due_times(clock):
     found = explain(backup, date(2027, 3, 1))
     assert (found.due_at.hour, len(found.runs)) == (1, 1)
     assert "22 more due time(s)" in found.lines[-1]
+
+
+def test_a_repeating_job_names_its_pause_and_the_missing_beat(clock):
+    poller = job(repeat="10m")
+    clock.shift(3600)
+    for at in (None, "2027-03-01T01:00"):
+        assert "It was to start at 2027-03-01 00:40:00+00:00, but no Beat is running" in why(at=at)[1]
+    operations.pause(poller, OPERATOR, "the partner is down")
+    clock.shift(3600)
+    assert why(at="2027-03-01T02:00")[0] == "paused"
+    assert "the partner is down" in why(at="2027-03-01T02:00")[1]
+
+
+def test_min_tasks_names_the_missing_beat(clock):
+    job(min_tasks=1)
+    assert "no Beat is running" in why()[1]
+
+
+def test_a_skip_behind_a_retry_gives_the_retrys_date(clock):
+    backup = job(schedule="0 * * * *", retries=["2d"])
+    pass_hours(clock, 1)
+    end(start(backup), "failed")
+    pass_hours(clock, 2)
+    for at in (None, "2027-03-01T02:00"):
+        assert "Waiting until 2027-03-03 01:00:00" in why(at=at)[1]
+
+
+def test_a_schedule_that_never_meets_its_window_is_told(clock):
+    job(schedule="0 3 * * *", windows={"begin": "08:00", "end": "18:00"})
+    assert "None of its coming due times lies within its windows" in why()[1]
+    job(schedule="0 3,9 1 1 *", windows={"begin": "08:00", "end": "18:00"})
+    assert "windows" not in why()[1]
+
+
+@pytest.mark.parametrize("at", ["2027-03-28T02:30", "2027-03-28"])
+def test_a_time_that_the_clocks_skipped_leads_to_the_due_time_that_stands_for_it(clock, at):
+    job(schedule="30 2 * * *", timezone="Europe/Berlin")
+    assert "Due at 2027-03-28 03:00:00+02:00" in why(at=at)[1]
+    assert "the clocks jump from 02:00 to 03:00" in why(at=at)[1]

@@ -32,6 +32,8 @@ _TOKEN = r"""
 
 
 class MySQL(Session):
+    _killed = 0
+
     error = pymysql.Error
 
     @staticmethod
@@ -103,7 +105,10 @@ class MySQL(Session):
         if holder:
             with suppress(pymysql.OperationalError):  # it may have ended just now; the next look tells
                 self._query("KILL CONNECTION %s", holder)
-        return bool(holder)
+            self._killed = holder
+        # A killed session gives up its lock a moment before it is gone.
+        listed = self._query("SELECT id FROM information_schema.processlist WHERE id = %s", self._killed)
+        return bool(holder or listed)
 
     def _query(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:

@@ -1,0 +1,72 @@
+"""The `incidents` and `alerts` subcommands."""
+
+import argparse
+from typing import Any
+
+from django.db import Error
+from django.utils import timezone
+
+from scheduling import operations
+from scheduling.access.audit import Actor
+from scheduling.cli.terminal import Terminal, count
+from scheduling.db import schema
+from scheduling.errors import HorologError, NotFoundError
+from scheduling.models import Incident
+from scheduling.monitoring import health, installation, summaries
+
+COLUMNS = ["id", "kind", "subject", "opened_at", "acknowledged_by"]
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list the open incidents, newest first")
+    parser.add_argument("--all", action="store_true", help="also closed ones")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_incidents, needs_database=False)
+
+    parser = subparsers.add_parser("ack", help="acknowledge incidents, so that they no longer fail `status`")
+    parser.add_argument("ids", metavar="ID", nargs="+", type=count)
+    parser.set_defaults(handler=acknowledge)
+
+
+def register_alerts(subparsers: Any) -> None:
+    parser = subparsers.add_parser("test", help="send a test alert, and show each channel's result")
+    parser.add_argument(
+        "names", metavar="NAME", nargs="*", help="a channel or a mail address; by default all that are set"
+    )
+    parser.set_defaults(handler=try_channels)
+
+
+def list_incidents(options: argparse.Namespace, terminal: Terminal) -> None:
+    stored = Incident.objects.all() if options.all else Incident.objects.open()
+    try:
+        schema.require_current()
+        found = [
+            *health.unstored(None, writing=True),
+            *stored.select_related("job__owner", "order__chain").order_by("-pk"),
+        ]
+    except Error as error:
+        found = [installation.database_refusal(error, timezone.now())]
+    columns = [*COLUMNS, *(["closed_at"] if options.all else []), "message"]
+    terminal.rows(
+        [summaries.incident_summary(incident) for incident in found], columns, options.json, whole=["message"]
+    )
+
+
+def acknowledge(options: argparse.Namespace, terminal: Terminal) -> None:
+    found = Incident.objects.in_bulk(options.ids)
+    if unknown := [key for key in options.ids if key not in found]:
+        raise NotFoundError(f"There is no incident {unknown[0]}. `incidents list` shows the ids.")
+    for incident in found.values():
+        if not incident.closed_at:
+            operations.acknowledge(incident, Actor.local("command"))
+        terminal.out(
+            f"Incident {incident.pk} is {'closed already' if incident.closed_at else 'acknowledged'}."
+        )
+
+
+def try_channels(options: argparse.Namespace, terminal: Terminal) -> None:
+    failures = operations.try_channels(options.names)
+    rows = [{"recipient": name, "result": failure or "sent"} for name, failure in failures.items()]
+    terminal.rows(rows, ["recipient", "result"], as_json=False, whole=["result"])
+    if failed := [name for name, failure in failures.items() if failure]:
+        raise HorologError(f"The test alert did not reach {', '.join(failed)}.")

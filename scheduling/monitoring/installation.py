@@ -1,0 +1,121 @@
+"""Finds what is wrong with the installation itself. Each finding is an incident that is not stored yet."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.db import Error
+from django.db.models import Count, Exists, F, OuterRef, Q
+from django.db.models.functions import Now
+
+from scheduling import access
+from scheduling.db import timeouts
+from scheduling.models import (
+    Alert,
+    Calendar,
+    Duty,
+    Incident,
+    Job,
+    JobState,
+    Node,
+    OrderState,
+    ProcessClass,
+    RunState,
+)
+from scheduling.models.outbox import OutboxState
+from scheduling.monitoring import nodes
+from scheduling.timetables import calendars
+
+Kind = Incident.Kind
+
+#: These keep work from being done, so they explain why jobs are behind.
+OUTAGES = (Kind.NO_BEAT, Kind.NO_WORKER, Kind.REDIS, Kind.DATABASE)
+FAILED_ATTEMPTS = 3
+CALENDAR_NOTICE = timedelta(days=60)
+
+
+class Queue(NamedTuple):
+    name: str
+    queued: int
+    workers: int
+
+
+def finding(kind: str, subject: str, message: str, now: datetime) -> Incident:
+    return Incident(kind=kind, key=f"{kind}:{subject}", message=message, opened_at=now)
+
+
+def queues(user: Any, workers: list[Node]) -> list[Queue]:
+    """The queues that have this user's waiting runs or active jobs."""
+    waiting = access.live_runs(user).filter(state=RunState.QUEUED)
+    queued = dict(waiting.values_list("queue").annotate(Count("pk")))
+    active = access.jobs(user).filter(process_class=OuterRef("pk"), state=JobState.ACTIVE)
+    in_use = ProcessClass.objects.filter(Exists(active), paused=False).values_list("queue", flat=True)
+    return [
+        Queue(name, queued.get(name, 0), sum(name in worker.queues for worker in workers))
+        for name in sorted({*queued, *in_use})
+    ]
+
+
+def missing_parts(needed: list[Queue], now: datetime) -> Iterator[Incident]:
+    """No Beat, and no worker for each of the `needed` queues."""
+    lately = list(nodes.lately_alive())
+    has_beat = any(node.role == Node.Role.BEAT for node in lately)
+    served = {queue for node in lately for queue in node.queues}
+    unserved = [queue for queue in needed if queue.name not in served]
+    unable = list(nodes.present().exclude(problem=""))
+    if not has_beat:
+        beats = [node for node in unable if node.role == Node.Role.BEAT]
+        message = f"No Beat is at work, so no due time is run.{_problems(beats)}"
+        yield finding(Kind.NO_BEAT, "Beat", message, now)
+    for queue in unserved:
+        needs = f"{queue.queued:,} waiting run(s)" if queue.queued else "active jobs"
+        workers = [node for node in unable if queue.name in node.queues]
+        message = f"No worker serves the queue {queue.name}, which has {needs}.{_problems(workers)}"
+        yield finding(Kind.NO_WORKER, queue.name, message, now)
+
+
+def database_refusal(error: BaseException, now: datetime) -> Incident:
+    return finding(Kind.DATABASE, "database", f"The database cannot be used: {timeouts.describe(error)}", now)
+
+
+def refused_writes(now: datetime, writing: bool) -> Iterator[Incident]:
+    """A database that takes no writes looks just like one whose Beats and workers are gone."""
+    try:
+        if writing:
+            Duty.objects.update_or_create(name="probe", defaults={"expires_at": Now()})
+    except Error as error:
+        yield database_refusal(error, now)
+    else:
+        if timeouts.has_full_disk():
+            yield database_refusal(OSError("no space is left"), now)
+
+
+def undelivered_alerts(now: datetime) -> Iterator[Incident]:
+    failing = Alert.objects.filter(state=OutboxState.PENDING, attempts__gte=FAILED_ATTEMPTS)
+    for recipient, cause in dict(
+        failing.exclude(last_error="").values_list("recipient", "last_error")
+    ).items():
+        yield finding(Kind.UNDELIVERED, recipient, f"Alerts do not reach {recipient}. {cause}", now)
+
+
+def ending_calendars(now: datetime) -> Iterator[Incident]:
+    """The calendars in use whose days are not known for much longer."""
+    jobs = Job.objects.filter(calendars=OuterRef("pk"), retired_at=None).exclude(state=JobState.FINISHED)
+    for_orders = Q(orders__state__in=(OrderState.WAITING, OrderState.RUNNING, OrderState.SUSPENDED))
+    in_use = Calendar.objects.filter(
+        Exists(jobs) | Exists(Calendar.objects.filter(for_orders, pk=OuterRef("pk")))
+    )
+    for calendar in in_use:
+        if message := calendars.shortcoming(calendar.definition, until=(now + CALENDAR_NOTICE).date()):
+            yield finding(Kind.CALENDAR, calendar.name, f"The calendar {calendar.name}: {message}", now)
+
+
+def beat_age() -> timedelta | None:
+    """How long ago any Beat was last at work; None if no Beat is known."""
+    beats = Node.objects.filter(role=Node.Role.BEAT, working_at__isnull=False).order_by("-working_at")
+    age: timedelta | None = beats.annotate(age=Now() - F("working_at")).values_list("age", flat=True).first()
+    return age
+
+
+def _problems(unable: list[Node]) -> str:
+    return "".join(f" {node.name} is there, but {node.problem}." for node in unable[:3])

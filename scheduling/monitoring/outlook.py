@@ -1,0 +1,143 @@
+"""Says how a job and its runs stand now, in sentences that name only what the reader may see."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from django.db.models import QuerySet
+
+from scheduling import access
+from scheduling.models import (
+    Chain,
+    Incident,
+    Job,
+    JobState,
+    Line,
+    Node,
+    Order,
+    OrderState,
+    Reason,
+    Run,
+    RunState,
+    Trigger,
+)
+from scheduling.models.states import PASSED_OVER, WAITING
+from scheduling.monitoring import nodes, summaries
+from scheduling.timetables import Timetables, meets_windows
+
+MOST_NAMED = 5
+
+
+class Sight(NamedTuple):
+    """The jobs and chains that a reader sees."""
+
+    jobs: QuerySet[Job]
+    chains: QuerySet[Chain]
+
+    @classmethod
+    def of_user(cls, user: Any) -> Self:
+        return cls(access.jobs(user), access.chains(user))
+
+    @classmethod
+    def of_all_who_see(cls, job: Job) -> Self:
+        return cls(access.seen_with(Job, job), access.seen_with(Chain, job))
+
+
+class Narrator:
+    def __init__(self, job: Job, sight: Sight, now: datetime) -> None:
+        self.job, self.sight, self.now = job, sight, now
+        self.served = nodes.served_queues()
+
+    def written(self, instant: datetime) -> str:
+        return instant.astimezone(self.job.definition.zone).isoformat(" ", "seconds")
+
+    def of_run(self, run: Run) -> list[str]:
+        """What became of the run, and what it waits for."""
+        return [self._told(run), *self._obstacles(run)]
+
+    def outlook(self) -> Iterator[str]:
+        """Whether the job will run as things stand, and what keeps it from that."""
+        job, definition = self.job, self.job.definition
+        if job.is_inactive:
+            yield f"As things stand it will not run. {job.inactivity.message}"
+        elif job.state == JobState.FINISHED:
+            yield f"The job is finished: {job.reason}"
+        else:
+            due = summaries.next_due_at(job)
+            yield f"The job is active{f', and next due at {self.written(due)}' if due else ''}."
+            yield from self.missing_start()
+        if not meets_windows(Timetables().of(definition), definition, self.now):
+            yield "None of its coming due times lies within its windows, so all of them will be skipped."
+        yield from self._held_orders()
+
+    def missing_start(self) -> Iterator[str]:
+        """Why `repeat` or `min_tasks` has not started a run."""
+        job = self.job
+        if job.wake_at and job.wake_at <= self.now:
+            yield f"It was to start at {self.written(job.wake_at)}, but {beat_state()}."
+        elif job.wake_at and not job.repeats_at:
+            reason = job.get_wake_reason_display().lower()
+            yield f"Beat next looks at it at {self.written(job.wake_at)}: {reason}."
+        elif (kept := Run.objects.live().filter(job=job, step="").count()) < job.min_tasks:
+            last = Run.objects.filter(job=job, step="").exclude(finished_at=None).order_by("pk").last()
+            ending = (
+                f"Run {last.pk} ended as {last.state} before it did any work" if last else "One has ended"
+            )
+            yield (
+                f"It has {kept} of the {job.min_tasks} runs that min_tasks asks for. {ending}, "
+                "and was not replaced. Run the job, or pause and resume it."
+            )
+
+    def _told(self, run: Run) -> str:
+        state = RunState(run.state).label.lower()
+        if run.state in PASSED_OVER:
+            told = f"It was {state} (run {run.pk})."
+        elif run.started_at:
+            ending = f"ended as {state}" if run.finished_at else "is still running"
+            told = f"Run {run.pk} started at {self.written(run.started_at)} and {ending}."
+        else:
+            told = f"Run {run.pk} {'is' if run.state in WAITING else 'was'} {state}."
+        origin = {Trigger.RETRY: f"Attempt {run.attempt}: ", Trigger.BACKFILL: "Backfill: "}
+        told = f"{origin.get(Trigger(run.trigger), '')}{told} {self._message(run)}".strip()
+        if run.last_due_at:
+            span = f"from {self.written(run.due_at)} to {self.written(run.last_due_at)}"
+            told += f"{'' if told.endswith('.') else '.'} This goes for {run.covers:,} due times, {span}."
+        return told
+
+    def _message(self, run: Run) -> str:
+        if run.reason == Reason.REQUIRES:
+            is_unseen = self.job.dependencies.exclude(target__in=self.sight.jobs).exists()
+            was_edited = run.definition.requires != self.job.definition.requires
+            if is_unseen or (was_edited and self.sight.jobs.query.has_filters()):
+                return f"{Reason.REQUIRES.label}."
+        message = summaries.message_of(run, self.served)
+        return message or (f"{Reason(run.reason).label}." if run.reason else "")
+
+    def _obstacles(self, run: Run) -> Iterator[str]:
+        if run.state == RunState.QUEUED:
+            keys = (f"{Incident.Kind.REDIS}:Redis", f"{Incident.Kind.NO_WORKER}:{run.queue}")
+            yield from Incident.objects.open().filter(key__in=keys).values_list("message", flat=True)
+        elif run.check_at and run.check_at < self.now and not nodes.alive(Node.Role.BEAT).exists():
+            yield f"Its time has come, but {beat_state()}."
+        elif run.line:
+            ahead = Run.objects.ahead_of(Line(run.line))
+            shown = ahead.filter(job__in=self.sight.jobs).order_by("pk").values_list("pk", "job__name")
+            names = [f"run {run_id} of {name}" for run_id, name in shown[:MOST_NAMED]]
+            if (others := ahead.count() - len(names)) > 0:
+                names.append(f"{others:,} other run(s)")
+            if names:
+                yield f"It waits behind {', '.join(names)}."
+
+    def _held_orders(self) -> Iterator[str]:
+        """The orders that are suspended or have failed at a step of this job."""
+        for chain in self.sight.chains.filter(jobs=self.job):
+            labels = [step.label for step in chain.definition.steps if step.job == self.job.name]
+            held = Order.objects.filter(
+                chain=chain, step__in=labels, state__in=(OrderState.SUSPENDED, OrderState.FAILED)
+            )
+            for order in held.order_by("-changed_at")[:MOST_NAMED]:
+                yield f"The order {chain.name}/{order.name} is {order.state} at {order.step}. {order.reason}"
+
+
+def beat_state() -> str:
+    return "Beat is behind" if nodes.alive(Node.Role.BEAT).exists() else "no Beat is running"

@@ -1,0 +1,71 @@
+"""Acknowledge incidents, and try the channels that alerts go through."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+from django.utils import timezone
+
+from scheduling import access, alerts, engine
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.alerts import messages, sending
+from scheduling.alerts.recipients import NOBODY, Directory
+from scheduling.engine import debts, endings, locking
+from scheduling.errors import ForbiddenError, HorologError
+from scheduling.models import Incident
+from scheduling.outbound import notify, outbox
+
+
+def acknowledge(incident: Incident, actor: Actor) -> None:
+    """Note that a person knows. It stays open but fails `status` no more, and its work is excused."""
+    if incident.job:
+        access.require(actor, "change_job", incident.job)
+    elif incident.order:
+        access.require(actor, "change_order", incident.order.chain)
+    elif not access.sees_all(actor.user):
+        raise ForbiddenError("Only a superuser can acknowledge an incident of the installation.")
+    with engine.transaction(timezone.now()) as tx:
+        job = locking.lock_job(incident.job_id) if incident.job_id else None
+        current = Incident.objects.open().filter(pk=incident.pk).select_for_update(no_key=True).first()
+        if not current:
+            raise HorologError(f"Incident {incident.pk} is closed already.")
+        if current.muted:
+            return
+        if job:
+            debts.excuse(tx, job, actor)
+            endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))
+        alerts.acknowledge(current, actor.name, tx.now)
+        if job and job.retired_at:
+            alerts.job_retired(job, actor.name, tx.now)
+        facts = {"incident": current.pk, "kind": current.kind}
+        if incident.order:
+            tx.add(audit.record_order(actor, "acknowledged", incident.order, tx.now, {}, facts))
+        else:
+            tx.add(
+                audit.record(actor, "acknowledged", job or ("incident", current.key[:500]), tx.now, new=facts)
+            )
+
+
+def try_channels(names: list[str]) -> dict[str, str | None]:
+    """Send a test alert to these recipients, or else to the operators and every channel, all at once.
+
+    Returns why each one failed, or None.
+    """
+    directory = Directory()
+    recipients = [name if "@" in name else name.lower() for name in names] or directory.everyone()
+    if not recipients:
+        raise HorologError(NOBODY)
+    message = messages.trial()
+
+    def attempt(recipient: str) -> str | None:
+        destination, keys = directory.destination(recipient), [uuid.uuid4().hex]
+        try:
+            sending.send_now(recipient, destination, message, notify.Thread(keys))
+            if destination and notify.is_pager(destination, recipient):
+                sending.send_now(recipient, destination, message, notify.Thread(keys, is_recovery=True))
+        except Exception as error:
+            return outbox.describe(error)
+        return None
+
+    with ThreadPoolExecutor(len(recipients)) as threads:
+        return dict(zip(recipients, threads.map(attempt, recipients), strict=True))
