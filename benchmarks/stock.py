@@ -86,7 +86,9 @@ def make_due(due: int, kinds: int) -> None:
             "UPDATE scheduling_revision SET text = replace(replace(text, cron, cron2), zone, zone2) "
             "FROM scheduling_job job JOIN edit ON edit.title = job.title WHERE job.revision_id = digest"
         )
-        Job.objects.filter(name__startswith="job-").update(next_due_at=datetime.fromtimestamp(due, UTC))
+        Job.objects.filter(name__startswith="job-").update(
+            next_due_at=datetime.fromtimestamp(due, UTC), due_offset=None
+        )
     settle()
 
 

@@ -4,12 +4,12 @@ import secrets
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone as clock
 
 from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
+from scheduling.db import clock
 from scheduling.engine import locking, pauses
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, JobState
@@ -40,6 +40,7 @@ def schedule(
     actor = Actor.local("python")
     with transaction.atomic():
         keys = _kept_keys(_named(str(name), owner)) | {key: v for key, v in given.items() if v is not None}
+        keys.setdefault("timezone", conf.time_zone())
         keys["connection"] = keys.get("connection") or _only_connection()
         job = catalog.define(str(name), keys, actor)
         _activate(job, actor)

@@ -17,6 +17,10 @@ class ForbiddenError(HorologError):
     """The asker may see the object but not do this to it."""
 
 
+class ConflictError(HorologError):
+    """What was to be created exists already."""
+
+
 @dataclass(frozen=True)
 class Problem:
     section: str

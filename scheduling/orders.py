@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.utils import timezone
+from django.db import IntegrityError
 
 from scheduling import access, alerts, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.catalog import orders
+from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
 from scheduling.engine import order_steps
 from scheduling.engine.transitions import Transaction
@@ -23,8 +24,15 @@ def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None
     actor = actor or Actor.local("python")
     chain = chain if isinstance(chain, Chain) else access.find(access.chains(actor.user), chain)
     entry = Entry.read(OrderDefinition, str(uuid.uuid4().hex[:12] if id is None else id), keys)
-    with engine.transaction(timezone.now()) as tx:
-        return orders.store(tx, chain, entry, actor)
+
+    def store() -> Order:
+        with engine.transaction(clock.now()) as tx:
+            return orders.store(tx, chain, entry, actor)
+
+    try:
+        return store()
+    except IntegrityError:  # another caller has just added this id, so now there is one to replace
+        return store()
 
 
 def find(chain: str, id: str, user: Any = None) -> Order:
@@ -87,7 +95,7 @@ def _changing(
 ) -> Iterator[tuple[Transaction, Order, Actor]]:
     actor = actor or Actor.local("python")
     access.require(actor, permission, order.chain)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         if not (locked := order_steps.lock(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
         if locked.problem and action in ("resumed", "moved"):

@@ -12,8 +12,11 @@ A test uses either a cluster or `db`, never both.
 
 import signal
 from contextlib import contextmanager
+from importlib import import_module
+from unittest import mock
 
 import pytest
+from time_machine import escape_hatch
 
 from tests.rig.cluster import DATABASES, Cluster
 from tests.rig.orm import using_database, using_redis
@@ -31,6 +34,21 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _controlled_clock_and_checked_locks():
+    """A test that moves this process's clock means the database's too."""
+    from scheduling.db import clock
+
+    import_module("tests.rig.lock_order")
+    asks_server = clock._asks_server
+
+    def asks_unless_moved():
+        return asks_server() and not escape_hatch.is_travelling()
+
+    with mock.patch.object(clock, "_asks_server", asks_unless_moved):
+        yield
 
 
 def pytest_runtest_logstart():

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import redis
 from django.db import connection
-from django.utils import timezone
 
-from scheduling.db import schema, timeouts
+from scheduling.db import clock, schema, timeouts
 
 DATABASE_CALL_SECONDS = 10
 
@@ -68,7 +67,7 @@ def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:
     def repeat() -> None:
         while not stopping.is_set():
             with delaying_forks(forks), logging_failures(chore.name):
-                chore.once(timezone.now())
+                chore.once(clock.now())
             stopping.wait(chore.seconds)
 
     thread(chore.name, repeat)

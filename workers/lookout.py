@@ -6,10 +6,9 @@ import uuid
 from datetime import datetime
 from functools import partial
 
-from django.utils import timezone
-
 from scheduling import alerts, conf
 from scheduling.alerts.recipients import is_mail
+from scheduling.db import clock
 from scheduling.definitions.tables import Http
 from scheduling.errors import HorologError
 from scheduling.models import Node
@@ -59,7 +58,7 @@ class Lookout:
 
     def _deliver(self, recipient: str) -> None:
         with delaying_forks(self._forks), logging_failures("alerts"):
-            while alerts.deliver_to(recipient, timezone.now()):
+            while alerts.deliver_to(recipient, clock.now()):
                 pass
 
 

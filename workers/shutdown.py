@@ -28,19 +28,19 @@ def prepare() -> None:
 
 
 def announce(at_once: bool) -> None:
-    """Write the notice. Its time of modification is when running jobs are to be ended."""
+    """Write the notice. Its time of modification is when to end running jobs, on the monotonic clock."""
     notice = Path(os.environ[VARIABLE])
     if at_once or not notice.exists():
         draft = notice.with_suffix(".draft")
         draft.touch()
-        os.utime(draft, (end := time.time() + (0 if at_once else conf.shutdown_seconds()), end))
+        os.utime(draft, (end := time.monotonic() + (0 if at_once else conf.shutdown_seconds()), end))
         draft.replace(notice)
 
 
 def seconds_left() -> float | None:
     """How long running jobs may go on; `None` if no shutdown has begun."""
     try:
-        return os.stat(os.environ[VARIABLE]).st_mtime - time.time()  # noqa: PTH116
+        return os.stat(os.environ[VARIABLE]).st_mtime - time.monotonic()  # noqa: PTH116
     except (KeyError, FileNotFoundError):
         return None if _terminated_at is None else _terminated_at + conf.shutdown_seconds() - time.monotonic()
 

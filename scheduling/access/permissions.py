@@ -16,6 +16,11 @@ def permits(user: Any, permission: str) -> bool:
     return user is None or bool(user.has_perm(f"scheduling.{permission}"))
 
 
+def may_view(user: Any, model: str) -> bool:
+    """As in Django's admin, whoever may change something may view it."""
+    return permits(user, f"view_{model}") or permits(user, f"change_{model}")
+
+
 def require(actor: Actor, permission: str, subject: Job | Chain | None = None) -> None:
     if subject and not sees_all(actor.user):
         rows = jobs(actor.user) if isinstance(subject, Job) else chains(actor.user)

@@ -13,7 +13,13 @@ from scheduling.models.run import RunQuerySet
 Rows = TypeVar("Rows", bound="QuerySet[Any]")
 OwnedT = TypeVar("OwnedT", Job, Chain)
 
-EVERYONES = (Incident.Kind.NO_BEAT, Incident.Kind.REDIS, Incident.Kind.DATABASE)
+EVERYONES = (
+    Incident.Kind.NO_BEAT,
+    Incident.Kind.REDIS,
+    Incident.Kind.DATABASE,
+    Incident.Kind.CLOCK,
+    Incident.Kind.MISDATED,
+)
 
 
 def sees_all(user: Any) -> bool:

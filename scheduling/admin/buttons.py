@@ -32,9 +32,14 @@ class Button:
     form: type[Question] = Question
     in_bulk: bool = True
     tone: str = ""
+    #: What a person must know of a row beforehand. If there is anything, a page asks first.
+    details: Callable[[Any], str] = lambda row: ""
+
+    def asks(self, rows: Sequence[Any]) -> bool:
+        return bool(self.question or any(map(self.details, rows)))
 
     def form_for(self, request: HttpRequest, rows: Sequence[Any]) -> Question:
-        return self.form(request.POST if CONFIRMED in request.POST or not self.question else None, rows)
+        return self.form(request.POST if CONFIRMED in request.POST or not self.asks(rows) else None, rows)
 
 
 def moment_field(label: str, help_text: str = "", required: bool = True) -> forms.DateTimeField:

@@ -131,14 +131,14 @@ class Console(ModelAdmin):
 
     def _operate_on_one(self, button: Button, request: HttpRequest, row: Any) -> HttpResponse:
         self.require(request, button.permission)
-        if request.method != "POST" and not button.question:
+        if request.method != "POST" and not button.asks([row]):
             return HttpResponseNotAllowed(["POST"])
         form = button.form_for(request, [row])
         if form.is_valid():
             try:
                 result = button.perform(row, actor_of(request), **form.cleaned_data)
             except HorologError as error:
-                if not button.question:
+                if not button.asks([row]):
                     messages.error(request, f"Refused: {error}")
                     return redirect(self.home_of(row))
                 form.add_error(None, str(error))
@@ -147,7 +147,9 @@ class Console(ModelAdmin):
                 if isinstance(result, Run) and access.permits(request.user, "view_run"):
                     return redirect(page_url(result))
                 return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
-        return self.render(request, "ask", button.label, row, button=button, form=form, rows=[row])
+        return self.render(
+            request, "ask", button.label, row, button=button, form=form, rows=[(row, button.details(row))]
+        )
 
     def _operate_on_many(
         self, button: Button, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
@@ -158,7 +160,8 @@ class Console(ModelAdmin):
             return None
         form = button.form_for(request, rows)
         if not form.is_valid():
-            return self.render(request, "ask", button.label, button=button, form=form, rows=rows)
+            listed = [(row, button.details(row)) for row in rows]
+            return self.render(request, "ask", button.label, button=button, form=form, rows=listed)
         refusals = []
         for row in rows:
             try:

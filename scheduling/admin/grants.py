@@ -1,4 +1,4 @@
-"""Grants: which groups may use a connection, a secret, an alert channel or a process class."""
+"""Grants: which groups may use a connection, a secret, a channel, a process class or a lock."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page, actor_of
 from scheduling.admin.lists import one_of
 from scheduling.errors import suggestion
-from scheduling.models import Grant, ProcessClass
+from scheduling.models import Grant, Lock, ProcessClass
 
 if TYPE_CHECKING:
     ModelForm = forms.ModelForm[Grant]
@@ -30,11 +30,13 @@ class GrantForm(ModelForm):
     class Meta:
         model = Grant
         fields = ("group", "kind", "name")
-        help_texts = {"name": "The class's name, or the NAME in HOROLOG_CONNECTION_NAME and its like."}
+        help_texts = {
+            "name": "The class's or the lock's name, or the NAME in HOROLOG_CONNECTION_NAME and its like."
+        }
 
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
-        return name if self.cleaned_data.get("kind") == Grant.Kind.CLASS else name.lower()
+        return name.lower() if self.cleaned_data.get("kind") in conf.RESOURCE_PREFIXES else name
 
 
 def withdraw(grant: Grant, actor: Actor) -> None:
@@ -46,7 +48,7 @@ def withdraw(grant: Grant, actor: Actor) -> None:
 @admin.register(Grant)
 class GrantAdmin(Console):
     when_empty = (
-        "A grant lets a group's members use a connection, a secret, an alert channel or a process class."
+        "A grant lets a group's members use a connection, a secret, a channel, a process class or a lock."
     )
     buttons = (
         Button(
@@ -97,4 +99,6 @@ def _facts(grant: Grant) -> dict[str, str]:
 def _existing(kind: str) -> set[str]:
     if kind == Grant.Kind.CLASS:
         return set(ProcessClass.objects.values_list("name", flat=True))
+    if kind == Grant.Kind.LOCK:
+        return set(Lock.objects.values_list("name", flat=True))
     return set(conf.resources(kind))

@@ -49,7 +49,7 @@ class JobForm(DefinitionForm):
             widget=forms.RadioSelect,
             help_text="" if kinds else "You have no permission to define any kind of job. Ask a superuser.",
         )
-        self.fields["timezone"].widget.attrs["placeholder"] = conf.time_zone()
+        self.fields["timezone"].widget.attrs["placeholder"] = row.zone if row else conf.time_zone()
         for key, field in self.keys.items():
             if only_for := _kinds_of(key):
                 field.widget.attrs["data-kinds"] = " ".join(only_for)

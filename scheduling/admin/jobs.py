@@ -206,7 +206,8 @@ class JobAdmin(Editable):
         job = self.get_queryset(request).filter(pk=whole_number(request.GET.get("job", "")) or 0).first()
         new: dict[str, Any] = {key: request.POST.get(key, "").strip() for key in Timing.model_fields}
         old = {key: getattr(job.definition, key) for key in Timing.model_fields} if job else {}
-        new["start_at"] = new["start_at"] or old.get("start_at")
+        for key in ("start_at", "timezone"):
+            new[key] = new[key] or old.get(key)
         if new["schedule"] == old.get("schedule"):
             new["dialect"] = new["dialect"] or old["dialect"]
         before, after = _preview(old), _preview(new)

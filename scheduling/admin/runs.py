@@ -18,7 +18,7 @@ from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
 from scheduling.monitoring import nodes, summaries
-from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
+from scheduling.templatetags.horolog import as_written, badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
 
@@ -44,6 +44,13 @@ def explained(runs: Iterable[Any]) -> list[Any]:
     return runs
 
 
+def _own_values(run: Run) -> str:
+    """What running it again would pass in place of the job's own values."""
+    values = {"the parameters": run.params, "the arguments": run.args}
+    given = " and ".join(f"{name} {as_written(value)}" for name, value in values.items() if value)
+    return f"runs again with {given}" if given else ""
+
+
 @admin.register(Run)
 class RunAdmin(Console):
     template = "run"
@@ -65,6 +72,7 @@ class RunAdmin(Console):
             "change_job",
             operations.run_again,
             lambda run: run.finished_at and not run.step and not run.job.retired_at,
+            details=_own_values,
         ),
     )
     list_display = ("run", "of_job", "status", "due", "took", "says")
@@ -95,7 +103,8 @@ class RunAdmin(Console):
 
     @admin.display(description="state")
     def status(self, run: Run) -> str:
-        return cell(badge(run.state), f"{run.covers:,} due times" if run.covers > 1 else "")
+        notes = (f"{run.covers:,} due times" if run.covers > 1 else "", "misdated" if run.misdated else "")
+        return cell(badge(run.state), ", ".join(filter(None, notes)))
 
     def due(self, run: Run) -> str:
         return cell(relative(run.due_at), clock(run.due_at))

@@ -5,6 +5,8 @@ The engine calls it; it reads `monitoring`, writes only its own tables, and send
 
 from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
 from scheduling.alerts.reacting import (
+    clock_was_ahead,
+    close_acknowledged,
     job_caught_up,
     job_retired,
     job_stopped,
@@ -20,6 +22,8 @@ __all__ = [
     "Watch",
     "acknowledge",
     "attended",
+    "clock_was_ahead",
+    "close_acknowledged",
     "deliver",
     "deliver_to",
     "job_caught_up",

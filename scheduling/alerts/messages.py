@@ -22,6 +22,8 @@ SUBJECTS: dict[str, tuple[str, str]] = {
     Kind.NO_BEAT: ("Beat is silent", "Beat has recovered"),
     Kind.NO_WORKER: ("no worker serves the queue {}", "the queue {} has recovered"),
     Kind.REDIS: ("Redis cannot be used", "Redis has recovered"),
+    Kind.CLOCK: ("the clock of {} is wrong", "the clock of {} is right again"),
+    Kind.MISDATED: ("the clock was ahead", "the wrong clock was acknowledged"),
     Kind.UNDELIVERED: ("alerts do not reach {}", "alerts reach {} again"),
     Kind.CALENDAR: ("the calendar {} runs out", "the calendar {} no longer runs out"),
 }
@@ -34,17 +36,21 @@ class Message(NamedTuple):
     body: str
 
 
-def about_job(job: Job, news: str, cause: str, run: Run | None) -> Message:
+def about_job(job: Job, news: str, cause: str, run: Run | None, with_output: bool = False) -> Message:
     """`news` completes a sentence that begins with the job's name."""
     title = f" ({job.title})" if job.title else ""
     link = _link("scheduling_run_change", run.pk) if run else _link("scheduling_job_change", job.pk)
     sentence = _line(f"The job {job.full_name}{title} {news}.")
-    return _message(f"{job.full_name} {news}", cause, link, sentence, _output_of(run))
+    return _message(
+        f"{job.full_name} {news}", cause, link, sentence, _output_of(run if with_output else None)
+    )
 
 
-def about_order(order: Order, news: str, cause: str, run: Run | None) -> Message:
+def about_order(order: Order, news: str, cause: str, run: Run | None, with_output: bool = False) -> Message:
     subject = f"the order {order.chain.full_name}/{order.name} {news}"
-    return _message(subject, cause, _link("scheduling_order_change", order.pk), _output_of(run))
+    return _message(
+        subject, cause, _link("scheduling_order_change", order.pk), _output_of(run if with_output else None)
+    )
 
 
 def about_installation(incident: Incident) -> Message:

@@ -1,6 +1,8 @@
 """The incidents that open or close at once. The engine calls these, so they commit with their cause."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.incidents import key_of
@@ -49,9 +51,7 @@ def order_in_trouble(kind: str, order: Order, run: Run, cause: str, now: datetim
     found = Incident(kind=kind, key=key_of(order), order=order, run_id=run.pk, message=cause)
     if incident := incidents.report(found, now):
         news = "has failed" if kind == Kind.ORDER_FAILED else "is suspended until a person resumes it"
-        incidents.tell(
-            incident, Directory().of_job(run.job), messages.about_order(order, news, cause, run), now
-        )
+        _tell(incident, run.job, partial(messages.about_order, order, news, cause, run), now)
 
 
 def order_closed(order: Order, news: str, now: datetime) -> None:
@@ -63,13 +63,41 @@ def order_removed(order: Order, by: str, now: datetime) -> None:
     order_closed(order, f"was removed by {by}", now)
 
 
+def close_acknowledged(incident: Incident, now: datetime) -> None:
+    """Close an incident that no recovery could."""
+    incidents.close(incident, messages.recovery_of(incident), now)
+
+
+def clock_was_ahead(wrong: datetime | None, now: datetime) -> None:
+    """Records were found in the future, from about the `wrong` time. Only a person closes this."""
+    shown = f", when it showed {wrong.isoformat(' ', 'seconds')}" if wrong else ""
+    message = (
+        f"The clock was ahead for a while{shown}. The runs of that time are marked as misdated. "
+        "Jobs go on from now, so due times that ran early will run again, and those that passed meanwhile "
+        "are recorded as not run. Check one-off jobs, pauses with an end and jobs that were saved then, "
+        "and acknowledge this."
+    )
+    found = Incident(kind=Kind.MISDATED, key=f"{Kind.MISDATED}:clock", message=message)
+    if not incidents.find_open(found.key) and (incident := incidents.report(found, now)):
+        incidents.tell(incident, Directory().operators(), messages.about_installation(incident), now)
+
+
 def _report(kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
     found = Incident(kind=kind, key=key_of(job), job=job, run_id=run.pk if run else None, message=cause)
     if incident := incidents.report(found, now):
-        incidents.tell(incident, Directory().of_job(job), messages.about_job(job, news, cause, run), now)
+        _tell(incident, job, partial(messages.about_job, job, news, cause, run), now)
 
 
 def _close(job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
     if job.alerted and (incident := incidents.find_open(key_of(job))):
         incident.job = job
         incidents.close(incident, messages.about_job(job, news, cause, run), now)
+
+
+def _tell(incident: Incident, job: Job, write: Callable[[bool], messages.Message], now: datetime) -> None:
+    """Tell the job's recipients. `write` makes the message with the run's output, or without it."""
+    directory = Directory()
+    recipients = directory.of_job(job)
+    trusted = directory.readers_of_output(job, recipients)
+    incidents.tell(incident, trusted, write(True), now)
+    incidents.tell(incident, [name for name in recipients if name not in trusted], write(False), now)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django.contrib.auth import get_user_model
 
-from scheduling import conf
+from scheduling import access, conf
 from scheduling.models import Job
 
 EVERY_ALERT = "HOROLOG_ALERTS"
@@ -28,6 +28,12 @@ class Directory:
             named = (getattr(owner, owner.get_email_field_name(), ""),)
         names = [name if "@" in name else name.lower() for name in named]
         return self._distinct([*names, *self._listed]) or self.operators()
+
+    def readers_of_output(self, job: Job, recipients: list[str]) -> list[str]:
+        """Those of the job's recipients that get its output: all, unless they stand for one who may not."""
+        may_read = not job.alerts_omit_output if job.definition.alert else access.may_view(job.owner, "run")
+        operators = recipients if may_read else self.operators()
+        return [name for name in recipients if name in operators]
 
     def operators(self) -> list[str]:
         """Those in HOROLOG_ALERTS or, if it is empty, the superusers."""

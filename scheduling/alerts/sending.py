@@ -7,12 +7,11 @@ from datetime import datetime, timedelta
 from django.core.mail import EmailMessage
 from django.db import transaction
 from django.db.models import Exists, Max, Min, OuterRef, QuerySet
-from django.utils import timezone
 
 from scheduling.alerts import messages
 from scheduling.alerts.messages import Message
 from scheduling.alerts.recipients import Directory, addresses, is_mail
-from scheduling.db import sql
+from scheduling.db import clock, sql
 from scheduling.models import Alert
 from scheduling.models.outbox import OutboxState
 from scheduling.outbound import notify, outbox
@@ -94,7 +93,7 @@ def _send(first: Alert) -> None:
     finally:
         if thread.reached:
             Alert.objects.filter(pk=first.pk).update(reached=sorted(thread.reached))
-    together.exclude(pk=first.pk).update(state=OutboxState.DELIVERED, delivered_at=timezone.now())
+    together.exclude(pk=first.pk).update(state=OutboxState.DELIVERED, delivered_at=clock.now())
 
 
 def _threads_ended_by(recoveries: Sequence[Alert]) -> list[str]:

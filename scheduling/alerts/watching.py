@@ -45,7 +45,8 @@ class Watch:
         _tell_withheld(outage_keys, now)
 
     def _watch_installation(self, now: datetime) -> None:
-        known = {each.key: each for each in Incident.objects.open().filter(job=None, order=None)}
+        stored = Incident.objects.open().filter(job=None, order=None).exclude(kind=Kind.MISDATED)
+        known = {each.key: each for each in stored}
         found = {each.key: each for each in self._findings(now, known)}
         self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
         for key in known.keys() - found.keys():
@@ -65,6 +66,7 @@ class Watch:
             # Without Redis no worker can take a run, which is no news of its own.
             if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
                 yield missing
+        yield from installation.wrong_clocks(now)
         yield from installation.undelivered_alerts(now)
         yield from installation.ending_calendars(now)
 
@@ -86,7 +88,7 @@ class Watch:
 
 
 def _has_lasted(since: datetime, now: datetime) -> bool:
-    return (now - since).total_seconds() >= conf.lease_seconds() / 3
+    return abs(now - since).total_seconds() >= conf.lease_seconds() / 3
 
 
 def _report_trouble(finding: Incident, now: datetime) -> None:

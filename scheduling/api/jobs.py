@@ -1,9 +1,9 @@
 """Jobs, and previews of schedules."""
 
+from dataclasses import replace
 from typing import Any
 
 from ninja import Body, Query, Router, Status
-from ninja.errors import HttpError
 
 from scheduling import access, catalog, operations
 from scheduling.api import lookups, schemas
@@ -34,13 +34,9 @@ def list_jobs(request: Call, paging: Query[Paging], state: JobState | None = Non
 @router.post("/jobs", response={201: SavedJob})
 def create_job(request: Call, body: Body[schemas.NewJobBody]) -> Any:
     """It is the caller's, unless the caller is a superuser, whose jobs have the `owner` that they name."""
-    user, new = request.auth.user, schemas.NewJob.read("", body)
-    entry = Entry.read(JobDefinition, new.name, {key: body[key] for key in body if key != "name"})
-    owner = new.owner or (None if access.sees_all(user) else request.auth.name)
-    namesakes = access.jobs(user).filter(name=new.name, retired_at=None)
-    if any(job.owner_name == owner for job in namesakes):
-        raise HttpError(409, f"The job {new.name} exists. Replace its definition with PUT.")
-    return Status(201, _save(request, entry))
+    name = schemas.NewJob.read("", body).name
+    entry = Entry.read(JobDefinition, name, {key: body[key] for key in body if key != "name"})
+    return Status(201, _save(request, replace(entry, must_be_new=True)))
 
 
 @router.get("/jobs/{name}", response=JobDetail)
@@ -51,7 +47,7 @@ def read_job(request: Call, name: Text, owner: Owner = None) -> Any:
 
 @router.put("/jobs/{name}", response=SavedJob)
 def replace_job(request: Call, name: Text, body: Body[schemas.JobBody], owner: Owner = None) -> Any:
-    """Keys that are left out go back to their defaults, except `owner` and `start_at`."""
+    """Keys that are left out go back to their defaults, except `owner`, `timezone` and `start_at`."""
     job, definition = lookups.job(request, name, owner), JobDefinition.read(name, body)
     if "owner" not in definition.model_fields_set:
         definition = definition.model_copy(update={"owner": job.owner_name})

@@ -8,9 +8,16 @@ from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
 
 from scheduling.api import auth, docs, incidents, jobs, orders, runs
-from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError, Problem
+from scheduling.errors import (
+    ConflictError,
+    ForbiddenError,
+    HorologError,
+    InvalidError,
+    NotFoundError,
+    Problem,
+)
 
-STATUSES = {ForbiddenError: 403, NotFoundError: 404}
+STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409}
 
 logger = logging.getLogger(__name__)
 

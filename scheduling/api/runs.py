@@ -93,4 +93,8 @@ def _visible(request: Call) -> QuerySet[Run]:
 
 def _detail(request: Call, run: Run) -> dict[str, Any]:
     run = _visible(request).get(pk=run.pk)
-    return summaries.run_summary(run, nodes.served_queues()) | {"definition": run.definition.stored()}
+    return summaries.run_summary(run, nodes.served_queues()) | {
+        "definition": run.definition.stored(),
+        "params": run.params,
+        "args": run.args,
+    }

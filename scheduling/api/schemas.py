@@ -108,6 +108,7 @@ class RunSummary(BaseModel):
     due_at: datetime
     last_due_at: datetime
     covers: int
+    misdated: bool = Field(description="It was written while the clock was ahead.")
     started_at: datetime | None
     finished_at: datetime | None
     lateness: float | None
@@ -121,6 +122,8 @@ class RunSummary(BaseModel):
 
 
 class RunDetail(RunSummary):
+    params: dict[str, Any] | None = Field(description="Values that override the job's.")
+    args: list[Any] | None
     definition: dict[str, Any] = Field(description="The job's keys as this run had them.")
 
 

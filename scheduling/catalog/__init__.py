@@ -9,7 +9,6 @@ from typing import Any
 
 from django.db import IntegrityError
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from scheduling import engine
 from scheduling.access.audit import Actor
@@ -17,9 +16,10 @@ from scheduling.catalog import chains, jobs, resources
 from scheduling.catalog.applying import Applying, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
+from scheduling.db import clock
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.engine import locking
-from scheduling.errors import HorologError
+from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables
 
@@ -49,7 +49,7 @@ def apply(
     `prune` lists files and folders: jobs that came from them and are not in the bundle are retired.
     """
     try:
-        with engine.transaction(timezone.now()) as tx:
+        with engine.transaction(clock.now()) as tx:
             applying = Applying(tx, actor, dry_run)
             _apply(applying, bundle, prune, progress or (lambda done, total: None))
             if dry_run:
@@ -57,7 +57,7 @@ def apply(
     except _DryRunError:
         pass
     except IntegrityError as error:
-        raise HorologError(
+        raise ConflictError(
             "Someone else changed the same names just now, so nothing was stored. Try again."
         ) from error
     return applying.report
@@ -72,11 +72,10 @@ def _apply(
     )
     named, stale = job_owners.candidate_ids(), _ids(jobs.defined_under(prune))
     moved = _ids(resources.moved_jobs(bundle))
-    chain_names = {entry.name for entry in bundle.chains} | {name.split("/")[-1] for name, _ in bundle.orders}
-    steps = _ids(Job.objects.filter(chains__name__in=chain_names))
-    # All the jobs are locked first and in order, as everyone locks them before any class or lock.
-    locking.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(bundle))
-
+    changed_calendars = resources.changed(bundle.calendars)
+    steps = _ids(chains.jobs_touched_by(bundle))
+    # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
+    locking.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(changed_calendars))
     before = Timetables()
     if applying.dry_run:
         before.calendars = applying.timetables.calendars
@@ -94,7 +93,7 @@ def _apply(
     applying.tx.flush()
     stale -= {job.pk for job in applying.report.jobs}
     jobs.prune(applying, list(locking.lock_jobs_by_id(stale).values()))
-    resources.recompute(applying, recomputed, bundle)
+    resources.recompute(applying, recomputed, changed_calendars)
     applying.refuse_if_any_problem()
 
 

@@ -1,5 +1,7 @@
 """Stores chains, and the orders that files define."""
 
+from django.db.models import Q, QuerySet
+
 from scheduling import access
 from scheduling.catalog import orders
 from scheduling.catalog.applying import Applying, Difference
@@ -8,6 +10,14 @@ from scheduling.definitions import Bundle, ChainDefinition, Entry, OrderDefiniti
 from scheduling.definitions.base import FieldError
 from scheduling.errors import NotFoundError, Problem, suggestion
 from scheduling.models import Chain, Job, OrderState
+
+
+def jobs_touched_by(bundle: Bundle) -> QuerySet[Job]:
+    """The jobs that are steps of the bundle's chains and of its orders' chains, before or after."""
+    names = {entry.name for entry in bundle.chains} | {name.split("/")[-1] for name, _ in bundle.orders}
+    ids = [entry.id for entry in bundle.chains if entry.id]
+    step_names = {step.job for entry in bundle.chains for step in entry.definition.steps}
+    return Job.objects.filter(Q(chains__name__in=names) | Q(chains__in=ids) | Q(name__in=step_names))
 
 
 def store(applying: Applying, owners: Owners[Chain], bundle: Bundle) -> None:

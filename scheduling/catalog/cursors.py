@@ -9,7 +9,8 @@ def reschedule(applying: Applying, job: Job) -> None:
     """Set the next due time, never further back. The caller has planned those until now."""
     tx, definition = applying.tx, job.definition
     since = max(tx.now, job.accounted_until)
-    tx.set(job, next_due_at=applying.timetables.of(definition).next_after(since), accounted_until=since)
+    tx.set(job, accounted_until=since)
+    tx.set_cursor(job, applying.timetables.of(definition).next_after(since))
     goes_on = job.next_due_at or not definition.schedule or repeat.will_repeat(job, tx.now)
     if job.state == JobState.FINISHED and goes_on:
         tx.set_state(job, JobState.ACTIVE, "", applying.actor)

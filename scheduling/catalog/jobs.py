@@ -147,13 +147,17 @@ class JobStore:
         if job.pk and job.name != edit.entry.name:
             self.applying.record(job, {"name": job.name}, {"name": edit.entry.name})
         tx.set(job, name=edit.entry.name, owner_id=self.owners.owner_id(edit.entry), title=new.title)
-        tx.set(job, revision_id=edit.digest, kind=new.kind, process_class_id=process_class.pk)
+        tx.set(
+            job, revision_id=edit.digest, kind=new.kind, zone=new.timezone, process_class_id=process_class.pk
+        )
         tx.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
         tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
         job.process_class, job.owner = process_class, self.owners.owner(edit.entry)
+        if set(new.alert) - set(edit.old.alert if edit.old else ()):
+            tx.set(job, alerts_omit_output=not access.may_view(self.applying.actor.user, "run"))
         self._note_source(edit)
         if not job.pk:
-            tx.set(job, next_due_at=self.applying.timetables.of(new).next_after(tx.now))
+            tx.set_cursor(job, self.applying.timetables.of(new).next_after(tx.now))
             tx.add(job)
 
     def _note_source(self, edit: _Edit) -> None:
@@ -237,8 +241,9 @@ def _last_known(job: Job) -> JobDefinition:
     if keys := audit.replayed(audit.edits(job.changes.filter(section="job"))):
         sharing = {"owner": current.owner, "groups": current.groups}
         return versions.load(JobDefinition, keys).model_copy(update=sharing)
-    first_day = job.created_at.astimezone(parse_zone(conf.time_zone())).date()
-    return current.model_copy(update={"start_at": datetime.combine(first_day, time())})
+    zone = job.zone or conf.time_zone()
+    first_day = job.created_at.astimezone(parse_zone(zone)).date()
+    return current.model_copy(update={"timezone": zone, "start_at": datetime.combine(first_day, time())})
 
 
 def _digest_for(job: Job, revision: Revision) -> str:

@@ -67,17 +67,6 @@ def complete(
     return defaults.complete(entry, old.definition if old else None, timetables, tx.now)
 
 
-def reschedule(tx: Transaction, order: Order, actor: Actor) -> None:
-    """Give an order that waits for its next round its due time under the changed calendars."""
-    locked = order_steps.lock(tx, order.chain, order.name)
-    if locked and not locked.problem and locked.state == OrderState.WAITING and locked.due_at > tx.now:
-        due = Timetables().of(locked.definition).next_after(tx.now)
-        if due != locked.due_at:
-            order_steps.withdraw(tx, locked, actor)
-            tx.set(locked, due_at=due or tx.now)
-            order_steps.move_on(tx, locked, order_steps.entry_step(locked) if due else None, OrderState.DONE)
-
-
 def refit(tx: Transaction, order: Order, actor: Actor) -> str | None:
     """Have the order wait for the job that its step names in the changed chain, or say what prevents that."""
     chain, definition = order.chain.definition, order.definition

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Generic
 
 from django.contrib.auth import get_user_model
@@ -12,7 +13,7 @@ from scheduling.access.audit import Actor
 from scheduling.access.visibility import OwnedT
 from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
-from scheduling.errors import ForbiddenError, suggestion
+from scheduling.errors import ConflictError, ForbiddenError, suggestion
 
 NAMES_PER_QUERY = 900
 
@@ -70,6 +71,9 @@ class Owners(Generic[OwnedT]):
         namesake = next((row for row in self._by_name[entry.name] if row.owner_id == owner_id), None)
         row = self._by_id.get(entry.id) if entry.id else namesake or self._handed_over(entry)
         self._check_sharing(entry, row)
+        if row and entry.must_be_new and not getattr(row, "retired_at", None):
+            access.require(self._actor, f"add_{noun}")
+            raise ConflictError(f"The {noun} {entry.name} exists. Replace its definition with PUT.")
         access.require(self._actor, f"{'change' if row else 'add'}_{noun}", row)
         is_former_name = row and owner and owner == row.definition.owner and owner != row.owner_name
         if row and is_former_name and entry.source:
@@ -95,7 +99,7 @@ class Owners(Generic[OwnedT]):
         if entry.id or entry.definition.owner or access.sees_all(self._actor.user):
             return entry
         definition = entry.definition.model_copy(update={"owner": self._actor.name})
-        return Entry(entry.name, definition, entry.source, entry.place)
+        return replace(entry, definition=definition)
 
     def _check_sharing(self, entry: Entry[Any], row: OwnedT | None) -> None:
         user, new = self._actor.user, entry.definition

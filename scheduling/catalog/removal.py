@@ -1,12 +1,13 @@
 """Deletes classes, locks, calendars and chains that nothing uses. A job is retired instead."""
 
 from django.db import transaction
-from django.utils import timezone
 
 from scheduling import access, alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.db import clock
 from scheduling.definitions import DEFAULT_CLASS
+from scheduling.engine import locking
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
 from scheduling.timetables import calendars
@@ -32,17 +33,21 @@ def obstacle(row: Removable) -> str | None:
 def remove(row: Removable, actor: Actor) -> None:
     access.require(actor, f"delete_{row._meta.model_name}", row if isinstance(row, Chain) else None)
     with transaction.atomic():
+        if isinstance(row, ProcessClass):  # its retired jobs move to the default class
+            locking.lock_jobs(row.jobs.exclude(retired_at=None).order_by("pk"))
         list(type(row).objects.filter(pk=row.pk).select_for_update().values_list("pk"))
         if cause := obstacle(row):
             raise HorologError(cause)
         audit.record(
-            actor, "removed", (row.definition.section, row.name), timezone.now(), row.definition.stored()
+            actor, "removed", (row.definition.section, row.name), clock.now(), row.definition.stored()
         ).save()
         if isinstance(row, Chain):
             for order in row.orders.filter(incidents__isnull=False).distinct():
-                alerts.order_removed(order, actor.name, timezone.now())
+                alerts.order_removed(order, actor.name, clock.now())
             row.orders.all().delete()
         elif isinstance(row, ProcessClass):
             row.jobs.update(process_class=ProcessClass.default())
             Grant.objects.filter(kind=Grant.Kind.CLASS, name=row.name).delete()
+        elif isinstance(row, Lock):
+            Grant.objects.filter(kind=Grant.Kind.LOCK, name=row.name).delete()
         row.delete()

@@ -8,12 +8,11 @@ from typing import Any
 from django.db.models import QuerySet
 
 from scheduling import access
-from scheduling.catalog import orders
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import mend, reschedule
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import locking, planner
+from scheduling.engine import locking, order_steps, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError
@@ -22,14 +21,13 @@ from scheduling.timetables import Timetables, calendars
 COUNTRY_NOTICE = timedelta(days=3653)
 
 
-def dependent_job_ids(bundle: Bundle) -> set[int]:
-    """The jobs whose due times a bundle's calendars may change, also through their orders."""
-    names = _changed(bundle.calendars)
+def dependent_job_ids(names: list[str]) -> set[int]:
+    """The jobs whose due times these calendars may change, also through their orders."""
     ids = Job.objects.values_list("pk", flat=True)
     return {*ids.filter(calendars__name__in=names), *ids.filter(chains__orders__calendars__name__in=names)}
 
 
-def _changed(entries: list[Entry[CalendarDefinition]]) -> list[str]:
+def changed(entries: list[Entry[CalendarDefinition]]) -> list[str]:
     stored = calendars.stored() if entries else {}
     return [entry.name.lower() for entry in entries if stored.get(entry.name.lower()) != entry.definition]
 
@@ -42,6 +40,9 @@ def moved_jobs(bundle: Bundle) -> QuerySet[Job]:
 
 
 def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
+    class_names = [entry.name for entry in bundle.classes]
+    locking.lock_classes(ProcessClass.objects.filter(name__in=class_names).values_list("pk", flat=True))
+    locking.lock_named_locks(entry.name for entry in bundle.locks)
     for entry in sorted(bundle.classes, key=lambda entry: entry.name):
         queue = entry.definition.queue or entry.name
         with applying.checking(entry):
@@ -63,7 +64,7 @@ def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
 
 def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]) -> list[int]:
     """Store the calendars. Returns the ids of the jobs that use a changed one, planned up to now."""
-    using = Job.objects.filter(calendars__name__in=_changed(entries), retired_at=None).values("pk")
+    using = Job.objects.filter(calendars__name__in=changed(entries), retired_at=None).values("pk")
     jobs = locking.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
     planner.plan_jobs(applying.tx, jobs)
     applying.tx.flush()
@@ -96,7 +97,7 @@ def _check_schedule(applying: Applying, entry: Entry[CalendarDefinition]) -> Non
         raise FieldError("schedule", str(error)) from None
 
 
-def recompute(applying: Applying, job_ids: Iterable[int], bundle: Bundle) -> None:
+def recompute(applying: Applying, job_ids: Iterable[int], names: list[str]) -> None:
     """Give the users of changed calendars their new due times."""
     applying.tx.flush()
     for job in locking.lock_jobs_by_id(job_ids).values():
@@ -114,10 +115,9 @@ def recompute(applying: Applying, job_ids: Iterable[int], bundle: Bundle) -> Non
             applying.problems.append(Problem("calendar", "", "schedule", message))
         used = calendars.used_by(job.definition.schedule, applying.timetables.calendars)
         job.calendars.set(Calendar.objects.filter(name__in=used))
-    names = [entry.name.lower() for entry in bundle.calendars]
     for order in Order.objects.filter(calendars__name__in=names).distinct():
         try:
-            orders.reschedule(applying.tx, order, applying.actor)
+            order_steps.reschedule(applying.tx, order, applying.actor)
         except RuleError:
             applying.problems.append(
                 Problem("calendar", "", "schedule", "an order that uses it would break.")

@@ -30,6 +30,7 @@ class Entry(Generic[D]):
     source: str = ""
     place: str = ""
     id: int | None = None
+    must_be_new: bool = False
 
     @classmethod
     def read(

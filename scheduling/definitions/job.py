@@ -51,6 +51,10 @@ def _channels(recipients: tuple[str, ...]) -> list[Resource]:
     return [Resource("channel", name.lower()) for name in recipients if "@" not in name]
 
 
+def _locks(locks: tuple[LockUse, ...]) -> list[Resource]:
+    return [Resource("lock", lock.name) for lock in locks]
+
+
 def _process_class(name: str) -> list[Resource]:
     return [] if name == DEFAULT_CLASS else [Resource("class", name)]
 
@@ -148,7 +152,7 @@ class JobDefinition(Definition, Timing):
     locks: Annotated[
         tuple[LockUse, ...],
         OneOrMany,
-        Key(Topic.CAPACITY),
+        Key(Topic.CAPACITY, needs=_locks),
         Example('ledger\n{ name = "archive", exclusive = false }'),
     ] = Field((), description="Named locks to hold while running.")
 

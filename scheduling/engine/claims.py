@@ -14,7 +14,7 @@ from scheduling.engine.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 
-SLOT_RETRY = timedelta(seconds=1)
+SEND_AGAIN = timedelta(seconds=1)
 LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")
 
 _DELIVERED = """SELECT job.id, class.id, class.max_processes, revision.digest, revision.text
@@ -71,7 +71,7 @@ def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -
             return start(tx, run, job, holder)  # it was committed before, but the answer was lost
         if not run or not is_claimable(run, queue):
             return None
-        verdict = ledger.verdict(run, job, now) or lacking_grant(job)
+        verdict = ledger.verdict(run, job, now) or lacking_grant(job) or misfit(run, job)
         if verdict or queue != job.process_class.queue:
             release.apply_verdict(tx, ledger, run, job, verdict)
             return None
@@ -92,6 +92,10 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | N
     return Claim(run, job, holder, trusted, order.name, order.chain.name)
 
 
+def misfit(run: Run, job: Job) -> Outcome | None:
+    return order_steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
+
+
 def lacking_grant(job: Job) -> Outcome | None:
     """The outcome for a run whose owner may not run it now."""
     refusal = access.refusal_to_run(job.owner_id, job.definition)
@@ -100,11 +104,22 @@ def lacking_grant(job: Job) -> Outcome | None:
 
 def turn_away(job_id: int, run_id: int, queue: str, slot: str, now: datetime) -> None:
     """Have a run wait because Redis has no free `slot`. If the rows disagree, Beat frees one shortly."""
+    _put_back(job_id, run_id, queue, Reason.SLOT, f"Waiting for the slot {slot}.", now)
+
+
+def leave_to_others(job_id: int, run_id: int, queue: str, lack: str, now: datetime) -> None:
+    """Have a run be sent again, because this worker lacks its code. In a rolling deploy another has it."""
+    _put_back(job_id, run_id, queue, Reason.NO_CODE, f"Waiting for a worker that has its code: {lack}", now)
+
+
+def _put_back(job_id: int, run_id: int, queue: str, reason: Reason, message: str, now: datetime) -> None:
     with committing.transaction(now) as tx:
         job = locking.lock_job(job_id)
         if (run := Run.objects.filter(pk=run_id).first()) and is_claimable(run, queue):
-            message = f"Waiting for the slot {slot}."
-            wait = Wait(Reason.SLOT, message, until=now + SLOT_RETRY, keeps_place=True, awaits_locks=True)
+            # One that waits for a deploy must not keep other jobs from their locks.
+            wait = Wait(
+                reason, message, until=now + SEND_AGAIN, keeps_place=True, awaits_locks=reason == Reason.SLOT
+            )
             tx.keep_waiting(run, job, wait)
 
 

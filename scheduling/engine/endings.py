@@ -75,7 +75,8 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
 
 def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     """Take the job off the lists, never to run again. Its history stays."""
-    tx.set(job, retired_at=tx.now, next_due_at=None, owed_since=None, listed=False)
+    tx.set(job, retired_at=tx.now, owed_since=None, listed=False)
+    tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
     tx.wake([job.pk])

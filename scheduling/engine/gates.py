@@ -20,6 +20,8 @@ from scheduling.models.outcomes import Outcome
 #: A run waits, ends with an outcome, or with `None` may go on.
 Verdict = Wait | Outcome | None
 
+FIRST_WAITERS = 10
+
 # SQLite uses a partial index only for an alternative that repeats its condition.
 _RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id = %s AND state = 'running'
     OR placed_at IS NOT NULL AND id = %s"""
@@ -108,8 +110,13 @@ class Ledger:
             return
         locks = locking.lock_named_locks(names) if self._exact else Lock.objects.filter(name__in=names)
         self._max_shared = {lock.name: lock.max_shared for lock in locks}
-        runs = Run.objects.filter(locks__isnull=False)
-        self._locking = list(runs.only("state", "locks", "placed_at", "priority"))
+        runs = Run.objects.filter(locks__isnull=False).only("state", "locks", "placed_at", "priority")
+        groups = [runs.filter(state__in=self._counted)]
+        if not self._exact:
+            # Those who have waited longest keep a newcomer back as well as a whole line would.
+            groups += [runs.filter(state=RunState.PENDING).order_by("placed_at")[:FIRST_WAITERS]]
+            groups += [runs.in_line(Line.of_lock(name))[:FIRST_WAITERS] for name in names]
+        self._locking = list({run.pk: run for group in groups for run in group}.values())
 
     def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
         if verdict := own_verdict(run, job, now):

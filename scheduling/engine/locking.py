@@ -1,6 +1,6 @@
 """Row locks. Whoever changes a job or one of its runs holds the job's.
 
-They are taken in this order: jobs (by id), orders, classes, named locks.
+They are taken in this order: jobs (by id), classes, named locks, orders.
 """
 
 from collections.abc import Iterable
@@ -39,4 +39,4 @@ def lock_classes(ids: Iterable[int]) -> list[ProcessClass]:
 
 
 def lock_named_locks(names: Iterable[str]) -> list[Lock]:
-    return list(Lock.objects.filter(name__in=names).select_for_update(no_key=True))
+    return list(Lock.objects.filter(name__in=list(names)).select_for_update(no_key=True))

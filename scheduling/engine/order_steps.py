@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from django.db import transaction
+
 from scheduling import alerts
 from scheduling.access.audit import Actor
 from scheduling.definitions import Step
@@ -15,11 +17,34 @@ from scheduling.timetables import INSTANT, Timetables
 
 
 def lock(tx: Transaction, chain: Chain, name: str) -> Order | None:
-    """Lock the order of this name, and first all the chain's jobs, to any of which it may move meanwhile."""
+    """Lock the order of this name. If it is under way, first the chain's jobs, to any of which it may move.
+
+    A new or resting order locks no job, since the transaction may be a caller's and last long.
+    """
     tx.flush()
-    locking.lock_jobs_by_id(chain.jobs.values_list("pk", flat=True))
     order_id = chain.orders.filter(name=name).values_list("pk", flat=True).first()
-    return locking.lock_order(order_id) if order_id else None
+    if not order_id:
+        return None
+    while True:
+        is_under_way = Run.objects.live().filter(order=order_id).exists()
+        with transaction.atomic():
+            if is_under_way:
+                locking.lock_jobs_by_id(chain.jobs.values_list("pk", flat=True))
+            try:
+                order = locking.lock_order(order_id)
+            except Order.DoesNotExist:
+                return None
+            if is_under_way or not Run.objects.live().filter(order=order_id).exists():
+                return order
+            transaction.set_rollback(True)  # which lets go of the order, so that the jobs come first
+
+
+def misfit(order: Order, run: Run, job: Job) -> Outcome | None:
+    """The outcome for a step that its chain no longer has. Adding an order does not lock out an edit."""
+    chain = order.chain.definition
+    if chain.problem or (run.step in chain.labels and chain.step(run.step).job == job.name):
+        return None
+    return Outcome(RunState.SKIPPED, Reason.REDEFINED, "Its chain changed while the order was being added.")
 
 
 def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
@@ -36,7 +61,8 @@ def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
 
 def sets_back(order: Order) -> bool:
     """Whether a failure at the order's step is tried again."""
-    return not order.problem and order.chain.definition.step(order.step).on_error == "setback"
+    chain = order.chain.definition
+    return not order.problem and order.step in chain.labels and chain.step(order.step).on_error == "setback"
 
 
 def entry_step(order: Order) -> Step:
@@ -83,6 +109,8 @@ def after_step(
     if problem := order.problem or Timetables().problem(order.definition):
         return _suspend(tx, order, run, f"{cause} {problem}")
     chain = order.chain.definition
+    if order.step not in chain.labels:
+        return _suspend(tx, order, run, cause)
     step = chain.step(order.step)
     if run.state == RunState.SUCCEEDED:
         following = None if step.label == order.definition.end_step else chain.after(step)
@@ -115,6 +143,17 @@ def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reaso
     else:
         tx.set(order, suspending=False)
         set_state(tx, order, ending, reason)
+
+
+def reschedule(tx: Transaction, order: Order, actor: Actor) -> None:
+    """Give an order that waits for its next round its due time as its schedule gives it now."""
+    locked = lock(tx, order.chain, order.name)
+    if locked and not locked.problem and locked.state == OrderState.WAITING and locked.due_at > tx.now:
+        due = Timetables().of(locked.definition).next_after(tx.now)
+        if due != locked.due_at:
+            withdraw(tx, locked, actor)
+            tx.set(locked, due_at=due or tx.now)
+            move_on(tx, locked, entry_step(locked) if due else None, OrderState.DONE)
 
 
 def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:

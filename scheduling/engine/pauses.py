@@ -34,8 +34,8 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
 
 def record_gap(tx: Transaction, job: Job, until: datetime | None = None) -> None:
     """Plan an inactive job's due times, also those since quarantine took its next due time away."""
-    if not job.next_due_at and not _has_had_its_one_run(job):
-        tx.set(job, next_due_at=Timetables().of(job.definition).next_after(job.accounted_until))
+    if not job.next_due_at and not has_had_its_one_run(job):
+        tx.set_cursor(job, Timetables().of(job.definition).next_after(job.accounted_until))
     planner.plan_jobs(tx, [job], until)
 
 
@@ -91,7 +91,7 @@ def _end_class_pause(process_class: ProcessClass, now: datetime) -> None:
         resume_class(tx, process_class.pk, SCHEDULER, at=until)
 
 
-def _has_had_its_one_run(job: Job) -> bool:
+def has_had_its_one_run(job: Job) -> bool:
     return job.definition.runs_once and bool(job.last_outcome or Run.objects.live().filter(job=job).exists())
 
 

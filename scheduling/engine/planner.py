@@ -1,7 +1,9 @@
 """Turns due times into runs. Each one is written in the transaction that steps the job's cursor past it."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.db.models import Count
@@ -16,38 +18,78 @@ from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import EXCUSES, WAITING
-from scheduling.timetables import INSTANT, Timetable, Timetables
+from scheduling.rules import RuleError, parse_zone
+from scheduling.timetables import INSTANT, Timetable, Timetables, zones
 
 BATCH = 1000
+RUNS_PER_BATCH = 1500
+LEAST_SHARE = 3
+ZONE_LOOKAHEAD = timedelta(hours=3)
 LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
 
 def plan_due(now: datetime) -> int:
-    """Plan one batch of the due jobs that no other Beat has locked, and say how many there were."""
-    due = Job.objects.filter(next_due_at__lte=now).order_by("next_due_at")
+    """Plan one batch of the due jobs that no other Beat has locked, and say how many are now up to date.
+
+    The latest due times go first and each job gets a share of the batch, so no backlog delays other jobs.
+    """
+    due = Job.objects.filter(next_due_at__lte=now).order_by("-next_due_at")
     if not due.exists():  # on SQLite a transaction would take the write lock
         return 0
 
+    def plan(tx: Transaction, jobs: list[Job]) -> None:
+        plan_jobs(tx, jobs, most_each=max(RUNS_PER_BATCH // max(len(jobs), 1), LEAST_SHARE))
+
     def plan_chosen(tx: Transaction, job_ids: list[int]) -> None:
-        plan_jobs(tx, locking.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True))
+        plan(tx, locking.lock_jobs(due.filter(pk__in=job_ids), skip_locked=True))
 
     jobs: list[Job] = []
     try:
         with committing.transaction(now) as tx:
             jobs = locking.lock_jobs(due[:BATCH], skip_locked=True)
-            plan_jobs(tx, jobs)
+            plan(tx, jobs)
     except Exception:
         if not jobs:
             raise
         committing.for_jobs([job.pk for job in jobs], now, plan_chosen)
-    return len(jobs)
+        return len(jobs)
+    return sum(not job.next_due_at or job.next_due_at > now for job in jobs)
 
 
-def plan_jobs(tx: Transaction, jobs: Collection[Job], until: datetime | None = None) -> None:
+def plan_jobs(
+    tx: Transaction, jobs: Collection[Job], until: datetime | None = None, most_each: int = sys.maxsize
+) -> None:
     """Give each due time of these locked jobs, up to now or `until`, its record."""
     until = until or tx.now
     if due := [job for job in jobs if job.next_due_at and job.next_due_at <= until]:
-        _Planner(tx, due, until).plan()
+        _Planner(tx, due, until, most_each).plan()
+
+
+def follow_zone_rules(now: datetime) -> None:
+    """Move the coming due times that were worked out by other rules of their zone than this host's.
+
+    Planning does so too, but that is too late if the new rules bring a due time forward.
+    """
+    soon = Job.objects.filter(next_due_at__range=(now, now + ZONE_LOOKAHEAD), due_offset__isnull=False)
+
+    def move(tx: Transaction, job_ids: list[int]) -> None:
+        timetables = Timetables()
+        for job in locking.lock_jobs_by_id(job_ids).values():
+            if job.next_due_at and not timetables.problem(job.definition):
+                tx.set_cursor(job, _by_our_rules(job, job.next_due_at, timetables.of(job.definition)))
+
+    for zone, offset, due in soon.values_list("zone", "due_offset", "next_due_at").distinct():
+        with suppress(RuleError):  # this host does not know the zone, which planning reports
+            if due and offset != zones.offset_at(due, parse_zone(zone)):
+                ids = list(
+                    soon.filter(zone=zone, due_offset=offset, next_due_at=due).values_list("pk", flat=True)
+                )
+                for begin in range(0, len(ids), BATCH):
+                    committing.for_jobs(ids[begin : begin + BATCH], now, move)
+
+
+def _by_our_rules(job: Job, due: datetime, timetable: Timetable) -> datetime | None:
+    return zones.translated(due, job.due_offset, timetable, job.definition.zone)
 
 
 def unmet_requirement(job: Job, due: datetime) -> str | None:
@@ -68,8 +110,8 @@ def unmet_requirement(job: Job, due: datetime) -> str | None:
 
 
 class _Planner:
-    def __init__(self, tx: Transaction, jobs: list[Job], until: datetime) -> None:
-        self.tx, self.jobs, self.until = tx, jobs, until
+    def __init__(self, tx: Transaction, jobs: list[Job], until: datetime, most_each: int) -> None:
+        self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
         self.definitions = Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs)
@@ -95,9 +137,13 @@ class _Planner:
 
     def _plan_job(self, job: Job, timetable: Timetable) -> None:
         definition = job.definition
-        due, now = job.next_due_at, self.until
-        assert due
-        outage = now - due > LATE_BUT_NO_OUTAGE
+        cursor, now = job.next_due_at, self.until
+        assert cursor
+        due = _by_our_rules(job, cursor, timetable)
+        if not due or due > now:
+            self.tx.set_cursor(job, due)
+            return
+        outage = now - max(due, cursor) > LATE_BUT_NO_OUTAGE
 
         if job.is_inactive:
             due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, *job.inactivity))
@@ -116,9 +162,12 @@ class _Planner:
             )
 
         waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all)
-        while due and due <= now:
+        offered = 0
+        while due and due <= now and offered < self.most_each:
             due = self._offer(job, due, waits_its_turn)
-        self.tx.set(job, next_due_at=due, accounted_until=max(now, job.accounted_until))
+            offered += 1
+        self.tx.set_cursor(job, due)
+        self.tx.set(job, accounted_until=max(min(now, due - INSTANT) if due else now, job.accounted_until))
 
     def _offer(self, job: Job, due: datetime, waits_its_turn: bool) -> datetime | None:
         """Run this due time, or pass over it and others for the same reason. Returns the next one."""

@@ -1,5 +1,7 @@
 """Deletes old records. Due times follow a job's cursor and never its history, so none comes back."""
 
+import logging
+import time
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -7,6 +9,7 @@ from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from scheduling import conf
+from scheduling.db.timeouts import UNREACHABLE
 from scheduling.models import Change, Job, Order, OrderState, Revision, Run, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import FAILURES
@@ -15,6 +18,9 @@ ALWAYS_KEPT = 20
 FAILURES_PER_KEPT_RUN = 10
 JOBS_PER_PASS = 500
 BATCH = 500
+MOST_PER_JOB_AND_PASS = 20_000
+
+logger = logging.getLogger(__name__)
 
 _FAILED = Q(state__in=(*FAILURES, RunState.LOST))
 
@@ -33,7 +39,12 @@ def prune(now: datetime, after_job: int = 0) -> int:
     digests = dict(jobs[:JOBS_PER_PASS])
     counts = Run.objects.filter(job__gt=after_job, job__lte=max(digests, default=0)).values_list("job")
     for job_id, _ in counts.annotate(count=Count("pk")).filter(count__gt=ALWAYS_KEPT):
-        _prune_job(job_id, digests[job_id], now)
+        try:
+            _prune_job(job_id, digests[job_id], now)
+        except UNREACHABLE:
+            raise
+        except Exception:
+            logger.exception("pruning_failed job_id=%s", job_id)
     if len(digests) == JOBS_PER_PASS:
         return max(digests)
     _prune_orders(now)
@@ -76,8 +87,7 @@ def _prune_job(job_id: int, digest: str, now: datetime) -> None:
         surplus = Q(finished_at__lt=now - timedelta(seconds=seconds)) | Q(
             pk__lte=_id_beyond(runs, count) or 0
         )
-        while _delete_batch(job_id, runs.filter(surplus, pk__lte=newest)):
-            pass
+        _delete(job_id, runs.filter(surplus, pk__lte=newest))
 
 
 def _setting(own: float | None, name: str, default: float, unit: int = 1) -> float:
@@ -88,22 +98,24 @@ def _id_beyond(runs: QuerySet[Run], count: int) -> int | None:
     return next(iter(runs.order_by("-pk").values_list("pk", flat=True)[count : count + 1]), None)
 
 
-def _delete_batch(job_id: int, runs: QuerySet[Run]) -> bool:
-    if not runs.exists():
-        return False
-    with transaction.atomic():
-        job = Job.objects.select_for_update(no_key=True).get(pk=job_id)
-        # A further attempt counts the earlier ones to find its delay.
-        live = Run.objects.live().filter(job=job_id, first_attempt_id__isnull=False)
-        retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
-        runs = runs.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
-        runs = runs.exclude(actions__state=OutboxState.PENDING)
-        ids = list(runs.values_list("pk", flat=True)[:BATCH])
-        batch = Run.objects.filter(pk__in=ids)
-        if last := batch.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
-            Job.objects.filter(pk=job_id).update(pruned_until=max(last, job.pruned_until or last))
+def _delete(job_id: int, runs: QuerySet[Run]) -> None:
+    """Delete these ended runs in short transactions. The job is not locked meanwhile, so it runs on time."""
+    ids = list(runs.order_by("pk").values_list("pk", flat=True)[:MOST_PER_JOB_AND_PASS])
+    if not ids:
+        return
+    # A further attempt counts the earlier ones to find its delay.
+    live = Run.objects.live().filter(job=job_id, first_attempt_id__isnull=False)
+    retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
+    free = Run.objects.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
+    for begin in range(0, len(ids), BATCH):
+        began = time.monotonic()
+        batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(actions__state=OutboxState.PENDING)
+        dated = batch.filter(misdated=False)
+        if last := dated.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
+            Job.objects.filter(pk=job_id).exclude(pruned_until__gte=last).update(pruned_until=last)
         batch.only("pk").delete()
-    return len(ids) == BATCH
+        if ids[begin + BATCH :]:
+            time.sleep(time.monotonic() - began)  # on SQLite, others get the write lock meanwhile
 
 
 def _prune_orders(now: datetime) -> None:

@@ -17,7 +17,7 @@ def stop(tx: Transaction, job: Job, cause: str) -> None:
         tx.set_state(job, JobState.STOPPED, f"{REASON} {cause}", SCHEDULER)
     if job.next_due_at and job.next_due_at <= tx.now:
         tx.set(job, accounted_until=max(job.accounted_until, job.next_due_at - INSTANT))
-    tx.set(job, next_due_at=None)
+    tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.flush()
     for run in Run.objects.waiting().filter(job=job):

@@ -26,7 +26,9 @@ def take_step(resident: Claim, now: datetime) -> Claim | None:
             is_still_running = None in runs
             if not run or not is_still_running or _why_outdated(resident, job):
                 return None
-            if run.state == RunState.PENDING and (verdict := own_verdict(run, job, now)):
+            if run.state == RunState.PENDING and (
+                verdict := own_verdict(run, job, now) or claims.misfit(run, job)
+            ):
                 release.apply_verdict(tx, Ledger([job]), run, job, verdict)
                 continue
             return claims.start(tx, run, job, resident.holder, resident.run)

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from django.utils import timezone
-
-from scheduling.db import sql
+from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.engine import pauses, planner, release, timers
 
@@ -54,17 +52,17 @@ def plan_all(now: datetime) -> None:
 
 def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan_all) -> Agenda:
     """Do what is due, and return what is to come. `plan_burst` takes over after a full batch."""
-    now, agenda = timezone.now(), read_agenda()
+    now, agenda = clock.now(), read_agenda()
     if agenda.pause_end <= now:
         _end_pauses(now)
     if agenda.due_time <= now and planner.plan_due(now) == planner.BATCH:
         plan_burst(now)
     if agenda.job_timer <= now:
-        timers.wake_jobs(timezone.now())
-    if agenda.run_timer <= now and release.sweep_timers(timezone.now()):
-        return agenda._replace(run_timer=timezone.now())
+        timers.wake_jobs(clock.now())
+    if agenda.run_timer <= now and release.sweep_timers(clock.now()):
+        return agenda._replace(run_timer=clock.now())
     if agenda.has_lines and sweep_lines:
-        release.sweep_lines(timezone.now())
+        release.sweep_lines(clock.now())
     return read_agenda() if agenda.first <= now else agenda
 
 

@@ -8,21 +8,21 @@ The caller holds the job's row lock.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
-
-from django.utils import timezone
 
 from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.db import sql
+from scheduling.db import clock, sql
 from scheduling.db.batch import Batch
 from scheduling.engine import signals
 from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
 from scheduling.models.states import EXCUSES, PASSED_OVER
+from scheduling.timetables import zones
 
+LONG_OVERDUE = timedelta(minutes=1)
 FORCED_PRIORITY = 2**30
 
 _BLANK_RUN = [field.get_default() for field in Run._meta.concrete_fields]  # keywords take twice as long
@@ -37,6 +37,14 @@ class Delivery(NamedTuple):
     queue: str
     name: str
     sent_at: datetime
+    #: It catches up on the past, so the runs that are on time go first.
+    gives_way: bool
+
+    @classmethod
+    def of(cls, run: Run, job: Job, sent_at: datetime) -> "Delivery":
+        is_backlog = job.definition.catches_up_all or job.definition.keeps_due_times
+        is_late = run.trigger == Trigger.SCHEDULE and is_backlog and sent_at - run.due_at > LONG_OVERDUE
+        return cls(run.pk, run.queue, job.full_name, sent_at, is_late or run.trigger == Trigger.BACKFILL)
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Transaction(Batch):
         self.freed_lines: set[Line] = set()
         #: The jobs for whose residents a step has begun to wait.
         self.jobs_with_steps: set[int] = set()
-        self._sent_at = timezone.now()  # in a long burst, `now` stands still
+        self._sent_at = clock.estimate()  # in a long burst, `now` stands still
         self._woken_jobs: set[int] = set()
         self._created: list[Run] = []
         self._queued: list[tuple[Run, Job]] = []
@@ -170,6 +178,10 @@ class Transaction(Batch):
         if just_stopped:
             alerts.job_stopped(job, run, self.now)
 
+    def set_cursor(self, job: Job, due: datetime | None) -> None:
+        """Set the job's next due time, with the offset that this host's rules give its zone then."""
+        self.set(job, next_due_at=due, due_offset=zones.offset_at(due, job.definition.zone) if due else None)
+
     def set_timer(self, job: Job, at: datetime | None, reason: WakeReason | None = None) -> None:
         """Have Beat look at the job at that time, or no more."""
         self.set(job, wake_at=at, wake_reason=reason if at else "")
@@ -185,9 +197,7 @@ class Transaction(Batch):
         """After the commit, ask for the messages. If that fails, Beat sends them again."""
         if self._queued:
             Job.load_owners(job for _, job in self._queued)
-            deliveries = [
-                Delivery(run.pk, run.queue, job.full_name, self._sent_at) for run, job in self._queued
-            ]
+            deliveries = [Delivery.of(run, job, self._sent_at) for run, job in self._queued]
             signals.runs_queued.send(Run, deliveries=deliveries)
         if self.jobs_with_steps:
             signals.steps_waiting.send(Run, job_ids=self.jobs_with_steps)

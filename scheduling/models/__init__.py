@@ -8,7 +8,7 @@ from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
-from scheduling.models.node import Duty, Node
+from scheduling.models.node import Duty, Node, Stretch
 from scheduling.models.order import Chain, Order, OrderState
 from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
@@ -43,6 +43,7 @@ __all__ = [
     "Role",
     "Run",
     "RunState",
+    "Stretch",
     "Token",
     "Trigger",
     "WakeReason",

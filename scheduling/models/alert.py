@@ -26,6 +26,8 @@ class Incident(models.Model):
         NO_WORKER = "no_worker", "No worker"
         DATABASE = "database", "The database refuses"
         REDIS = "redis", "Redis refuses"
+        CLOCK = "clock", "A clock is wrong"
+        MISDATED = "misdated", "A clock was wrong"
         UNDELIVERED = "undelivered", "Alerts are not delivered"
         CALENDAR = "calendar", "A calendar runs out"
         STOPPED = "stopped"

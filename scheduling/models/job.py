@@ -43,7 +43,13 @@ class Job(Owned):
     paused_until = models.DateTimeField(null=True)
 
     next_due_at = models.DateTimeField(null=True)
-    accounted_until = models.DateTimeField(help_text="No due time up to this one is planned again.")
+    zone = models.CharField(max_length=100, default="")
+    due_offset = models.IntegerField(
+        null=True, help_text="The zone's offset that next_due_at was worked out by."
+    )
+    accounted_until = models.DateTimeField(
+        db_index=True, help_text="No due time up to this one is planned again."
+    )
     passed_over_id = models.BigIntegerField(null=True, help_text="The run that a further skip may join.")
     wake_at = models.DateTimeField(null=True, help_text="The job's timer.")
     wake_reason = models.CharField(max_length=10, choices=WakeReason, default="")
@@ -53,6 +59,9 @@ class Job(Owned):
     last_success_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0, help_text="Failures in a row.")
     owed_since = models.DateTimeField(null=True, help_text="Since when work has waited for a success.")
+    alerts_omit_output = models.BooleanField(
+        default=False, help_text="Someone who may not read output chose its recipients."
+    )
     alerted = models.BooleanField(default=False, help_text="It has an open incident.")
 
     class Meta(Owned.Meta):

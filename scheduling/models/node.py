@@ -19,6 +19,8 @@ class Node(models.Model):
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField()
     working_at = models.DateTimeField(null=True, help_text="When it last reported no problem.")
+    skew = models.DurationField(null=True, help_text="How far its host's clock is ahead.")
+    zone_edition = models.CharField(max_length=50, default="", help_text="How new its time zone rules are.")
     problem = models.TextField(default="", help_text="Why it cannot do its work now.")
 
     class Meta:
@@ -37,3 +39,16 @@ class Duty(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Stretch(models.Model):
+    """A time throughout which some Beat was at work. The gaps between them show where a clock has jumped."""
+
+    began_at = models.DateTimeField()
+    ended_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.began_at} to {self.ended_at}"

@@ -75,13 +75,14 @@ class Calendar(Defined):
 
 
 class Grant(models.Model):
-    """Lets a group's members use a connection, a secret, an alert channel or a process class."""
+    """Lets a group's members use a connection, a secret, an alert channel, a process class or a lock."""
 
     class Kind(models.TextChoices):
         CONNECTION = "connection"
         SECRET = "secret"
         CHANNEL = "channel", "Alert channel"
         CLASS = "class", "Process class"
+        LOCK = "lock"
 
     group = models.ForeignKey("auth.Group", models.CASCADE, related_name="horolog_grants")
     kind = models.CharField(max_length=20, choices=Kind)

@@ -85,6 +85,7 @@ class Run(models.Model):
     due_at = models.DateTimeField()
     last_due_at = models.DateTimeField(null=True)
     covers = models.BigIntegerField(default=1)
+    misdated = models.BooleanField(default=False, help_text="It was written while the clock was ahead.")
     params = models.JSONField(null=True, help_text="Values that override the job's.")
     args = models.JSONField(null=True)
 
@@ -124,7 +125,9 @@ class Run(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["job", "due_at"], condition=Q(trigger="schedule"), name="run_once_per_due_time"
+                fields=["job", "due_at"],
+                condition=Q(trigger="schedule", misdated=False),
+                name="run_once_per_due_time",
             ),
             models.UniqueConstraint(
                 fields=["order"],
@@ -155,7 +158,7 @@ class Run(models.Model):
             _partial("running", ["process_class_id"], state="running"),
             _partial("lost", ["state", "finished_at"], state="lost"),  # or SQLite prefers the finished_at one
             _partial("trouble", ["id"], state__in=TROUBLE),
-            _partial("locking", ["id"], locks__isnull=False),
+            _partial("locking", ["state", "placed_at"], locks__isnull=False),
             _partial("check_at", ["check_at"], check_at__isnull=False),
             _partial("expires_at", ["expires_at"], expires_at__isnull=False),
             _partial("order", ["order"], order__isnull=False),

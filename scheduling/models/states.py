@@ -84,6 +84,8 @@ class Reason(models.TextChoices):
     REPLACED = "replaced", "A newer due time took its place"
     OUTAGE = "outage", "No scheduler was running"
     START_DEADLINE = "start_deadline", "It could not start in time"
+    CLOCK = "clock", "A wrong clock made it"
+    NO_CODE = "no_code", "The worker lacks the job's code"
     GRANT = "grant", "The owner lacks a grant"
     EXIT_CODE = "exit_code", "Exit status other than 0"
     EXCEPTION = "exception", "An exception"
@@ -101,5 +103,5 @@ class Reason(models.TextChoices):
 #: The reasons for not running which a person chose. Work that waits or is skipped for any other is owed.
 EXCUSES = (
     *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED),
-    *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON),
+    *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON, Reason.CLOCK),
 )

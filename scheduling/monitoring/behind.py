@@ -108,7 +108,9 @@ class _Judge:
 
     def _allowance(self, job_id: int) -> timedelta:
         """How long a healthy run of the job may take."""
-        recent = Run.objects.filter(job=job_id).order_by("-pk").filter(state=RunState.SUCCEEDED)
+        recent = (
+            Run.objects.filter(job=job_id).order_by("-pk").filter(state=RunState.SUCCEEDED, misdated=False)
+        )
         times = recent.exclude(role=Role.RESIDENT).values_list("started_at", "finished_at")[:RECENT_RUNS]
         longest = max((end - begin for begin, end in times if begin and end), default=timedelta())
         return max(self.grace, 2 * longest)

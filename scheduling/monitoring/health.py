@@ -11,9 +11,9 @@ from typing import Any
 
 from django.db.models import Count, F, QuerySet, Window
 from django.db.models.functions import RowNumber
-from django.utils import timezone
 
 from scheduling import access
+from scheduling.db import clock
 from scheduling.models import Alert, Incident, Node, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.monitoring import behind, installation, nodes, why
@@ -94,7 +94,7 @@ def unstored(user: Any, queues: list[Queue] | None = None, writing: bool = False
 
     With `writing` it may try a write, to tell a database that refuses from processes that are gone.
     """
-    now = timezone.now()
+    now = clock.now()
     found = list(installation.missing_parts(installation.queues(user, []) if queues is None else queues, now))
     if not found:
         return []

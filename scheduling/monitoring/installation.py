@@ -9,7 +9,7 @@ from django.db.models import Count, Exists, F, OuterRef, Q
 from django.db.models.functions import Now
 
 from scheduling import access
-from scheduling.db import timeouts
+from scheduling.db import clock, timeouts
 from scheduling.models import (
     Alert,
     Calendar,
@@ -23,7 +23,7 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.outbox import OutboxState
-from scheduling.monitoring import nodes
+from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import calendars
 
 Kind = Incident.Kind
@@ -88,6 +88,24 @@ def refused_writes(now: datetime, writing: bool) -> Iterator[Incident]:
     else:
         if timeouts.has_full_disk():
             yield database_refusal(OSError("no space is left"), now)
+
+
+def wrong_clocks(now: datetime) -> Iterator[Incident]:
+    """The hosts whose clocks differ from the database's, and that clock itself if it has gone back."""
+    is_off = Q(skew__gt=clock.MOST_SKEW) | Q(skew__lt=-clock.MOST_SKEW)
+    for host, skew in dict(nodes.present().filter(is_off).values_list("host", "skew")).items():
+        if skew:
+            message = (
+                f"The clock of {host} is {clock.described(skew)} the database's. Horolog goes by the "
+                "database's, but jobs on that host see the wrong time. Set whichever is wrong."
+            )
+            yield finding(Kind.CLOCK, host, message, now)
+    if stretches.is_clock_behind(now):
+        message = (
+            "The database's clock has gone back to a time that has had its runs. "
+            "Jobs go on when it is set right, or has caught up."
+        )
+        yield finding(Kind.CLOCK, "the database", message, now)
 
 
 def undelivered_alerts(now: datetime) -> Iterator[Incident]:

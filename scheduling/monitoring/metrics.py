@@ -11,11 +11,11 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import Count
-from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from scheduling import access
+from scheduling.db import clock
 from scheduling.models import JobState, Revision, RunState, Trigger
 from scheduling.models.states import LIVE
 from scheduling.monitoring import health
@@ -60,7 +60,7 @@ class Metrics(Collector):
         )
 
     def _recent_runs(self) -> Iterator[Metric]:
-        now = timezone.now()
+        now = clock.now()
         recent = access.runs(self.user).filter(finished_at__gt=now - WINDOW).order_by("-finished_at")
         columns = ("job__process_class__name", "state", "trigger", "due_at", "started_at", "finished_at")
         runs = list(recent.values_list(*columns)[:MOST_RUNS])

@@ -9,7 +9,9 @@ from typing import Any
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from scheduling.db import clock
 from scheduling.models import Duty, Node
+from scheduling.timetables import zones
 
 REPORT_SECONDS = 2
 SILENT_AFTER = timedelta(seconds=15)
@@ -20,7 +22,9 @@ SHUT_DOWN = "it has shut down"
 def report(role: str, name: str, queues: Iterable[str] = (), concurrency: int = 0, problem: str = "") -> None:
     """Say that this process is there and, with a `problem`, why it cannot do its work."""
     facts: dict[str, Any] = {"name": name, "queues": sorted(queues), "concurrency": concurrency}
-    facts |= {"seen_at": Now(), "problem": problem} | ({} if problem else {"working_at": Now()})
+    facts |= {"seen_at": Now(), "problem": problem, "skew": clock.skew(), "zone_edition": zones.edition()} | (
+        {} if problem else {"working_at": Now()}
+    )
     if not _this(role).update(**facts):
         Node.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
         Node.objects.create(role=role, host=socket.gethostname(), pid=os.getpid(), started_at=Now(), **facts)

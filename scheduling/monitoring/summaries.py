@@ -53,6 +53,7 @@ def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
         "due_at": _local(run.due_at, zone),
         "last_due_at": _local(run.last_due_at or run.due_at, zone),
         "covers": run.covers,
+        "misdated": run.misdated,
         "started_at": _local(run.started_at, zone),
         "finished_at": _local(run.finished_at, zone),
         "lateness": run.lateness.total_seconds() if run.lateness is not None else None,

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from django.utils import timezone
-
 from scheduling.access import audit
+from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition, Timing, versions
 from scheduling.errors import HorologError
 from scheduling.models import Change, Job, JobState, Reason, Run, RunState, Trigger
@@ -89,8 +88,8 @@ def _gap_on(day: date, timing: Timing) -> tuple[datetime, datetime] | None:
 
 class _Inquiry:
     def __init__(self, job: Job, sight: Sight) -> None:
-        self.job, self.now = job, timezone.now()
-        self.runs = Run.objects.filter(job=job)
+        self.job, self.now = job, clock.now()
+        self.runs = Run.objects.filter(job=job, misdated=False)
         self.narrator = Narrator(job, sight, self.now)
         self._written = self.narrator.written
         self.edits = audit.edits(job.changes.filter(section="job"))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db.models import Q
-from django.utils import timezone
 
 from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.db import clock
 from scheduling.engine import locking, planner
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run, RunState, Trigger
@@ -37,7 +37,7 @@ def preview(job: Job, first: datetime, last: datetime, again: bool = False) -> l
     first, last = localise(first, definition), localise(last, definition)
     if first > last:
         raise HorologError("The range ends before it begins.")
-    last = min(last, timezone.now())
+    last = min(last, clock.now())
     timetable = Timetables().of(definition)
     if not (count := timetable.count_in(first, last)):
         raise HorologError(
@@ -47,7 +47,9 @@ def preview(job: Job, first: datetime, last: datetime, again: bool = False) -> l
     if count > MOST_DUE_TIMES:
         raise HorologError(f"That range has {count:,} due times; a backfill takes up to {MOST_DUE_TIMES:,}.")
 
-    runs = Run.objects.filter(Q(last_due_at__gte=first) | Q(due_at__gte=first), job=job, due_at__lte=last)
+    runs = Run.objects.filter(
+        Q(last_due_at__gte=first) | Q(due_at__gte=first), job=job, due_at__lte=last, misdated=False
+    )
     times = [due for due, _ in zip(timetable.after(first - INSTANT), range(count), strict=False)]
     states: dict[datetime, set[str]] = {due: set() for due in times}
     for begin, end, state in runs.values_list("due_at", "last_due_at", "state"):
@@ -73,7 +75,7 @@ def _left_out(job: Job, due: datetime, states: set[str], again: bool) -> str:
 def start(job: Job, first: datetime, last: datetime, actor: Actor, again: bool = False) -> list[Candidate]:
     """Add a run for each due time that is not left out. They wait their turn, in order, in any mode."""
     access.require(actor, "change_job", job)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = locking.lock_job(job.pk)
         if job.is_inactive or job.retired_at:
             raise HorologError(

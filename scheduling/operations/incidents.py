@@ -3,13 +3,12 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from django.utils import timezone
-
 from scheduling import access, alerts, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory
+from scheduling.db import clock
 from scheduling.engine import debts, endings, locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
@@ -24,7 +23,7 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
         access.require(actor, "change_order", incident.order.chain)
     elif not access.sees_all(actor.user):
         raise ForbiddenError("Only a superuser can acknowledge an incident of the installation.")
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = locking.lock_job(incident.job_id) if incident.job_id else None
         current = Incident.objects.open().filter(pk=incident.pk).select_for_update(no_key=True).first()
         if not current:
@@ -37,6 +36,8 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
         alerts.acknowledge(current, actor.name, tx.now)
         if job and job.retired_at:
             alerts.job_retired(job, actor.name, tx.now)
+        elif current.kind == Incident.Kind.MISDATED:
+            alerts.close_acknowledged(current, tx.now)
         facts = {"incident": current.pk, "kind": current.kind}
         if incident.order:
             tx.add(audit.record_order(actor, "acknowledged", incident.order, tx.now, {}, facts))

@@ -2,10 +2,9 @@
 
 from datetime import datetime
 
-from django.utils import timezone
-
 from scheduling import access, engine
 from scheduling.access.audit import Actor
+from scheduling.db import clock
 from scheduling.engine import endings, locking, pauses, planner
 from scheduling.errors import HorologError
 from scheduling.models import Job, JobState
@@ -17,7 +16,7 @@ LONGEST_REASON = 500
 
 def pause(job: Job, actor: Actor, reason: str = "", until: datetime | None = None) -> None:
     access.require(actor, "change_job", job)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
         if job.state in (JobState.STOPPED, JobState.FINISHED) and until:
             raise HorologError(
@@ -29,7 +28,7 @@ def pause(job: Job, actor: Actor, reason: str = "", until: datetime | None = Non
 def resume(job: Job, actor: Actor) -> None:
     """Make a paused or stopped job active. An active one stays as it is."""
     access.require(actor, "change_job", job)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
         if job.state == JobState.FINISHED:
             raise HorologError(
@@ -42,7 +41,7 @@ def resume(job: Job, actor: Actor) -> None:
 
 def retire(job: Job, actor: Actor) -> None:
     access.require(actor, "delete_job", job)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
         if chain := job.chains.first():
             named = access.mention(chain, actor.user)

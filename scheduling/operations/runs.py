@@ -3,11 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from django.utils import timezone
-
 from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.db import clock
 from scheduling.definitions import OrderDefinition
 from scheduling.engine import debts, endings, locking
 from scheduling.errors import HorologError
@@ -23,37 +22,57 @@ def run_now(
     access.require(actor, "change_job", job)
     if params:
         access.require_to_override(actor.user, job)
-    return _force(job, actor, due_at, params)
+    return _add(job, actor, due_at, params, forced=True)
 
 
-def _force(job: Job, actor: Actor, due_at: datetime | None, params: dict[str, Any] | None) -> Run:
-    with engine.transaction(timezone.now()) as tx:
+def run_if_active(job: Job, actor: Actor) -> Run:
+    """Start a run that pauses, stops and windows hold as they would a scheduled one."""
+    access.require(actor, "change_job", job)
+    return _add(job, actor, None, None, forced=False)
+
+
+def _add(
+    job: Job,
+    actor: Actor,
+    due_at: datetime | None,
+    params: dict[str, Any] | None,
+    *,
+    forced: bool,
+    args: list[Any] | None = None,
+) -> Run:
+    with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
         require_readable(job)
+        if job.is_inactive and not forced:
+            raise HorologError(job.inactivity.message)
         if job.definition.order and not job.resident:
             raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
-        if Run.objects.live().filter(job=job, forced=True).count() > job.definition.max_backlog:
+        if Run.objects.live().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
             raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
         values = OrderDefinition.read(job.name, {"params": params or {}}).params or None
         message = f"Asked for by {actor.name}."
-        run = tx.create(job, Trigger.PERSON, due_at or tx.now, forced=True, params=values, message=message)
+        run = tx.create(
+            job, Trigger.PERSON, due_at or tx.now, forced=forced, params=values, args=args, message=message
+        )
         tx.flush()
         tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
     return run
 
 
 def run_again(run: Run, actor: Actor) -> Run:
-    """Start a new run with this one's due time and parameters."""
+    """Start a new run with this one's due time, parameters and arguments."""
     if run.step:
         raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
     access.require(actor, "change_job", run.job)
-    return _force(run.job, actor, run.due_at, run.params)
+    if run.params or run.args is not None:
+        access.require_to_override(actor.user, run.job)
+    return _add(run.job, actor, run.due_at, run.params, forced=True, args=run.args)
 
 
 def cancel(run: Run, actor: Actor) -> None:
     """End a waiting run at once, and a running one when its worker next asks: within about a second."""
     access.require(actor, "change_job", run.job)
-    with engine.transaction(timezone.now()) as tx:
+    with engine.transaction(clock.now()) as tx:
         job = locking.lock_job(run.job_id)
         run = Run.objects.get(pk=run.pk)
         if run.finished_at:

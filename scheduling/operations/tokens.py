@@ -7,15 +7,15 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.db import clock
 from scheduling.definitions.bundle import check_name
 from scheduling.errors import ForbiddenError, HorologError, NotFoundError
 from scheduling.models import Job, Run, Token
-from scheduling.operations.runs import run_now
+from scheduling.operations.runs import run_if_active
 
 PREFIX = "horolog_"
 SHOWN_CHARACTERS = len(PREFIX) + 6
@@ -44,7 +44,7 @@ def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None 
         access.require(Actor(actor.name, actor.via, user), "change_job", job)
 
     secret = PREFIX + secrets.token_urlsafe(32)
-    token = Token(kind=kind, name=name, user=user, job=job, created_at=timezone.now())
+    token = Token(kind=kind, name=name, user=user, job=job, created_at=clock.now())
     token.digest, token.prefix = _digest(secret), secret[:SHOWN_CHARACTERS]
     with transaction.atomic():
         token.save()
@@ -58,7 +58,7 @@ def revoke(token: Token, actor: Actor) -> None:
     if not found.exists():
         raise NotFoundError("There is no such token.")
     with transaction.atomic():
-        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=clock.now()):
             _record(actor, "revoked", token)
 
 
@@ -68,7 +68,7 @@ def authenticate(secret: str, *kinds: str) -> Token | None:
     token = valid.select_related("user").first()
     if not token or (token.user and not token.user.is_active):
         return None
-    now = timezone.now()
+    now = clock.now()
     if not token.last_used_at or now - token.last_used_at > USE_NOTED_EVERY:
         valid.update(last_used_at=now)
     return token
@@ -79,10 +79,7 @@ def trigger(key: Token) -> Run:
     assert key.job
     issuer = f" of {key.user.get_username()}" if key.user else ""
     actor = Actor(f"key {key.prefix}{issuer}", "api", key.user)
-    access.require(actor, "change_job", key.job)
-    if key.job.is_inactive:
-        raise HorologError(key.job.inactivity.message)
-    return run_now(key.job, actor)
+    return run_if_active(key.job, actor)
 
 
 def _digest(secret: str) -> str:
@@ -92,6 +89,6 @@ def _digest(secret: str) -> str:
 
 def _record(actor: Actor, action: str, token: Token) -> None:
     facts = {"kind": token.kind, "prefix": token.prefix, "user": token.user and token.user.get_username()}
-    record = audit.record(actor, action, ("token", token.name), timezone.now(), new=facts)
+    record = audit.record(actor, action, ("token", token.name), clock.now(), new=facts)
     record.job_id = token.job_id
     record.save()

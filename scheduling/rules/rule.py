@@ -28,6 +28,11 @@ class Rule:
     def dialect(self) -> str:
         return self._dialect
 
+    @property
+    def has_fixed_times(self) -> bool:
+        """Whether it keeps to times on the wall. Otherwise it repeats, whatever the clocks do."""
+        return any(isinstance(part, Pattern) and part.fixed for part in self._parts)
+
     def next_after(self, instant: datetime) -> datetime | None:
         """The earliest due time later than `instant`, or None when nothing follows."""
         due = first_due(self._parts, self._zone, max(instant_of(instant) + 1, self._floor), END)

@@ -53,7 +53,7 @@ class Mark:
 
 @register.filter
 def may_see(user: Any, model_name: str) -> bool:
-    return access.permits(user, f"view_{model_name}") or access.permits(user, f"change_{model_name}")
+    return access.may_view(user, model_name)
 
 
 @register.simple_tag

@@ -19,7 +19,7 @@ def of(definition: Timing) -> tuple[object, ...]:
 
 def with_defaults(definition: T, old: Timing | None, timetables: Timetables, now: datetime) -> T:
     """Zone, start and dialect are fixed when first stored, so that due times never move by themselves."""
-    zone = definition.timezone or conf.time_zone()
+    zone = definition.timezone or (old and old.timezone) or conf.time_zone()
     today = now.astimezone(parse_zone(zone)).date()
     start_at = definition.start_at or (old and old.start_at) or datetime.combine(today, time())
     known = old.dialect if old and old.schedule == definition.schedule else None

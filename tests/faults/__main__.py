@@ -24,7 +24,7 @@ def main():
     parser.add_argument(
         "--seed", type=int, default=1, help="fixes the workload and the faults, not the races"
     )
-    parser.add_argument("--faults", type=int, default=230, help="how many (230)")
+    parser.add_argument("--faults", type=int, default=280, help="how many (280)")
     parser.add_argument("--pause", type=float, default=1.5, help="mean seconds between two faults (1.5)")
     parser.add_argument("--at-once", type=int, default=3, help="the most faults that overlap (3)")
     parser.add_argument("--only", nargs="+", default=(), choices=injection.NAMES, metavar="PART:FAULT")

@@ -19,8 +19,8 @@ def spring(flag, number):
         os.kill(os.getpid(), number)
 
 
-def plan_and_spring(tx, jobs):
-    plan_jobs(tx, jobs)
+def plan_and_spring(tx, jobs, **options):
+    plan_jobs(tx, jobs, **options)
     if jobs:
         spring("freeze-before-commit", signal.SIGSTOP)
     if len(jobs) >= 50:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from tests.faults.workload import RESIDENT
+from tests.faults.workload import PULSE, RESIDENT
 
 CUT_SHORT = ("lost", "interrupted")
 FAILURES = ("failed", "timed_out")
@@ -12,6 +12,8 @@ MOST_LOSSES = 10
 GRACE = 4
 #: In so many seconds with a database, a run is settled or an incident is opened, whichever process died.
 NOTICE = 15
+#: Other faults may follow at once, so a healed one is given this many seconds.
+RECOVERY = 90
 
 
 def violations(evidence):
@@ -168,6 +170,25 @@ def spells_behind(evidence):
                 yield name, begin, following
 
 
+def jobs_go_on_after_each_fault(evidence):
+    pulses = [start for start in evidence.starts if start["job"] == PULSE]
+    for name, healed in evidence.healed:
+        if not (first := pulse_after(pulses, healed)) or first - healed > RECOVERY:
+            yield f"nothing that was due after {name} at {healed:.0f} started until {first}"
+
+
+def pulse_after(starts, moment):
+    """When the pulse first started for a due time after that moment."""
+    later = (start for start in starts if start["job"] == PULSE and _due(start).timestamp() > moment)
+    return min((start["at"] for start in later), default=None)
+
+
+def nothing_starts_before_its_time(evidence):
+    for start in evidence.starts:
+        if start["at"] < _due(start).timestamp() - 1:
+            yield f"run {start['run']} started at {start['at']:.0f}, and is due at {start['due_at']}"
+
+
 def no_job_is_stopped(evidence):
     return (f"{job.name}: {job.reason}" for job in evidence.jobs if job.state == "stopped")
 
@@ -198,6 +219,8 @@ CHECKS = (
     further_attempts_follow_the_rules,
     orders_take_each_step_in_turn,
     each_job_that_was_behind_has_an_incident,
+    jobs_go_on_after_each_fault,
+    nothing_starts_before_its_time,
     no_job_is_stopped,
     nothing_stays_running_or_waiting,
     no_slot_is_leaked,

@@ -5,20 +5,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from threading import Semaphore
 
 import psutil
-from django.db import connection
+from django.db import connection, transaction
 
 from scheduling.models import Incident, Job, Order, Run
 from tests.faults import checker, jobs
+from tests.faults.dials import Dial
 from tests.faults.witness import Journal
-from tests.faults.workload import Workload
+from tests.faults.workload import CATCHING_UP, PULSE, Workload
 from tests.rig.waiting import DEADLINE, wait_for
 from workers.transport.slots import HOLDERS, SLOT_PREFIX
 
 SETTINGS = {
-    "HOROLOG_IMPORTS": f"{jobs.__name__},tests.faults.doubling",
+    "HOROLOG_IMPORTS": f"{jobs.__name__},tests.faults.doubling,tests.faults.clocks,tests.rig.lock_order",
     "HOROLOG_LEASE_SECONDS": "4",
     "HOROLOG_SHUTDOWN_SECONDS": "2",
     "HOROLOG_KILL_GRACE_SECONDS": "1",
@@ -45,6 +47,8 @@ class Evidence:
     incidents: list
     #: From when to when the database was broken, so that nothing could be stored.
     blind_spans: list
+    #: The name of each fault, and when it was healed.
+    healed: list
 
 
 class Trial:
@@ -52,14 +56,21 @@ class Trial:
 
     def __init__(self, cluster, beats=2, workers=3, concurrency=5):
         self.cluster, self.journal, self.mishaps = cluster, Journal(cluster.folder), []
-        self.blind_spans = []
-        self.beats = [cluster.start_beat() for _ in range(beats)]
-        self.workers = [cluster.start_worker(concurrency=concurrency) for _ in range(workers)]
+        self.blind_spans, self.healed, self.dials = [], [], {}
+        self.beats = [self._start(cluster.start_beat, number) for number in range(beats)]
+        start_worker = partial(cluster.start_worker, concurrency=concurrency)
+        self.workers = [self._start(start_worker, number) for number in range(workers)]
         cluster.wait_ready()
 
     def begin(self, workload):
         self.workload = workload
-        self.cluster.apply(workload.text())
+        with transaction.atomic():
+            self.cluster.apply(workload.text())
+            for name, (first, _) in workload.grids.items():
+                if name.startswith(CATCHING_UP):  # as if no Beat had run since then
+                    Job.objects.filter(name=name).update(
+                        next_due_at=first, accounted_until=first, created_at=first
+                    )
         _sleep_until(min(first for first, _ in workload.grids.values()))
 
     def suffer(self, faults, at_once=3, tell=lambda fault: None):
@@ -84,6 +95,11 @@ class Trial:
         starved = [name for name, keys in self.workload.jobs.items() if keys.get("max_instances") == 0]
         with suppress(AssertionError):
             wait_for(lambda: Incident.objects.filter(job__name__in=starved).count() == len(starved), patience)
+        with suppress(AssertionError):
+            if PULSE in self.workload.jobs and self.healed:
+                wait_for(
+                    lambda: checker.pulse_after(self.journal.read("start"), self.healed[-1][1]), patience
+                )
         closing = datetime.now(UTC)
         self.cluster.apply(self.workload.closing_text())
         closed = datetime.now(UTC)
@@ -108,7 +124,14 @@ class Trial:
             self.mishaps,
             incidents,
             self.blind_spans,
+            self.healed,
         )
+
+    def _start(self, start, number):
+        """Of each sort of process, the first has a right clock, the second is ahead and the third behind."""
+        dial = Dial(self.cluster.folder, (0, 3 * 86_400, -3600)[number % 3])
+        self.dials[part := start(env=dial.env)] = dial
+        return part
 
     def _inject(self, fault, part):
         began = time.time()
@@ -116,6 +139,7 @@ class Trial:
             fault.inject(self, part, fault.seconds)
         except Exception as error:
             self.mishaps.append(f"{fault.name} on {fault.role} {fault.index}: {error!r}")
+        self.healed.append((fault.name, time.time()))
         if fault.role == "postgres":
             self.blind_spans.append((began, time.time()))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from tests.faults import anatomy
+from tests.rig.servers import Redis
 from tests.rig.waiting import wait_for
 
 
@@ -79,6 +80,39 @@ def restore(trial, redis, seconds):
     (redis.folder / "dump.rdb").unlink()
 
 
+def jump_clock(trial, part, seconds):
+    dial = trial.dials[part]
+    usual = dial.seconds
+    dial.set(usual + (1 if int(seconds * 10) % 2 else -1) * seconds * 86_400)
+    time.sleep(seconds)
+    dial.set(usual)
+
+
+def fill(trial, redis, seconds):
+    with redis.client() as client:
+        client.config_set("maxmemory", 1)
+        time.sleep(seconds)
+        client.config_set("maxmemory", 0)
+
+
+def demote(trial, redis, seconds):
+    """It becomes the replica of an empty server, and so read-only, and is then promoted again."""
+    with Redis() as primary, redis.client() as client:
+        client.replicaof(primary.host, primary.port)
+        time.sleep(seconds)
+        client.replicaof("NO", "ONE")
+    (redis.folder / "dump.rdb").unlink(missing_ok=True)
+
+
+def refuse_writes(trial, postgres, seconds):
+    with postgres.connect() as connection:
+        connection.execute("SET default_transaction_read_only = off")
+        for value, pause in (("on", seconds), ("off", 0)):
+            connection.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+            connection.execute("SELECT pg_reload_conf()")
+            time.sleep(pause)
+
+
 def double(trial, part, seconds):
     trial.journal.raise_flag("doubling")
     time.sleep(seconds)
@@ -100,11 +134,11 @@ def _a_guard(trial, worker):
 FAULTS = {
     "worker": [
         *(kill, kill_main, kill_pool_process, kill_guard, kill_by_name),
-        *(terminate, terminate_group, freeze_supervisors, freeze_supervisors),
+        *(terminate, terminate_group, freeze_supervisors, freeze_supervisors, jump_clock),
     ],
-    "beat": [kill, terminate, freeze, freeze],
-    "redis": [kill, restart, freeze, flush, restore],
-    "postgres": [kill, restart, freeze],
+    "beat": [kill, terminate, freeze, freeze, jump_clock],
+    "redis": [kill, restart, freeze, flush, restore, fill, demote],
+    "postgres": [kill, restart, freeze, refuse_writes],
     "messages": [double, double],
 }
 COPIES = {"worker": 3, "beat": 2}
@@ -126,7 +160,7 @@ class Fault(NamedTuple):
 
 
 def plan(dice, count, pause, only=()):
-    """Faults are dealt from a shuffled deck, so a trial of 23 has every kind. One in five is a long one."""
+    """Faults are dealt from a shuffled deck, so a trial of 28 has every kind. One in five is a long one."""
     deck = [Fault(role, inject) for role, faults in FAULTS.items() for inject in faults]
     deck = [fault for fault in deck if not only or fault.name in only]
     dealt = []

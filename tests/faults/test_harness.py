@@ -19,8 +19,9 @@ def evidence(make_cluster):
     kinds = [
         *("beat:kill", "messages:double", "postgres:restart", "redis:flush", "redis:restore"),
         *("worker:freeze_supervisors", "worker:kill_guard", "worker:kill_main", "worker:kill_pool_process"),
+        *("beat:jump_clock", "worker:jump_clock", "redis:fill", "redis:demote", "postgres:refuse_writes"),
     ]
-    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 11, 0.7, kinds)]
+    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 16, 0.7, kinds)]
     with Postgres() as postgres, make_cluster("postgresql", postgres=postgres, env=SETTINGS) as cluster:
         trial = Trial(cluster)
         trial.begin(workload.mixed(dice, 10))
@@ -74,6 +75,14 @@ def keep_quiet(evidence):
     evidence.incidents.clear()
 
 
+def stand_still(evidence):
+    evidence.starts = [start for start in evidence.starts if start["at"] < evidence.healed[-1][1]]
+
+
+def start_early(evidence):
+    evidence.starts[-1]["at"] -= 86_400
+
+
 def crowd(*breeds):
     def tamper(evidence):
         starts = {start["job"]: start for start in evidence.starts if start["job"].startswith(breeds)}
@@ -94,6 +103,8 @@ def crowd(*breeds):
         (skip_a_step, checker.orders_take_each_step_in_turn),
         (lose_an_order, checker.orders_take_each_step_in_turn),
         (keep_quiet, checker.each_job_that_was_behind_has_an_incident),
+        (stand_still, checker.jobs_go_on_after_each_fault),
+        (start_early, checker.nothing_starts_before_its_time),
         (leave_a_run, checker.nothing_stays_running_or_waiting),
         pytest.param(crowd("pair"), checker.no_cap_is_exceeded, id="crowd_a_class"),
         pytest.param(crowd("reader"), checker.no_cap_is_exceeded, id="crowd_a_shared_lock"),

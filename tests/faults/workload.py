@@ -37,6 +37,7 @@ BREEDS = {
     "starved": (2, {"max_instances": 0}, (2,), {}),
     "punctual": (5, {"start_deadline": 2}, (20, 30), {"seconds": 0.2}),
 }
+PULSE, CATCHING_UP = "pulse", "catching_up"
 UNHINDERED = ("next", "asap", "fixed", "single")
 STEPS = {
     "fetch": SHELL | {"max_instances": 2, "retry_lost": True, "params": {"seconds": 0.3}},
@@ -129,6 +130,12 @@ def mixed(dice, seconds):
             schedule = SCHEDULES[1] if on_the_minutes_grid else dice.choice(SCHEDULES[::2])
             own = {"retry_lost": dice.random() < 0.5, "params": params, **next(kinds), **keys}
             workload.add(f"{breed}{number}", own, first, period, schedule)
+    workload.add(PULSE, PYTHON | {"params": {}, "retry_lost": True}, begin, 2)
+    for number in range(4):  # each has a due time to catch up on for every second of the trial, up to 900
+        first = begin - timedelta(minutes=int(min(seconds, 900)))
+        workload.add(
+            f"{CATCHING_UP}{number}", PYTHON | {"catch_up": "all", "mode": "asap", "params": {}}, first, 60
+        )
     for number in range(max(6, int(seconds / 2))):
         workload.orders[f"order{number}"] = dice.choice(list(workload.chains)), within(seconds)
     return workload

@@ -104,3 +104,8 @@ class Loader:
 
     def exit(self, context):
         self.note(context, "exit")
+
+
+@scheduling.job
+def added_by_a_deploy(context):
+    return "done"

@@ -44,18 +44,18 @@ def _resend(class_id: int, now: datetime) -> int:
         lost = queued.filter(Q(sent_at__lt=since) | Q(sent_at__gt=until)).order_by("pk").select_related("job")
         runs = list(lost.select_for_update(no_key=True, skip_locked=True, of=["self"])[:BATCH])
         Run.objects.filter(pk__in=[run.pk for run in runs]).update(sent_at=now)
-    dispatch.publish(
-        [Delivery(run.pk, run.queue, run.job.full_name, now) for run in Revision.preloading(runs)]
-    )
+    dispatch.publish([Delivery.of(run, run.job, now) for run in Revision.preloading(runs)])
     return len(runs)
 
 
 def _oldest_message(queue: str, now: datetime) -> datetime | None:
     """When our oldest message was sent; `now` if there is none; `None` if others' messages hide it."""
-    messages = broker.queues().lrange(broker.queue_key(queue), -INSPECTED, -1)
-    stamps = [
-        json.loads(text)["headers"][dispatch.SENT_HEADER] for text in messages if dispatch.SENT_HEADER in text
-    ]
-    if stamps:
-        return min(now, datetime.fromtimestamp(min(stamps), UTC))
-    return now if len(messages) < INSPECTED else None
+    oldest = now
+    for key in broker.queue_keys(queue):
+        messages = broker.queues().lrange(key, -INSPECTED, -1)
+        ours = [json.loads(text) for text in messages if dispatch.SENT_HEADER in text]
+        if not ours and len(messages) == INSPECTED:
+            return None
+        stamps = [datetime.fromtimestamp(message["headers"][dispatch.SENT_HEADER], UTC) for message in ours]
+        oldest = min([oldest, *stamps])
+    return oldest

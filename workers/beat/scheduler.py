@@ -13,14 +13,14 @@ from typing import Any
 
 import celery.beat
 from django.db import Error, connection
-from django.utils import timezone
 
 from scheduling import actions, alerts
-from scheduling.db import schema, timeouts
-from scheduling.engine import planner, pruner, tick, timers
+from scheduling.db import clock, schema, timeouts
+from scheduling.engine import planner, pruner, rewinding, tick, timers
 from scheduling.engine.tick import Agenda
 from scheduling.models import Node
-from scheduling.monitoring import nodes
+from scheduling.monitoring import nodes, stretches
+from scheduling.timetables import zones
 from workers import background
 from workers.background import Chore, logging_failures
 from workers.beat import resending
@@ -30,6 +30,7 @@ from workers.lookout import Lookout, ping
 
 NAME = f"beat@{socket.gethostname()}"
 SWEEP_SECONDS = 1
+CLOCK_CHECK_SECONDS = 5
 LONGEST_SLEEP = 0.25
 SHORTEST_SLEEP = 0.001
 
@@ -62,6 +63,7 @@ class Scheduler(celery.beat.Scheduler):
                 return LONGEST_SLEEP
             self._start()
         with logging_failures("tick"):
+            self._every(CLOCK_CHECK_SECONDS, rewinding.check)
             agenda = self._tick_or_say_why_not()
             self._every(nodes.REPORT_SECONDS, self._report)
             if agenda.has_queued:
@@ -124,10 +126,11 @@ class Scheduler(celery.beat.Scheduler):
             Chore("rescuing", 1, Rescuer()),
             Chore("actions", 0.5, actions.deliver),
             *self._lookout.chores(),
+            Chore("zones", 60, _follow_zone_rules),
             Chore("ping", 1, ping),
-            Chore("alert_pruning", 3600, alerts.prune),
-            Chore("pruning", 10, pruner.Pruner()),
-            Chore("trail_pruning", 3600, pruner.prune_trail),
+            Chore("alert_pruning", 3600, _by_believed_time(alerts.prune)),
+            Chore("pruning", 10, _by_believed_time(pruner.Pruner())),
+            Chore("trail_pruning", 3600, _by_believed_time(pruner.prune_trail)),
             Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
         ]
 
@@ -141,19 +144,29 @@ class Scheduler(celery.beat.Scheduler):
         name = work.__name__.strip("_")
         if self._is_time(name, seconds):
             with logging_failures(name):
-                work(timezone.now())
+                work(clock.now())
             self._done_at[name] = time.monotonic()
 
     def _is_time(self, name: str, seconds: float) -> bool:
         """True at most once in so many seconds for each name."""
-        clock = time.monotonic()
-        if clock - self._done_at.get(name, -seconds) < seconds:
+        moment = time.monotonic()
+        if moment - self._done_at.get(name, -seconds) < seconds:
             return False
-        self._done_at[name] = clock
+        self._done_at[name] = moment
         return True
+
+
+def _by_believed_time(prune: Callable[[datetime], object]) -> Callable[[datetime], object]:
+    return lambda now: prune(stretches.believed(now))
+
+
+def _follow_zone_rules(now: datetime) -> None:
+    """Only a Beat with the newest rules moves due times, or two would move them back and forth."""
+    if not nodes.alive(Node.Role.BEAT).filter(zone_edition__gt=zones.edition()).exists():
+        planner.follow_zone_rules(now)
 
 
 def _seconds_until(moment: datetime) -> float:
     """How long to sleep. A moment that has passed is in another Beat's hands, so look ever less often."""
-    seconds = (moment - timezone.now()).total_seconds()
+    seconds = (moment - clock.estimate()).total_seconds()
     return min(LONGEST_SLEEP, max(abs(seconds), SHORTEST_SLEEP))

@@ -11,6 +11,7 @@ import logging
 from importlib import import_module
 from typing import Any
 
+from scheduling import registry
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.errors import HorologError
 from scheduling.models import Run
@@ -23,6 +24,17 @@ logger = logging.getLogger(__name__)
 
 def module_of(definition: JobDefinition) -> Any:
     return import_module(f"{__name__}.{definition.kind}")  # most workers never need them all
+
+
+def lack(definition: JobDefinition) -> str | None:
+    """The code that this worker would need to run the job, if it lacks any."""
+    if (
+        definition.python
+        and definition.python not in registry.registered
+        and definition.python not in registry.targets()
+    ):
+        return f"{definition.python} is not registered. Check that worker's code and its HOROLOG_IMPORTS."
+    return None
 
 
 def perform(request: Request, guard: Channel) -> Outcome:

@@ -5,13 +5,13 @@ import time
 import uuid
 
 import redis
-from django.utils import timezone
 
 from scheduling import conf
+from scheduling.db import clock
 from scheduling.engine import claims
 from scheduling.engine.claims import Claim, Delivered
 from scheduling.engine.transitions import Holder
-from workers import shutdown
+from workers import kinds, shutdown
 from workers.pool.retrying import is_past_shutdown, retry_while_unreachable
 from workers.pool.settlement import free_slots
 from workers.transport import slots
@@ -23,10 +23,13 @@ def admit(run_id: int, queue: str, celery_id: str, guard_pid: int) -> Claim | No
     run = retry_while_unreachable(lambda: claims.delivered(run_id, queue), shutdown.has_begun)
     if not run or shutdown.has_begun():
         return None
+    if lack := kinds.lack(run.definition):
+        claims.leave_to_others(run.job_id, run_id, queue, f"on {holder.host}, {lack}", clock.now())
+        return None
     claim = None
     try:
         if full := _take_slots(holder, run):
-            claims.turn_away(run.job_id, run_id, queue, full, timezone.now())
+            claims.turn_away(run.job_id, run_id, queue, full, clock.now())
         else:
             claim = _claim(run.job_id, run_id, queue, holder)
     finally:
@@ -40,7 +43,7 @@ def _claim(job_id: int, run_id: int, queue: str, holder: Holder) -> Claim | None
 
     def attempt() -> Claim | None:
         return retry_while_unreachable(
-            lambda: claims.claim(job_id, run_id, queue, holder, timezone.now()), is_past_shutdown
+            lambda: claims.claim(job_id, run_id, queue, holder, clock.now()), is_past_shutdown
         )
 
     claim = attempt()

@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from django.utils import timezone
-
+from scheduling.db import clock
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.definitions.values import format_duration
 from scheduling.engine.claims import Claim
@@ -99,7 +98,7 @@ class Execution:
         return Cause.SHUTDOWN if left is not None and left <= 0 else None
 
     def _ending(self, result: Result) -> Ending:
-        at, outcome = timezone.now(), self._outcome(result)
+        at, outcome = clock.estimate(), self._outcome(result)
         if result.outcome is None and (remark := kinds.abort(self._claim.run)):
             outcome = replace(outcome, message=f"{outcome.message} {remark}")
         return Ending(outcome, result.capture, at, result.final)

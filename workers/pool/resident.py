@@ -3,9 +3,7 @@
 import time
 from dataclasses import replace
 
-from django.utils import timezone
-
-from scheduling.db import timeouts
+from scheduling.db import clock, timeouts
 from scheduling.engine import residents
 from scheduling.engine.claims import Claim
 from scheduling.models import Reason, RunState
@@ -63,7 +61,7 @@ class Resident:
                 return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
                 with timeouts.recovering():
-                    step = residents.take_step(self._claim, timezone.now())
+                    step = residents.take_step(self._claim, clock.now())
                     reason = None if step else self._reason_to_end(time.monotonic() - idle_since)
             except timeouts.UNREACHABLE:
                 step, reason = None, None
@@ -77,7 +75,7 @@ class Resident:
 
     def _reason_to_end(self, idle_seconds: float) -> str | None:
         queues = [self._claim.run.queue, *nodes.queues_of_parent()]
-        return residents.reason_to_end(self._claim, idle_seconds, queues, timezone.now())
+        return residents.reason_to_end(self._claim, idle_seconds, queues, clock.now())
 
     def _process(self, step: Claim) -> Ending | None:
         """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
@@ -98,7 +96,7 @@ class Resident:
     def _close(self, outcome: Outcome) -> Ending:
         """Call the closing hooks. If one of them fails, that is the resident's outcome."""
         if not self._has_process:
-            return Ending(outcome, self._output, timezone.now())
+            return Ending(outcome, self._output, clock.estimate())
         closed = self._own.ask(python.NO_MORE_ORDERS, self._output)
         if closed.outcome.state != RunState.SUCCEEDED and outcome.state == RunState.SUCCEEDED:
             return closed

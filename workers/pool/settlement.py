@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 import redis
-from django.utils import timezone
 
-from scheduling.db import timeouts
+from scheduling.db import clock, timeouts
 from scheduling.engine import claims
 from scheduling.models import Reason, Run, RunState
 from scheduling.models.outcomes import Outcome
@@ -32,7 +31,7 @@ def settle(run: Run, ending: Ending) -> None:
 
     def record(outcome: Outcome) -> bool:
         return retry_while_unreachable(
-            lambda: claims.settle(run, outcome, ending.at, timezone.now(), output), is_past_shutdown
+            lambda: claims.settle(run, outcome, ending.at, clock.now(), output), is_past_shutdown
         )
 
     try:
@@ -51,5 +50,5 @@ def settle_abandoned(token: str, outcome: Outcome) -> None:
     """Settle what a holder that is gone had: a run, or a resident and, first, its step."""
     for run in Run.objects.running().filter(holder=token).order_by("-step"):
         message = f"{outcome.message} {kinds.abort(run)}".strip()
-        claims.settle(run, replace(outcome, message=message), timezone.now(), timezone.now())
+        claims.settle(run, replace(outcome, message=message), clock.now(), clock.now())
     free_slots(token)

@@ -6,12 +6,14 @@ from typing import Any
 
 import celery
 import redis
+from kombu.transport.redis import Channel
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduling import conf
 
 TASK = "horolog.run"
+LAST_PRIORITY = 9
 CALL_SECONDS = 2
 TIME_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
 
@@ -51,8 +53,14 @@ def refusal() -> str | None:
     return None
 
 
-def queue_key(queue: str) -> str:
-    return f"{app.conf.broker_transport_options.get('global_keyprefix', '')}{queue}"
+def queue_keys(queue: str) -> list[str]:
+    """The lists in which kombu keeps the queue's messages of the first and of the last priority."""
+    options = app.conf.broker_transport_options
+    key = f"{options.get('global_keyprefix', '')}{queue}"
+    last = max(
+        step for step in options.get("priority_steps", Channel.priority_steps) if step <= LAST_PRIORITY
+    )
+    return [key, f"{key}{options.get('sep', Channel.sep)}{last}"] if last else [key]
 
 
 @lru_cache(maxsize=4)

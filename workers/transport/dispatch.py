@@ -65,7 +65,14 @@ def _publish_one(producer: Any, delivery: Delivery) -> None:
         SENT_HEADER: delivery.sent_at.timestamp(),
     }
     body: tuple[object, ...] = ([delivery.run_id, delivery.queue], {}, {})
-    producer.publish(body, exchange="", routing_key=delivery.queue, headers=headers, correlation_id=task_id)
+    producer.publish(
+        body,
+        exchange="",
+        routing_key=delivery.queue,
+        headers=headers,
+        correlation_id=task_id,
+        priority=broker.LAST_PRIORITY if delivery.gives_way else 0,
+    )
 
 
 @receiver(signals.steps_waiting)

@@ -8,7 +8,7 @@ from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import KINDS
 from scheduling.engine import claims, planner
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
-from scheduling.models import Grant, Job, ProcessClass
+from scheduling.models import Grant, Job, Lock, ProcessClass
 
 pytestmark = pytest.mark.django_db
 
@@ -23,6 +23,7 @@ WORK = {
 NEEDS_GRANT = [
     ("connection", "shop", WORK["sql"]),
     ("class", "heavy", WORK["shell"] | {"process_class": "heavy"}),
+    ("lock", "ledger", WORK["shell"] | {"locks": "ledger"}),
     ("secret", "api", {"http": {"url": URL, "secret_headers": {"X-Key": "API"}}}),
     ("channel", "ops", WORK["shell"] | {"alert": "ops"}),
 ]
@@ -35,6 +36,7 @@ def team(settings):
     settings.HOROLOG_SECRET_API = "secret"
     settings.HOROLOG_ALERT_OPS = "json://localhost"
     ProcessClass.objects.create(name="heavy", queue="heavy")
+    Lock.objects.create(name="ledger")
     return Group.objects.create(name="team")
 
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from tests.rig.cluster import wait_for
+from tests.workers import jobs
 from tests.workers.conftest import ENV, ended, listed, log, run_once
 
 ACTOR = Actor.local("python")
@@ -131,3 +132,15 @@ def test_a_priority_that_cannot_be_set_is_only_a_warning(sqlite_cluster):
     warning, nice = log(run).splitlines()
     assert (run.state, int(nice)) == ("succeeded", os.nice(0))
     assert "could not be set to nice -10" in warning
+
+
+def test_a_run_waits_for_a_worker_that_has_its_code(make_cluster):
+    with make_cluster("postgresql") as cluster:
+        cluster.start_beat()
+        cluster.start_worker()
+        cluster.apply(f'[jobs.new]\npython = "{jobs.__name__}.added_by_a_deploy"')
+        cluster.call("jobs", "run", "new")
+        assert "is not registered" in wait_for(lambda: cluster.runs("new", reason="no_code"))[0].message
+        cluster.start_worker(env=ENV)
+        wait_for(lambda: cluster.runs("new", state="succeeded"))
+        assert (len(cluster.runs("new")), cluster.jobs()["new"].state) == (1, "active")

@@ -1,0 +1,76 @@
+"""The time that decisions go by: PostgreSQL's or, with SQLite, that of the one host.
+
+A process asks the server about once a second, and counts on from there with its monotonic clock.
+"""
+
+import logging
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db import connection
+from django.utils import timezone
+
+from scheduling.db import sql
+
+TRUSTED_SECONDS = 1
+#: A host whose clock differs by more than this says so.
+MOST_SKEW = timedelta(seconds=10)
+
+logger = logging.getLogger(__name__)
+
+
+class _Reading(NamedTuple):
+    server: datetime
+    monotonic: float
+    #: How far this host's clock is ahead of the server's.
+    skew: timedelta
+
+
+_latest: _Reading | None = None
+
+
+def now() -> datetime:
+    if not _asks_server():
+        return timezone.now()
+    if not _is_fresh():
+        _read()
+    return estimate()
+
+
+def estimate() -> datetime:
+    """The time, without asking the database, which may be down."""
+    if not (_latest and _asks_server()):
+        return timezone.now()
+    return _latest.server + timedelta(seconds=time.monotonic() - _latest.monotonic)
+
+
+def skew() -> timedelta:
+    """How far this host's clock is ahead of the one that counts."""
+    return timezone.now() - now()
+
+
+def described(difference: timedelta) -> str:
+    return f"{abs(difference.total_seconds()):,.0f} s {'behind' if difference < timedelta() else 'ahead of'}"
+
+
+def _asks_server() -> bool:
+    return connection.vendor == "postgresql"
+
+
+def _is_fresh() -> bool:
+    """The monotonic clock stands still while a machine is suspended, which the other one gives away."""
+    if not _latest or not 0 <= time.monotonic() - _latest.monotonic < TRUSTED_SECONDS:
+        return False
+    return abs((timezone.now() - estimate() - _latest.skew).total_seconds()) < TRUSTED_SECONDS
+
+
+def _read() -> None:
+    global _latest
+    [(server,)] = sql.execute("SELECT clock_timestamp()")
+    former, _latest = _latest, _Reading(server, time.monotonic(), timezone.now() - server)
+    if abs(_latest.skew) > MOST_SKEW and not (former and abs(former.skew) > MOST_SKEW):
+        logger.warning(
+            "clock_wrong This host's clock is %s the database's, by which Horolog goes.",
+            described(_latest.skew),
+        )

@@ -1,0 +1,152 @@
+"""Takes back what was planned while the clock was ahead, once it is right again.
+
+Records that lie in the future mean that the clock was ahead then, or is behind now. It is behind now if Beats
+were at work at this time before: then jobs wait for it, as their due times have had their runs.
+"""
+
+import time
+from datetime import datetime, timedelta
+
+from django.db.models import Min, Q
+
+from scheduling import alerts
+from scheduling.access.audit import SCHEDULER
+from scheduling.engine import committing, endings, locking, order_steps, pauses, timers
+from scheduling.engine.transitions import Transaction
+from scheduling.models import (
+    Action,
+    Alert,
+    Duty,
+    Job,
+    JobState,
+    Node,
+    Order,
+    OrderState,
+    Reason,
+    Role,
+    Run,
+    RunState,
+    Stretch,
+    Trigger,
+)
+from scheduling.models.outbox import OutboxState
+from scheduling.models.outcomes import Outcome
+from scheduling.monitoring import stretches
+from scheduling.monitoring.stretches import SLACK
+from scheduling.outbound.outbox import LONGEST_DELAY
+from scheduling.timetables import Timetables
+
+BATCH = 200
+PASS_SECONDS = 2
+NOT_DUE = Outcome(RunState.SKIPPED, Reason.CLOCK, "The clock was ahead, and this time has not come.")
+
+
+def check(now: datetime) -> None:
+    """Note that a Beat is at work now, and rewind the jobs that are ahead of it, for up to a pass."""
+    if stretches.is_clock_behind(now):
+        return
+    job_ids, give_up = _jobs_ahead(now), time.monotonic() + PASS_SECONDS
+    if job_ids or Stretch.objects.filter(ended_at__gt=now + SLACK).exists():
+        _rewind_installation(now)
+        _rewind_orders(now)
+    while job_ids and time.monotonic() < give_up:
+        committing.for_jobs(job_ids, now, _rewind_jobs)
+        job_ids = _jobs_ahead(now)
+    stretches.extend(now)
+
+
+def _jobs_ahead(now: datetime) -> list[int]:
+    planned = Job.objects.filter(accounted_until__gt=now + SLACK).values_list("pk", flat=True)
+    ended = Run.objects.filter(finished_at__gt=now + SLACK, misdated=False).values_list("job", flat=True)
+    return sorted({*planned[:BATCH], *ended[:BATCH]})
+
+
+def _rewind_installation(now: datetime) -> None:
+    """Tell a person, and bring back every time that some process would otherwise wait for."""
+    limit = now + SLACK
+    with committing.transaction(now):
+        later = Stretch.objects.filter(ended_at__gt=limit)
+        latest_job = Job.objects.filter(accounted_until__gt=limit).aggregate(at=Min("accounted_until"))["at"]
+        alerts.clock_was_ahead(later.aggregate(at=Min("began_at"))["at"] or latest_job, now)
+        later.delete()
+        Node.objects.filter(seen_at__gt=limit).delete()
+        Duty.objects.filter(expires_at__gt=limit + LONGEST_DELAY).update(holder="", expires_at=now)
+        Run.objects.running().filter(heartbeat_at__gt=limit).update(heartbeat_at=None)
+        for model in (Action, Alert):
+            due_later = model.objects.filter(
+                state=OutboxState.PENDING, next_attempt_at__gt=limit + LONGEST_DELAY
+            )
+            due_later.update(next_attempt_at=now)
+
+
+def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
+    for job in locking.lock_jobs_by_id(job_ids).values():
+        _mark_runs(tx, job)
+        for column in ("accounted_until", "created_at", "last_success_at", "pruned_until", "owed_since"):
+            if (moment := getattr(job, column)) and moment > tx.now:
+                tx.set(job, **{column: tx.now})
+        tx.set(job, passed_over_id=None)
+        tx.flush()
+        if not (job.retired_at or Timetables().problem(job.definition)):
+            _restart(tx, job)
+
+
+def _mark_runs(tx: Transaction, job: Job) -> None:
+    """Mark the job's records of the wrong period, and call off the runs that wait for their due time."""
+    limit = tx.now + SLACK
+    is_scheduled_ahead = Q(trigger=Trigger.SCHEDULE) & (Q(due_at__gt=tx.now) | Q(last_due_at__gt=tx.now))
+    is_ahead = is_scheduled_ahead | Q(finished_at__gt=limit) | Q(started_at__gt=limit)
+    is_ahead |= Q(due_at__gt=limit) & ~Q(role=Role.STEP)
+    runs = Run.objects.filter(is_ahead, job=job, misdated=False)
+    straddling = list(runs.filter(trigger=Trigger.SCHEDULE, due_at__lte=tx.now, last_due_at__gt=tx.now))
+    not_due = list(runs.waiting().filter(forced=False, due_at__gt=tx.now).exclude(trigger=Trigger.PERSON))
+    runs.update(misdated=True)
+    for run in not_due:
+        tx.end(run, job, NOT_DUE)
+    for span in straddling:
+        _keep_the_past(tx, job, span)
+    for run in (
+        Run.objects.waiting()
+        .filter(job=job, not_before__gt=limit)
+        .exclude(pk__in=[run.pk for run in not_due])
+    ):
+        if run.attempt > 1:
+            longest_delay = timedelta(seconds=max(run.definition.retries, default=0))
+            tx.set(run, not_before=min(run.not_before or tx.now, tx.now + longest_delay))
+        elif run.order and run.due_at <= limit and run.step in run.order.chain.definition.labels:
+            delay = timedelta(seconds=run.order.chain.definition.step(run.step).delay)
+            tx.set(run, not_before=min(run.not_before or tx.now, tx.now + delay))
+
+
+def _keep_the_past(tx: Transaction, job: Job, span: Run) -> None:
+    """Give the span's due times that really have passed a record that is not marked."""
+    if Timetables().problem(span.definition):
+        return
+    timetable = Timetables().of(span.definition)
+    last, count = timetable.last_in(span.due_at, tx.now), timetable.count_in(span.due_at, tx.now)
+    if last:
+        tx.pass_over(
+            job, Trigger.SCHEDULE, span.due_at, last, count, Outcome(span.state, span.reason, span.message)
+        )
+
+
+def _restart(tx: Transaction, job: Job) -> None:
+    """Set the job's cursor and its timer from now. A job that runs once does not run again."""
+    if not pauses.has_had_its_one_run(job):
+        tx.set_cursor(job, Timetables().of(job.definition).next_after(job.accounted_until))
+    if job.state == JobState.FINISHED and (job.next_due_at or not job.definition.runs_once):
+        tx.set_state(job, JobState.ACTIVE, "", SCHEDULER)
+    timers.reset(tx, job)
+    tx.wake([job.pk])
+    endings.finish_if_done(tx, job)
+
+
+def _rewind_orders(now: datetime) -> None:
+    """A recurring order waits for the round that followed the wrong time, and may have an earlier one."""
+    waiting = Order.objects.filter(
+        state=OrderState.WAITING, changed_at__gt=now + SLACK, keys__has_key="schedule"
+    )
+    for order in waiting.select_related("chain"):
+        if not Timetables().problem(order.definition):
+            with committing.transaction(now) as tx:
+                order_steps.reschedule(tx, order, SCHEDULER)

@@ -1,0 +1,89 @@
+"""Races between callers, on PostgreSQL. `tests.rig.lock_order` checks the order of locks in every test."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection, transaction
+from django.utils import timezone
+
+from scheduling import engine, orders
+from scheduling.engine import locking
+from scheduling.models import Chain, Job, Order
+from tests.rig.waiting import DEADLINE
+from tests.scheduling import support
+from tests.scheduling.api.support import Caller
+
+CHAINS = """
+    [jobs]
+    a = { shell = "true", order = true }
+    b = { shell = "true", order = true }
+    [chains]
+    a.steps = [{ job = "a" }]
+    b.steps = [{ job = "b" }]
+"""
+
+
+def side_by_side(work, *arguments):
+    def call(argument):
+        try:
+            return work(argument)
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(arguments)) as threads:
+        return list(threads.map(call, arguments))
+
+
+def test_the_check_notices_locks_out_of_order(quick_stage):
+    quick_stage.apply(CHAINS)
+    with engine.transaction(timezone.now()):
+        locking.lock_job(quick_stage.job("b").pk)
+        with pytest.raises(AssertionError, match="is locked after"):
+            locking.lock_job(quick_stage.job("a").pk)
+
+
+def test_callers_that_add_orders_in_their_own_transactions_hold_up_nobody(pg_cluster):
+    def add(chains):
+        with transaction.atomic():
+            for chain in chains:
+                orders.add(chain)
+                together.wait(DEADLINE)
+
+    pg_cluster.apply(CHAINS)
+    together = threading.Barrier(3)
+    side_by_side(add, "ab", "ba", "ab")
+    assert (Order.objects.count(), len(pg_cluster.runs(state="queued"))) == (6, 2)
+
+
+def test_callers_that_add_one_id_at_once_leave_one_order(pg_cluster):
+    pg_cluster.apply(CHAINS)
+    for number in range(10):
+        side_by_side(lambda name: orders.add("a", name), *[str(number)] * 3)
+    assert Order.objects.count() == len(pg_cluster.runs(finished_at=None)) == 10
+
+
+def test_an_order_whose_chain_changed_while_it_was_added_is_suspended(quick_stage):
+    quick_stage.apply(CHAINS)
+    orders.add("a")
+    Chain.objects.filter(name="a").update(keys=Chain.objects.get(name="b").keys)
+    assert quick_stage.work() == []
+    assert "Its chain changed" in Order.objects.get(state="suspended").reason
+
+
+def test_an_unchanged_calendar_of_a_recurring_order_locks_nothing_out_of_order(quick_stage):
+    resources = "[classes.heavy]\n[calendars.closed]\ndates = [2027-12-24]\n"
+    quick_stage.apply(resources + CHAINS)
+    orders.add("a", schedule="FREQ=DAILY; EXCLUDE=closed")
+    assert "3 unchanged" in quick_stage.apply(resources + '[jobs.b]\nshell = "true"\norder = true')
+
+
+def test_of_two_requests_that_create_one_job_one_is_refused(pg_cluster):
+    def create(shell):
+        together.wait(DEADLINE)
+        return Caller(secret).send("POST", "/api/jobs", {"name": name, "shell": shell}).status_code, shell
+
+    secret, together = Caller.of(support.user("ada")).secret, threading.Barrier(2)
+    for name in map(str, range(15)):
+        (created, shell), (refused, _) = sorted(side_by_side(create, "one", "two"))
+        assert (created, refused, Job.objects.get(name=name).definition.shell) == (201, 409, shell)

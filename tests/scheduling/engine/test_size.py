@@ -1,0 +1,80 @@
+"""One job's backlog delays no other, and no step's work grows with a line."""
+
+import pytest
+from django.db.models.signals import post_init, pre_delete
+from django.utils import timezone
+
+from scheduling.engine import planner, pruner, signals
+from scheduling.models import Job, Run
+
+HOUR = 3600
+
+
+def test_a_large_catch_up_commits_in_batches_and_a_plain_poller_is_planned_in_the_first(
+    quick_stage, monkeypatch
+):
+    monkeypatch.setattr(planner, "BATCH", 20)
+    monkeypatch.setattr(planner, "RUNS_PER_BATCH", 100)
+    behind = "".join(
+        f'[jobs.j{n}]\nshell = "true"\nschedule = "every 1m"\ncatch_up = "all"\n' for n in range(30)
+    )
+    quick_stage.apply(behind + '[jobs.plain]\nshell = "true"\nschedule = "every 1h"')
+    quick_stage.go(HOUR)
+    sent = []
+    signals.runs_queued.connect(note := lambda deliveries, **_: sent.extend(deliveries))
+    planner.plan_due(timezone.now())
+    signals.runs_queued.disconnect(note)
+    assert Run.objects.count() <= 100
+    assert [each.name for each in sent if not each.gives_way] == ["plain"]
+
+    while Job.objects.filter(next_due_at__lte=timezone.now()).exists():
+        planner.plan_due(timezone.now())
+    assert [second for second, *_ in quick_stage.history("j7")] == list(range(60, HOUR + 1, 60))
+
+
+@pytest.mark.parametrize("exclusive", ["true", "false"])
+def test_releasing_a_lock_reads_no_more_runs_when_its_line_is_longer(stage, exclusive):
+    def rows_read(count):
+        keys = f'shell = "true"\nschedule = "every 1h"\nlocks = {{ name = "disk", exclusive = {exclusive} }}'
+        stage.apply(
+            "[locks.disk]\nmax_shared = 1\n" + "".join(f"[jobs.j{n}]\n{keys}\n" for n in range(count))
+        )
+        stage.tick(stage.seconds(timezone.now()) // HOUR * HOUR + HOUR)
+        read = []
+        post_init.connect(note := lambda instance, **_: read.append(instance), Run)
+        assert len(stage.work()) == 1
+        post_init.disconnect(note, Run)
+        return len(read)
+
+    assert rows_read(40) >= rows_read(400) - 10
+
+
+def test_a_job_that_cannot_be_pruned_keeps_no_other_from_it(quick_stage, monkeypatch):
+    def prune_job(job_id, digest, now):
+        tried.append(job_id)
+        raise ValueError
+
+    quick_stage.apply("".join(f'[jobs.{name}]\nshell = "true"\nschedule = "every 1h"\n' for name in "ab"))
+    quick_stage.tick(HOUR)
+    tried = []
+    monkeypatch.setattr(pruner, "ALWAYS_KEPT", 0)
+    monkeypatch.setattr(pruner, "_prune_job", prune_job)
+    pruner.prune(timezone.now())
+    assert len(tried) == 2
+
+
+def test_pruning_does_not_keep_its_job_locked(pg_cluster, monkeypatch):
+    def plan_meanwhile(**_):
+        with pg_cluster.postgres.connect(pg_cluster.database_url.rpartition("/")[2]) as beat:
+            free.extend(beat.execute("SELECT id FROM scheduling_job FOR NO KEY UPDATE SKIP LOCKED"))
+
+    pg_cluster.apply('[jobs.j]\nshell = "true"\nkeep_runs = 0')
+    for _ in range(2):
+        pg_cluster.call("jobs", "run", "j")
+        pg_cluster.call("runs", "cancel", Run.objects.latest("pk").pk)
+    free = []
+    monkeypatch.setattr(pruner, "ALWAYS_KEPT", 1)
+    pre_delete.connect(plan_meanwhile, Run)
+    pruner.prune(timezone.now())
+    pre_delete.disconnect(plan_meanwhile, Run)
+    assert (len(free), Run.objects.count()) == (1, 1)
