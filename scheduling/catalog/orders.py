@@ -4,7 +4,7 @@ from scheduling import access, alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition, versions
-from scheduling.engine import order_steps
+from scheduling.engine import order_steps, oversize
 from scheduling.engine.transitions import Transaction
 from scheduling.errors import InvalidError, suggestion
 from scheduling.models import Calendar, Chain, Order, OrderState, Run
@@ -18,6 +18,7 @@ def store(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: A
     chain = Chain.objects.get(pk=chain.pk)
     timetables = Timetables()
     definition = complete(entry, chain, existing, timetables, tx)
+    oversize.refuse_order(chain, entry, definition)
     if definition.schedule:
         due = timetables.of(definition).next_after(tx.now)
     else:

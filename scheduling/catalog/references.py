@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
 from scheduling import conf, registry
-from scheduling.definitions import JobDefinition
+from scheduling.definitions import JobDefinition, shell
 from scheduling.errors import suggestion
 from scheduling.models import Lock, ProcessClass
 
@@ -50,6 +50,8 @@ class References:
         for address in job.alert:
             if "@" in address and not _is_address(address):
                 yield "alert", f"{address!r} is not a mail address."
+        if excess := job.excess({}):
+            yield excess
         if job.python:
             yield from self._check_target(job, job.python)
 
@@ -87,6 +89,12 @@ def surprises(job: JobDefinition) -> Remarks:
         yield (
             "locks",
             f"{lock.name} is exclusive, so one run goes at a time although max_instances is {job.cap}.",
+        )
+    script = shell.with_shebang(job.shell or "")
+    if script and "interpreter" in job.stored():
+        yield (
+            "interpreter",
+            f"is not used: the script's shebang names {script.command[0]}. Remove one.",
         )
     if job.cap == 0:
         yield "max_instances", "is 0, so nothing starts."

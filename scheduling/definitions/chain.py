@@ -1,5 +1,6 @@
 """Chains, their steps, and the orders that move through them."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -48,6 +49,18 @@ class ChainDefinition(Definition):
     def after(self, step: Step) -> Step | None:
         following = self.steps[self.labels.index(step.label) + 1 :]
         return self.step(step.next) if step.next else next(iter(following), None)
+
+    def reachable(self, starts: Iterable[str | None], end: str | None) -> list[Step]:
+        """The steps that an order may come to from these labels, if it is done after the step `end`."""
+        found: dict[str, Step] = {}
+        steps, waiting = {step.label: step for step in self.steps}, list(starts)
+        while waiting:
+            step = steps.get(waiting.pop() or "")
+            if step and step.job and step.label not in found:
+                found[step.label] = step
+                following = None if step.label == end else self.after(step)
+                waiting += [step.error, following.label if following else None]
+        return list(found.values())
 
     @model_validator(mode="after")
     def _check(self) -> Self:

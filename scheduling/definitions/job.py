@@ -1,14 +1,15 @@
 """The keys of a job. Files, the admin, the API and Python all pass through this one definition."""
 
-import re
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.shell import LONGEST_SCRIPT, Excess, excess, param_variable
 from scheduling.definitions.tables import Http, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
@@ -16,11 +17,6 @@ from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name
 from scheduling.definitions.windows import Window
 
 DEFAULT_CLASS = "default"
-LONGEST_SCRIPT = 100_000  # Linux passes no argument above 128 KiB
-
-
-def param_variable(name: str) -> str:
-    return "HOROLOG_PARAM_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
 def _visibility(value: object) -> object:
@@ -102,7 +98,7 @@ class JobDefinition(Definition, Timing):
         None, description="The working folder."
     )
     interpreter: Annotated[Line, Key(Topic.INPUT, Affects.WORK, only_for=("shell",))] = Field(
-        "/bin/sh", description="The shell that runs a shell job."
+        "/bin/sh", description="The shell that runs a script without a shebang."
     )
     stdin: Annotated[str, Key(Topic.INPUT, Affects.WORK, only_for=("shell",)), Example(is_long=True)] = Field(
         "", description="A shell job's standard input."
@@ -284,6 +280,10 @@ class JobDefinition(Definition, Timing):
             if key.needs and (value := getattr(self, name))
             for resource in key.needs(value)
         ]
+
+    def excess(self, params: Mapping[str, Any]) -> Excess | None:
+        """What would be too large to start the job with these further parameters. Only a shell has limits."""
+        return excess({**self.params, **params}, self.env, self.java_options) if self.shell else None
 
     def ignores(self, signal: str) -> bool:
         aliases = {"SIGABRT": "SIGIOT", "SIGIO": "SIGPOLL"}

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import debts, locking, min_tasks, order_steps, repeat
+from scheduling.engine import debts, locking, min_tasks, order_steps, oversize, repeat
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
@@ -33,6 +33,7 @@ class Sequel(NamedTuple):
 
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job."""
+    outcome = oversize.refuse_returned(run, outcome)
     tx.end(run, job, outcome, finished_at)
     order = locking.lock_order(run.order_id) if run.order_id else None
     sequel = _decide(job, run, outcome, order)

@@ -10,7 +10,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import OrderDefinition
 from scheduling.engine import debts, endings, locking
-from scheduling.errors import HorologError
+from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.models import Job, JobState, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.operations.jobs import lock_unretired, require_readable
@@ -35,6 +35,8 @@ def _force(job: Job, actor: Actor, due_at: datetime | None, params: dict[str, An
         if Run.objects.live().filter(job=job, forced=True).count() > job.definition.max_backlog:
             raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
         values = OrderDefinition.read(job.name, {"params": params or {}}).params or None
+        if values and (excess := job.definition.excess(values)):
+            raise InvalidError([Problem("job", job.name, *excess)])
         message = f"Asked for by {actor.name}."
         run = tx.create(job, Trigger.PERSON, due_at or tx.now, forced=True, params=values, message=message)
         tx.flush()

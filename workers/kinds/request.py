@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
-from scheduling.definitions.job import param_variable
+from scheduling.definitions.shell import param_text, param_variable
 from scheduling.engine.claims import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
@@ -72,10 +72,7 @@ class Request:
 
     @property
     def param_variables(self) -> dict[str, str]:
-        return {
-            param_variable(name): value if isinstance(value, str) else json.dumps(value)
-            for name, value in self.params.items()
-        }
+        return {param_variable(name): param_text(value) for name, value in self.params.items()}
 
 
 class _RunLog(logging.Handler):

@@ -1,8 +1,8 @@
-"""Shell jobs: their environment, and the parameters that they hand back to an order."""
+"""Shell jobs: their script, their environment, and the parameters that they hand back to an order."""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from django.conf import settings
 
+from scheduling.definitions.shell import with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
 from workers.kinds.request import Request
@@ -25,18 +26,22 @@ LARGEST_RETURN_FILE = 1_000_000
 def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]) -> Outcome:
     """Have `start` run the script. A step also gets a file in which to hand parameters to its order."""
     definition = request.definition
+    if excess := definition.excess(request.params):
+        return Outcome(RunState.FAILED, Reason.DECLINED, f"It could not start: {excess.message}")
     env = inherited() | launch.env | request.param_variables | request.variables
     argv = [definition.interpreter, "-c", str(definition.shell)]
-    launch = replace(launch, env=env, argv=argv, stdin=definition.stdin)
-    if not request.step:
-        return start(launch)
-    with _return_file() as path:
-        outcome = start(replace(launch, env=env | {"HOROLOG_RETURN_FILE": str(path)}))
+    with ExitStack() as files:
         try:
-            return replace(outcome, params=_returned(path))
-        except (OSError, ValueError) as error:
-            succeeded = outcome.state == RunState.SUCCEEDED
-            return Outcome(RunState.FAILED, Reason.RESULT, str(error)) if succeeded else outcome
+            if script := with_shebang(str(definition.shell)):
+                # The interpreter is started, and not the file, whose folder may be mounted noexec.
+                argv = [*script.command, str(files.enter_context(_private_file("script", script.text)))]
+            returns = files.enter_context(_private_file("return", "")) if request.step else None
+        except OSError as error:
+            return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
+        if returns:
+            env["HOROLOG_RETURN_FILE"] = str(returns)
+        outcome = start(replace(launch, env=env, argv=argv, stdin=definition.stdin))
+        return _with_returned(outcome, returns) if returns else outcome
 
 
 @cache
@@ -55,18 +60,30 @@ def inherited() -> dict[str, str]:
 
 
 @contextmanager
-def _return_file() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="horolog-step-", ignore_cleanup_errors=True) as folder:
-        (path := Path(folder, "return")).touch()
+def _private_file(name: str, text: str) -> Iterator[Path]:
+    with TemporaryDirectory(prefix=f"horolog-{name}-", ignore_cleanup_errors=True) as folder:
+        (path := Path(folder, name)).write_bytes(text.encode())
         yield path
+
+
+def _with_returned(outcome: Outcome, path: Path) -> Outcome:
+    """The outcome with the file's parameters, or a failure if they cannot be taken."""
+    try:
+        if not path.is_file():
+            return outcome
+        if path.stat().st_size <= LARGEST_RETURN_FILE:
+            return replace(outcome, params=_returned(path))
+        reason, message = (
+            Reason.DECLINED,
+            f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN_FILE:,} bytes.",
+        )
+    except (OSError, ValueError) as error:
+        reason, message = Reason.RESULT, str(error)
+    return Outcome(RunState.FAILED, reason, message) if outcome.state == RunState.SUCCEEDED else outcome
 
 
 def _returned(path: Path) -> dict[str, str]:
     """The file's NAME=VALUE lines. Raises `ValueError` for anything else."""
-    if not path.is_file():
-        return {}
-    if path.stat().st_size > LARGEST_RETURN_FILE:
-        raise ValueError(f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN_FILE:,} bytes.")
     params = {}
     for number, line in enumerate(storable(path.read_text("utf-8-sig", "replace")).split("\n"), 1):
         name, equals, value = line.partition("=")

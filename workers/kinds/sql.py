@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from scheduling import Context
 from scheduling.db import external
 from scheduling.definitions import JobDefinition
-from scheduling.definitions.job import param_variable
+from scheduling.definitions.shell import param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason
 from scheduling.models.outcomes import Outcome

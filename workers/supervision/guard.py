@@ -1,5 +1,6 @@
 """The process that stands between a pool process and its jobs. It does no database or Redis I/O."""
 
+import errno
 import math
 import os
 import signal
@@ -117,9 +118,7 @@ class Guard:
         try:
             child = self._child_for(start.launch)
         except (OSError, ValueError) as error:
-            self._client.send(
-                Result(outcome=Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}"))
-            )
+            self._client.send(Result(outcome=_not_started(start.launch, error)))
             return
         self._session = _Session(start.timeout or NEVER)
         self._session.restart_clock()
@@ -212,3 +211,13 @@ class Guard:
         child.close()
         self._child = None
         os.write(self._backstop, b"\n")
+
+
+def _not_started(launch: Launch, error: Exception) -> Outcome:
+    reason, cause = Reason.EXCEPTION, str(error)
+    if isinstance(error, OSError) and launch.argv:
+        if error.errno == errno.E2BIG:  # a low stack limit leaves less room than definitions allow
+            reason, cause = Reason.DECLINED, "its parameters and variables are too large for this worker."
+        elif error.filename == launch.argv[0]:
+            cause = f"this worker cannot run its interpreter {error.filename} ({error.strerror})."
+    return Outcome(RunState.FAILED, reason, f"It could not start: {cause}")
