@@ -3,37 +3,39 @@
 import logging
 import os
 import sys
-import threading
+from contextlib import suppress
 from typing import NoReturn
 
 from django.db import connections
 
 from workers import kinds
 from workers.protocol.messages import Channel, Reply
-from workers.supervision import children
+from workers.supervision import multiprocess
+from workers.supervision.process_state import ProcessState
 
 MOST_RUNS = 10_000
 
 
 def serve(guard: Channel) -> NoReturn:
     _print_to_pipe()
-    environment, folder = dict(os.environ), os.getcwd()  # noqa: PTH109
+    multiprocess.allow()
+    pipe, state = sys.stdout, ProcessState()
     for served in range(1, MOST_RUNS + 1):
         if not (request := guard.receive()):
             break
         _drop_dead_connections()
         os.environ.update(request.variables)
         outcome = kinds.perform(request, guard)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        clean = threading.active_count() == 1 and not children.has_children()
-        reusable = clean and outcome.state == "succeeded" and served < MOST_RUNS
+        for stream in (sys.stdout, sys.stderr, pipe):
+            with suppress(OSError, ValueError, AttributeError):  # the job may have closed or replaced it
+                stream.flush()
+        reusable = state.recover() and outcome.state == "succeeded" and served < MOST_RUNS
         guard.send(Reply(outcome, reusable=reusable))
         guard.flush()
         if not reusable:
             break
-        _restore(environment, folder)
     connections.close_all()
+    multiprocess.finish()
     os._exit(0)
 
 
@@ -55,11 +57,3 @@ def _drop_dead_connections() -> None:
     for connection in connections.all(initialized_only=True):
         if connection.connection and not (connection.get_autocommit() and connection.is_usable()):
             connection.close()
-
-
-def _restore(environment: dict[str, str], folder: str) -> None:
-    current = dict(os.environ)
-    for name in current.keys() - environment.keys():
-        del os.environ[name]
-    os.environ.update(environment.items() - current.items())
-    os.chdir(folder)

@@ -1,0 +1,43 @@
+"""Lets jobs in the runner use `multiprocessing`, as a program of their own could.
+
+The library has no public way to begin or to end a main process, so this calls its private ones.
+"""
+
+import multiprocessing
+import os
+import sys
+
+from django.db import connections
+
+_parents_connections: list[object] = []
+
+
+def allow() -> None:
+    """Stop being Celery's pool process: a daemon, which may have no children, whose key `spawn` rejects."""
+    multiprocessing.current_process().daemon = False
+    main = multiprocessing.Process(name="MainProcess")
+    main.authkey = os.urandom(32)
+    multiprocessing.process._current_process = main  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=_leave_connections_to_parent)
+
+
+def finish() -> None:
+    """End the library's pools and helpers, as Python's exit would and `os._exit` does not."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util._run_finalizers()
+    if multiprocessing.active_children():
+        return  # the helpers would wait for them, so the guard ends them all
+    for name in ("forkserver", "resource_tracker"):
+        if module := sys.modules.get(f"multiprocessing.{name}"):
+            helper = getattr(module, f"_{name}")
+            try:
+                helper._stop()
+            except (OSError, TypeError):  # it is the worker's, which shares it with us
+                continue
+
+
+def _leave_connections_to_parent() -> None:
+    """Have a forked child make its own. Closing these, or collecting them, would end the parent's."""
+    for connection in connections.all(initialized_only=True):
+        _parents_connections.append(connection)
+        del connections[connection.alias]
