@@ -34,13 +34,21 @@ class ApiToken(Bearer):
 
 
 class Session(SessionAuth):
+    """Whoever may use the admin now. A request that has a token is judged by that alone."""
+
     def __call__(self, request: HttpRequest) -> Actor | None:
         # Left to itself, ninja answers an anonymous POST with a CSRF failure instead of a 401.
-        user = request.user.is_authenticated and super().__call__(request)
+        may_log_in = not has_token(request) and request.user.is_active and request.user.is_staff
+        user = may_log_in and super().__call__(request)
         return Actor.of(user, "api") if user else None
 
 
 USERS = [ApiToken(Token.Kind.API), Session()]
+
+
+def has_token(request: HttpRequest) -> bool:
+    """Whether it has a bearer token, valid or not. A proxy's basic login is none."""
+    return request.headers.get("Authorization", "").lower().split()[:1] == ["bearer"]
 
 
 def unauthorized() -> JsonResponse:

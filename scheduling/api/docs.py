@@ -44,7 +44,7 @@ def behind_login(view: Callable[..., HttpResponseBase]) -> Callable[..., HttpRes
     def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
         if any(identify(request) for identify in auth.USERS):
             return view(request, **kwargs)
-        if "text/html" in request.headers.get("Accept", ""):
+        if "text/html" in request.headers.get("Accept", "") and not auth.has_token(request):
             return redirect_to_login(request.get_full_path(), "admin:login")
         return auth.unauthorized()
 
