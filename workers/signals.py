@@ -7,7 +7,7 @@ from celery import signals
 from celery.concurrency import get_implementation
 
 from workers import shutdown
-from workers.main import main_process, reconnecting
+from workers.main import inspection, main_process, reconnecting
 from workers.pool import pool_process
 from workers.transport import broker
 
@@ -21,6 +21,7 @@ def _on_worker_options(instance: Any, options: dict[str, Any], **_: Any) -> None
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
+    inspection.hide_secrets()
     sender.consumer_cls = reconnecting.with_reconnect_fix(sender.consumer_cls)
     if main_process.current and get_implementation(sender.pool_cls).__module__ in POOLS:
         main_process.current.check_schema()

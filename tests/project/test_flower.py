@@ -2,6 +2,7 @@ import sys
 
 import httpx
 
+from project import celery_app
 from tests.rig.servers import free_port
 
 
@@ -19,3 +20,18 @@ def test_plain_flower_keeps_to_loopback_and_wants_the_generated_login(sqlite_clu
             assert client.get(path).status_code == 401
             assert client.get(path, auth=("admin", "guess")).status_code == 401
             assert client.get(path, auth=login).status_code == 200
+
+
+def test_a_worker_tells_flower_no_secret(sqlite_cluster):
+    with sqlite_cluster.redis.client() as redis:
+        redis.acl_setuser("worker", True, passwords="+hush", commands=["+@all"], keys="*", channels="*")
+    secrets = {
+        "HOROLOG_REDIS_URL": sqlite_cluster.redis.url.replace("//", "//worker:hush@"),
+        "HOROLOG_FLOWER_AUTH": "admin:hush",
+        "HOROLOG_EMAIL_URL": "dummymail://hush:hush@localhost",
+    }
+    sqlite_cluster.start_worker(concurrency=1, env=secrets).wait_ready()
+    inspect = celery_app.control.inspect(timeout=60, limit=1)
+    [shown] = inspect.conf().values()
+    assert "hush" not in str([shown, inspect.conf(with_defaults=True), inspect.report(), inspect.stats()])
+    assert shown["task_default_queue"] == "default"

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from celery import Celery
+
 from tests.rig.processes import Process, clean_environment
 from tests.rig.servers import Redis
 from tests.rig.waiting import wait_for
@@ -30,6 +32,7 @@ DATABASES = {"default": {
 }}
 CELERY_BROKER_URL = os.environ["SHOP_BROKER"]
 CELERY_BEAT_SCHEDULER = "workers.beat.Scheduler"
+SHOP_LOGIN = HOROLOG_CONNECTION_SHOP = "postgresql://shop:hush@localhost/shop"
 """,
     "shop/tasks.py": """
 from pathlib import Path
@@ -90,3 +93,6 @@ def test_its_own_celery_task_runs_as_a_job_and_as_a_periodic_task(tmp_path, post
             wait_for((tmp_path / "ran-as-a-periodic-task").exists)
             wait_for(lambda: sql.execute("SELECT 1 FROM scheduling_run WHERE state = 'succeeded'").fetchall())
             assert (tmp_path / "ran-as-a-job").exists()
+            with Celery(broker=redis.url, set_as_current=False, fixups=[]) as flower:
+                [shown] = flower.control.inspect(timeout=60, limit=1).conf().values()
+            assert "hush" not in str(shown)
