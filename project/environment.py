@@ -48,6 +48,12 @@ def names(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("write a whole number, such as 1")
+    return int(text)
+
+
 def database(url: str) -> dict[str, Any]:
     scheme = _split(url, "postgresql", "postgres", "sqlite").scheme
     config: dict[str, Any] = Env.db_url_config(url)

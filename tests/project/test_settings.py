@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
+from django.contrib.auth.models import User
 
 from project import celery_app, environment, home
 from tests.rig.cluster import ROOT
@@ -130,3 +131,20 @@ def test_a_public_https_address_is_an_allowed_host_with_secure_cookies(sqlite_cl
     assert "Secure" in ours.headers["set-cookie"]
     assert foreign.status_code == 400
     assert "Invalid HTTP_HOST" in web.output()  # the web process's errors reach its standard error
+
+
+@pytest.mark.parametrize("proxies", [0, 1, 2])
+def test_a_lock_out_holds_for_the_address_that_the_trusted_proxies_saw(sqlite_cluster, proxies):
+    User.objects.create_superuser("ada", password=None)
+    web = sqlite_cluster.start_web(env={"HOROLOG_PROXY_COUNT": str(proxies)})
+
+    def guess(forged, address):
+        forwarded = ", ".join([*forged, *[address, "10.0.0.1"][:proxies]])
+        with httpx.Client(base_url=web.url, headers={"X-Forwarded-For": forwarded}, timeout=60) as client:
+            token = client.get("/admin/login/").cookies["csrftoken"]
+            form = {"username": "ada", "password": "guess", "csrfmiddlewaretoken": token}
+            return client.post("/admin/login/", data=form).status_code
+
+    forgeries = [["192.0.2.1"], ["192.0.2.2", "192.0.2.3"], ["nonsense"], ["192.0.2.4"], ["192.0.2.5"]]
+    assert [guess(forged, "198.51.100.1") for forged in forgeries] == [200, 200, 200, 200, 429]
+    assert guess(["198.51.100.1"], "198.51.100.2") == (200 if proxies else 429)
