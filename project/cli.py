@@ -11,6 +11,7 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import ManagementUtility, get_commands, load_command_class
 
+from scheduling.cli.terminal import harmless
 from scheduling.db import timeouts
 
 OUR_APPS = ("project", "scheduling", "workers")
@@ -52,7 +53,7 @@ def main() -> None:
     except Exception as error:
         if "--traceback" in sys.argv:
             raise
-        sys.exit(explain(error))
+        sys.exit(harmless(explain(error)))
 
 
 def explain(error: Exception) -> str:

@@ -1,6 +1,8 @@
 """The `incidents` and `alerts` subcommands."""
 
 import argparse
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from django.db import Error
@@ -8,6 +10,7 @@ from django.utils import timezone
 
 from scheduling import operations
 from scheduling.access.audit import Actor
+from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, count
 from scheduling.db import schema
 from scheduling.errors import HorologError, NotFoundError
@@ -38,18 +41,15 @@ def register_alerts(subparsers: Any) -> None:
 
 def list_incidents(options: argparse.Namespace, terminal: Terminal) -> None:
     stored = Incident.objects.all() if options.all else Incident.objects.open()
+    found: Iterable[Incident]
     try:
         schema.require_current()
-        found = [
-            *health.unstored(None, writing=True),
-            *stored.select_related("job__owner", "order__chain").order_by("-pk"),
-        ]
+        unstored = health.unstored(None, writing=True)
+        found = chain(unstored, paged(stored.select_related("job__owner", "order__chain"), "-pk"))
     except Error as error:
         found = [installation.database_refusal(error, timezone.now())]
     columns = [*COLUMNS, *(["closed_at"] if options.all else []), "message"]
-    terminal.rows(
-        [summaries.incident_summary(incident) for incident in found], columns, options.json, whole=["message"]
-    )
+    terminal.rows(map(summaries.incident_summary, found), columns, options.json, whole=["message"])
 
 
 def acknowledge(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from scheduling import access, conf, operations
 from scheduling.access.audit import Actor
+from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision, Run, RunState
@@ -65,12 +66,11 @@ def _end(text: str) -> datetime:
 
 
 def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
-    jobs = Job.objects.select_related("process_class").order_by("name", "pk")
-    rows = [
-        summaries.job_summary(job)
-        for job in Revision.preloading(jobs if options.all else jobs.filter(listed=True))
-    ]
-    owned = ["owner"] if any(row["owner"] for row in rows) else []
+    jobs = Job.objects.select_related("process_class")
+    if not options.all:
+        jobs = jobs.filter(listed=True)
+    rows = map(summaries.job_summary, Revision.preloading(paged(jobs, "name")))
+    owned = ["owner"] if jobs.exclude(owner=None).exists() else []
     terminal.rows(
         rows, ["name", *owned, "state", "schedule", "next_due_at", "last_outcome", "reason"], options.json
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from scheduling import access, orders
 from scheduling.access.audit import Actor
+from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, moment, parameter
 from scheduling.models import Chain, Order
 from scheduling.monitoring import summaries
@@ -53,11 +54,12 @@ def add(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def list_orders(options: argparse.Namespace, terminal: Terminal) -> None:
-    found = Order.objects.select_related("chain__owner").order_by("pk")
+    found = Order.objects.select_related("chain__owner")
     if options.chain:
         found = found.filter(chain=access.find(Chain.objects.all(), options.chain))
     columns = ["chain", "id", "step", "state", "params", "reason"]
-    terminal.rows([summaries.order_summary(order) for order in found], columns, options.json)
+    orders_found = paged(found, size=100)  # each may have a megabyte of parameters
+    terminal.rows(map(summaries.order_summary, orders_found), columns, options.json)
 
 
 def change(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -2,10 +2,12 @@
 
 import argparse
 import time
+from itertools import islice
 from typing import Any
 
 from scheduling import access, operations
 from scheduling.access.audit import Actor
+from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Job, Output, Revision, Run
@@ -33,12 +35,13 @@ def register(subparsers: Any) -> None:
 
 
 def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
-    runs = Run.objects.select_related("job", "order").order_by("-pk")
+    runs = Run.objects.select_related("job", "order").defer("params", "args", "order__params", "order__keys")
     if options.job:
         runs = runs.filter(job=access.find(Job.objects.all(), options.job))
-    runs, served = runs[: options.limit or (None if options.json else 50)], nodes.served_queues()
+    found = islice(paged(runs, "-pk"), options.limit or (None if options.json else 50))
+    served = nodes.served_queues()
     terminal.rows(
-        [summaries.run_summary(run, served) for run in Revision.preloading(runs)], COLUMNS, options.json
+        (summaries.run_summary(run, served) for run in Revision.preloading(found)), COLUMNS, options.json
     )
 
 
@@ -47,7 +50,7 @@ def log(options: argparse.Namespace, terminal: Terminal) -> None:
     while True:
         has_ended = _run(options).finished_at
         if output := Output.objects.filter(run=options.id).first():
-            terminal.out(output.since(position), ending="")
+            terminal.job_output(output.since(position))
             position = output.end
         if has_ended or not options.follow:
             return

@@ -2,8 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
@@ -13,37 +15,62 @@ from scheduling.errors import HorologError
 from scheduling.rules import RuleError
 
 WIDEST_CELL = 100
+ALIGNED_LINES = 1000
 DATABASE_CALL_SECONDS = 30
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """The text with each character that could steer a terminal spelt out, as in `\\x1b`."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
 
 
 class Terminal:
+    """Prints for a command. Any text may come from another user, so none can steer the terminal."""
+
     def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper) -> None:
         self._stdout, self._stderr = stdout, stderr
 
-    def out(self, text: str, ending: str = "\n") -> None:
-        self._stdout.write(text, ending=ending)
+    def out(self, text: str) -> None:
+        self._stdout.write(harmless(text))
         self._stdout.flush()
 
     def err(self, text: str) -> None:
-        self._stderr.write(text, style_func=str)
+        self._stderr.write(harmless(text), style_func=str)
+
+    def job_output(self, text: str) -> None:
+        """Print what a job printed: exactly, unless it goes to a terminal."""
+        self._stdout.write(harmless(text) if self._stdout.isatty() else text, ending="")
+        self._stdout.flush()
 
     def rows(
         self,
-        rows: Sequence[Mapping[str, Any]],
+        rows: Iterable[Mapping[str, Any]],
         columns: Sequence[str],
         as_json: bool,
         whole: Sequence[str] = (),
     ) -> None:
-        """Print rows. JSON has every key; the table has `columns`, and cuts those that are not `whole`."""
+        """Print rows as they come. JSON has every key; the table has `columns`, cut unless `whole`."""
         if as_json:
-            self.out(json.dumps(rows, indent=2, default=datetime.isoformat))
-            return
-        lines = [
-            [column.upper() for column in columns],
-            *([_cell(row[key], whole=key in whole) for key in columns] for row in rows),
-        ]
-        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-        self.out("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+            self._array(rows)
+        else:
+            self._table(columns, ([_cell(row[key], whole=key in whole) for key in columns] for row in rows))
+
+    def _array(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        encoder, is_empty = json.JSONEncoder(indent=2, default=datetime.isoformat), True
+        for row in rows:
+            item = encoder.encode(row).replace("\n", "\n  ")
+            self._stdout.write(f"{'[' if is_empty else ','}\n  {item}", ending="")
+            is_empty = False
+        self.out("[]" if is_empty else "\n]")
+
+    def _table(self, columns: Sequence[str], cells: Iterable[list[str]]) -> None:
+        """Print a table whose columns widen if a later batch of lines needs it."""
+        lines, widths = chain([[column.upper() for column in columns]], cells), [0] * len(columns)
+        while batch := list(islice(lines, ALIGNED_LINES)):
+            widths = [max(width, *map(len, column)) for width, *column in zip(widths, *batch, strict=True)]
+            self.out("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in batch))
 
 
 def _cell(value: object, whole: bool) -> str:
@@ -75,7 +102,7 @@ class TerminalCommand(BaseCommand):
                 schema.require_current()
             options["handler"](argparse.Namespace(**options), Terminal(self.stdout, self.stderr))
         except (HorologError, RuleError) as error:
-            raise CommandError(str(error)) from None
+            raise CommandError(harmless(str(error))) from None
 
 
 def moment(text: str) -> datetime:

@@ -7,6 +7,7 @@ from django.contrib.auth import get_user_model
 
 from scheduling import access
 from scheduling.access.audit import Actor
+from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, count
 from scheduling.errors import NotFoundError
 from scheduling.models import Token
@@ -43,11 +44,11 @@ def create(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def list_tokens(options: argparse.Namespace, terminal: Terminal) -> None:
-    rows = [
+    rows = (
         {column: getattr(token, column) for column in (*COLUMNS, "created_at")}
         | {"user": token.user and token.user.get_username(), "job": token.job and token.job.full_name}
-        for token in Token.objects.select_related("user", "job").order_by("pk")
-    ]
+        for token in paged(Token.objects.select_related("user", "job__owner"))
+    )
     terminal.rows(rows, COLUMNS, options.json)
 
 

@@ -10,7 +10,7 @@ import tomli_w
 from scheduling.files.sections import JSON_KEYS, Address
 
 LONGEST_LINE = 100
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def write_table(address: Address, keys: Mapping[str, Any]) -> str:
@@ -40,11 +40,16 @@ def inline(value: object) -> str:
         return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, str) and re.search(r'["\\]', value) and "'" not in value and value.isprintable():
         return f"'{value}'"
-    return "null" if value is None else tomli_w.dumps({"_": value}).removeprefix("_ = ").removesuffix("\n")
+    return "null" if value is None else _dumps({"_": value}).removeprefix("_ = ").removesuffix("\n")
 
 
 def _key(key: str) -> str:
-    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
+    return _dumps({key: 0}).removesuffix(" = 0\n")
+
+
+def _dumps(table: dict[str, Any]) -> str:
+    """TOML with every control character escaped. tomli_w leaves those beyond ASCII, which terminals obey."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", tomli_w.dumps(table))
 
 
 def _holds_null(value: object) -> bool:

@@ -1,0 +1,26 @@
+"""Reads a list of any length in bounded memory."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from django.db.models import Model, Q, QuerySet
+
+M = TypeVar("M", bound=Model)
+
+
+def paged(rows: QuerySet[M], by: str = "pk", size: int = 500) -> Iterator[M]:
+    """Yield the rows in the order of a field, such as `name` or `-pk`, with one whole query for each page.
+
+    `QuerySet.iterator` would keep its cursor, and so SQLite's read lock, for as long as the reader takes.
+    """
+    field = by.removeprefix("-")
+    beyond, by_key = ("gt", "pk") if field == by else ("lt", "-pk")
+    remaining = rows = rows.order_by(by, by_key)
+    while page := list(remaining[:size]):
+        yield from page
+        if len(page) < size:
+            return
+        value, later = getattr(page[-1], field), Q(**{f"pk__{beyond}": page[-1].pk})
+        if field != "pk":
+            later = Q(**{f"{field}__{beyond}e": value}) & (Q(**{f"{field}__{beyond}": value}) | later)
+        remaining = rows.filter(later)
