@@ -9,7 +9,7 @@ from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.definitions import OrderDefinition
 from scheduling.engine import debts, endings, locking
-from scheduling.errors import HorologError
+from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.models import Job, JobState, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.operations.jobs import lock_unretired, require_readable
@@ -50,6 +50,8 @@ def _add(
         if Run.objects.live().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
             raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
         values = OrderDefinition.read(job.name, {"params": params or {}}).params or None
+        if values and (excess := job.definition.excess(values)):
+            raise InvalidError([Problem("job", job.name, *excess)])
         message = f"Asked for by {actor.name}."
         run = tx.create(
             job, Trigger.PERSON, due_at or tx.now, forced=forced, params=values, args=args, message=message
