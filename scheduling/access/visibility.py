@@ -70,7 +70,9 @@ def incidents(user: Any, queues: Iterable[str] | None = None) -> IncidentQuerySe
             "queue", flat=True
         )
     outages = Q(kind__in=EVERYONES) | Q(key__in=[f"{Incident.Kind.NO_WORKER}:{queue}" for queue in queues])
-    return Incident.objects.filter(outages | Q(job__in=jobs(user)) | Q(order__chain__in=chains(user)))
+    may_view_orders = any(user.has_perm(f"scheduling.{verb}_order") for verb in ("view", "change"))
+    of_orders = Q(order__chain__in=chains(user) if may_view_orders else [])
+    return Incident.objects.filter(outages | Q(job__in=jobs(user)) | of_orders)
 
 
 def seen_with(model: type[OwnedT], job: Job) -> QuerySet[OwnedT]:

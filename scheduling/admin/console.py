@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
@@ -177,9 +178,10 @@ class Console(ModelAdmin):
     # What follows are Django's hooks.
 
     def get_urls(self) -> list[URLPattern]:
+        """With ATOMIC_REQUESTS, an action on many rows would pile up their locks in any order."""
         guard, prefix = self.admin_site.admin_view, f"scheduling_{self.opts.model_name}"
         return [
-            path(route, guard(partial(self._serve, view)), name=f"{prefix}_{name}")
+            path(route, non_atomic_requests(guard(partial(self._serve, view))), name=f"{prefix}_{name}")
             for route, name, view in self.pages()
         ]
 

@@ -12,6 +12,7 @@ from scheduling import access, operations
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of
+from scheduling.alerts.recipients import Directory
 from scheduling.models import Alert, Incident
 from scheduling.templatetags.horolog import badge, clock, page_url, relative, span
 from scheduling.templatetags.horolog_overview import may_see
@@ -87,12 +88,11 @@ class IncidentAdmin(Console):
         return format_html_join(" ", "{}", [(badge(state),) for state in incident.alert_states]) or "none"
 
     def facts(self, request: HttpRequest, row: Incident) -> dict[str, Any]:
-        may_read = row.job or row.order or access.sees_all(request.user)
-        return {
-            "state": self.status(row),
-            "subject": self.subject(row),
-            "run": access.runs(request.user).filter(pk=row.run_id or 0).first(),
-            "alerts": row.alerts.order_by("pk") if may_read else None,
-            # An order's alert quotes the output of a job, which may not be shared with its chain.
-            "may_read_output": not row.order or access.runs(request.user).filter(pk=row.run_id or 0).exists(),
-        }
+        run = access.runs(request.user).filter(pk=row.run_id or 0).first()
+        alerts = list(row.alerts.order_by("pk"))
+        if not access.sees_all(request.user):
+            # Only a job's own recipients, and for an order only if its step's job is shared too.
+            job = row.job or (run and run.job)
+            own = Directory().named_by(job) if job else []
+            alerts = [alert for alert in alerts if alert.recipient in own]
+        return {"state": self.status(row), "subject": self.subject(row), "run": run, "alerts": alerts}

@@ -62,9 +62,10 @@ def close(incident: Incident, message: Message, now: datetime) -> None:
     _mark(incident.job, alerted=False)
 
 
-def attended(key: str, by: str, now: datetime) -> None:
+def attended(key: str, by: str, now: datetime, only: str | None = None) -> None:
     """A person has done something about it. It needs nobody now, but any further trouble raises it again."""
-    Incident.objects.open().filter(key=key).update(acknowledged_at=now, acknowledged_by=by, muted=False)
+    found = Incident.objects.open().filter(key=key, kind__in=[only] if only else Kind.values)
+    found.update(acknowledged_at=now, acknowledged_by=by, muted=False)
 
 
 def acknowledge(incident: Incident, by: str, now: datetime) -> None:

@@ -1,16 +1,18 @@
 """The incidents that open or close at once. The engine calls these, so they commit with their cause."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.incidents import key_of
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident, Job, JobState, Order, Run, RunState, Trigger
-from scheduling.models.states import CUT_SHORT
+from scheduling.models.states import CUT_SHORT, FAILURES
 
 Kind = Incident.Kind
+
+LOST_AGAIN = timedelta(days=1)
 
 
 def job_stopped(job: Job, run: Run | None, now: datetime) -> None:
@@ -23,18 +25,34 @@ def run_ended(job: Job, run: Run, now: datetime) -> None:
     """React to the end of a run's last attempt."""
     if job.state == JobState.STOPPED:
         return
-    is_replaced = run.trigger == Trigger.MIN_TASKS
     if run.state == RunState.SUCCEEDED:
         if not run.is_resident:
             _close(job, "has recovered", f"Run {run.pk} succeeded.", run, now)
-    elif run.state in CUT_SHORT and not (is_replaced or run.cancelled_by):
+    elif run.state in CUT_SHORT and not (run.cancelled_by or _is_replaced(job, run)):
         news = f"lost run {run.pk}" if run.state == RunState.LOST else f"was interrupted in run {run.pk}"
         cause = f"Run {run.pk} was {run.state}, and is not tried again. {run.message}"
         _report(run.state, job, news, cause, run, now)
-    elif run.counts_as_error and job.failures >= job.definition.alert_after:
+    elif run.state in FAILURES and _is_worth_telling(job, run):
         ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
-        news = ending if job.failures == 1 else f"failed {job.failures:,} times in a row"
+        news = ending if job.failures <= 1 else f"failed {job.failures:,} times in a row"
         _report(Kind.FAILING, job, news, f"It {news}. Run {run.pk}: {run.message or ending}", run, now)
+
+
+def _is_replaced(job: Job, run: Run) -> bool:
+    """Whether `min_tasks` makes up for a run that was cut short. After two losses in a row it does not."""
+    if run.trigger != Trigger.MIN_TASKS:
+        return False
+    earlier = Run.objects.filter(job=job, pk__lt=run.pk, trigger=Trigger.MIN_TASKS).order_by("-pk").first()
+    if not (earlier and earlier.finished_at and run.finished_at):
+        return True
+    return not (
+        earlier.state == run.state == RunState.LOST and run.finished_at - earlier.finished_at < LOST_AGAIN
+    )
+
+
+def _is_worth_telling(job: Job, run: Run) -> bool:
+    """Whether a failure reaches `alert_after`. One that a temporary job has retired with is its last."""
+    return bool(job.retired_at) or (run.counts_as_error and job.failures >= job.definition.alert_after)
 
 
 def job_caught_up(job: Job, run: Run, now: datetime) -> None:

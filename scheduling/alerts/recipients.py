@@ -23,11 +23,14 @@ class Directory:
         self._destinations = channels | self._listed
 
     def of_job(self, job: Job) -> list[str]:
+        return self._distinct([*self.named_by(job), *self._listed]) or self.operators()
+
+    def named_by(self, job: Job) -> list[str]:
+        """Those in the job's `alert` or, if it has none, its owner."""
         named = job.definition.alert
         if not named and (owner := job.owner) and owner.is_active:
             named = (getattr(owner, owner.get_email_field_name(), ""),)
-        names = [name if "@" in name else name.lower() for name in named]
-        return self._distinct([*names, *self._listed]) or self.operators()
+        return self._distinct(name if "@" in name else name.lower() for name in named)
 
     def readers_of_output(self, job: Job, recipients: list[str]) -> list[str]:
         """Those of the job's recipients that get its output: all, unless they stand for one who may not."""

@@ -32,9 +32,7 @@ def recipients_due(now: datetime) -> list[str]:
     """Gather new alerts into messages, and name those who have a message due. Idle, it is one query."""
     if not _pending().exists():
         return []
-    ages = (
-        _pending().filter(thread="").values_list("recipient").annotate(Min("created_at"), Max("created_at"))
-    )
+    ages = _new().values_list("recipient").annotate(Min("created_at"), Max("created_at"))
     for recipient, first, last in ages:
         if abs(now - last) >= QUIET or now - first >= LONGEST_WAIT:
             _gather(recipient, now)
@@ -60,19 +58,23 @@ def _pending() -> QuerySet[Alert]:
     return Alert.objects.filter(state=OutboxState.PENDING)
 
 
-def _ready() -> QuerySet[Alert]:
-    """Messages about one thing keep their order, so that the last word is the true one."""
+def _new() -> QuerySet[Alert]:
+    """The alerts that are in no message yet. Those about one thing go in turn, so the last word is true."""
     earlier = _pending().filter(
         incident__key=OuterRef("incident__key"), recipient=OuterRef("recipient"), pk__lt=OuterRef("pk")
     )
     # One that only some of a channel's targets refuse must not keep later ones from the others.
     partly_sent = _pending().filter(reached__isnull=False).values("thread")
-    return _pending().exclude(thread="").exclude(Exists(earlier.exclude(thread__in=partly_sent)))
+    return _pending().filter(thread="").exclude(Exists(earlier.exclude(thread__in=partly_sent)))
+
+
+def _ready() -> QuerySet[Alert]:
+    return _pending().exclude(thread="")
 
 
 def _gather(recipient: str, now: datetime) -> None:
     with transaction.atomic():
-        new = _pending().filter(recipient=recipient, thread="").order_by("pk").select_for_update(no_key=True)
+        new = _new().filter(recipient=recipient).order_by("pk").select_for_update(no_key=True, of=["self"])
         found = list(new.values_list("pk", "recovery"))
         for recovery in (False, True):
             ids = [key for key, is_recovery in found if is_recovery == recovery]

@@ -37,7 +37,12 @@ class Watch:
         self._after_job = 0
 
     def __call__(self, now: datetime) -> None:
-        self._watch_installation(now)
+        try:
+            self._watch_installation(now)
+        finally:
+            self._watch_jobs(now)
+
+    def _watch_jobs(self, now: datetime) -> None:
         outage_keys = _outages_since(now - timedelta(seconds=conf.overdue_seconds()))
         give_up = time.monotonic() + PASS_SECONDS
         while self._watch_some_jobs(outage_keys, now) and time.monotonic() < give_up:
@@ -105,7 +110,9 @@ def _report_behind(job: Job, outage_keys: set[str], now: datetime) -> None:
     cause = _cause(job, now)
     is_explained = Job.objects.filter(_explained_by(outage_keys), pk=job.pk).exists()
     with transaction.atomic():
-        unchanged = Job.objects.filter(pk=job.pk, state=job.state, last_success_at=job.last_success_at)
+        unchanged = Job.objects.filter(
+            pk=job.pk, state=job.state, owed_since=job.owed_since, last_success_at=job.last_success_at
+        )
         if not unchanged.filter(retired_at=None).select_for_update(no_key=True, skip_locked=True):
             return
         found = Incident(kind=Kind.BEHIND, key=incidents.key_of(job), job=job, message=cause)

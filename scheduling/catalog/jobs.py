@@ -15,7 +15,7 @@ from scheduling.catalog.cursors import mend, reschedule
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import endings, planner, quarantine, timers
+from scheduling.engine import debts, endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
@@ -198,6 +198,9 @@ class JobStore:
             self._follow_schedule(edit, old)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
             tx.set_state(job, JobState.PAUSED, f"by its definition: {new.paused}", self.applying.actor)
+            debts.excuse(tx, job, self.applying.actor)
+        elif job.process_class.paused:
+            debts.excuse_for_class(tx, job, self.applying.actor)
         timers.reset(tx, job)
 
     def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import debts, locking, min_tasks, order_steps, oversize, repeat
+from scheduling.engine import debts, locking, min_tasks, order_steps, oversize, quarantine, repeat
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
@@ -34,6 +34,7 @@ class Sequel(NamedTuple):
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job."""
     outcome = oversize.refuse_returned(run, outcome)
+    was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
     order = locking.lock_order(run.order_id) if run.order_id else None
     sequel = _decide(job, run, outcome, order)
@@ -56,8 +57,10 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
         finish_if_done(tx, job, has_run=bool(run.started_at))
     if run.started_at:
         actions.store(run, outcome.actions)
-    if run.started_at and not (sequel.retries or order_is_in_trouble):
+    if run.started_at and not (sequel.retries or order_is_in_trouble or was_retired):
         alerts.run_ended(job, run, tx.now)
+    if job.state == JobState.ACTIVE and (problem := job.definition.problem):
+        quarantine.stop(tx, job, problem)
 
 
 def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:

@@ -39,7 +39,7 @@ def refuse_returned(run: Run, outcome: Outcome) -> Outcome:
         return outcome
     message = f"{outcome.message} What it returned was refused: {fault}".strip()
     refused = replace(outcome, params={}, message=message)
-    return replace(refused, state=RunState.FAILED, reason=Reason.DECLINED) if succeeded else refused
+    return replace(refused, state=RunState.FAILED, reason=Reason.TOO_LARGE) if succeeded else refused
 
 
 def _entry(chain: Chain, order: OrderDefinition) -> str:

@@ -15,7 +15,7 @@ def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | 
     planner.plan_jobs(tx, [job])
     tx.set_state(job, JobState.PAUSED, note, actor)
     tx.set(job, paused_until=until)
-    debts.excuse_all(tx, job, actor)
+    debts.excuse(tx, job, actor)
 
 
 def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:
@@ -28,6 +28,7 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
     if job.state == JobState.STOPPED:
         debts.excuse(tx, job, actor)
     tx.set_state(job, JobState.ACTIVE, "", actor)
+    debts.after_pause(tx, [job])
     timers.reset(tx, job)
     endings.finish_if_done(tx, job)
 
@@ -45,7 +46,7 @@ def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: 
     _switch(tx, process_class, actor, note, until)
     for job in jobs:
         if job.state != JobState.STOPPED:
-            debts.excuse_all(tx, job, actor)
+            debts.excuse_for_class(tx, job, actor)
     tx.wake(job.pk for job in jobs)
 
 
@@ -56,6 +57,7 @@ def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | No
         return
     planner.plan_jobs(tx, jobs, at and at - INSTANT)
     _switch(tx, process_class, actor, note=None, until=None)
+    debts.after_pause(tx, jobs)
     tx.wake(job.pk for job in jobs)
     for job in jobs:
         if job.state == JobState.ACTIVE:
@@ -98,6 +100,8 @@ def has_had_its_one_run(job: Job) -> bool:
 def _lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:
     jobs = locking.lock_jobs(Job.objects.filter(process_class=class_id, retired_at=None).order_by("pk"))
     [process_class] = locking.lock_classes([class_id])
+    for job in jobs:
+        job.process_class = process_class
     return process_class, jobs
 
 

@@ -4,7 +4,7 @@ from typing import Any
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
-from django.db.models import F, OuterRef, Subquery
+from django.db.models import Exists, F, OuterRef, Subquery
 from django.utils import timezone
 
 GRAVEST_FIRST = ["stopped", "failing", "lost"]
@@ -43,6 +43,7 @@ def open_the_untold(apps: Any) -> None:
     for job in jobs.filter(state="stopped"):
         add(f"job:{job.pk}", kind="stopped", job=job, message=f"It was stopped: {job.reason}")
     lost = runs.filter(state="lost", finished_at__gt=now - timedelta(days=1), job__retired_at=None)
+    lost = lost.exclude(trigger="task").exclude(Exists(runs.filter(job=OuterRef("job"), finished_at=None)))
     for run in lost.exclude(job__last_success_at__gt=F("finished_at")):
         message = f"Run {run.pk} was lost. {run.message}"
         add(f"job:{run.job_id}", kind="lost", job_id=run.job_id, run_id=run.pk, message=message)

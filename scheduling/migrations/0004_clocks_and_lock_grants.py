@@ -197,6 +197,7 @@ class Migration(migrations.Migration):
                     ("error_log", "An error was logged"),
                     ("result", "It reported failure"),
                     ("declined", "The step declined the order"),
+                    ("too_large", "Its parameters are too large"),
                     ("signal", "A signal"),
                     ("timeout", "The timeout"),
                     ("person", "A person"),

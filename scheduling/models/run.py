@@ -15,6 +15,7 @@ from scheduling.models.revision import Revision
 from scheduling.models.states import (
     FAILURES,
     LIVE,
+    NOT_THE_JOBS_FAULT,
     PASSED_OVER,
     TROUBLE,
     WAITING,
@@ -183,7 +184,7 @@ class Run(models.Model):
     @property
     def counts_as_error(self) -> bool:
         """Whether it failed in a way that counts against its job."""
-        is_excused = self.reason == Reason.DECLINED or self.definition.ignores(self.signal)
+        is_excused = self.reason in NOT_THE_JOBS_FAULT or self.definition.ignores(self.signal)
         return self.state in FAILURES and not is_excused
 
     @property

@@ -92,6 +92,7 @@ class Reason(models.TextChoices):
     ERROR_LOG = "error_log", "An error was logged"
     RESULT = "result", "It reported failure"
     DECLINED = "declined", "The step declined the order"
+    TOO_LARGE = "too_large", "Its parameters are too large"
     SIGNAL = "signal", "A signal"
     TIMEOUT = "timeout", "The timeout"
     PERSON = "person", "A person"
@@ -105,3 +106,5 @@ EXCUSES = (
     *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED),
     *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON, Reason.CLOCK),
 )
+#: The failures that lie with a run's own values, and do not count against its job.
+NOT_THE_JOBS_FAULT = (Reason.DECLINED, Reason.TOO_LARGE)

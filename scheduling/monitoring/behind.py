@@ -4,6 +4,7 @@ Work that is slow but under way counts only once a later due time has come and t
 success has passed. It is under way while it runs, waits for a retry, or waits in a line that moves.
 """
 
+import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cache
@@ -11,6 +12,7 @@ from functools import cache
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 
 from scheduling import conf
+from scheduling.db.timeouts import UNREACHABLE
 from scheduling.definitions import JobDefinition, OrderDefinition
 from scheduling.models import (
     Incident,
@@ -30,6 +32,8 @@ from scheduling.timetables import Timetables
 
 RECENT_RUNS = 50
 MOST_HOLDERS = 200
+
+logger = logging.getLogger(__name__)
 
 
 def suspects(now: datetime) -> QuerySet[Job]:
@@ -58,7 +62,7 @@ def suspects(now: datetime) -> QuerySet[Job]:
 def jobs_among(suspected: QuerySet[Job], now: datetime) -> Iterator[Job]:
     """Those of the suspects that are behind."""
     judge = _Judge(now)
-    return filter(judge.is_behind, Revision.preloading(suspected))
+    return filter(judge.finds_behind, Revision.preloading(suspected))
 
 
 def owed_since(job: Job, now: datetime) -> datetime:
@@ -75,6 +79,16 @@ class _Judge:
         self.queue_moves = cache(self._queue_moves)
         self.allowance = cache(self._allowance)
 
+    def finds_behind(self, job: Job) -> bool:
+        """Judge a suspect. One that cannot be judged counts as behind, and holds up no other."""
+        try:
+            return self.is_behind(job)
+        except UNREACHABLE:
+            raise
+        except Exception:
+            logger.exception("judging_failed job_id=%s", job.pk)
+            return True
+
     def is_behind(self, job: Job) -> bool:
         live = Run.objects.live().filter(job=job).exclude(reason__in=EXCUSES)
         ways = live.values_list("state", "reason", "line", "queue").annotate(Min("due_at"))
@@ -84,6 +98,8 @@ class _Judge:
             moves = state == RunState.RUNNING or reason == Reason.RETRY or self._moves(state, line, queue)
             (under_way if moves else stuck).append(due_at)
         if not under_way or any(due_at < self.now - self.grace for due_at in stuck):
+            return True
+        if job.min_tasks and not job.definition.order and live.count() < job.min_tasks:
             return True
         since = owed_since(job, self.now)
         return self.now - since > self.allowance(job.pk) and self._is_due_again(job, since)

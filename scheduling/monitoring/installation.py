@@ -110,6 +110,8 @@ def wrong_clocks(now: datetime) -> Iterator[Incident]:
 
 def undelivered_alerts(now: datetime) -> Iterator[Incident]:
     failing = Alert.objects.filter(state=OutboxState.PENDING, attempts__gte=FAILED_ATTEMPTS)
+    # Or two wrong addresses would keep each other's incident open.
+    failing = failing.exclude(incident__kind=Kind.UNDELIVERED)
     for recipient, cause in dict(
         failing.exclude(last_error="").values_list("recipient", "last_error")
     ).items():

@@ -164,7 +164,7 @@ def spells_behind(evidence):
             owed = [due for due in due_times if not last or due > _noticed(evidence, last)]
             if len(owed) < 2:
                 continue
-            begin = max(owed[0] + max(GRACE, 2 * longest), owed[1])
+            begin = max(owed[0] + max(GRACE, 2 * longest), owed[1], evidence.began)
             # The trial waits for the incidents of jobs that cannot run at all.
             if _noticed(evidence, begin) < following or keys.get("max_instances") == 0:
                 yield name, begin, following

@@ -32,6 +32,8 @@ SETTINGS = {
 @dataclass
 class Evidence:
     workload: Workload
+    #: When the jobs were stored. Some have due times from before.
+    began: float
     #: The schedules were taken away between these two instants.
     closing: datetime
     closed: datetime
@@ -71,6 +73,7 @@ class Trial:
                     Job.objects.filter(name=name).update(
                         next_due_at=first, accounted_until=first, created_at=first
                     )
+        self.began = time.time()
         _sleep_until(min(first for first, _ in workload.grids.values()))
 
     def suffer(self, faults, at_once=3, tell=lambda fault: None):
@@ -112,6 +115,7 @@ class Trial:
         self.mishaps += [f"{part.log.stem} died" for part in self.cluster.processes if not part.alive]
         return Evidence(
             self.workload,
+            self.began,
             closing,
             closed,
             self.journal.read("start"),

@@ -149,3 +149,22 @@ def test_waiting_work_runs_and_what_was_held_stays_held(upgraded, before):
     assert order_states(upgraded)["suspended"] == "suspended"
     upgraded.call("orders", "resume", "ingest", "suspended")
     wait_for(lambda: order_states(upgraded)["suspended"] == "done", what="the resumed order to finish")
+
+
+def test_runs_get_their_roles_and_trouble_its_incident(just_upgraded):
+    assert set(models.Run.objects.values_list("role", flat=True)) == set(models.Role.values)
+    calling = {incident["kind"] for incident in listed(just_upgraded, "incidents list") if incident["id"]}
+    assert {"stopped", "suspended"} <= calling
+
+
+def test_an_owner_whose_job_takes_a_lock_is_granted_it_and_nobody_else(make_cluster, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.sqlite3")) as database:
+        database.executescript((Path(__file__).parent / "510c237" / "sqlite.sql").read_text())
+        database.executescript(
+            "INSERT INTO scheduling_job_locks (job_id, lock_id) SELECT job.id, lock.id "
+            "FROM scheduling_job job, scheduling_lock lock WHERE job.name = 'report'"
+        )
+    with make_cluster(template=tmp_path / "old.sqlite3") as cluster:
+        cluster.call("migrate")
+        grants = models.Grant.objects.filter(kind="lock")
+        assert list(grants.values_list("name", "group__user__username")) == [("ledger", "ada")]

@@ -27,7 +27,7 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
     """Have `start` run the script. A step also gets a file in which to hand parameters to its order."""
     definition = request.definition
     if excess := definition.excess(request.params):
-        return Outcome(RunState.FAILED, Reason.DECLINED, f"It could not start: {excess.message}")
+        return Outcome(RunState.FAILED, Reason.TOO_LARGE, f"It could not start: {excess.message}")
     env = inherited() | launch.env | request.param_variables | request.variables
     argv = [definition.interpreter, "-c", str(definition.shell)]
     with ExitStack() as files:
@@ -74,7 +74,7 @@ def _with_returned(outcome: Outcome, path: Path) -> Outcome:
         if path.stat().st_size <= LARGEST_RETURN_FILE:
             return replace(outcome, params=_returned(path))
         reason, message = (
-            Reason.DECLINED,
+            Reason.TOO_LARGE,
             f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN_FILE:,} bytes.",
         )
     except (OSError, ValueError) as error:

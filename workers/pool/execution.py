@@ -53,7 +53,9 @@ class Execution:
             return endings[0].outcome
 
         outcome = kinds.module_of(self._definition).program(request, launch, start_program)
-        return replace(endings[0], outcome=outcome) if endings else Ending(outcome, Capture(), timezone.now())
+        if not endings:
+            return Ending(outcome, Capture(), clock.estimate())
+        return replace(endings[0], outcome=outcome)
 
     def ask(self, request: object, output: Capture) -> Ending:
         """Give a resident its next request."""

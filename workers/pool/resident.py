@@ -6,9 +6,9 @@ from dataclasses import replace
 from scheduling.db import clock, timeouts
 from scheduling.engine import residents
 from scheduling.engine.claims import Claim
-from scheduling.models import Reason, RunState
+from scheduling.models import RunState
 from scheduling.models.outcomes import Outcome
-from scheduling.models.states import FAILURES
+from scheduling.models.states import FAILURES, NOT_THE_JOBS_FAULT
 from scheduling.monitoring import nodes
 from workers import shutdown
 from workers.kinds import python
@@ -83,7 +83,7 @@ class Resident:
         ending = execution.ask(Request.of(step), Capture()) if self._has_process else execution.start()
         settlement.settle(step.run, ending)
         outcome = ending.outcome
-        is_error = outcome.state in FAILURES and outcome.reason != Reason.DECLINED
+        is_error = outcome.state in FAILURES and outcome.reason not in NOT_THE_JOBS_FAULT
         must_end = (ending.final or is_error) if self._has_process else outcome.state == RunState.LOST
         if not must_end:
             return None

@@ -217,7 +217,7 @@ def _not_started(launch: Launch, error: Exception) -> Outcome:
     reason, cause = Reason.EXCEPTION, str(error)
     if isinstance(error, OSError) and launch.argv:
         if error.errno == errno.E2BIG:  # a low stack limit leaves less room than definitions allow
-            reason, cause = Reason.DECLINED, "its parameters and variables are too large for this worker."
+            reason, cause = Reason.TOO_LARGE, "its parameters and variables are too large for this worker."
         elif error.filename == launch.argv[0]:
             cause = f"this worker cannot run its interpreter {error.filename} ({error.strerror})."
     return Outcome(RunState.FAILED, reason, f"It could not start: {cause}")

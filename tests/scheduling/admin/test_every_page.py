@@ -1,6 +1,7 @@
 """What must hold on every page, checked by walking the URLconf so that no page can be forgotten."""
 
 import re
+from contextlib import contextmanager
 
 import pytest
 import time_machine
@@ -15,7 +16,7 @@ from django.utils.html import escape
 from scheduling import catalog
 from scheduling.access.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry
-from scheduling.models import Change, Grant, ProcessClass, revision
+from scheduling.models import Change, Grant, Job, ProcessClass, revision
 from tests.scheduling.admin.support import (
     Visitor,
     addresses,
@@ -72,12 +73,21 @@ def probes(visitor, rows):
             yield listing, {"action": action, "_selected_action": row.pk, "select_across": 1}
 
 
+@contextmanager
+def undone():
+    """Like the test's own transaction, this one does not count when the order of locks is checked."""
+    block = transaction.atomic()
+    block._from_testcase = True
+    with block:
+        yield
+        transaction.set_rollback(True)
+
+
 def outcome(visitor, address, data):
-    with transaction.atomic():
+    with undone():
         visitor.cookies.pop("messages", None)
         response = visitor.get(address) if data is None else visitor.post(address, data)
         said = [str(message) for message in response.wsgi_request._messages]
-        transaction.set_rollback(True)
     page = re.sub(r'name="csrfmiddlewaretoken" value="\w+"', "", response.text)
     return response.status_code, response.get("Location"), said, page
 
@@ -88,10 +98,9 @@ def test_a_second_user_sees_the_same_whether_or_not_the_first_has_jobs(shared):
     with time_machine.travel(timezone.now(), tick=False):
         Grant.objects.get().group.user_set.add(bob.user)
         furnish(bob.user, "mine", **USES_SHARED)
-        with transaction.atomic():
+        with undone():
             asked = list(probes(bob, [*furnish(alice, SECRET, **USES_SHARED), *shared, alice]))
             beside_hers = [outcome(bob, *probe) for probe in asked]
-            transaction.set_rollback(True)
         alone = [outcome(bob, *probe) for probe in asked]
 
     assert len(asked) > 300
@@ -177,3 +186,11 @@ def test_staff_without_a_permission_get_only_their_inbox_and_strangers_the_login
     for address in ours(rows)[1:]:
         assert nobody.get(address).status_code in (403, 404) or "/notification/" in address
         assert Client().post(address).url.startswith("/admin/login/")
+
+
+def test_an_action_on_many_rows_keeps_the_order_of_locks_with_atomic_requests(root, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    jobs = [catalog.define(name, {"shell": "true"}) for name in "ba"]
+    chosen = {"action": "pause", "_selected_action": [job.pk for job in jobs], "confirmed": "yes"}
+    root.post(url("job_changelist"), chosen)
+    assert list(Job.objects.values_list("state", flat=True)) == ["paused", "paused"]

@@ -8,7 +8,18 @@ from django.utils import timezone
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from scheduling import catalog
-from scheduling.models import Calendar, Chain, Change, Grant, Job, Notification, Order, ProcessClass, Token
+from scheduling.models import (
+    Alert,
+    Calendar,
+    Chain,
+    Change,
+    Grant,
+    Job,
+    Notification,
+    Order,
+    ProcessClass,
+    Token,
+)
 from scheduling.operations import tokens
 from tests.scheduling.admin.support import Visitor, ended, errors_of, furnish, staff, url
 
@@ -144,7 +155,8 @@ def test_a_user_passes_on_only_the_grants_that_they_hold(db):
 
 def test_an_alerts_text_has_the_log_and_so_needs_the_permission_to_view_runs(db):
     bob = Visitor(staff("bob"))
-    page = url("incident_change", furnish(bob.user, "logged")[2])
+    page = url("incident_change", furnish(bob.user, "logged", alert="bob@example.org")[2])
+    Alert.objects.update(recipient="bob@example.org")
     assert "<code>logged" in bob.read(page)
     bob.user.user_permissions.set(bob.user.user_permissions.filter(codename="view_incident"))
     assert "<code>logged" not in bob.read(page)

@@ -389,3 +389,56 @@ def test_a_test_alert_shows_each_channels_result_and_leaves_no_pager_incident_op
     assert printed.getvalue().count("  sent") == 2
     assert [event["event_action"] for event in pagerduty()] == ["trigger", "resolve"]
     assert subjects(smtp) == ["a test alert"]
+
+
+def test_the_last_word_of_summaries_is_the_true_one(smtp):
+    first, *others = [job(f"job{number}", stop_on_error=False) for number in range(5)]
+    run_once(first, "failed")
+    deliver()
+    run_once(first)
+    for state in ("failed", "succeeded"):
+        for each in others:
+            run_once(each, state)
+    deliver()
+    assert not Incident.objects.open().exists()
+    assert "are over" in subjects(smtp)[-1]
+
+
+def test_two_wrong_addresses_do_not_keep_each_other_open(clock, settings, monkeypatch):
+    support.report_nodes()
+    settings.HOROLOG_ALERTS = "a@old.example,b@old.example"
+    real = sending.send_now
+
+    def send(recipient, *rest):
+        if "old.example" in recipient:
+            raise OSError("no such domain")
+        real(recipient, *rest)
+
+    monkeypatch.setattr(sending, "send_now", send)
+    backup = job(stop_on_error=False)
+    run_once(backup, "failed")
+    run_once(backup)
+    for number in range(12):
+        for _ in range(4):
+            clock.shift(1000)
+            deliver()
+        watch(clock)
+        if number == 1:
+            settings.HOROLOG_ALERTS = "ops@example.com"
+        if number > 1:
+            clock.shift(timedelta(days=31))
+            alerts.prune(timezone.now())
+    assert support.calling() == set()
+
+
+def test_no_pager_incident_outlives_its_jobs(pagerduty):
+    first, *others = [job(f"job{number}", stop_on_error=False) for number in range(5)]
+    run_once(first, "failed")
+    pagerduty()
+    run_once(first)
+    for state in ("failed", "succeeded"):
+        for each in others:
+            run_once(each, state)
+    last = {event["dedup_key"]: event["event_action"] for event in pagerduty()}
+    assert not Incident.objects.open().exists()
+    assert set(last.values()) == {"resolve"}

@@ -10,54 +10,15 @@ from django.utils import timezone
 
 from project.management.commands.up import DEMO
 from scheduling import catalog, operations, orders
-from scheduling.engine import claims
-from scheduling.engine.transitions import Holder
 from scheduling.errors import InvalidError
-from scheduling.models import Alert, Change, Grant, Incident, Job, ProcessClass, Run
+from scheduling.models import Change, Grant, Incident, Job, ProcessClass, Run
 from tests.scheduling import support
 from tests.scheduling.admin.support import Visitor, url
+from tests.scheduling.alerts.support import MINUTELY, only_message, told
 from tests.scheduling.api.support import Caller
 from tests.scheduling.support import OPERATOR, call, calling, define, end, job, run_once, start, tick, watch
 
-MINUTELY = {"schedule": "* * * * *"}
-
-
-@pytest.fixture(autouse=True)
-def installation(clock, settings):
-    settings.HOROLOG_ALERTS = "ops@example.com"
-    support.report_nodes()
-
-
-@pytest.fixture
-def minutes(clock):
-    """Let time pass, with Beat ticking and looking. `lasting` has how long the worker takes for each job."""
-    watcher = support.alerts.Watch()
-
-    def let_pass(count, state="succeeded", **lasting):
-        for _ in range(count):
-            clock.shift(60)
-            support.report_nodes(ProcessClass.objects.values_list("queue", flat=True))
-            tick()
-            now = timezone.now()
-            for run in Run.objects.running().filter(job__name__in=lasting):
-                if now - run.started_at >= timedelta(minutes=lasting[run.job.name]):
-                    end(run, state)
-            for run in Run.objects.filter(state="queued", job__name__in=lasting):
-                claims.claim(run.job_id, run.pk, run.queue, Holder(f"h{run.pk}", "alpha"), now)
-            watcher(now)
-
-    return let_pass
-
-
-def only_message():
-    return Incident.objects.get().message
-
-
-def told():
-    return [
-        subject.removeprefix("Horolog: ")
-        for subject in Alert.objects.order_by("pk").values_list("subject", flat=True)
-    ]
+pytestmark = pytest.mark.usefixtures("installation")
 
 
 def test_a_job_that_hangs_is_behind_until_it_succeeds(minutes):
@@ -297,6 +258,9 @@ def test_only_those_who_see_a_job_see_its_incident_and_its_text_names_no_other_o
     define("locks", "disk")
     ada, bob, viewer = support.user("ada"), support.user("bob"), support.user("viewer", ["view_job"])
     viewer.groups.add(Group.objects.create(name="team"))
+    lockers = Group.objects.create(name="lockers")
+    lockers.user_set.add(ada, bob)
+    Grant.objects.create(group=lockers, kind="lock", name="disk")
     operations.run_now(secret := job("secret", locks="disk", owner="bob"), OPERATOR)
     start(secret)
     job(locks="disk", owner="ada", groups="team", **MINUTELY)

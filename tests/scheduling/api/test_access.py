@@ -182,7 +182,7 @@ def test_parameters_for_one_run_need_the_right_to_define_the_job(alice):
     assert "define shell jobs" in runner("POST", "jobs/purge/run", other, 403)["detail"]
     assert not Run.objects.exists()
     runner("POST", "jobs/purge/run", status=201)
-    runner("POST", f"runs/{alice('POST', 'jobs/purge/run', other, 201)['id']}/again", status=201)
+    runner("POST", f"runs/{alice('POST', 'jobs/purge/run', other, 201)['id']}/again", status=403)
 
 
 def test_sharing_a_step_does_not_name_its_chain_or_orders(alice, bob):

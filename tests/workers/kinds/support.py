@@ -60,7 +60,7 @@ class Database:
 
     def is_running(self, mark):
         listing = {
-            "postgres": "SELECT query FROM pg_stat_activity",
+            "postgres": "SELECT query FROM pg_stat_activity WHERE datname = current_database()",
             "mariadb": "SELECT info FROM information_schema.processlist",
         }
         return any(f"'{mark}'" in (statement or "") for (statement,) in self.query(listing[self.name]))

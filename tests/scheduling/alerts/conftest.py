@@ -1,0 +1,37 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from scheduling.engine import claims
+from scheduling.engine.transitions import Holder
+from scheduling.models import ProcessClass, Run
+from tests.scheduling import support
+from tests.scheduling.support import end, tick
+
+
+@pytest.fixture
+def installation(clock, settings):
+    settings.HOROLOG_ALERTS = "ops@example.com"
+    support.report_nodes()
+
+
+@pytest.fixture
+def minutes(clock):
+    """Let time pass, with Beat ticking and looking. `lasting` has how long the worker takes for each job."""
+    watcher = support.alerts.Watch()
+
+    def let_pass(count, state="succeeded", **lasting):
+        for _ in range(count):
+            clock.shift(60)
+            support.report_nodes(ProcessClass.objects.values_list("queue", flat=True))
+            tick()
+            now = timezone.now()
+            for run in Run.objects.running().filter(job__name__in=lasting):
+                if now - run.started_at >= timedelta(minutes=lasting[run.job.name]):
+                    end(run, state)
+            for run in Run.objects.filter(state="queued", job__name__in=lasting):
+                claims.claim(run.job_id, run.pk, run.queue, Holder(f"h{run.pk}", "alpha"), now)
+            watcher(now)
+
+    return let_pass
