@@ -21,6 +21,7 @@ CASES = (
     "lateness",
     "throughput",
     "backlog",
+    "housework",
     "pages",
     "applying",
     "residents",

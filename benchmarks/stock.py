@@ -13,12 +13,13 @@ from benchmarks import schedules
 from benchmarks.bench import Bench, expect, settle
 from scheduling import catalog
 from scheduling.access.audit import Actor
-from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition, versions
+from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition, LockDefinition, versions
 from scheduling.models import Job, Revision
 from scheduling.timetables import Timetables
 
 ACTOR = Actor.local("python")
 NARROW, SLOTS = "narrow", 2
+LOCK = "ledger"
 #: No stocked job is due before this.
 FIRST_DUE = time.time() + 6 * 3600
 LONG_AGO = datetime.now(UTC).replace(microsecond=0) - timedelta(days=30)
@@ -44,10 +45,13 @@ def definitions(count: int, **keys: Any) -> Definitions:
 
 
 def store(jobs: Definitions) -> None:
-    narrow = Entry.read(ClassDefinition, NARROW, {"max_processes": SLOTS})
     entries = [Entry.read(JobDefinition, name, keys) for name, keys in jobs.items()]
-    needed = any(entry.definition.process_class == NARROW for entry in entries)
-    catalog.apply(Bundle(classes=[narrow] if needed else [], jobs=entries), ACTOR)
+    bundle = Bundle(jobs=entries)
+    if any(entry.definition.process_class == NARROW for entry in entries):
+        bundle.classes.append(Entry.read(ClassDefinition, NARROW, {"max_processes": SLOTS}))
+    if any(entry.definition.locks for entry in entries):
+        bundle.locks.append(Entry.read(LockDefinition, LOCK, {}))
+    catalog.apply(bundle, ACTOR)
 
 
 @cache
@@ -83,7 +87,7 @@ def make_due(due: int, kinds: int) -> None:
         cursor.execute("CREATE TEMP TABLE edit (title text, cron text, cron2 text, zone text, zone2 text)")
         cursor.executemany("INSERT INTO edit VALUES (%s, %s, %s, %s, %s)", changes)
         cursor.execute(
-            "UPDATE scheduling_revision SET text = replace(replace(text, cron, cron2), zone, zone2) "
+            "UPDATE scheduling_revision SET text = replace(replace(text, cron, cron2), edit.zone, zone2) "
             "FROM scheduling_job job JOIN edit ON edit.title = job.title WHERE job.revision_id = digest"
         )
         Job.objects.filter(name__startswith="job-").update(

@@ -1,6 +1,6 @@
-"""Runs that wait behind a class with two slots: one job's backlog, and one run of each of many jobs.
+"""Runs that wait: behind a class with two slots, of one job and of many jobs, and for one lock.
 
-The same number of runs is measured twice: with no more behind them, and with 5,000 more. CPU is that of
+The same number of runs is measured twice: with few more behind them, and with thousands. CPU is that of
 Beat, the worker, PostgreSQL and Redis together. Meanwhile a few jobs of another class are due every second.
 """
 
@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import jobs, stock, ticking
 from benchmarks.bench import PATIENCE, Bench, cpu_seconds, expect, settle, start_beat, start_worker
@@ -20,20 +21,37 @@ from scheduling.operations import backfill
 from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 
-WARMING, MEASURED, TICKING = 50, 600, 3
+WARMING, TICKING = 50, 3
 #: "Does not grow" and "not delayed", with room for noise.
 MOST_GROWTH, NOT_LATE = 1.3, 0.1
 KEYS = {"python": "note", "process_class": stock.NARROW}
 
-Shape = Callable[[Bench, int], AbstractContextManager[Cluster]]
+
+class Shape(NamedTuple):
+    name: str
+    #: Starts a cluster in which so many runs are about to wait.
+    fill: Callable[[Bench, int], AbstractContextManager[Cluster]]
+    slots: int
+    #: How many runs are measured, and how many more wait behind them in the small and the large trial.
+    measured: int
+    few: int
+    many: int
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    waiting, base = bench.size(5000), "small backlog"
-    for name, shape in {"of one job": _one_job, "of as many jobs": _many_jobs}.items():
-        trials = {f"{more:,} more runs {name}": partial(_work, bench, shape, more) for more in (0, waiting)}
+    in_class, for_lock = partial(_many_jobs, **KEYS), partial(_many_jobs, python="note", locks=stock.LOCK)
+    for shape in (
+        Shape("of one job", _one_job, stock.SLOTS, 600, 0, 5000),
+        Shape("of as many jobs", in_class, stock.SLOTS, 600, 0, 5000),
+        Shape("for one lock", for_lock, 1, 100, 50, 10_000),
+    ):
+        waiting, base = bench.size(shape.many), "small backlog"
+        trials = {
+            f"{more:,} more runs {shape.name}": partial(_work, bench, shape, more)
+            for more in (shape.few, waiting)
+        }
         small, large = bench.medians(trials).values()
-        work = f"{waiting:,} waiting runs {name}"
+        work = f"{waiting:,} waiting runs {shape.name}"
         yield growth(f"{work}: time per run", large["time"], base, small["time"], MOST_GROWTH)
         yield growth(f"{work}: CPU per run", large["cpu"], base, small["cpu"], MOST_GROWTH)
         late = growth(f"{work}: another class's lateness", large["late"], base, small["late"], MOST_GROWTH)
@@ -55,20 +73,20 @@ def _one_job(bench: Bench, runs: int) -> Iterator[Cluster]:
 
 
 @contextmanager
-def _many_jobs(bench: Bench, runs: int) -> Iterator[Cluster]:
-    with bench.cluster(stock.template(bench, runs, sqlite=False, **KEYS)) as cluster:
+def _many_jobs(bench: Bench, runs: int, **keys: str) -> Iterator[Cluster]:
+    with bench.cluster(stock.template(bench, runs, sqlite=False, **keys)) as cluster:
         start_beat(cluster)
         stock.make_due(math.ceil(time.time()), kinds=1)
         yield cluster
 
 
 def _work(bench: Bench, shape: Shape, more: int) -> dict[str, float]:
-    measured = bench.size(MEASURED, least=60)
+    measured = bench.size(shape.measured, least=60)
     total = WARMING + measured + more
-    with shape(bench, total) as cluster:
+    with shape.fill(bench, total) as cluster:
         in_line = Run.objects.filter(finished_at=None).exclude(reason=Reason.NEW)
         wait_for(lambda: in_line.count() == total, PATIENCE, what="every run to be in line", every=0.2)
-        expect("queued runs", Run.objects.filter(state=RunState.QUEUED).count(), stock.SLOTS)
+        expect("queued runs", Run.objects.filter(state=RunState.QUEUED).count(), shape.slots)
         ticking.store(TICKING)
         settle()
         start_worker(cluster, 2 * stock.SLOTS)

@@ -11,27 +11,18 @@ from statistics import median
 
 import httpx
 from django.contrib.auth.models import User
-from django.db import connection
 from django.db.models import F
 from django.test import Client
 from django.utils import timezone
 
-from benchmarks import stock
+from benchmarks import history, stock
 from benchmarks.bench import Bench, expect, settle
 from benchmarks.report import Row, growth
-from scheduling.models import Incident, Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.models import Incident, Job, JobState, RunState
 from tests.rig.cluster import Cluster
 
 PAGES = {"First page": "/admin/", "Job list": "/admin/scheduling/job/", "Run list": "/admin/scheduling/run/"}
 RUNS_PER_JOB, REQUESTS = 10, 9
-#: Of 200 runs; the rest succeeded.
-MIX = (
-    *[(RunState.FAILED, Reason.EXCEPTION)] * 4,
-    *[(RunState.SKIPPED, Reason.MAX_INSTANCES)] * 5,
-    (RunState.TIMED_OUT, Reason.TIMEOUT),
-    (RunState.MISSED, Reason.OUTAGE),
-    (RunState.CANCELLED, Reason.PERSON),
-)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -87,45 +78,12 @@ def _visit(web: httpx.Client, cluster: Cluster) -> dict[str, float]:
 
 
 def _add_history(jobs: int) -> None:
-    """Copies of one run, oldest first, with the jobs taking turns."""
-    job, now, runs = Job.objects.earliest("pk"), timezone.now(), jobs * RUNS_PER_JOB
-    times = {"due_at": now, "started_at": now, "finished_at": now}
-    Run.objects.create(
-        job=job, revision_id=job.revision_id, trigger=Trigger.SCHEDULE, state=RunState.SUCCEEDED, **times
-    )
-    due = f"original.due_at - interval '1 minute' - interval '5 days' * (1 - n / {runs}.0)"
-    ran = "coalesce(mix.state, '') NOT IN ('skipped', 'missed')"
-    columns = {
-        field.column: f'original."{field.column}"'
-        for field in Run._meta.concrete_fields
-        if not field.primary_key
-    }
-    columns |= {
-        "job_id": "job.id",
-        "revision_id": "job.revision_id",
-        "state": "coalesce(mix.state, original.state)",
-        "reason": "coalesce(mix.reason, '')",
-        "due_at": due,
-        "started_at": f"CASE WHEN {ran} THEN {due} + interval '0.05 s' END",
-        "finished_at": f"{due} + interval '1 s' * (1 + mod(n, 30))",
-    }
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"""INSERT INTO scheduling_run ({", ".join(f'"{name}"' for name in columns)})
-            SELECT {", ".join(columns.values())} FROM scheduling_run original
-            CROSS JOIN generate_series(1, {runs - 1}) n
-            JOIN scheduling_job job ON job.id = original.job_id + mod(n, {jobs})
-            LEFT JOIN unnest(%s::text[], %s::text[]) WITH ORDINALITY mix (state, reason, place)
-                ON place = 1 + mod(abs(hashint4(n)::bigint), 200)
-            ORDER BY n""",
-            [[str(value) for value in column] for column in zip(*MIX, strict=True)],
-        )
-    Job.objects.update(last_outcome=RunState.SUCCEEDED, last_success_at=now)
+    history.add(jobs, jobs * RUNS_PER_JOB)
+    Job.objects.update(last_outcome=RunState.SUCCEEDED, last_success_at=timezone.now())
     stopped = Job.objects.alias(rest=F("pk") % 200).filter(rest=1)
     stopped.update(state=JobState.STOPPED, reason="A run failed.", last_outcome=RunState.FAILED, failures=1)
     Incident.objects.bulk_create(
         Incident(kind="stopped", key=f"job:{job.pk}", job=job, message=job.reason, opened_at=timezone.now())
         for job in stopped
     )
-    expect("runs", Run.objects.count(), runs)
     settle()

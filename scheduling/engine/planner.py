@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from django.db.models import Count
 
@@ -62,6 +63,7 @@ def plan_jobs(
     """Give each due time of these locked jobs, up to now or `until`, its record."""
     until = until or tx.now
     if due := [job for job in jobs if job.next_due_at and job.next_due_at <= until]:
+        due.sort(key=attrgetter("next_due_at", "pk"))  # whoever is planned first is first in a line
         _Planner(tx, due, until, most_each).plan()
 
 

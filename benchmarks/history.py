@@ -1,0 +1,53 @@
+"""Five days of ended runs, written by SQL."""
+
+from django.db import connection
+from django.utils import timezone
+
+from benchmarks.bench import expect
+from scheduling.models import Job, Reason, Run, RunState, Trigger
+
+#: Of 200 runs; the rest succeeded.
+MIX = (
+    *[(RunState.FAILED, Reason.EXCEPTION)] * 4,
+    *[(RunState.SKIPPED, Reason.MAX_INSTANCES)] * 5,
+    (RunState.TIMED_OUT, Reason.TIMEOUT),
+    (RunState.MISSED, Reason.OUTAGE),
+    (RunState.CANCELLED, Reason.PERSON),
+)
+
+
+def add(jobs: int, runs: int) -> None:
+    """Copies of one run, oldest first, with the first `jobs` jobs taking turns."""
+    job, now = Job.objects.earliest("pk"), timezone.now()
+    times = {"due_at": now, "started_at": now, "finished_at": now}
+    Run.objects.create(
+        job=job, revision_id=job.revision_id, trigger=Trigger.SCHEDULE, state=RunState.SUCCEEDED, **times
+    )
+    due = f"original.due_at - interval '1 minute' - interval '5 days' * (1 - n / {runs}.0)"
+    ran = "coalesce(mix.state, '') NOT IN ('skipped', 'missed')"
+    columns = {
+        field.column: f'original."{field.column}"'
+        for field in Run._meta.concrete_fields
+        if not field.primary_key
+    }
+    columns |= {
+        "job_id": "job.id",
+        "revision_id": "job.revision_id",
+        "state": "coalesce(mix.state, original.state)",
+        "reason": "coalesce(mix.reason, '')",
+        "due_at": due,
+        "started_at": f"CASE WHEN {ran} THEN {due} + interval '0.05 s' END",
+        "finished_at": f"{due} + interval '1 s' * (1 + mod(n, 30))",
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""INSERT INTO scheduling_run ({", ".join(f'"{name}"' for name in columns)})
+            SELECT {", ".join(columns.values())} FROM scheduling_run original
+            CROSS JOIN generate_series(1, {runs - 1}) n
+            JOIN scheduling_job job ON job.id = original.job_id + mod(n, {jobs})
+            LEFT JOIN unnest(%s::text[], %s::text[]) WITH ORDINALITY mix (state, reason, place)
+                ON place = 1 + mod(abs(hashint4(n)::bigint), 200)
+            ORDER BY n""",
+            [[str(value) for value in column] for column in zip(*MIX, strict=True)],
+        )
+    expect("runs", Run.objects.count(), runs)
