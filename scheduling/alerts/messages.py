@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.urls import NoReverseMatch, reverse
 
 from scheduling import conf
-from scheduling.models import Alert, Incident, Job, Order, Output, Run
+from scheduling.models import Alert, Incident, Job, Order, Output, Run, RunState
 
 LOG_LINES = 20
 LOG_CHARACTERS = 1500
@@ -41,16 +41,14 @@ def about_job(job: Job, news: str, cause: str, run: Run | None, with_output: boo
     title = f" ({job.title})" if job.title else ""
     link = _link("scheduling_run_change", run.pk) if run else _link("scheduling_job_change", job.pk)
     sentence = _line(f"The job {job.full_name}{title} {news}.")
-    return _message(
-        f"{job.full_name} {news}", cause, link, sentence, _output_of(run if with_output else None)
-    )
+    cause, output = _quoting(cause, run, with_output)
+    return _message(f"{job.full_name} {news}", cause, link, sentence, output)
 
 
 def about_order(order: Order, news: str, cause: str, run: Run | None, with_output: bool = False) -> Message:
     subject = f"the order {order.chain.full_name}/{order.name} {news}"
-    return _message(
-        subject, cause, _link("scheduling_order_change", order.pk), _output_of(run if with_output else None)
-    )
+    cause, output = _quoting(cause, run, with_output)
+    return _message(subject, cause, _link("scheduling_order_change", order.pk), output)
 
 
 def about_installation(incident: Incident) -> Message:
@@ -86,9 +84,14 @@ def _first_paragraph(body: str) -> str:
     return body.partition("\n")[0]
 
 
-def _output_of(run: Run | None) -> str:
-    log = _end_of_log(run) if run else ""
-    return f"The end of its output:\n{_indented(log)}" if log else ""
+def _quoting(cause: str, run: Run | None, with_output: bool) -> tuple[str, str]:
+    """The cause, and the paragraph with the run's output. A failure's message has a line of that too."""
+    if run and with_output and (log := _end_of_log(run)):
+        return cause, f"The end of its output:\n{_indented(log)}"
+    if run and not with_output and run.state == RunState.FAILED and run.message:
+        plain = f"Exit status {run.exit_code}." if run.exit_code else "Its log says why."
+        return cause.replace(run.message.strip(), plain), ""
+    return cause, ""
 
 
 def _end_of_log(run: Run) -> str:

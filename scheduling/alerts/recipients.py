@@ -34,9 +34,13 @@ class Directory:
 
     def readers_of_output(self, job: Job, recipients: list[str]) -> list[str]:
         """Those of the job's recipients that get its output: all, unless they stand for one who may not."""
-        may_read = not job.alerts_omit_output if job.definition.alert else access.may_view(job.owner, "run")
-        operators = recipients if may_read else self.operators()
-        return [name for name in recipients if name in operators]
+        if job.definition.alert:
+            barred = {name if "@" in name else name.lower() for name in job.told_without_output or ()}
+        else:
+            barred = set() if access.may_view(job.owner, "run") else set(self.named_by(job))
+        if barred:
+            barred -= set(self.operators())
+        return [name for name in recipients if name not in barred]
 
     def operators(self) -> list[str]:
         """Those in HOROLOG_ALERTS or, if it is empty, the superusers."""

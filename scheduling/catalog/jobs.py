@@ -153,12 +153,17 @@ class JobStore:
         tx.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
         tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
         job.process_class, job.owner = process_class, self.owners.owner(edit.entry)
-        if set(new.alert) - set(edit.old.alert if edit.old else ()):
-            tx.set(job, alerts_omit_output=not access.may_view(self.applying.actor.user, "run"))
+        tx.set(job, told_without_output=sorted(self._told_without_output(edit)) or None)
         self._note_source(edit)
         if not job.pk:
             tx.set_cursor(job, self.applying.timetables.of(new).next_after(tx.now))
             tx.add(job)
+
+    def _told_without_output(self, edit: _Edit) -> set[str]:
+        """The recipients that were added, now or earlier, by someone who may not read output."""
+        kept = set(edit.job.told_without_output or ()) & set(edit.new.alert)
+        added = set(edit.new.alert) - set(edit.old.alert if edit.old else ())
+        return kept | added if added and not access.may_view(self.applying.actor.user, "run") else kept
 
     def _note_source(self, edit: _Edit) -> None:
         if edit.entry.source:

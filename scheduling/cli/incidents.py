@@ -30,6 +30,9 @@ def register(subparsers: Any) -> None:
     parser.add_argument("ids", metavar="ID", nargs="+", type=count)
     parser.set_defaults(handler=acknowledge)
 
+    parser = subparsers.add_parser("trust-clock", help="let jobs go on although the clock has gone back")
+    parser.set_defaults(handler=trust_clock)
+
 
 def register_alerts(subparsers: Any) -> None:
     parser = subparsers.add_parser("test", help="send a test alert, and show each channel's result")
@@ -62,6 +65,11 @@ def acknowledge(options: argparse.Namespace, terminal: Terminal) -> None:
         terminal.out(
             f"Incident {incident.pk} is {'closed already' if incident.closed_at else 'acknowledged'}."
         )
+
+
+def trust_clock(options: argparse.Namespace, terminal: Terminal) -> None:
+    operations.trust_clock(Actor.local("command"))
+    terminal.out("Jobs go on from now. Due times that lie ahead run when they come, also if they ran before.")
 
 
 def try_channels(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -42,7 +42,11 @@ def record_gap(tx: Transaction, job: Job, until: datetime | None = None) -> None
 
 def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: datetime | None) -> None:
     process_class, jobs = _lock_class(class_id)
-    planner.plan_jobs(tx, jobs)
+    due = [job for job in jobs if job.next_due_at and job.next_due_at <= tx.now]
+    planner.plan_jobs(tx, [job for job in due if job.definition.keeps_due_times])
+    # The pause would skip the others' backlog run by run. Left to Beat, it becomes one record.
+    others = [job for job in due if not job.definition.keeps_due_times]
+    planner.plan_jobs(tx, others, most_each=planner.LEAST_SHARE)
     _switch(tx, process_class, actor, note, until)
     for job in jobs:
         if job.state != JobState.STOPPED:

@@ -78,7 +78,9 @@ def follow_zone_rules(now: datetime) -> None:
         timetables = Timetables()
         for job in locking.lock_jobs_by_id(job_ids).values():
             if job.next_due_at and not timetables.problem(job.definition):
-                tx.set_cursor(job, _by_our_rules(job, job.next_due_at, timetables.of(job.definition)))
+                due = _by_our_rules(job, job.next_due_at, timetables.of(job.definition))
+                if not due or due >= now:  # one in the past would look as if no Beat had been at work
+                    tx.set_cursor(job, due)
 
     for zone, offset, due in soon.values_list("zone", "due_offset", "next_due_at").distinct():
         with suppress(RuleError):  # this host does not know the zone, which planning reports
@@ -91,7 +93,9 @@ def follow_zone_rules(now: datetime) -> None:
 
 
 def _by_our_rules(job: Job, due: datetime, timetable: Timetable) -> datetime | None:
-    return zones.translated(due, job.due_offset, timetable, job.definition.zone)
+    """The due time under this host's rules. It stays as it is if it would move to a time that is planned."""
+    moved = zones.translated(due, job.due_offset, timetable, job.definition.zone)
+    return due if moved and moved <= job.accounted_until else moved
 
 
 def unmet_requirement(job: Job, due: datetime) -> str | None:

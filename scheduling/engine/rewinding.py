@@ -1,7 +1,7 @@
 """Takes back what was planned while the clock was ahead, once it is right again.
 
-Records that lie in the future mean that the clock was ahead then, or is behind now. It is behind now if Beats
-were at work at this time before: then jobs wait for it, as their due times have had their runs.
+Records that lie in the future mean that the clock was ahead then, or is behind now; `stretches` tells which.
+If it is behind now, jobs wait for it, as their due times have had their runs.
 """
 
 import time
@@ -10,7 +10,10 @@ from datetime import datetime, timedelta
 from django.db.models import Min, Q
 
 from scheduling import alerts
+from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
+from scheduling.db import clock
+from scheduling.definitions import versions
 from scheduling.engine import committing, endings, locking, order_steps, pauses, timers
 from scheduling.engine.transitions import Transaction
 from scheduling.models import (
@@ -23,6 +26,7 @@ from scheduling.models import (
     Order,
     OrderState,
     Reason,
+    Revision,
     Role,
     Run,
     RunState,
@@ -34,7 +38,7 @@ from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import stretches
 from scheduling.monitoring.stretches import SLACK
 from scheduling.outbound.outbox import LONGEST_DELAY
-from scheduling.timetables import Timetables
+from scheduling.timetables import Timetables, defaults
 
 BATCH = 200
 PASS_SECONDS = 2
@@ -46,19 +50,28 @@ def check(now: datetime) -> None:
     if stretches.is_clock_behind(now):
         return
     job_ids, give_up = _jobs_ahead(now), time.monotonic() + PASS_SECONDS
-    if job_ids or Stretch.objects.filter(ended_at__gt=now + SLACK).exists():
-        _rewind_installation(now)
+    was_ahead = job_ids or Stretch.objects.filter(ended_at__gt=now + SLACK).exists()
+    if _is_stale(now):
+        return
+    if was_ahead:
         _rewind_orders(now)
+        _rewind_installation(now)
     while job_ids and time.monotonic() < give_up:
         committing.for_jobs(job_ids, now, _rewind_jobs)
         job_ids = _jobs_ahead(now)
     stretches.extend(now)
 
 
+def _is_stale(now: datetime) -> bool:
+    """Whether this process was frozen since `now`. To it, what others did meanwhile lies in the future."""
+    return clock.now() - now > SLACK / 2
+
+
 def _jobs_ahead(now: datetime) -> list[int]:
     planned = Job.objects.filter(accounted_until__gt=now + SLACK).values_list("pk", flat=True)
+    owing = Job.objects.filter(owed_since__gt=now + SLACK).values_list("pk", flat=True)
     ended = Run.objects.filter(finished_at__gt=now + SLACK, misdated=False).values_list("job", flat=True)
-    return sorted({*planned[:BATCH], *ended[:BATCH]})
+    return sorted({*planned[:BATCH], *owing[:BATCH], *ended[:BATCH]})
 
 
 def _rewind_installation(now: datetime) -> None:
@@ -68,10 +81,12 @@ def _rewind_installation(now: datetime) -> None:
         later = Stretch.objects.filter(ended_at__gt=limit)
         latest_job = Job.objects.filter(accounted_until__gt=limit).aggregate(at=Min("accounted_until"))["at"]
         alerts.clock_was_ahead(later.aggregate(at=Min("began_at"))["at"] or latest_job, now)
-        later.delete()
+        stretches.disbelieve_later(now)
         Node.objects.filter(seen_at__gt=limit).delete()
         Duty.objects.filter(expires_at__gt=limit + LONGEST_DELAY).update(holder="", expires_at=now)
         Run.objects.running().filter(heartbeat_at__gt=limit).update(heartbeat_at=None)
+        Run.objects.filter(state=RunState.QUEUED, sent_at__gt=limit).update(sent_at=now)
+        Run.objects.filter(check_at__gt=limit, not_before=None).update(check_at=now)
         for model in (Action, Alert):
             due_later = model.objects.filter(
                 state=OutboxState.PENDING, next_attempt_at__gt=limit + LONGEST_DELAY
@@ -80,8 +95,13 @@ def _rewind_installation(now: datetime) -> None:
 
 
 def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
-    for job in locking.lock_jobs_by_id(job_ids).values():
+    jobs = locking.lock_jobs_by_id(job_ids)
+    if _is_stale(tx.now):
+        return
+    for job in jobs.values():
         _mark_runs(tx, job)
+        if job.created_at > tx.now and not job.definition.problem:
+            _redate(tx, job)
         for column in ("accounted_until", "created_at", "last_success_at", "pruned_until", "owed_since"):
             if (moment := getattr(job, column)) and moment > tx.now:
                 tx.set(job, **{column: tx.now})
@@ -89,6 +109,19 @@ def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
         tx.flush()
         if not (job.retired_at or Timetables().problem(job.definition)):
             _restart(tx, job)
+
+
+def _redate(tx: Transaction, job: Job) -> None:
+    """A job that was created in the wrong period took its default start from it."""
+    old, new = job.definition, defaults.redated(job.definition, job.created_at, tx.now)
+    if new == old:
+        return
+    Revision.store([revision := Revision.of(new)])
+    if job.applied_revision_id == job.revision_id:
+        tx.set(job, applied_revision_id=revision.pk)
+    tx.set(job, revision_id=revision.pk)
+    starts = ({"start_at": definition.stored()["start_at"]} for definition in (old, new))
+    tx.add(audit.record(SCHEDULER, "changed", job, tx.now, *starts))
 
 
 def _mark_runs(tx: Transaction, job: Job) -> None:
@@ -105,17 +138,10 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
         tx.end(run, job, NOT_DUE)
     for span in straddling:
         _keep_the_past(tx, job, span)
-    for run in (
-        Run.objects.waiting()
-        .filter(job=job, not_before__gt=limit)
-        .exclude(pk__in=[run.pk for run in not_due])
-    ):
-        if run.attempt > 1:
-            longest_delay = timedelta(seconds=max(run.definition.retries, default=0))
-            tx.set(run, not_before=min(run.not_before or tx.now, tx.now + longest_delay))
-        elif run.order and run.due_at <= limit and run.step in run.order.chain.definition.labels:
-            delay = timedelta(seconds=run.order.chain.definition.step(run.step).delay)
-            tx.set(run, not_before=min(run.not_before or tx.now, tx.now + delay))
+    tx.flush()
+    for retry in Run.objects.waiting().filter(job=job, not_before__gt=limit, attempt__gt=1):
+        longest_delay = timedelta(seconds=max(retry.definition.retries, default=0))
+        tx.set(retry, not_before=min(retry.not_before or tx.now, tx.now + longest_delay))
 
 
 def _keep_the_past(tx: Transaction, job: Job, span: Run) -> None:
@@ -142,11 +168,26 @@ def _restart(tx: Transaction, job: Job) -> None:
 
 
 def _rewind_orders(now: datetime) -> None:
-    """A recurring order waits for the round that followed the wrong time, and may have an earlier one."""
-    waiting = Order.objects.filter(
-        state=OrderState.WAITING, changed_at__gt=now + SLACK, keys__has_key="schedule"
-    )
-    for order in waiting.select_related("chain"):
-        if not Timetables().problem(order.definition):
-            with committing.transaction(now) as tx:
-                order_steps.reschedule(tx, order, SCHEDULER)
+    """Bring back the unfinished orders that last moved in the wrong period."""
+    ahead = Order.objects.filter(changed_at__gt=now + SLACK)
+    for found in ahead.exclude(state=OrderState.DONE).select_related("chain"):
+        with committing.transaction(now) as tx:
+            order = order_steps.lock(tx, found.chain, found.name)
+            if order and not (order.problem or Timetables().problem(order.definition) or _is_stale(now)):
+                _rewind_order(tx, order)
+
+
+def _rewind_order(tx: Transaction, order: Order) -> None:
+    wrong = order.changed_at
+    tx.set(order, changed_at=tx.now)
+    if order.definition.schedule:
+        order.definition = defaults.redated(order.definition, wrong, tx.now)
+        tx.set(order, keys=versions.dump(order.definition))
+    if order.due_at > wrong:  # its round had not begun
+        if order.definition.schedule and order.state == OrderState.WAITING:
+            order_steps.reschedule(tx, order, SCHEDULER)
+        return
+    tx.set(order, due_at=min(order.due_at, tx.now))
+    for run in Run.objects.waiting().filter(order=order):
+        not_before = run.not_before and run.not_before - (wrong - tx.now)
+        tx.set(run, due_at=order.due_at, not_before=not_before, check_at=tx.now)

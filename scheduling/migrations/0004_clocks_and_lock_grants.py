@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import migrations, models
-from django.db.models import Min
+from django.db.models import Min, Q
 from django.utils import timezone
 
 from scheduling.rules import RuleError, parse_zone
@@ -35,16 +35,17 @@ def note_the_past(apps: Any) -> None:
 
 
 def grant_locks(apps: Any) -> None:
-    """Each lock gets a group of the owners whose jobs take it, so that nobody else gains by the grant."""
+    """Each lock gets a group of those who own or share a job that takes it, so that nobody else gains."""
     users = apps.get_model(settings.AUTH_USER_MODEL)._default_manager
     for lock in apps.get_model("scheduling", "Lock").objects.all():
-        owners = users.filter(pk__in=lock.jobs.filter(retired_at=None).values("owner"))
-        if owners.exists():
+        jobs = lock.jobs.filter(retired_at=None)
+        members = users.filter(Q(pk__in=jobs.values("owner")) | Q(groups__in=jobs.values("groups")))
+        if members.exists():
             name = f"Horolog lock {lock.pk}: {lock.name}"[:150]
             group, _ = apps.get_model("auth", "Group").objects.get_or_create(name=name)
             apps.get_model("scheduling", "Grant").objects.create(group=group, kind="lock", name=lock.name)
-            for owner in owners:
-                owner.groups.add(group)
+            for member in members.distinct():
+                member.groups.add(group)
 
 
 def fill(apps: Any, schema_editor: Any) -> None:
@@ -87,9 +88,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job",
-            name="alerts_omit_output",
-            field=models.BooleanField(
-                default=False, help_text="Someone who may not read output chose its recipients."
+            name="told_without_output",
+            field=models.JSONField(
+                null=True, help_text="The names in `alert` that someone added who may not read output."
             ),
         ),
         migrations.AddField(

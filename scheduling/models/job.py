@@ -59,8 +59,8 @@ class Job(Owned):
     last_success_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0, help_text="Failures in a row.")
     owed_since = models.DateTimeField(null=True, help_text="Since when work has waited for a success.")
-    alerts_omit_output = models.BooleanField(
-        default=False, help_text="Someone who may not read output chose its recipients."
+    told_without_output = models.JSONField(
+        null=True, help_text="The names in `alert` that someone added who may not read output."
     )
     alerted = models.BooleanField(default=False, help_text="It has an open incident.")
 

@@ -103,7 +103,7 @@ def wrong_clocks(now: datetime) -> Iterator[Incident]:
     if stretches.is_clock_behind(now):
         message = (
             "The database's clock has gone back to a time that has had its runs. "
-            "Jobs go on when it is set right, or has caught up."
+            "Jobs go on when it is set right, or has caught up. If it is right, run `incidents trust-clock`."
         )
         yield finding(Kind.CLOCK, "the database", message, now)
 

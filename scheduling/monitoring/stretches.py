@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import Min
+from django.db.models import Max
 
 from scheduling.models import Stretch
 
@@ -22,12 +22,21 @@ def extend(now: datetime) -> None:
 
 
 def is_clock_behind(now: datetime) -> bool:
-    """Whether Beats have been at work at this time before, or the time is long before the first."""
-    earliest = Stretch.objects.filter(ended_at__gt=now + SLACK).aggregate(at=Min("began_at"))["at"]
-    if not earliest:
+    """Whether the stretches that lie after `now` are more likely to be right than `now` is."""
+    later = list(Stretch.objects.filter(ended_at__gt=now + SLACK).order_by("began_at"))
+    if not later:
         return False
-    is_reset = earliest - now > RESET and not Stretch.objects.filter(began_at__lte=now).exists()
-    return bool(earliest <= now or is_reset)
+    if later[0].began_at <= now:
+        return True
+    worked = sum((each.ended_at - each.began_at for each in later), timedelta())
+    if last := Stretch.objects.filter(ended_at__lte=now + SLACK).aggregate(at=Max("ended_at"))["at"]:
+        return bool(now - last + SLACK < worked)  # had the clock been ahead, that long would have passed
+    return worked >= SETTLED or later[0].began_at - now > RESET
+
+
+def disbelieve_later(now: datetime) -> None:
+    """Forget that Beats were at work after `now`, so that what they planned then is taken back."""
+    Stretch.objects.filter(ended_at__gt=now + SLACK).delete()
 
 
 def believed(now: datetime) -> datetime:

@@ -4,7 +4,7 @@ Each operation checks rights, calls the engine and leaves an audit row.
 """
 
 from scheduling.operations.classes import pause_class, resume_class
-from scheduling.operations.incidents import acknowledge, try_channels
+from scheduling.operations.incidents import acknowledge, trust_clock, try_channels
 from scheduling.operations.jobs import LONGEST_REASON, pause, resume, retire
 from scheduling.operations.runs import cancel, run_again, run_now
 
@@ -19,5 +19,6 @@ __all__ = [
     "retire",
     "run_again",
     "run_now",
+    "trust_clock",
     "try_channels",
 ]

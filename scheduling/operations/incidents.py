@@ -12,6 +12,7 @@ from scheduling.db import clock
 from scheduling.engine import debts, endings, locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
+from scheduling.monitoring import stretches
 from scheduling.outbound import notify, outbox
 
 
@@ -45,6 +46,17 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
             tx.add(
                 audit.record(actor, "acknowledged", job or ("incident", current.key[:500]), tx.now, new=facts)
             )
+
+
+def trust_clock(actor: Actor) -> None:
+    """Declare that the clock is right now, although it has gone back. Beat then rewinds the jobs."""
+    if not access.sees_all(actor.user):
+        raise ForbiddenError("Only a superuser can declare the clock right.")
+    with engine.transaction(clock.now()) as tx:
+        if not stretches.is_clock_behind(tx.now):
+            raise HorologError("The clock has not gone back, so no job is waiting for it.")
+        stretches.disbelieve_later(tx.now)
+        tx.add(audit.record(actor, "trusted", ("incident", "clock"), tx.now))
 
 
 def try_channels(names: list[str]) -> dict[str, str | None]:

@@ -1,6 +1,6 @@
 """Fills in and checks the "when" of a definition that is about to be stored."""
 
-from datetime import datetime, time
+from datetime import datetime, time, tzinfo
 from typing import TypeVar
 
 from scheduling import conf
@@ -20,12 +20,22 @@ def of(definition: Timing) -> tuple[object, ...]:
 def with_defaults(definition: T, old: Timing | None, timetables: Timetables, now: datetime) -> T:
     """Zone, start and dialect are fixed when first stored, so that due times never move by themselves."""
     zone = definition.timezone or (old and old.timezone) or conf.time_zone()
-    today = now.astimezone(parse_zone(zone)).date()
-    start_at = definition.start_at or (old and old.start_at) or datetime.combine(today, time())
+    start_at = definition.start_at or (old and old.start_at) or _midnight(now, parse_zone(zone))
     known = old.dialect if old and old.schedule == definition.schedule else None
     values = {"timezone": zone, "start_at": start_at, "dialect": definition.dialect or known}
     rule = timetables.of(definition.model_copy(update=values)).rule
     return definition.model_copy(update=values | {"dialect": rule.dialect if rule else None})
+
+
+def redated(definition: T, wrong: datetime, now: datetime) -> T:
+    """The definition with today as its start, if it took its start from a clock that showed `wrong`."""
+    if definition.start_at != _midnight(wrong, definition.zone):
+        return definition
+    return definition.model_copy(update={"start_at": _midnight(now, definition.zone)})
+
+
+def _midnight(moment: datetime, zone: tzinfo) -> datetime:
+    return datetime.combine(moment.astimezone(zone).date(), time())
 
 
 def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:

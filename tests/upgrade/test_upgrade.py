@@ -157,7 +157,7 @@ def test_runs_get_their_roles_and_trouble_its_incident(just_upgraded):
     assert {"stopped", "suspended"} <= calling
 
 
-def test_an_owner_whose_job_takes_a_lock_is_granted_it_and_nobody_else(make_cluster, tmp_path):
+def test_those_who_own_or_share_a_job_that_takes_a_lock_are_granted_it(make_cluster, tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.sqlite3")) as database:
         database.executescript((Path(__file__).parent / "510c237" / "sqlite.sql").read_text())
         database.executescript(
@@ -167,4 +167,5 @@ def test_an_owner_whose_job_takes_a_lock_is_granted_it_and_nobody_else(make_clus
     with make_cluster(template=tmp_path / "old.sqlite3") as cluster:
         cluster.call("migrate")
         grants = models.Grant.objects.filter(kind="lock")
-        assert list(grants.values_list("name", "group__user__username")) == [("ledger", "ada")]
+        granted = set(grants.values_list("name", "group__user__username"))
+        assert granted == {("ledger", "ada"), ("ledger", "bob")}

@@ -32,6 +32,16 @@ def test_a_large_catch_up_commits_in_batches_and_a_plain_poller_is_planned_in_th
     assert [second for second, *_ in quick_stage.history("j7")] == list(range(60, HOUR + 1, 60))
 
 
+def test_pausing_a_class_does_not_write_out_its_catch_up(quick_stage):
+    keys = 'shell = "true"\nschedule = "every 10s"\ncatch_up = "all"'
+    quick_stage.apply("".join(f"[jobs.j{n}]\n{keys}\n" for n in range(5)))
+    quick_stage.go(4 * HOUR)
+    quick_stage.call("classes", "pause", "default")
+    quick_stage.tick()
+    assert Run.objects.count() < 50
+    assert sum(run.covers for run in quick_stage.runs("j0")) == 4 * HOUR / 10
+
+
 @pytest.mark.parametrize("exclusive", ["true", "false"])
 def test_releasing_a_lock_reads_no_more_runs_when_its_line_is_longer(stage, exclusive):
     def rows_read(count):

@@ -4,6 +4,7 @@ import struct
 import zoneinfo
 
 import pytest
+from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import orders
@@ -85,6 +86,89 @@ def test_a_clock_that_goes_back_repeats_nothing_and_is_reported(quick_stage, bac
     assert not Run.objects.filter(misdated=True).exists()
 
 
+CHAIN = """
+    [jobs]
+    a = { shell = "true", order = true, windows = { begin = "%s", end = "17:00" } }
+    b = { shell = "true", order = true }
+    [chains.line]
+    steps = [{ job = "a" }, { job = "b", delay = "1m" }]
+"""
+
+
+def test_an_order_that_was_added_while_the_clock_was_ahead_goes_on(quick_stage):
+    quick_stage.apply(CHAIN % "00:00")
+    live(quick_stage, 10, 3 * DAY)
+    orders.add("line", "at b")
+    quick_stage.work("a")
+    orders.add("line", "at a")
+    live(quick_stage, 100, 150)
+    assert set(Order.objects.values_list("step", "state")) == {("b", "waiting")}
+    live(quick_stage, 170, 171)
+    assert set(Order.objects.values_list("state", flat=True)) == {"done"}
+
+
+def test_a_recurring_order_that_runs_while_the_clock_comes_back_goes_on(quick_stage):
+    quick_stage.apply(CHAIN % "00:00")
+    live(quick_stage, 10, 3 * DAY)
+    orders.add("line", schedule="0 * * * *")
+    quick_stage.tick(3 * DAY + HOUR)
+    [run] = quick_stage.start("a")
+    live(quick_stage, 100)
+    quick_stage.end(run)
+    live(quick_stage, 200)
+    assert Order.objects.get().due_at == quick_stage.time(HOUR)
+
+
+def test_a_wait_for_a_window_is_worked_out_again(quick_stage):
+    quick_stage.apply(CHAIN % "09:00")
+    orders.add("line")
+    live(quick_stage, 10, 3 * DAY, 100, 9 * HOUR, 10 * HOUR)
+    assert Order.objects.get().state == "done"
+
+
+def test_a_job_that_was_created_while_the_clock_was_ahead_goes_on(quick_stage):
+    live(quick_stage, 10, 3 * DAY)
+    quick_stage.apply(HOURLY)
+    live(quick_stage, 100, HOUR, 2 * HOUR)
+    assert starts(quick_stage) == [1, 2]
+    assert "1 unchanged" in quick_stage.apply(HOURLY)
+
+
+@pytest.mark.parametrize("worked_earlier", [False, True])
+def test_a_clock_that_goes_back_to_a_time_without_beats_repeats_nothing(quick_stage, worked_earlier):
+    live(quick_stage, *[-600] * worked_earlier)
+    quick_stage.go(1)
+    quick_stage.apply(HOURLY + 'catch_up = "all"')
+    live(quick_stage, *range(HOUR - 60, 2 * HOUR + 200, 55))
+    live(quick_stage, 30 if worked_earlier else -30 * DAY, 2 * HOUR + 300, 3 * HOUR)
+    assert [quick_stage.seconds(run.due_at) / HOUR for run in quick_stage.runs("j")] == [1, 2, 3]
+
+
+def test_a_person_can_say_that_a_clock_which_went_back_is_right(quick_stage):
+    quick_stage.apply(HOURLY)
+    with pytest.raises(CommandError, match="has not gone back"):
+        quick_stage.call("incidents", "trust-clock")
+    live(quick_stage, 500 * DAY, HOUR - 30)
+    assert "trust-clock" in next(installation.wrong_clocks(timezone.now())).message
+    quick_stage.call("incidents", "trust-clock")
+    live(quick_stage, HOUR - 20, HOUR)
+    assert real(quick_stage) == [(HOUR, "succeeded")]
+
+
+def test_a_beat_that_was_frozen_does_not_take_the_others_work_for_the_future(quick_stage, monkeypatch):
+    def freeze(now):
+        monkeypatch.undo()
+        live(quick_stage, HOUR, HOUR + 30, HOUR + 60)
+        return False
+
+    quick_stage.apply(HOURLY)
+    live(quick_stage, HOUR - 60, HOUR - 30)
+    monkeypatch.setattr(stretches, "is_clock_behind", freeze)
+    rewinding.check(timezone.now())
+    live(quick_stage, HOUR + 65)
+    assert starts(quick_stage) == [1]
+
+
 def test_a_jump_ahead_prunes_no_history(quick_stage, monkeypatch):
     monkeypatch.setattr(pruner, "ALWAYS_KEPT", 0)
     quick_stage.apply(HOURLY)
@@ -151,6 +235,30 @@ def test_hosts_with_different_rules_run_it_once_a_day_at_the_newer_time(quick_st
             rules(offset)
             live(quick_stage, hour * HOUR)
     assert starts(quick_stage) == [8, 32, 56]
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_a_due_time_does_not_move_onto_one_that_has_run(quick_stage, rules, follows):
+    rules(1)
+    quick_stage.apply(HOURLY.replace("0 *", "0 9-17") + 'timezone = "Africa/Tripoli"')
+    live(quick_stage, 8 * HOUR)
+    rules(2)
+    if follows:
+        planner.follow_zone_rules(timezone.now())
+    live(quick_stage, 9 * HOUR, 10 * HOUR)
+    assert starts(quick_stage) == [8, 9, 10]
+
+
+def test_a_due_time_that_a_host_with_old_rules_put_off_is_not_missed(quick_stage, rules):
+    rules(2)
+    quick_stage.apply(HOURLY.replace("0 *", "0 9") + 'timezone = "Africa/Tripoli"\ncatch_up = "none"')
+    rules(1)
+    live(quick_stage, 7 * HOUR)
+    rules(2)
+    quick_stage.go(7 * HOUR + 30)
+    planner.follow_zone_rules(timezone.now())
+    live(quick_stage, 7 * HOUR + 30, 8 * HOUR)
+    assert starts(quick_stage) == [8]
 
 
 def test_a_job_keeps_its_zone_until_its_file_names_another(quick_stage, settings):

@@ -50,8 +50,9 @@ def test_an_alert_quotes_output_only_for_those_whom_a_reader_of_it_chose(setting
     shared = job("shared", groups="team")
     keys = {"shell": "true", "groups": "team", "alert": editor.email}
     catalog.define("shared", keys, Actor.of(editor, "api"), id=shared.pk)
+    catalog.define("shared", keys | {"alert": [editor.email, "boss@example.com"]}, OPERATOR, id=shared.pk)
     for each in (shared, job("own", owner="editor")):
-        run_once(each, "failed", log="the salaries")
+        run_once(each, "failed", message="Exit status 1. the salaries", log="the salaries")
     quoting = Alert.objects.filter(body__contains="the salaries").values_list("recipient", flat=True)
     assert (list(quoting).count(editor.email), list(quoting).count("ops@example.com")) == (2 * may_read, 2)
-    assert Alert.objects.count() == 4
+    assert ("boss@example.com" in quoting, Alert.objects.count()) == (True, 5)
