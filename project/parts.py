@@ -11,18 +11,23 @@ from project.supervisor import Program, StartError
 LOOPBACK = "127.0.0.1"
 
 
-def redis(socket_path: Path, folder: Path) -> Program:
-    """A Redis that only this user can reach. It saves nothing: the database is the truth."""
+def redis_program() -> str:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not program:
         raise StartError(
             "Redis is not installed. Install it (apt-get install redis-server, or brew install redis), "
             "or set HOROLOG_REDIS_URL to one that runs elsewhere."
         )
+    return program
+
+
+def redis(socket_path: Path, folder: Path) -> Program:
+    """A Redis that only this user can reach. It saves nothing: the database is the truth."""
     log = folder / "redis.log"
     options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "logfile": log}
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return Program("redis", [program, *flags], lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
+    command = [redis_program(), *flags]
+    return Program("redis", command, lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
 
 
 def beat() -> Program:

@@ -1,9 +1,8 @@
+import argparse
 import fcntl
 import io
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ from django.db import connections
 from redis import Redis
 
 import project
-from project import environment, home, parts
-from project.supervisor import StartError, Supervisor, say
+from project import environment, home, parts, running
+from project.supervisor import StartError, say
 from scheduling import conf
 from scheduling.db import schema
 from scheduling.models import Job
@@ -34,6 +33,7 @@ class Command(BaseCommand):
         parser.add_argument("--port", type=int, default=8000, metavar="N", help="the admin's port (8000)")
         parser.add_argument("--flower-port", type=int, default=5555, metavar="N", help="Flower's port (5555)")
         parser.add_argument("--concurrency", type=int, default=8, metavar="N", help="runs at once (8)")
+        parser.add_argument("--welcome", action="store_true", help=argparse.SUPPRESS)
 
     def handle(self, *, port: int, flower_port: int, concurrency: int, **options: Any) -> None:
         if concurrency < 1:
@@ -41,52 +41,56 @@ class Command(BaseCommand):
         _default("HOROLOG_URL", f"http://{parts.LOOPBACK}:{port}")
         _default("HOROLOG_FLOWER_URL", f"http://{parts.LOOPBACK}:{flower_port}")
         _default("HOROLOG_SHUTDOWN_SECONDS", SHUTDOWN_SECONDS)
-        stop_seconds = conf.shutdown_seconds() + conf.kill_grace_seconds() + SETTLING_SECONDS
+        if options["welcome"]:
+            _welcome(port, flower_port, demo=options["demo"], demo_if_new=options["demo_if_new"])
+            return
         try:
-            with _only_one(settings.HOROLOG_HOME), Supervisor(os.environ, stop_seconds) as supervisor:
-                parts.check_ports({"--port": port, "--flower-port": flower_port})
-                _provide_redis(supervisor)
-                schema.refuse_newer()
-                call_command("migrate", interactive=False, verbosity=0)
-                supervisor.start(
-                    parts.beat(), parts.worker(concurrency), parts.web(port), parts.flower(flower_port)
-                )
-                first_start = not User.objects.exists()
-                if options["demo"] or (options["demo_if_new"] and first_start and not Job.objects.exists()):
-                    call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
-                _welcome(port, flower_port, first_start=first_start)
-                connections.close_all()
-                supervisor.keep_running()
+            _keep_others_out(settings.HOROLOG_HOME)
+            parts.check_ports({"--port": port, "--flower-port": flower_port})
+            redis_socket = _redis_socket()
+            schema.refuse_newer()
         except (StartError, schema.SchemaError) as error:
             raise CommandError(error) from error
+        call_command("migrate", interactive=False, verbosity=0)
+        connections.close_all()
+        demo = [f"--{name.replace('_', '-')}" for name in ("demo", "demo_if_new") if options[name]]
+        welcome = ["up", "--welcome", f"--port={port}", f"--flower-port={flower_port}", *demo]
+        stop_seconds = conf.shutdown_seconds() + conf.kill_grace_seconds() + SETTLING_SECONDS
+        folder = str(settings.HOROLOG_HOME)
+        running.become(
+            running.Plan(folder, redis_socket, port, flower_port, concurrency, stop_seconds, welcome)
+        )
 
 
 def _default(name: str, value: str) -> None:
     os.environ[name] = os.environ.get(name) or value
 
 
-@contextmanager
-def _only_one(folder: Path) -> Iterator[None]:
-    with (folder / "up.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartError(
-                f"`up` already runs on {folder}. Stop it, or set another HOROLOG_HOME."
-            ) from None
-        yield
+def _keep_others_out(folder: Path) -> None:
+    """Take the folder's lock. The supervisor inherits it, and keeps it until it ends."""
+    lock = os.open(folder / "up.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    os.set_inheritable(lock, True)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise StartError(f"`up` already runs on {folder}. Stop it, or set another HOROLOG_HOME.") from None
 
 
-def _provide_redis(supervisor: Supervisor) -> None:
-    if environment.is_set("HOROLOG_REDIS_URL"):
-        with Redis.from_url(settings.HOROLOG_REDIS_URL, **environment.REDIS_TIMEOUTS) as client:
-            client.ping()
-    else:
-        supervisor.start(parts.redis(home.redis_socket(settings.HOROLOG_HOME), settings.HOROLOG_HOME))
+def _redis_socket() -> str | None:
+    """Where to start a Redis, unless one is configured. Either is checked now."""
+    if not environment.is_set("HOROLOG_REDIS_URL"):
+        parts.redis_program()
+        return str(home.redis_socket(settings.HOROLOG_HOME))
+    with Redis.from_url(settings.HOROLOG_REDIS_URL, **environment.REDIS_TIMEOUTS) as client:
+        client.ping()
+    return None
 
 
-def _welcome(port: int, flower_port: int, *, first_start: bool) -> None:
-    """The admin is made only now, so that a start that fails cannot swallow the password."""
+def _welcome(port: int, flower_port: int, *, demo: bool, demo_if_new: bool) -> None:
+    """Called once all parts answer, so that a start that fails cannot swallow the admin's password."""
+    first_start = not User.objects.exists()
+    if demo or (demo_if_new and first_start and not Job.objects.exists()):
+        call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
     admin_login = "a lost password: changepassword admin"
     flower_login = f"login in {settings.HOROLOG_HOME / home.FLOWER_LOGIN}"
     if first_start:

@@ -1,0 +1,54 @@
+"""What `up` turns into once the database is migrated: a supervisor that has not loaded Django."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from project import parts
+from project.supervisor import StartError, Supervisor
+
+
+class Plan(NamedTuple):
+    folder: str
+    #: Where to start a Redis, if one is to be started.
+    redis_socket: str | None
+    port: int
+    flower_port: int
+    concurrency: int
+    stop_seconds: float
+    #: The arguments of the command to run when all parts answer.
+    welcome: list[str]
+
+
+def become(plan: Plan) -> NoReturn:
+    """Replace this process, and so give back its memory."""
+    sys.stdout.flush()
+    os.execv(sys.executable, [*_calling("project.running"), json.dumps(plan)])
+
+
+def main() -> None:
+    plan = Plan(*json.loads(sys.argv[1]))
+    try:
+        with Supervisor(os.environ, plan.stop_seconds) as supervisor:
+            if plan.redis_socket:
+                supervisor.start(parts.redis(Path(plan.redis_socket), Path(plan.folder)))
+            supervisor.start(
+                parts.beat(),
+                parts.worker(plan.concurrency),
+                parts.web(plan.port),
+                parts.flower(plan.flower_port),
+            )
+            # In a session of its own, so that Ctrl-C cannot come between making a password and showing it.
+            if status := subprocess.call([*_calling("project.cli"), *plan.welcome], start_new_session=True):
+                sys.exit(status)
+            supervisor.keep_running()
+    except StartError as error:
+        sys.exit(f"CommandError: {error}")
+
+
+def _calling(module: str) -> list[str]:
+    """The command that calls the module's `main`. With -P, the working directory is not searched."""
+    return [sys.executable, "-P", "-c", f"from {module} import main; main()"]
