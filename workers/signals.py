@@ -7,7 +7,7 @@ from celery import signals
 from celery.concurrency import get_implementation
 
 from workers import shutdown
-from workers.main import inspection, main_process, reconnecting
+from workers.main import consumer, inspection, main_process
 from workers.pool import pool_process
 from workers.transport import broker
 
@@ -22,13 +22,19 @@ def _on_worker_options(instance: Any, options: dict[str, Any], **_: Any) -> None
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
     inspection.hide_secrets()
-    sender.consumer_cls = reconnecting.with_reconnect_fix(sender.consumer_cls)
+    sender.consumer_cls = consumer.extended(sender.consumer_cls)
     if main_process.current and get_implementation(sender.pool_cls).__module__ in POOLS:
         main_process.current.check_schema()
         shutdown.prepare()
         main_process.current.add_class_queues()
     else:
         main_process.current = None
+
+
+@signals.celeryd_after_setup.connect
+def _before_the_pool_starts(**_: Any) -> None:
+    if main_process.current:
+        main_process.current.prepare_forks()
 
 
 @signals.worker_ready.connect

@@ -6,6 +6,7 @@ plan can use a partial index only if it sees them.
 """
 
 import json
+import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -16,7 +17,9 @@ from django.db.models.expressions import RawSQL
 M = TypeVar("M", bound=models.Model)
 
 FOR_UPDATE = " FOR NO KEY UPDATE"
+SKIP_LOCKED = f"{FOR_UPDATE} SKIP LOCKED"
 FEW_KEYS = 500
+PLAN_SECONDS = 0.5
 
 
 def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -26,19 +29,38 @@ def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
         cursor.execute(sql, values)
         return cursor.fetchall() if sql.startswith("SELECT") else []
     with connection.cursor() as cursor:  # a transaction on SQLite has the only write lock already
-        cursor.execute(sql.removesuffix(FOR_UPDATE), values)
+        cursor.execute(sql.replace(SKIP_LOCKED, "").replace(FOR_UPDATE, ""), values)
         return list(cursor.fetchall())
 
 
 def select(model: type[M], clauses: str, *values: Any) -> list[M]:
     connection = connections[DEFAULT_DB_ALIAS]
-    columns, listed, converters = _shape(model, connection.vendor)
+    columns, names, converters = _shape(model, connection.vendor)
     found = []
-    for row in map(list, execute(f"SELECT {listed} FROM {model._meta.db_table} {clauses}", *values)):
+    for row in map(list, execute(f"SELECT {names} FROM {model._meta.db_table} {clauses}", *values)):
         for index, convert, column in converters:
             row[index] = convert(row[index], column, connection)
         found.append(model.from_db(DEFAULT_DB_ALIAS, columns, row))
     return found
+
+
+def refresh_plans() -> None:
+    """Have PostgreSQL plan this connection's statements anew, unless it has just done so.
+
+    A plan that was made while a table was small reads all of it, and would last through a whole burst.
+    """
+    connection = connections[DEFAULT_DB_ALIAS]
+    age = time.monotonic() - vars(connection).get("horolog_planned_at", 0)
+    if connection.vendor == "postgresql" and age > PLAN_SECONDS:
+        execute("DISCARD PLANS")
+        vars(connection)["horolog_planned_at"] = time.monotonic()
+
+
+def listed(keys: Collection[int] | Collection[str]) -> tuple[str, list[Any]]:
+    """The placeholders and values for an `IN`. Their number is a power of two, so few texts are prepared."""
+    values: list[Any] = list(keys) or [None]
+    length = 1 << (len(values) - 1).bit_length()
+    return f"({', '.join(['%s'] * length)})", values + values[-1:] * (length - len(values))
 
 
 def among(keys: Collection[int] | Collection[str]) -> Any:

@@ -21,7 +21,8 @@ from django.dispatch import receiver
 # A session that the server ended for idling in a transaction, and a demoted primary, give InternalError.
 UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 FULL_BYTES = 100_000
-LIMIT = "HOROLOG_CALL_SECONDS"
+LIMIT, LOCK_LIMIT = "HOROLOG_CALL_SECONDS", "HOROLOG_LOCK_SECONDS"
+LOCK_NOT_AVAILABLE = "55P03"
 
 
 def describe(error: BaseException) -> str:
@@ -29,6 +30,10 @@ def describe(error: BaseException) -> str:
     cause = str(error).strip().partition("\n")[0]
     is_full = "disk is full" in cause or "No space left" in cause or has_full_disk()
     return f"the disk under the database is full: {cause}" if is_full else cause
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE
 
 
 def has_full_disk() -> bool:
@@ -45,10 +50,10 @@ def limit_calls(seconds: float) -> None:
     connection.settings_dict.update(_limits(seconds))
 
 
-def limited_connection(seconds: float) -> BaseDatabaseWrapper:
-    """A further connection with such a limit, for a process in which a project's own tasks run too."""
+def limited_connection(seconds: float, lock_seconds: float | None = None) -> BaseDatabaseWrapper:
+    """A further connection with such a limit, and perhaps a shorter one on waiting for a row lock."""
     limited = connections.create_connection(DEFAULT_DB_ALIAS)
-    limited.settings_dict = limited.settings_dict | _limits(seconds)
+    limited.settings_dict = limited.settings_dict | _limits(seconds) | {LOCK_LIMIT: lock_seconds}
     return limited
 
 
@@ -64,7 +69,7 @@ def using(replacement: BaseDatabaseWrapper) -> Iterator[None]:
 
 @contextmanager
 def recovering() -> Iterator[None]:
-    """Drop the connection after an error, so that a long-did_work process's next call makes a new one."""
+    """Drop the connection after an error, so that a long-lived process's next call makes a new one."""
     try:
         yield
     except Exception:
@@ -100,5 +105,7 @@ def _limit_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
 
     raw.wait = wait
     # If this process freezes or is cut off inside a transaction, the server frees its row locks.
-    limit = round(seconds * 1000)
-    raw.execute(f"SET idle_in_transaction_session_timeout = {limit}; SET lock_timeout = {limit}")
+    idle, lock = (
+        round(each * 1000) for each in (seconds, connection.settings_dict.get(LOCK_LIMIT) or seconds)
+    )
+    raw.execute(f"SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {lock}")

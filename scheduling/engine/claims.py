@@ -1,8 +1,10 @@
-"""A worker takes a run and, later, settles it. Both are safe to repeat and to race."""
+"""A worker takes runs and later settles them, many to a transaction. Both are safe to repeat and to race."""
 
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from enum import Enum
 from typing import NamedTuple
 
 from scheduling import access
@@ -17,27 +19,53 @@ from scheduling.models.outcomes import Outcome
 SEND_AGAIN = timedelta(seconds=1)
 LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")
 
-_DELIVERED = """SELECT job.id, class.id, class.max_processes, revision.digest, revision.text
+_DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.text
     FROM scheduling_run run
     JOIN scheduling_job job ON job.id = run.job_id
-    JOIN scheduling_processclass class ON class.id = job.process_class_id
     JOIN scheduling_revision revision ON revision.digest = job.revision_id
-    WHERE run.id = %s AND run.queue = %s AND run.state IN ('queued', 'pending')"""
+    WHERE run.id IN {runs} AND run.state IN ('pending', 'queued', 'running')"""
+
+
+class Busy(Enum):
+    """Another transaction has the job. Waiting for it would hold up the whole group, so ask again."""
+
+    BUSY = "busy"
 
 
 class Delivered(NamedTuple):
-    """What a worker must know of a run in order to take its slots."""
+    """What a worker must know of a run before it claims it."""
 
     job_id: int
-    class_id: int
-    max_processes: int | None
     definition: JobDefinition
+    #: The token of whoever has claimed it already.
+    holder: str
+
+
+class Bid(NamedTuple):
+    """A holder's wish to start the run whose message came from this queue."""
+
+    job_id: int
+    run_id: int
+    queue: str
+    holder: Holder
+
+
+class Settlement(NamedTuple):
+    """How a run ended, as its holder reports it."""
+
+    job_id: int
+    run_id: int
+    token: str
+    outcome: Outcome
+    finished_at: datetime
+    printed: tuple[str, int, str] | None = None
 
 
 @dataclass(frozen=True)
 class Claim:
     run: Run
     job: Job
+    definition: JobDefinition
     holder: Holder
     trusted: bool
     order_id: str | None = None
@@ -54,42 +82,56 @@ def is_claimable(run: Run, queue: str) -> bool:
     return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
 
 
-def delivered(run_id: int, queue: str) -> Delivered | None:
-    """The run's job and caps, or None if the message is stale."""
-    for job_id, class_id, max_processes, digest, text in sql.execute(_DELIVERED, run_id, queue):
-        return Delivered(job_id, class_id, max_processes, Revision.definition(digest, text))
-    return None
+def delivered(run_ids: Collection[int]) -> dict[int, Delivered]:
+    """Those of these runs that are live. The others' messages are stale."""
+    places, values = sql.listed(run_ids)
+    rows = sql.execute(_DELIVERED.format(runs=places), *values)
+    return {
+        run_id: Delivered(job_id, Revision.definition(digest, text), holder)
+        for run_id, holder, job_id, digest, text in rows
+    }
 
 
-def claim(job_id: int, run_id: int, queue: str, holder: Holder, now: datetime) -> Claim | None:
-    """Start the run if every gate still lets it pass. If not, it goes back to pending or ends."""
+def claim(bids: Sequence[Bid], now: datetime) -> list[Claim | Busy | None]:
+    """Start each run that every gate still lets pass. The others go back to pending, or end."""
     with committing.transaction(now) as tx:
-        job = locking.lock_job(job_id)
-        ledger = Ledger([job], claiming=run_id)
-        run = next((run for run in ledger.places[job_id] if run.pk == run_id), None)
-        if run and run.holder == holder.token and liveness.heartbeat(run):
-            return start(tx, run, job, holder)  # it was committed before, but the answer was lost
-        if not run or not is_claimable(run, queue):
-            return None
-        verdict = ledger.verdict(run, job, now) or lacking_grant(job) or misfit(run, job)
-        if verdict or queue != job.process_class.queue:
-            release.apply_verdict(tx, ledger, run, job, verdict)
-            return None
-        return start(tx, run, job, holder)
+        jobs = locking.lock_free_jobs({bid.job_id for bid in bids})
+        ledger = Ledger(jobs.values(), claiming={bid.run_id for bid in bids})
+        return [
+            _claim(tx, ledger, jobs[bid.job_id], bid) if bid.job_id in jobs else Busy.BUSY for bid in bids
+        ]
+
+
+def _claim(tx: Transaction, ledger: Ledger, job: Job, bid: Bid) -> Claim | None:
+    run = next((run for run in ledger.places[job.pk] if run.pk == bid.run_id), None)
+    if run and run.holder == bid.holder.token:  # it was committed before, but the answer was lost
+        liveness.heartbeat({run.holder: run.pk})
+        return start(tx, run, job, bid.holder)
+    if not run or not is_claimable(run, bid.queue):
+        return None
+    verdict = ledger.verdict(run, job, tx.now) or lacking_grant(job) or misfit(run, job)
+    if verdict or bid.queue != job.process_class.queue:
+        release.apply_verdict(tx, ledger, run, job, verdict)
+        return None
+    ledger.forget(run)
+    started = start(tx, run, job, bid.holder)
+    ledger.note(run)
+    return started
 
 
 def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> Claim:
     """Start a run that has passed the gates."""
+    tx.turn_to(job)
     tx.start(run, job, holder, resident)
     debts.after_start(tx, job, run)
     if job.definition.visible == "no":
         tx.set(job, listed=True)
     trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)
     if not run.order_id:
-        return Claim(run, job, holder, trusted)
+        return Claim(run, job, job.definition, holder, trusted)
     order = locking.lock_order(run.order_id)
     order_steps.set_state(tx, order, OrderState.RUNNING)
-    return Claim(run, job, holder, trusted, order.name, order.chain.name)
+    return Claim(run, job, job.definition, holder, trusted, order.name, order.chain.name)
 
 
 def misfit(run: Run, job: Job) -> Outcome | None:
@@ -102,45 +144,49 @@ def lacking_grant(job: Job) -> Outcome | None:
     return Outcome(RunState.SKIPPED, Reason.GRANT, f"It may not run: {refusal[1]}") if refusal else None
 
 
-def turn_away(job_id: int, run_id: int, queue: str, slot: str, now: datetime) -> None:
-    """Have a run wait because Redis has no free `slot`. If the rows disagree, Beat frees one shortly."""
-    _put_back(job_id, run_id, queue, Reason.SLOT, f"Waiting for the slot {slot}.", now)
+def turn_away(bid: Bid, now: datetime) -> Busy | None:
+    """Have a run wait because Redis has no free slot of its job. If the rows disagree, Beat frees one."""
+    return _put_back(bid, Reason.SLOT, "Waiting for one of the job's slots in Redis.", now)
 
 
-def leave_to_others(job_id: int, run_id: int, queue: str, lack: str, now: datetime) -> None:
+def leave_to_others(bid: Bid, lack: str, now: datetime) -> Busy | None:
     """Have a run be sent again, because this worker lacks its code. In a rolling deploy another has it."""
-    _put_back(job_id, run_id, queue, Reason.NO_CODE, f"Waiting for a worker that has its code: {lack}", now)
+    return _put_back(bid, Reason.NO_CODE, f"Waiting for a worker that has its code: {lack}", now)
 
 
-def _put_back(job_id: int, run_id: int, queue: str, reason: Reason, message: str, now: datetime) -> None:
+def _put_back(bid: Bid, reason: Reason, message: str, now: datetime) -> Busy | None:
     with committing.transaction(now) as tx:
-        job = locking.lock_job(job_id)
-        if (run := Run.objects.filter(pk=run_id).first()) and is_claimable(run, queue):
+        if not (job := locking.lock_free_jobs([bid.job_id]).get(bid.job_id)):
+            return Busy.BUSY
+        if (run := Run.objects.filter(pk=bid.run_id).first()) and is_claimable(run, bid.queue):
             # One that waits for a deploy must not keep other jobs from their locks.
             wait = Wait(
                 reason, message, until=now + SEND_AGAIN, keeps_place=True, awaits_locks=reason == Reason.SLOT
             )
             tx.keep_waiting(run, job, wait)
+    return None
 
 
-def settle(
-    run: Run,
-    outcome: Outcome,
-    finished_at: datetime,
-    now: datetime,
-    printed: tuple[str, int, str] | None = None,
-) -> bool:
-    """End a running run with its holder's outcome. False if that was done already, perhaps by the rescuer."""
+def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy]:
+    """End running runs with their holders' outcomes. False for one that has ended, perhaps by the rescuer."""
     with committing.transaction(now) as tx:
-        job = locking.lock_job(run.job_id)
-        if printed:
-            output.store(run.pk, *printed)
-        rows = sql.select(Run, "WHERE id = %s AND holder = %s", run.pk, run.holder)
-        current = next((row for row in rows if row.state == RunState.RUNNING), None)
-        if not current:
-            return False
-        if current.is_resident:
-            for step in liveness.steps_of(current):
-                endings.end(tx, job, step, LEFT_BEHIND)
-        endings.end(tx, job, current, outcome, finished_at)
-        return True
+        jobs = locking.lock_free_jobs({each.job_id for each in settlements})
+        places, values = sql.listed({each.run_id for each in settlements})
+        runs = {run.pk: run for run in sql.select(Run, f"WHERE id IN {places}", *values)}
+        return [
+            _settle(tx, jobs[each.job_id], runs.get(each.run_id), each) if each.job_id in jobs else Busy.BUSY
+            for each in settlements
+        ]
+
+
+def _settle(tx: Transaction, job: Job, run: Run | None, settlement: Settlement) -> bool:
+    if run and settlement.printed:
+        output.store(run.pk, *settlement.printed)
+    if not run or (run.state, run.holder) != (RunState.RUNNING, settlement.token):
+        return False
+    if run.is_resident:
+        tx.flush()
+        for step in liveness.steps_of(run):
+            endings.end(tx, job, step, LEFT_BEHIND)
+    endings.end(tx, job, run, settlement.outcome, settlement.finished_at)
+    return True

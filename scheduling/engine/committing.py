@@ -10,7 +10,7 @@ from datetime import datetime
 from django.db.transaction import atomic, on_commit
 
 from scheduling.db import schema
-from scheduling.db.timeouts import UNREACHABLE
+from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
 from scheduling.engine import locking, quarantine
 from scheduling.engine.transitions import Transaction
 
@@ -64,5 +64,8 @@ def _release_after(tx: Transaction) -> None:
     try:
         while waiting:
             release.after(waiting.popleft())
+    except UNREACHABLE as error:
+        if not is_lock_timeout(error):  # if it is one, Beat's sweep takes over
+            raise
     finally:
         _to_release.reset(mark)

@@ -33,6 +33,7 @@ class Sequel(NamedTuple):
 
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job."""
+    tx.turn_to(job)
     outcome = oversize.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)

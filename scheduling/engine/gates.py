@@ -23,8 +23,8 @@ Verdict = Wait | Outcome | None
 FIRST_WAITERS = 10
 
 # SQLite uses a partial index only for an alternative that repeats its condition.
-_RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id = %s AND state = 'running'
-    OR placed_at IS NOT NULL AND id = %s"""
+_RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id IN {jobs} AND state = 'running'
+    OR placed_at IS NOT NULL AND id IN {runs}"""
 
 
 def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
@@ -73,16 +73,18 @@ class Ledger:
     """Counts who has the slots that some locked jobs need.
 
     When runs are sent, it counts those that are queued too and keeps lines in order, as a best effort.
-    For `claiming` a run it is exact: it counts running ones, under the row locks of the class and the locks.
+    For `claiming` runs it is exact: it counts running ones, under the row locks of the class and the locks.
     """
 
-    def __init__(self, jobs: Collection[Job], claiming: int | None = None) -> None:
-        self._exact = claiming is not None
+    def __init__(self, jobs: Collection[Job], claiming: Collection[int] = ()) -> None:
+        self._exact = bool(claiming)
         self._counted = [RunState.RUNNING] if self._exact else [RunState.QUEUED, RunState.RUNNING]
         self.places: dict[int, list[Run]] = defaultdict(list)
         job_ids = [job.pk for job in jobs]
         if self._exact:
-            placed = sql.select(Run, _RUNNING_OR_CLAIMED, *job_ids, claiming)
+            (job_places, job_values), (run_places, run_values) = sql.listed(job_ids), sql.listed(claiming)
+            clauses = _RUNNING_OR_CLAIMED.format(jobs=job_places, runs=run_places)
+            placed = sql.select(Run, clauses, *job_values, *run_values)
         else:
             placed = list(Run.objects.placed(job_ids))
         for run in placed:

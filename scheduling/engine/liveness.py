@@ -1,13 +1,26 @@
 """Finds the runs whose worker went silent. Ages are measured on the database's clock."""
 
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from django.db import connection
+from django.db.models import F
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
+from scheduling.db import sql
 from scheduling.engine import committing, endings, locking
 from scheduling.models import Reason, Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import RunQuerySet
+
+
+class Record(NamedTuple):
+    #: The time since the last heartbeat that was stored, if any was.
+    silence: timedelta | None
+    #: Which of the holder's runs was cancelled, and by whom.
+    cancelled: tuple[int, str] | None = None
 
 
 def holders() -> RunQuerySet:
@@ -19,15 +32,25 @@ def steps_of(resident: Run) -> RunQuerySet:
     return Run.objects.running().filter(resident_id=resident.pk)
 
 
-def heartbeat(run: Run) -> bool:
-    """Note that the run's holder is alive. False if the run is no longer its holder's."""
-    return bool(Run.objects.running().filter(pk=run.pk, holder=run.holder).update(heartbeat_at=Now()))
+def heartbeat(run_ids: Mapping[str, int]) -> None:
+    """Note that these holders, given by their tokens, are alive. A locked row is left for the next time."""
+    places, values = sql.listed(run_ids.values())
+    free = f"SELECT id FROM scheduling_run WHERE id IN {places} AND state = 'running'"
+    if connection.vendor == "postgresql":
+        free += sql.SKIP_LOCKED
+    runs = Run.objects.filter(pk__in=RawSQL(free, values), holder__in=list(run_ids))
+    runs.update(heartbeat_at=Now())
 
 
-def cancellation(run: Run) -> tuple[int, str] | None:
-    """Which of the holder's runs was cancelled, and by whom."""
-    held = Run.objects.live().running().filter(job=run.job_id, holder=run.holder)
-    return held.exclude(cancelled_by="").order_by("step").values_list("pk", "cancelled_by").first()
+def records(tokens: Collection[str]) -> dict[str, Record]:
+    """What the rows say of each of these holders that still has a run."""
+    held = Run.objects.running().filter(holder__in=list(tokens)).annotate(silence=Now() - F("heartbeat_at"))
+    found: dict[str, Record] = {}
+    for run in held.order_by("step").values("pk", "holder", "cancelled_by", "silence"):  # a resident first
+        record = found.setdefault(run["holder"], Record(run["silence"]))
+        if run["cancelled_by"] and not record.cancelled:
+            found[run["holder"]] = record._replace(cancelled=(run["pk"], run["cancelled_by"]))
+    return found
 
 
 def silent(lease: float) -> RunQuerySet:

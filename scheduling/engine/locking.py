@@ -3,7 +3,7 @@
 They are taken in this order: jobs (by id), classes, named locks, orders.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from django.db.models import QuerySet
 
@@ -25,9 +25,13 @@ def lock_jobs_by_id(ids: Iterable[int]) -> dict[int, Job]:
 
 
 def lock_job(job_id: int) -> Job:
-    [job] = sql.select(Job, f"WHERE id = %s{sql.FOR_UPDATE}", job_id)
-    [job.process_class] = sql.select(ProcessClass, "WHERE id = %s", job.process_class_id)
+    [job] = _lock_few([job_id], sql.FOR_UPDATE)
     return job
+
+
+def lock_free_jobs(ids: Collection[int]) -> dict[int, Job]:
+    """Lock those of a few jobs that nobody else has locked."""
+    return {job.pk: job for job in _lock_few(ids, sql.SKIP_LOCKED)}
 
 
 def lock_order(order_id: int) -> Order:
@@ -35,8 +39,18 @@ def lock_order(order_id: int) -> Order:
 
 
 def lock_classes(ids: Iterable[int]) -> list[ProcessClass]:
-    return list(ProcessClass.objects.filter(pk__in=ids).select_for_update(no_key=True))
+    return list(ProcessClass.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
 
 
 def lock_named_locks(names: Iterable[str]) -> list[Lock]:
-    return list(Lock.objects.filter(name__in=list(names)).select_for_update(no_key=True))
+    return list(Lock.objects.filter(name__in=list(names)).order_by("pk").select_for_update(no_key=True))
+
+
+def _lock_few(ids: Collection[int], how: str) -> list[Job]:
+    places, values = sql.listed(ids)
+    jobs = sql.select(Job, f"WHERE id IN {places}{how}", *values)
+    places, values = sql.listed({job.process_class_id for job in jobs})
+    classes = {each.pk: each for each in sql.select(ProcessClass, f"WHERE id IN {places}", *values)}
+    for job in jobs:
+        job.process_class = classes[job.process_class_id]
+    return jobs

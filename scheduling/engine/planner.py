@@ -29,7 +29,7 @@ ZONE_LOOKAHEAD = timedelta(hours=3)
 LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
 
-def plan_due(now: datetime) -> int:
+def plan_due(now: datetime, most: int | None = None) -> int:
     """Plan one batch of the due jobs that no other Beat has locked, and say how many are now up to date.
 
     The latest due times go first and each job gets a share of the batch, so no backlog delays other jobs.
@@ -47,7 +47,7 @@ def plan_due(now: datetime) -> int:
     jobs: list[Job] = []
     try:
         with committing.transaction(now) as tx:
-            jobs = locking.lock_jobs(due[:BATCH], skip_locked=True)
+            jobs = locking.lock_jobs(due[: most or BATCH], skip_locked=True)
             plan(tx, jobs)
     except Exception:
         if not jobs:

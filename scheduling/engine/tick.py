@@ -12,6 +12,8 @@ from scheduling.engine import pauses, planner, release, timers
 logger = logging.getLogger(__name__)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
+#: A burst begins with small batches, so that the workers have runs while the rest is planned.
+FIRST_BATCHES = (20, 200)
 
 _FIRSTS = ", ".join(
     f"(SELECT min({column}) FROM scheduling_{table} WHERE {column} IS NOT NULL)"
@@ -51,11 +53,11 @@ def plan_all(now: datetime) -> None:
 
 
 def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan_all) -> Agenda:
-    """Do what is due, and return what is to come. `plan_burst` takes over after a full batch."""
+    """Do what is due, and return what is to come. `plan_burst` takes over if the first batches are full."""
     now, agenda = clock.now(), read_agenda()
     if agenda.pause_end <= now:
         _end_pauses(now)
-    if agenda.due_time <= now and planner.plan_due(now) == planner.BATCH:
+    if agenda.due_time <= now and all(planner.plan_due(now, size) == size for size in FIRST_BATCHES):
         plan_burst(now)
     if agenda.job_timer <= now:
         timers.wake_jobs(clock.now())

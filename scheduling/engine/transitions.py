@@ -80,6 +80,7 @@ class Transaction(Batch):
         self.jobs_with_steps: set[int] = set()
         self._sent_at = clock.estimate()  # in a long burst, `now` stands still
         self._woken_jobs: set[int] = set()
+        self._turned_to: set[int] = set()
         self._created: list[Run] = []
         self._queued: list[tuple[Run, Job]] = []
 
@@ -87,6 +88,12 @@ class Transaction(Batch):
     def woken_jobs(self) -> set[int]:
         """The jobs whose waiting runs are to be considered after the commit."""
         return self._woken_jobs | {run.job_id for run in self._created if run.reason == Reason.NEW}
+
+    def turn_to(self, job: Job) -> None:
+        """Call this before a run starts or ends. What follows reads the job's rows, so they are written."""
+        if job.pk in self._turned_to:
+            self.flush()
+        self._turned_to.add(job.pk)
 
     def create(self, job: Job, trigger: str, due_at: datetime, **values: Any) -> Run:
         """Add a pending run."""

@@ -54,7 +54,7 @@ def served_queues() -> set[str]:
 
 
 def queues_of_parent() -> list[str]:
-    """For a pool process: the queues that its worker serves now."""
+    """For a writer: the queues that its worker serves now."""
     worker = Node.objects.filter(role=Node.Role.WORKER, host=socket.gethostname(), pid=os.getppid())
     return next(iter(worker.values_list("queues", flat=True)), [])
 

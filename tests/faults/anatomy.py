@@ -1,5 +1,6 @@
-"""The processes of a worker: its main process, the pool's, their guards, and the jobs under those."""
+"""A worker's processes: its main process, its writer, the pool's, their guards, and their jobs."""
 
+import os
 import signal
 from contextlib import contextmanager, suppress
 
@@ -11,7 +12,12 @@ def main(worker):
 
 
 def pool(worker):
-    return _children([main(worker)])
+    return [each for each in _children([main(worker)]) if not _leads_a_session(each)]
+
+
+def writers(worker):
+    """Its writer, unless that is being replaced."""
+    return _copies(filter(_leads_a_session, _children([main(worker)])), main(worker).cmdline())
 
 
 def guards(worker):
@@ -60,6 +66,11 @@ def frozen(processes):
         yield
     finally:
         send(processes, signal.SIGCONT)
+
+
+def _leads_a_session(process):
+    with suppress(ProcessLookupError):
+        return os.getsid(process.pid) == process.pid
 
 
 def _children(parents, recursive=False):

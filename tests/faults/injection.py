@@ -48,6 +48,18 @@ def kill_guard(trial, worker, seconds):
     anatomy.send([_a_guard(trial, worker)], signal.SIGKILL)
 
 
+def kill_writer(trial, worker, seconds):
+    """Several times, so that some kills fall into a commit."""
+    for _ in range(4):
+        anatomy.send(wait_for(lambda: anatomy.writers(worker)), signal.SIGKILL)
+        time.sleep(seconds / 4)
+
+
+def freeze_writer(trial, worker, seconds):
+    with anatomy.frozen(wait_for(lambda: anatomy.writers(worker))):
+        time.sleep(seconds)
+
+
 def kill_by_name(trial, worker, seconds):
     anatomy.kill_together(anatomy.named_celery(worker))
     worker.wait()
@@ -61,7 +73,7 @@ def terminate_group(trial, worker, seconds):
 
 
 def freeze_supervisors(trial, worker, seconds):
-    with anatomy.frozen([anatomy.main(worker), *anatomy.pool(worker)]):
+    with anatomy.frozen([anatomy.main(worker), *anatomy.writers(worker), *anatomy.pool(worker)]):
         time.sleep(seconds)
 
 
@@ -133,8 +145,8 @@ def _a_guard(trial, worker):
 
 FAULTS = {
     "worker": [
-        *(kill, kill_main, kill_pool_process, kill_guard, kill_by_name),
-        *(terminate, terminate_group, freeze_supervisors, freeze_supervisors, jump_clock),
+        *(kill, kill_main, kill_pool_process, kill_guard, kill_writer, kill_by_name),
+        *(terminate, terminate_group, freeze_supervisors, freeze_supervisors, freeze_writer, jump_clock),
     ],
     "beat": [kill, terminate, freeze, freeze, jump_clock],
     "redis": [kill, restart, freeze, flush, restore, fill, demote],

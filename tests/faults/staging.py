@@ -56,7 +56,7 @@ class Stage:
         return wait_for(Run.objects.filter(pk=run.pk).exclude(finished_at=None).first, what=f"{run} to end")
 
     def replacement(self, run):
-        """The run's further attempt, which must not have started while the run's own job did_work."""
+        """The run's further attempt, which must not have started while the run's own job lived."""
         further = self.started(wait_for(Run.objects.filter(first_attempt_id=run.pk).first))
         assert self.start_of(run)["key"] not in self.start_of(further)["beside"]
         return further

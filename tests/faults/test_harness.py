@@ -19,9 +19,10 @@ def evidence(make_cluster):
     kinds = [
         *("beat:kill", "messages:double", "postgres:restart", "redis:flush", "redis:restore"),
         *("worker:freeze_supervisors", "worker:kill_guard", "worker:kill_main", "worker:kill_pool_process"),
+        *("worker:kill_writer", "worker:freeze_writer"),
         *("beat:jump_clock", "worker:jump_clock", "redis:fill", "redis:demote", "postgres:refuse_writes"),
     ]
-    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 16, 0.7, kinds)]
+    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 18, 0.7, kinds)]
     with Postgres() as postgres, make_cluster("postgresql", postgres=postgres, env=SETTINGS) as cluster:
         trial = Trial(cluster)
         trial.begin(workload.mixed(dice, 10))

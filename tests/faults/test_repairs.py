@@ -1,7 +1,6 @@
 """What Beat and the workers repair, one pass at a time, with the test standing in for the other parts."""
 
 import time
-import uuid
 from datetime import timedelta
 
 import pytest
@@ -10,17 +9,20 @@ from django.utils import timezone
 
 from scheduling import orders
 from scheduling.db import timeouts
-from scheduling.engine import claims, committing, locking, release, residents
+from scheduling.engine import committing, locking, release, residents
 from scheduling.engine.transitions import Holder
 from scheduling.models import Order, Run
 from scheduling.models.outcomes import Outcome
 from tests.faults.staging import SETTINGS, Stage
 from tests.faults.workload import PYTHON, RESIDENT
+from tests.rig import standing_in
+from tests.rig.standing_in import admit
 from tests.rig.waiting import wait_for
 from workers.beat import resending
 from workers.beat.rescuer import Rescuer
-from workers.pool import admission
+from workers.pool.writer_client import WriterClient
 from workers.transport import slots
+from workers.writer import admitting
 
 SHORT_LEASE = 0.5
 
@@ -36,10 +38,6 @@ def stage(make_cluster):
 
 def later(seconds):
     return timezone.now() + timedelta(seconds=seconds)
-
-
-def admit(run):
-    return admission.admit(run.pk, "default", uuid.uuid4().hex, guard_pid=0)
 
 
 def state(run):
@@ -71,7 +69,7 @@ def test_a_message_lost_from_the_head_of_a_queue_is_sent_again_although_others_w
 
 def test_a_leaked_slot_turns_a_run_away_until_it_is_freed(stage):
     run, rescuer = stage.ask("job"), Rescuer()
-    slots.take("leaked", slots.needed_by(claims.delivered(run.pk, "default")))
+    slots.take([slots.Slot("leaked", run.job_id)])
     assert not admit(run)
     assert Run.objects.get(pk=run.pk).reason == "slot"
 
@@ -82,13 +80,13 @@ def test_a_leaked_slot_turns_a_run_away_until_it_is_freed(stage):
 
 def test_slots_that_a_flush_took_are_put_back(stage):
     run = stage.ask("job")
-    needed, claim = slots.needed_by(claims.delivered(run.pk, "default")), admit(run)
+    claim = admit(run)
     stage.redis.flushall()
     rescuer = Rescuer()
     for _ in range(2):
         rescuer(timezone.now())
     assert slots.holders().keys() == {claim.holder.token}
-    assert slots.take("rival", needed) == f"job:{claim.job.pk}"
+    assert slots.take([slots.Slot("rival", run.job_id, 1)]) == {"rival"}
 
 
 def test_a_message_delivered_again_after_a_flush_starts_nothing(stage):
@@ -107,8 +105,9 @@ def test_a_claim_whose_commit_outlasted_the_lease_is_renewed_and_not_lost(stage)
             CREATE CONSTRAINT TRIGGER stall AFTER UPDATE ON scheduling_run INITIALLY DEFERRED
                 FOR EACH ROW WHEN (OLD.state = 'queued') EXECUTE FUNCTION stall()
         """)
-    began = time.monotonic()
-    assert admit(run).made_at > began + SHORT_LEASE
+    client, began = WriterClient(), time.monotonic()
+    client._ask = lambda request: admitting.admit([request])[0]
+    assert client.admit(run.pk, "default", Holder("token", "host")).made_at > began + SHORT_LEASE
 
 
 def test_silence_proves_nothing_while_redis_keeps_forgetting(stage):
@@ -149,7 +148,7 @@ def task_and_step(stage):
     stage.cluster.apply('[chains.line]\nsteps = [{ job = "resident" }]')
     orders.add("line")
     (run,) = stage.cluster.runs("resident", state="queued")
-    task = claims.claim(run.job_id, run.pk, run.queue, Holder("token", "host"), timezone.now())
+    task = standing_in.claim(run)
     return task, residents.take_step(task, timezone.now()).run
 
 
@@ -160,5 +159,5 @@ def test_a_task_finds_the_step_that_it_does_not_know_it_has(task_and_step):
 
 def test_a_task_that_ends_leaves_no_step_running(task_and_step):
     task, step = task_and_step
-    claims.settle(task.run, Outcome("succeeded"), timezone.now(), timezone.now())
+    standing_in.settle(task.run, Outcome("succeeded"))
     assert (state(step), Order.objects.get().state) == ("lost", "suspended")

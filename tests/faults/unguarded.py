@@ -1,11 +1,12 @@
 """For HOROLOG_IMPORTS: Horolog with two of its guards taken out, to show that the checker notices."""
 
 from scheduling.engine import claims
-from workers.pool import heartbeats
+from workers.pool import leases
+from workers.writer import admitting
 
 # A second message starts a running run again.
-claims._DELIVERED = claims._DELIVERED.replace("'queued'", "'queued', 'running'")
+admitting._is_wanted = lambda request, run: True
 claims.is_claimable = lambda run, queue: True
 
 # A job outlives its lease.
-heartbeats.SAFE_SHARE = 1000
+leases.SAFE_SHARE = 1000

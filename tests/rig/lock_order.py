@@ -32,7 +32,10 @@ def _note(rows, waits=True):
 def _checked(function):
     def lock(*arguments, **options):
         result = function(*arguments, **options)
-        _note(result if isinstance(result, list) else [result], waits=not options.get("skip_locked"))
+        if isinstance(result, dict):
+            _note(result.values(), waits=False)
+        else:
+            _note(result if isinstance(result, list) else [result], waits=not options.get("skip_locked"))
         return result
 
     return lock
@@ -44,6 +47,6 @@ def _add(batch, row, add=Batch.add):
     return add(batch, row)
 
 
-for _name in ("lock_jobs", "lock_job", "lock_classes", "lock_named_locks", "lock_order"):
+for _name in ("lock_jobs", "lock_job", "lock_free_jobs", "lock_classes", "lock_named_locks", "lock_order"):
     setattr(locking, _name, _checked(getattr(locking, _name)))
 Batch.add = _add

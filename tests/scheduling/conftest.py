@@ -1,17 +1,14 @@
 """Decisions on a real database under a controlled clock, with the test playing Beat and worker."""
 
-import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import time_machine
-from django.utils import timezone
 
 from scheduling.access.audit import Actor
-from scheduling.engine import claims
-from scheduling.engine.transitions import Holder
 from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
+from tests.rig import standing_in
 from tests.rig.cluster import DATABASES
 from tests.scheduling.support import MONDAY, tick
 
@@ -52,8 +49,7 @@ class Stage:
         tick()
 
     def claim(self, run):
-        run = Run.objects.get(pk=run.pk)
-        return claims.claim(run.job_id, run.pk, run.queue, Holder(uuid.uuid4().hex, "host"), timezone.now())
+        return standing_in.claim(Run.objects.get(pk=run.pk))
 
     def start(self, job=None):
         """Claim every queued run, and return those that started."""
@@ -61,7 +57,7 @@ class Stage:
         return [claim.run for claim in claims if claim]
 
     def end(self, run, state="succeeded", **details):
-        return claims.settle(run, Outcome(state, **details), timezone.now(), timezone.now())
+        return standing_in.settle(run, Outcome(state, **details))
 
     def work(self, job=None, state="succeeded", **details):
         """Start and end the runs that are queued now."""

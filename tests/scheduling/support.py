@@ -17,12 +17,11 @@ from scheduling.definitions import (
     Entry,
     LockDefinition,
 )
-from scheduling.engine import claims
 from scheduling.engine.tick import tick as beat_tick
-from scheduling.engine.transitions import Holder
 from scheduling.models import Node, Run, output
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import health, nodes
+from tests.rig import standing_in
 
 MONDAY = datetime(2027, 3, 1, 0, 30, tzinfo=UTC)
 OPERATOR = Actor("olga", "command")
@@ -67,13 +66,13 @@ def pass_hours(clock, hours):
 def start(of):
     """Claim the job's queued run."""
     run = Run.objects.filter(job=of, state="queued").earliest("pk")
-    return claims.claim(of.pk, run.pk, run.queue, Holder(f"holder{run.pk}", "alpha"), timezone.now()).run
+    return standing_in.claim(run, f"holder{run.pk}", "alpha").run
 
 
 def end(run, state="succeeded", message="", log="", **facts):
     if log:
         output.store(run.pk, log, 0, "")
-    assert claims.settle(run, Outcome(state, message=message, **facts), timezone.now(), timezone.now())
+    assert standing_in.settle(run, Outcome(state, message=message, **facts))
     return Run.objects.get(pk=run.pk)
 
 

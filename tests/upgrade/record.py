@@ -14,7 +14,6 @@ import os
 import re
 import sqlite3
 import subprocess
-import uuid
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,10 +33,10 @@ from django.utils import timezone
 
 from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import Actor
-from scheduling.engine import claims, residents
-from scheduling.engine.transitions import Holder
+from scheduling.engine import residents
 from scheduling.models import Grant, RunState, output
 from scheduling.models.outcomes import Outcome
+from tests.rig import standing_in
 from tests.rig.cluster import Cluster
 from tests.rig.servers import Postgres, find_program
 from tests.scheduling.support import tick
@@ -175,12 +174,12 @@ class Day:
 
     def start(self, job):
         (run,) = self.cluster.runs(job, state="queued")
-        return claims.claim(run.job_id, run.pk, run.queue, Holder(uuid.uuid4().hex, "alpha"), timezone.now())
+        return standing_in.claim(run, host="alpha")
 
     def end(self, claim, state="succeeded", printed="", cut=0, tail="", **details):
         self.clock.shift(2)
-        now, kept = timezone.now(), (printed, cut, tail) if printed else None
-        assert claims.settle(claim.run, Outcome(state, **details), now, now, kept)
+        kept = (printed, cut, tail) if printed else None
+        assert standing_in.settle(claim.run, Outcome(state, **details), kept)
 
 
 def answers(cluster, tokens):

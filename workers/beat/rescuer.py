@@ -58,7 +58,8 @@ class Rescuer:
         return clock - self._watching_since
 
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:
-        notes = [kinds.abort(held) for held in Run.objects.running().filter(holder=run.holder)]
+        held = Run.objects.running().filter(holder=run.holder)
+        notes = [kinds.abort(each, each.definition) for each in held]
         if liveness.declare_lost(run, lease, now, " ".join(notes)):
-            slots.free(run.holder)
+            slots.free([run.holder])
             logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

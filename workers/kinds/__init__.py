@@ -26,6 +26,12 @@ def module_of(definition: JobDefinition) -> Any:
     return import_module(f"{__name__}.{definition.kind}")  # most workers never need them all
 
 
+def preload() -> None:
+    """Import the usual kinds before the forks, which then share them."""
+    for kind in ("python", "shell"):
+        import_module(f"{__name__}.{kind}")
+
+
 def lack(definition: JobDefinition) -> str | None:
     """The code that this worker would need to run the job, if it lacks any."""
     if (
@@ -43,9 +49,8 @@ def perform(request: Request, guard: Channel) -> Outcome:
     return reporting(request, lambda context: kind.run(request, context, guard))
 
 
-def abort(run: Run) -> str:
+def abort(run: Run, definition: JobDefinition) -> str:
     """End the run's session on its database server. Returns a remark for its record if that failed."""
-    definition = run.definition
     if definition.problem or run.is_resident or not KINDS[definition.kind].has_session:
         return ""
     try:

@@ -41,7 +41,7 @@ class Request:
 
     @classmethod
     def of(cls, claim: Claim) -> Self:
-        run, definition = claim.run, claim.job.definition
+        run, definition = claim.run, claim.definition
         return cls(
             definition,
             claim.job.name,

@@ -3,6 +3,7 @@
 Handlers there run on Celery's event loop, so they only leave notes, and threads do the database's work.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -27,10 +28,11 @@ from scheduling.errors import HorologError
 from scheduling.models import Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import nodes
-from workers import background, shutdown
+from workers import background, kinds, shutdown
 from workers.background import Chore, logging_failures
 from workers.lookout import Lookout
-from workers.pool import settlement
+from workers.writer import settling
+from workers.writer.keeper import Keeper
 
 DEAF_AFTER_SECONDS = 3 * nodes.REPORT_SECONDS
 FLOWER = Actor("Flower or `celery control`", "celery")
@@ -64,7 +66,18 @@ class MainProcess:
         for queue in queues - self._excluded if self._serves_every_class else ():
             self._worker.app.amqp.queues.select_add(queue)
 
+    def prepare_forks(self) -> None:
+        """Fork the writer, before the pool. A fork's first collection copies all that is not frozen."""
+        kinds.preload()
+        gc.collect()
+        gc.freeze()
+        try:
+            self._keeper = Keeper()
+        except OSError as error:
+            sys.exit(f"The worker cannot start its writer: {error}")  # Celery would swallow the error
+
     def start(self) -> None:
+        self._keeper.watch()
         self._note_consuming()
         for chore in (
             Chore("reporting", nodes.REPORT_SECONDS, self._report),
@@ -137,8 +150,9 @@ class MainProcess:
         for celery_id, (since, outcome) in list(self._orphaned.items()):
             run = liveness.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
             if run and not _is_alive(run.pid):  # a guard exits only after its job is gone
-                settlement.settle_abandoned(run.holder, outcome)
-            elif run and time.monotonic() - since < conf.lease_seconds():
+                if not settling.settle_abandoned(run.holder, outcome):
+                    continue
+            elif time.monotonic() - since < conf.lease_seconds():  # the writer may yet commit its claim
                 continue
             del self._orphaned[celery_id]
 

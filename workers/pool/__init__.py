@@ -1,4 +1,4 @@
-"""What runs in a pool process: it admits a run, watches it and settles it.
+"""What runs in a pool process: it has a run admitted, watches it and has it settled.
 
-It talks to the database, to Redis and to its guard, and runs no job's code itself.
+It talks to the worker's writer and to its own guard. It runs no job's code itself.
 """

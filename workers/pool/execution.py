@@ -4,9 +4,7 @@ import os
 import signal
 import time
 from dataclasses import dataclass, replace
-from datetime import datetime
 
-from scheduling.db import clock
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.definitions.values import format_duration
 from scheduling.engine.claims import Claim
@@ -14,7 +12,7 @@ from scheduling.models import Reason, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from workers import kinds, shutdown
 from workers.kinds.request import Request
-from workers.pool.heartbeats import Lease
+from workers.pool.leases import Lease
 from workers.protocol.capture import Capture
 from workers.protocol.messages import Cause, Launch, Next, Result, Start
 from workers.supervision.guard_client import GuardClient
@@ -28,7 +26,8 @@ SHUTDOWN_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 class Ending:
     outcome: Outcome
     output: Capture
-    at: datetime
+    #: On the monotonic clock.
+    at: float
     #: False while a resident's process is still there.
     final: bool = True
 
@@ -38,7 +37,7 @@ class Execution:
 
     def __init__(self, guard: GuardClient, lease: Lease, claim: Claim) -> None:
         self._guard, self._lease, self._claim = guard, lease, claim
-        self._definition = claim.job.definition
+        self._definition = claim.definition
         self._cancelled_by = ""
 
     def start(self) -> Ending:
@@ -54,7 +53,7 @@ class Execution:
 
         outcome = kinds.module_of(self._definition).program(request, launch, start_program)
         if not endings:
-            return Ending(outcome, Capture(), clock.estimate())
+            return Ending(outcome, Capture(), time.monotonic())
         return replace(endings[0], outcome=outcome)
 
     def ask(self, request: object, output: Capture) -> Ending:
@@ -92,7 +91,7 @@ class Execution:
     def _watch(self, output: Capture | None) -> Cause | None:
         lease, run_id = self._lease, self._claim.run.pk
         if output:
-            lease.unsaved = run_id, output
+            lease.output = run_id, output
         if (cancelled := lease.cancelled) and cancelled[0] in (run_id, lease.claim.run.pk):
             self._cancelled_by = cancelled[1]
             return Cause.CANCEL
@@ -100,8 +99,8 @@ class Execution:
         return Cause.SHUTDOWN if left is not None and left <= 0 else None
 
     def _ending(self, result: Result) -> Ending:
-        at, outcome = clock.estimate(), self._outcome(result)
-        if result.outcome is None and (remark := kinds.abort(self._claim.run)):
+        at, outcome = time.monotonic(), self._outcome(result)
+        if result.outcome is None and (remark := kinds.abort(self._claim.run, self._definition)):
             outcome = replace(outcome, message=f"{outcome.message} {remark}")
         return Ending(outcome, result.capture, at, result.final)
 

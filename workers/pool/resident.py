@@ -2,8 +2,8 @@
 
 import time
 from dataclasses import replace
+from datetime import datetime
 
-from scheduling.db import clock, timeouts
 from scheduling.engine import residents
 from scheduling.engine.claims import Claim
 from scheduling.models import RunState
@@ -13,9 +13,9 @@ from scheduling.monitoring import nodes
 from workers import shutdown
 from workers.kinds import python
 from workers.kinds.request import Request
-from workers.pool import settlement
 from workers.pool.execution import Ending, Execution
-from workers.pool.heartbeats import Lease
+from workers.pool.leases import Lease
+from workers.pool.writer_client import OutageError, WriterClient
 from workers.protocol.capture import Capture
 from workers.supervision.guard_client import GuardClient
 from workers.transport import dispatch
@@ -26,10 +26,10 @@ LOOK_SECONDS = 0.4
 class Resident:
     """Takes steps until it has reason to end. Only a class with hooks keeps a process between them."""
 
-    def __init__(self, guard: GuardClient, lease: Lease) -> None:
-        self._guard, self._lease, self._claim = guard, lease, lease.claim
+    def __init__(self, guard: GuardClient, writer: WriterClient, lease: Lease) -> None:
+        self._guard, self._writer, self._lease, self._claim = guard, writer, lease, lease.claim
         self._own = Execution(guard, lease, lease.claim)
-        self._has_process = python.has_hooks(lease.claim.job.definition.python)
+        self._has_process = python.has_hooks(lease.claim.definition.python)
         self._output = Capture()
         self._did_work = False
 
@@ -41,7 +41,7 @@ class Resident:
                 return replace(ready, outcome=replace(ready.outcome, did_work=False))
             if ready.outcome.state != RunState.SUCCEEDED:
                 return self._close(ready.outcome)
-            self._lease.unsaved = (self._claim.run.pk, self._output) if self._output.length else None
+            self._lease.output = (self._claim.run.pk, self._output) if self._output.length else None
         while True:
             step = self._wait_for_step()
             ending = self._process(step) if isinstance(step, Claim) else step
@@ -60,28 +60,22 @@ class Resident:
                 self._did_work = True
                 return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
-                with timeouts.recovering():
-                    step = residents.take_step(self._claim, clock.now())
-                    reason = None if step else self._reason_to_end(time.monotonic() - idle_since)
-            except timeouts.UNREACHABLE:
-                step, reason = None, None
-            if step or self._claim.job.definition.idle_limit != 0:
+                turn = self._writer.call(_next_turn, self._claim, time.monotonic() - idle_since)
+            except OutageError:
+                turn = None
+            if isinstance(turn, Claim) or self._claim.definition.idle_limit != 0:
                 self._did_work = True
-            if step:
-                return step
-            if reason:
-                return self._close(Outcome(RunState.SUCCEEDED, message=reason))
+            if isinstance(turn, Claim):
+                return turn
+            if turn:
+                return self._close(Outcome(RunState.SUCCEEDED, message=turn))
             dispatch.wait_for_step(self._claim.job.pk, LOOK_SECONDS)
-
-    def _reason_to_end(self, idle_seconds: float) -> str | None:
-        queues = [self._claim.run.queue, *nodes.queues_of_parent()]
-        return residents.reason_to_end(self._claim, idle_seconds, queues, clock.now())
 
     def _process(self, step: Claim) -> Ending | None:
         """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
         execution = Execution(self._guard, self._lease, step)
         ending = execution.ask(Request.of(step), Capture()) if self._has_process else execution.start()
-        settlement.settle(step.run, ending)
+        self._writer.settle(step.run, ending)
         outcome = ending.outcome
         is_error = outcome.state in FAILURES and outcome.reason not in NOT_THE_JOBS_FAULT
         must_end = (ending.final or is_error) if self._has_process else outcome.state == RunState.LOST
@@ -96,10 +90,18 @@ class Resident:
     def _close(self, outcome: Outcome) -> Ending:
         """Call the closing hooks. If one of them fails, that is the resident's outcome."""
         if not self._has_process:
-            return Ending(outcome, self._output, clock.estimate())
+            return Ending(outcome, self._output, time.monotonic())
         closed = self._own.ask(python.NO_MORE_ORDERS, self._output)
         if closed.outcome.state != RunState.SUCCEEDED and outcome.state == RunState.SUCCEEDED:
             return closed
         return replace(
             closed, outcome=replace(outcome, actions=closed.outcome.actions, did_work=self._did_work)
         )
+
+
+def _next_turn(resident: Claim, idle_seconds: float, now: datetime) -> Claim | str | None:
+    """In the writer: the resident's next step, or else its reason to end, if it has one."""
+    if step := residents.take_step(resident, now):
+        return step
+    queues = [resident.run.queue, *nodes.queues_of_parent()]
+    return residents.reason_to_end(resident, idle_seconds, queues, now)

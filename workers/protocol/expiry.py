@@ -1,10 +1,10 @@
-"""When the lease ends, in memory that the heartbeat threads share with the guard."""
+"""A deadline in memory that a process shares with those that it forks."""
 
 import mmap
 
 
 class Expiry:
-    """A time on the monotonic clock. It moves on also while the pool process waits for the database."""
+    """A time on the monotonic clock. Reading it waits for nobody, so a frozen peer cannot put it off."""
 
     def __init__(self) -> None:
         self._cell = memoryview(mmap.mmap(-1, 8)).cast("d")

@@ -45,12 +45,11 @@ class GuardClient:
         self._expiry = expiry
         self._fork_guard()
 
-    def ensure_guard(self, before_fork: Callable[[], None]) -> int:
+    def ensure_guard(self) -> int:
         """The guard's process id; a new one's, if the old one was killed."""
         self._channel.exchange()
         if not self._channel.is_open:
             self._bury_guard()
-            before_fork()
             self._fork_guard()
         return self._pid
 

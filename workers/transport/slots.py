@@ -1,91 +1,73 @@
-"""Slots and heartbeats in Redis: the fast gate before the claim. All of it can be rebuilt from the rows."""
+"""`max_instances` and heartbeats in Redis: the gate before the claim. All can be rebuilt from the rows."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from scheduling.engine.claims import Delivered
-from scheduling.models import Lock, Run
+from scheduling.models import Run
 from workers.transport import broker
 
-HOLDERS = "horolog:holders"
+HOLDERS = "horolog:instance_holders"
 HEARTBEATS = "horolog:heartbeats"
-SLOT_PREFIX = "horolog:slot:"
+SLOT_PREFIX = "horolog:instances:"
 NO_CAP = -1
 
 
 class Slot(NamedTuple):
-    name: str
+    """One of a job's `cap` slots, for the holder with this token."""
+
+    token: str
+    job_id: int
     cap: int = NO_CAP
-    exclusive: bool = False
 
 
 _NOW = "local time = redis.call('TIME'); local now = time[1] + time[2] / 1e6\n"
 
-# A slot is a sorted set of holders' tokens, in which an exclusive holder has the score 1.
+# Each job has a set of its holders' tokens.
 _TAKE = f"""{_NOW}
-local token, slots = ARGV[1], cjson.decode(ARGV[2])
-if redis.call('HEXISTS', '{HOLDERS}', token) == 1 then return false end
-for _, slot in ipairs(ARGV[3] == 'check' and slots or {{}}) do
-    local key = '{SLOT_PREFIX}' .. slot[1]
-    local full = slot[2] >= 0 and redis.call('ZCARD', key) >= slot[2]
-    if full or redis.call('ZCOUNT', key, 1, 1) > 0 then return slot[1] end
+local refused = {{}}
+for _, slot in ipairs(cjson.decode(ARGV[1])) do
+    local token, job, cap = slot[1], slot[2], slot[3]
+    local key = '{SLOT_PREFIX}' .. job
+    if redis.call('SISMEMBER', key, token) == 0 and cap >= 0 and redis.call('SCARD', key) >= cap then
+        table.insert(refused, token)
+    else
+        redis.call('SADD', key, token)
+        redis.call('HSET', '{HOLDERS}', token, cjson.encode({{now, job}}))
+    end
 end
-for _, slot in ipairs(slots) do
-    redis.call('ZADD', '{SLOT_PREFIX}' .. slot[1], slot[3] and 1 or 0, token)
-end
-redis.call('HSET', '{HOLDERS}', token, cjson.encode({{now, slots}}))
-return false
+return refused
 """
 
 _FREE = f"""
-local held = redis.call('HGET', '{HOLDERS}', ARGV[1])
-for _, slot in ipairs(held and cjson.decode(held)[2] or {{}}) do
-    redis.call('ZREM', '{SLOT_PREFIX}' .. slot[1], ARGV[1])
+for _, token in ipairs(ARGV) do
+    local held = redis.call('HGET', '{HOLDERS}', token)
+    if held then
+        redis.call('SREM', '{SLOT_PREFIX}' .. cjson.decode(held)[2], token)
+        redis.call('HDEL', '{HOLDERS}', token)
+    end
 end
-redis.call('HDEL', '{HOLDERS}', ARGV[1])
 """
 
-_HEARTBEAT = f"{_NOW} redis.call('ZADD', '{HEARTBEATS}', now, ARGV[1])"
+_HEARTBEAT = f"{_NOW} for _, token in ipairs(ARGV) do redis.call('ZADD', '{HEARTBEATS}', now, token) end"
 
 
-def needed_by(run: Delivered) -> list[Slot]:
-    definition = run.definition
-    names = [lock.name for lock in definition.locks]
-    shared = dict(Lock.objects.filter(name__in=names).values_list("name", "max_shared")) if names else {}
-    return [
-        Slot(f"job:{run.job_id}", definition.cap),
-        Slot(f"class:{run.class_id}", run.max_processes or NO_CAP),
-        *(
-            Slot(
-                f"lock:{lock.name}", 1 if lock.exclusive else shared.get(lock.name) or NO_CAP, lock.exclusive
-            )
-            for lock in definition.locks
-        ),
-    ]
+def take(slots: Iterable[Slot]) -> set[str]:
+    """Take these slots, and return the tokens of the holders whose job has none free."""
+    return set(broker.store().eval(_TAKE, 0, json.dumps(list(slots))))
 
 
-def held_by(run: Run) -> list[Slot]:
-    locks = [Slot(f"lock:{name}", exclusive=exclusive) for name, exclusive in (run.locks or {}).items()]
-    return [Slot(f"job:{run.job_id}"), Slot(f"class:{run.process_class_id}"), *locks]
+def free(tokens: Collection[str]) -> None:
+    if tokens:
+        broker.store().eval(_FREE, 0, *tokens)
 
 
-def take(token: str, slots: Iterable[Slot]) -> str | None:
-    """Take all the slots, or none and return the name of one that is full."""
-    full = broker.store().eval(_TAKE, 0, token, json.dumps(list(slots)), "check")
-    return str(full) if full else None
-
-
-def free(token: str) -> None:
-    broker.store().eval(_FREE, 0, token)
-
-
-def heartbeat(token: str) -> None:
-    broker.store().eval(_HEARTBEAT, 0, token)
+def heartbeat(tokens: Collection[str]) -> None:
+    broker.store().eval(_HEARTBEAT, 0, *tokens)
 
 
 def holders() -> dict[str, float]:
-    """For how many seconds each holder has had its slots."""
+    """For how many seconds each holder has had its slot."""
     held, now = broker.store().hgetall(HOLDERS), _now()
     return {str(token): now - json.loads(text)[0] for token, text in held.items()}
 
@@ -101,11 +83,9 @@ def _now() -> float:
 
 
 def free_leaked(held: Mapping[str, float], running: Mapping[str, Run], claim_seconds: float) -> None:
-    """Free the slots of holders that run nothing. Read `held` first: slots are taken before the row."""
-    for token, age in held.items():
-        if token not in running and abs(age) > claim_seconds:
-            free(token)
+    """Free the slots of holders that run nothing. Read `held` first: a slot is taken before the row."""
+    free([token for token, age in held.items() if token not in running and abs(age) > claim_seconds])
 
 
 def restore(run: Run) -> None:
-    broker.store().eval(_TAKE, 0, run.holder, json.dumps(held_by(run)), "restore")
+    take([Slot(run.holder, run.job_id)])

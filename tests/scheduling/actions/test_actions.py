@@ -9,11 +9,11 @@ from django.utils import timezone
 from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.actions import registry, rows
-from scheduling.engine import claims, pruner
-from scheduling.engine.transitions import Holder
+from scheduling.engine import pruner
 from scheduling.models import Action, Notification, Run
 from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox
+from tests.rig import standing_in
 
 pytestmark = pytest.mark.django_db
 
@@ -23,8 +23,8 @@ def settle(*emitted):
     job, now = catalog.define("sender", {"shell": "true", "keep_runs": 1}), timezone.now()
     run = operations.run_now(job, SCHEDULER)
     Run.objects.filter(pk=run.pk).update(state="queued", queue="default", placed_at=now)
-    claim = claims.claim(job.pk, run.pk, "default", Holder("c" * 32, "host"), now)
-    assert claims.settle(claim.run, Outcome("succeeded", actions=list(emitted)), now, now)
+    claim = standing_in.claim(Run.objects.get(pk=run.pk))
+    assert standing_in.settle(claim.run, Outcome("succeeded", actions=list(emitted)))
     return run
 
 

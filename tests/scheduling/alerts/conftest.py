@@ -3,9 +3,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from scheduling.engine import claims
-from scheduling.engine.transitions import Holder
 from scheduling.models import ProcessClass, Run
+from tests.rig import standing_in
 from tests.scheduling import support
 from tests.scheduling.support import end, tick
 
@@ -31,7 +30,7 @@ def minutes(clock):
                 if now - run.started_at >= timedelta(minutes=lasting[run.job.name]):
                     end(run, state)
             for run in Run.objects.filter(state="queued", job__name__in=lasting):
-                claims.claim(run.job_id, run.pk, run.queue, Holder(f"h{run.pk}", "alpha"), now)
+                standing_in.claim(run, f"h{run.pk}", "alpha")
             watcher(now)
 
     return let_pass

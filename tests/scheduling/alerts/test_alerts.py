@@ -293,9 +293,10 @@ def test_without_another_recipient_the_superusers_are_told_and_without_those_sta
 def test_two_hundred_jobs_that_fail_together_send_one_summary_and_one_for_their_recovery(smtp, clock):
     jobs = [job(f"job {number}", stop_on_error=False) for number in range(200)]
     for state in ("failed", "succeeded"):
-        for each in jobs:
-            run_once(each, state, message="Exit status 3.")
-            clock.shift(0.1)
+        for begin in range(0, len(jobs), 10):
+            for each in jobs[begin : begin + 10]:
+                run_once(each, state, message="Exit status 3.")
+            clock.shift(1)
             alerts.deliver(timezone.now())
         deliver()
         clock.shift(60)

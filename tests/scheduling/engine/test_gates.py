@@ -135,7 +135,7 @@ def test_the_queries_for_a_run_do_not_grow_with_the_backlog(stage, shape):
         keys = f'process_class = "c{backlog}"\nschedule = "every 1s"\nmode = "asap"\ncatch_up = "all"'
         stage.apply(f"[classes.c{backlog}]\nmax_processes = 1\n" + jobs(names, keys))
         stage.tick(stage.seconds(stage.job(names[0]).next_due_at) + (0 if shape == "many jobs" else backlog))
-        [run] = stage.start(names[0])
+        [run] = stage.start()
         queries = []
         with connection.execute_wrapper(lambda execute, *call: queries.append(call) or execute(*call)):
             stage.end(run)

@@ -1,0 +1,81 @@
+"""Extends a worker's consumer: it outlives troubles of Redis, and asks less of it for each run."""
+
+import logging
+import time
+from functools import partial
+from typing import Any
+
+import redis
+from celery.utils.imports import symbol_by_name
+from kombu.exceptions import OperationalError
+from kombu.transport import virtual
+from kombu.transport.redis import QoS as RedisQoS
+
+from workers.transport import broker
+
+EVENT_SECONDS = 0.25
+
+logger = logging.getLogger(__name__)
+
+
+class _Reconnecting:
+    """Celery ends the consumer for good if Redis answers with an error, as a full one or a replica does.
+
+    And when Redis goes away while a message is unacknowledged, Celery 5.7 closes the dead connection twice;
+    the second time, kombu raises an AttributeError that would end the worker.
+    """
+
+    connection_errors: tuple[type[BaseException], ...]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.connection_errors = (*self.connection_errors, redis.ResponseError, OperationalError)
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        try:
+            super().on_connection_error_after_connected(error)  # type: ignore[misc]
+        except AttributeError as failure:
+            logger.warning("broker_connection_abandoned error=%s", failure)
+
+
+class _Buffering:
+    """Celery publishes its buffer of events on every turn of its loop, which is nearly each event alone."""
+
+    hub: Any
+    _flush_events: Any
+    _flush_at = 0.0
+
+    def on_send_event_buffered(self) -> None:
+        if self.hub and time.monotonic() >= self._flush_at:
+            self._flush_at = time.monotonic() + EVENT_SECONDS
+            self.hub.call_later(EVENT_SECONDS, self._flush_events)
+
+
+class _Forgetting:
+    """kombu copies each message into Redis until it is acknowledged. Beat sends a lost run again anyway."""
+
+    task_consumer: Any
+
+    def on_ready(self) -> None:
+        qos = self.task_consumer.channel.qos if self.task_consumer else None
+        if isinstance(qos, RedisQoS):
+            vars(qos).update(append=partial(_append, qos), ack=partial(_ack, qos))
+        super().on_ready()  # type: ignore[misc]
+
+
+def _append(qos: Any, message: Any, tag: str) -> None:
+    _keeper_of(qos, message).append(qos, message, tag)
+
+
+def _ack(qos: Any, tag: str) -> None:
+    _keeper_of(qos, qos._delivered.get(tag)).ack(qos, tag)
+
+
+def _keeper_of(qos: Any, message: Any) -> Any:
+    """The class that keeps track of the message: for a run, the one that does so in memory only."""
+    return virtual.QoS if message and message.headers.get("task") == broker.TASK else type(qos)
+
+
+def extended(consumer: Any) -> type:
+    """The project's consumer class, given as itself or by its name, with these extensions."""
+    return type("Consumer", (_Reconnecting, _Buffering, _Forgetting, symbol_by_name(consumer)), {})

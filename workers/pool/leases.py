@@ -1,0 +1,85 @@
+"""A holder's lease. A thread tells the writer that the holder is alive, and learns when a store heard so."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import NoReturn
+
+from scheduling import conf
+from scheduling.engine.claims import Claim
+from workers.protocol.capture import Capture
+from workers.protocol.expiry import Expiry
+from workers.protocol.messages import Channel
+from workers.writer import desks, heartbeats
+from workers.writer.requests import Pulse, Standing
+
+#: The job is killed after this share of the lease, so that it is gone before the rescuer may act.
+SAFE_SHARE = 0.75
+
+
+@dataclass
+class Lease:
+    """What the pulses carry: a cancel from the database, and output to it."""
+
+    claim: Claim
+    expiry: Expiry
+    cancelled: tuple[int, str] | None = None
+    output: tuple[int, Capture] | None = None
+    #: The output that the present writer has been given.
+    sent: tuple[int, Capture] | None = None
+
+    @property
+    def has_run_out(self) -> bool:
+        return time.monotonic() >= self.expiry.at
+
+
+class Leases:
+    def __init__(self, expiry: Expiry) -> None:
+        self._expiry, self._seconds = expiry, conf.lease_seconds() * SAFE_SHARE
+        self._lease: Lease | None = None
+        self._channel: Channel | None = None
+        self._changing = threading.Lock()
+        threading.Thread(target=self._repeat, name="pulses", daemon=True).start()
+
+    def begin(self, claim: Claim) -> Lease:
+        with self._changing:
+            self._expiry.at = claim.made_at + self._seconds
+            self._lease = Lease(claim, self._expiry)
+            return self._lease
+
+    def end(self) -> None:
+        self._lease = None
+
+    def _repeat(self) -> NoReturn:
+        pause = heartbeats.pause_seconds()
+        while True:
+            time.sleep(pause)
+            lease = self._lease
+            if (
+                lease
+                and time.monotonic() - lease.claim.made_at > pause / 4
+                and (standing := self._pulse(lease))
+            ):
+                self._renew(lease, standing)
+
+    def _pulse(self, lease: Lease) -> Standing | None:
+        """Nothing comes back from a writer that died, and the next pulse goes to its successor."""
+        if not self._channel:
+            self._channel = desks.connect(desks.PULSES)
+        output = lease.output
+        news = None if output is lease.sent else output
+        self._channel.send(Pulse(lease.claim.holder.token, lease.claim.run.pk, news))
+        standing: Standing | None = self._channel.receive()
+        lease.sent = output if standing else None
+        if not standing:
+            self._channel.close()
+            self._channel = None
+        return standing
+
+    def _renew(self, lease: Lease, standing: Standing) -> None:
+        """Extend the lease, or end it. One that has run out never comes back."""
+        lease.cancelled = standing.cancelled
+        with self._changing:
+            if lease is self._lease and not lease.has_run_out:
+                extended = max(self._expiry.at, standing.heard_at + self._seconds if standing.heard_at else 0)
+                self._expiry.at = 0 if standing.is_gone else extended

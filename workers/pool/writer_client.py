@@ -1,0 +1,106 @@
+"""A pool process's end of the writer: it asks, and waits until the answer is committed."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+from scheduling import conf
+from scheduling.engine.claims import Busy, Claim
+from scheduling.engine.transitions import Holder
+from scheduling.models import Reason, Run, RunState
+from scheduling.models.outcomes import Outcome
+from workers import background, shutdown
+from workers.pool.execution import Ending
+from workers.protocol.messages import Channel
+from workers.writer import desks
+from workers.writer.requests import Admit, Call, Failure, Settle
+
+RETRY_SECONDS = 0.5
+FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
+
+logger = logging.getLogger(__name__)
+
+
+class RequestError(Exception):
+    """The writer could not do what was asked."""
+
+
+class OutageError(RequestError):
+    """The database, or the writer, gave no answer."""
+
+
+class WriterClient:
+    def __init__(self) -> None:
+        self._channel: Channel | None = None
+
+    def admit(self, run_id: int, queue: str, holder: Holder) -> Claim | None:
+        """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
+
+        def attempt() -> Claim | None:
+            claim: Claim | None = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
+            return claim
+
+        claim = None if shutdown.has_begun() else attempt()
+        return attempt() if claim and time.monotonic() - claim.made_at > conf.lease_seconds() / 4 else claim
+
+    def settle(self, run: Run, ending: Ending) -> None:
+        printed = ending.output.parts() if ending.output.length else None
+        request = Settle(
+            run.job_id, run.pk, run.holder, ending.outcome, ending.at, printed, not run.resident_id
+        )
+        try:
+            is_recorded = self._insist(lambda: request)
+        except OutageError:
+            raise
+        except RequestError as error:
+            message = f"It ended as {ending.outcome.state}, but its results could not be stored: {error}"
+            failure = Outcome(RunState.FAILED, Reason.EXCEPTION, message, ending.outcome.exit_code)
+            is_recorded = self._insist(lambda: request._replace(outcome=failure))
+        if not is_recorded:
+            logger.warning("run_settled_already run=%s outcome=%s", run.pk, ending.outcome.state)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Have the writer call `function(*arguments, now)` once. None if it met a locked row."""
+        answer = self._ask(Call(function, arguments))
+        return None if answer is Busy.BUSY else answer
+
+    def _insist(self, request: Callable[[], object]) -> Any:
+        """Ask until the job is free and the database answers, or the worker's time to shut down is over."""
+        pause, began = FIRST_PAUSE, time.monotonic()
+        while not _is_too_late(began):
+            try:
+                if (answer := self._ask(request())) is not Busy.BUSY:
+                    return answer
+                time.sleep(pause := min(pause * 2, LONGEST_PAUSE))
+            except OutageError:
+                if _is_past_shutdown():
+                    raise
+                # At random, so that a request which the database refuses leaves its group.
+                time.sleep(RETRY_SECONDS * random.uniform(0.5, 1.5))
+        raise OutageError("The worker has shut down, and the run's job stayed locked.")
+
+    def _ask(self, request: object) -> Any:
+        if not (self._channel and self._channel.is_open):
+            self._channel = desks.connect(desks.COMMITS)
+        self._channel.send(request)
+        began = time.monotonic()
+        while not (reply := self._channel.receive(RETRY_SECONDS)):
+            if not self._channel.is_open or _is_too_late(began):
+                self._channel.close()
+                raise OutageError("The writer gave no answer.")
+        [answer] = reply
+        if isinstance(answer, Failure):
+            raise (OutageError if answer.is_outage else RequestError)(answer.message)
+        return answer
+
+
+def _is_past_shutdown() -> bool:
+    left = shutdown.seconds_left()
+    return left is not None and left < -conf.kill_grace_seconds()
+
+
+def _is_too_late(began: float) -> bool:
+    """A job that was killed at the last moment still gets the time of one call to be recorded."""
+    return _is_past_shutdown() and time.monotonic() - began > background.DATABASE_CALL_SECONDS

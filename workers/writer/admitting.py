@@ -1,0 +1,57 @@
+"""Admits a group of delivered runs: it takes their slots in Redis, and then claims their rows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import redis
+
+from scheduling.db import clock
+from scheduling.engine import claims
+from scheduling.engine.claims import Bid, Busy, Claim, Delivered
+from workers import kinds
+from workers.transport import slots
+from workers.transport.slots import Slot
+from workers.writer.requests import Admit
+
+
+def admit(requests: Sequence[Admit]) -> list[Claim | Busy | None]:
+    """Give each holder its run's slot and row, or nothing."""
+    runs = claims.delivered({request.run_id for request in requests})
+    answers: dict[str, Claim | Busy | None] = {}
+    bids = []
+    for request in requests:
+        if not (run := runs.get(request.run_id)) or not _is_wanted(request, run):
+            continue
+        bid = Bid(run.job_id, request.run_id, request.queue, request.holder)
+        if not run.holder and (lack := kinds.lack(run.definition)):
+            where = f"on {bid.holder.host}, {lack}"
+            answers[bid.holder.token] = claims.leave_to_others(bid, where, clock.now())
+        else:
+            bids.append(bid)
+    if bids:
+        answers |= _claim(bids, runs)
+    return [answers.get(request.holder.token) for request in requests]
+
+
+def _is_wanted(request: Admit, run: Delivered) -> bool:
+    return run.holder == request.holder.token if run.holder else not request.is_withdrawn
+
+
+def _claim(bids: list[Bid], runs: dict[int, Delivered]) -> dict[str, Claim | Busy | None]:
+    refused: set[str] = set()
+    unheld = [bid for bid in bids if not runs[bid.run_id].holder]
+    with suppress(redis.RedisError):  # without Redis the claim decides alone
+        refused = slots.take(
+            Slot(bid.holder.token, bid.job_id, runs[bid.run_id].definition.cap) for bid in unheld
+        )
+    answers: dict[str, Claim | Busy | None] = {}
+    try:
+        if passed := [bid for bid in bids if bid.holder.token not in refused]:
+            tokens = [bid.holder.token for bid in passed]
+            answers = dict(zip(tokens, claims.claim(passed, clock.now()), strict=True))
+    finally:
+        claimed = {token for token, answer in answers.items() if isinstance(answer, Claim)}
+        with suppress(redis.RedisError):
+            slots.free({bid.holder.token for bid in unheld} - claimed - refused)
+    turned_away = [bid for bid in bids if bid.holder.token in refused]
+    return answers | {bid.holder.token: claims.turn_away(bid, clock.now()) for bid in turned_away}

@@ -1,0 +1,71 @@
+"""The writer's main loop: whatever came in during one commit makes the next group."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from django.db import connection
+
+from scheduling.db import clock, sql, timeouts
+from scheduling.engine.claims import Busy
+from workers.protocol.messages import Channel
+from workers.writer import admitting, settling
+from workers.writer.desks import Desk
+from workers.writer.requests import Admit, Call, Failure, Settle
+
+LARGEST_GROUP = 64
+#: The longest wait for a row lock, which holds up all of the worker's runs.
+LOCK_SECONDS = 0.2
+
+Work = Callable[[Sequence[Any]], Sequence[object]]
+
+logger = logging.getLogger(__name__)
+
+
+def serve(desk: Desk) -> NoReturn:
+    """Settlements go first, as they free slots. Calls go one to a round, so that they delay no group."""
+    calls: deque[tuple[Channel, Call]] = deque()
+    works: dict[type, Work] = {Settle: settling.settle, Admit: admitting.admit}
+    while True:
+        asked = desk.requests(0 if calls else None)
+        for kind, work in works.items():
+            alike = [each for each in asked if isinstance(each[1], kind)]
+            for begin in range(0, len(alike), LARGEST_GROUP):
+                _answer(work, alike[begin : begin + LARGEST_GROUP])
+        calls.extend(each for each in asked if isinstance(each[1], Call))
+        if calls and (call := calls.popleft())[0].is_open:
+            [answer] = _answer(_call, [call])
+            while calls and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
+                calls.popleft()[0].send((answer,))
+
+
+def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
+    """Do the work for all these requests at once. If that fails, the one at fault is found by halving."""
+    try:
+        sql.refresh_plans()
+        return work(requests)
+    except Exception as error:
+        is_busy = timeouts.is_lock_timeout(error)
+        if not is_busy:
+            connection.close()
+        if isinstance(error, timeouts.UNREACHABLE) and not is_busy:
+            logger.warning("database_unreachable error=%s", " ".join(str(error).split()))
+            return [Failure(str(error), is_outage=True)] * len(requests)
+        if middle := len(requests) // 2:
+            return [*answers(work, requests[:middle]), *answers(work, requests[middle:])]
+        if is_busy:
+            return [Busy.BUSY]
+        logger.exception("request_failed kind=%s", type(requests[0]).__name__)
+        return [Failure(str(error), is_outage=False)]
+
+
+def _answer(work: Work, asked: Sequence[tuple[Channel, Any]]) -> Sequence[object]:
+    found = answers(work, [request for _, request in asked])
+    for (channel, _), answer in zip(asked, found, strict=True):
+        channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
+    return found
+
+
+def _call(calls: Sequence[Call]) -> list[object]:
+    return [call.function(*call.arguments, clock.now()) for call in calls]

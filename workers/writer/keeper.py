@@ -1,0 +1,113 @@
+"""Forks the writer from a worker's main process, and replaces one that has died or is frozen."""
+
+import atexit
+import logging
+import os
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from django.db import connections
+
+from scheduling import conf
+from scheduling.db import timeouts
+from workers import background
+from workers.protocol.expiry import Expiry
+from workers.protocol.messages import wait
+from workers.supervision import children
+from workers.writer import desks, grouping
+from workers.writer.desks import Desk
+from workers.writer.heartbeats import Heartbeats
+
+LOOK_SECONDS = 0.1
+#: The share of a lease after which a silent writer is replaced, which leaves its jobs time to be heard of.
+SILENT_SHARE = 0.25
+LEAST_SILENCE = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self) -> None:
+        self._folder = desks.make_folder()
+        self._commits, self._pulses = desks.listen(desks.COMMITS), desks.listen(desks.PULSES)
+        # The writer ends when this pipe does: when the main process and its pool are gone.
+        self._lifeline, self._held_end = os.pipe()
+        self._patience = max(conf.lease_seconds() * SILENT_SHARE, LEAST_SILENCE)
+        self._silent = Expiry()
+        self._replacing = threading.Lock()
+        self._owner, self._pid = os.getpid(), 0
+        connections.close_all()
+        self._fork()
+        atexit.register(self._close)
+
+    def watch(self) -> None:
+        threading.Thread(target=self._watch, name="keeper", daemon=True).start()
+
+    def _watch(self) -> NoReturn:
+        while True:
+            slept_at = time.monotonic()
+            time.sleep(LOOK_SECONDS)
+            if time.monotonic() - slept_at > self._patience / 2:  # this process was held up as well
+                self._silent.at = time.monotonic() + self._patience
+            with self._replacing, background.logging_failures("replacing_writer"):
+                self._replace_if_needed()
+
+    def _replace_if_needed(self) -> None:
+        """A fork that fails, as for lack of memory, is tried again at the next look."""
+        if self._pid and time.monotonic() > self._silent.at:
+            os.kill(self._pid, signal.SIGKILL)
+        if self._pid and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
+            logger.warning("writer_replaced status=%s", os.waitstatus_to_exitcode(ended[1]))
+            self._pid = 0
+        if not self._pid:
+            self._fork()
+
+    def _fork(self) -> None:
+        self._pid = os.fork()
+        self._silent.at = time.monotonic() + self._patience
+        if not self._pid:
+            _until_it_fails(self._be_writer)
+
+    def _be_writer(self) -> NoReturn:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN)  # it must outlast the pool, to record how its runs end
+        children.let_go_of_inherited(
+            keep=[1, 2, self._lifeline, self._commits.fileno(), self._pulses.fileno()]
+        )
+        threading.Thread(target=_until_it_fails, args=[self._answer_pulses], name="pulses").start()
+        with timeouts.using(
+            timeouts.limited_connection(background.DATABASE_CALL_SECONDS, grouping.LOCK_SECONDS)
+        ):
+            grouping.serve(Desk(self._commits))
+
+    def _answer_pulses(self) -> None:
+        """This thread waits for no store, so it is the one that shows that the writer is alive."""
+        desk, heartbeats = Desk(self._pulses), Heartbeats()
+        while not wait([self._lifeline], 0):
+            self._silent.at = time.monotonic() + self._patience
+            for channel, pulse in desk.requests(2 * LOOK_SECONDS):
+                channel.send(heartbeats.hear(pulse))
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _close(self) -> None:
+        if os.getpid() == self._owner and self._replacing.acquire(timeout=LEAST_SILENCE):
+            if self._pid:
+                os.kill(self._pid, signal.SIGKILL)
+                os.waitpid(self._pid, 0)
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _until_it_fails(work: Callable[[], None]) -> NoReturn:
+    """End the writer with this work, so that no half of it lives on."""
+    try:
+        work()
+    except BaseException:
+        logger.exception("writer_failed")
+    finally:
+        os._exit(0)

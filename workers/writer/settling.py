@@ -1,0 +1,43 @@
+"""Settles a group of runs: it frees their slots, and records the outcomes that their holders report."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+import redis
+
+from scheduling.db import clock
+from scheduling.engine import claims
+from scheduling.engine.claims import Busy, Settlement
+from scheduling.models import Run
+from scheduling.models.outcomes import Outcome
+from workers import kinds
+from workers.transport import slots
+from workers.writer.requests import Settle
+
+
+def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
+    """The slots go first, or the next runs might find them taken."""
+    with suppress(redis.RedisError):  # Beat frees what is left
+        slots.free([request.token for request in requests if request.frees_slot])
+    now, monotonic = clock.now(), time.monotonic()
+    settlements = [
+        Settlement(job_id, run_id, token, outcome, now - timedelta(seconds=monotonic - ended_at), printed)
+        for job_id, run_id, token, outcome, ended_at, printed, _ in requests
+    ]
+    return claims.settle(settlements, now)
+
+
+def settle_abandoned(token: str, outcome: Outcome) -> bool:
+    """Settle what a holder that is gone had: a run, or a resident and, first, its step. False if too early.
+
+    It may wait long for a job's database server, so the writer leaves this to whoever found the holder gone.
+    """
+    for run in Run.objects.running().filter(holder=token).order_by("-step"):
+        told = replace(outcome, message=f"{outcome.message} {kinds.abort(run, run.definition)}".strip())
+        request = Settle(run.job_id, run.pk, token, told, time.monotonic(), frees_slot=not run.resident_id)
+        if settle([request]) == [Busy.BUSY]:
+            return False
+    return True
