@@ -14,10 +14,13 @@ import django
 from benchmarks.report import Row, table
 
 CASES = (
+    "starting",
+    "footprint",
     "burst",
     "large_burst",
     "idle",
     "edits",
+    "million",
     "lateness",
     "throughput",
     "backlog",

@@ -30,7 +30,14 @@ PATIENCE = 600
 #: What the rig changes for speed, set back to what PostgreSQL comes with.
 STOCK_POSTGRES = {"fsync": "on", "max_connections": 100, "dynamic_shared_memory_type": "posix"}
 LIBRARIES = ("horolog", "Django", "celery", "kombu", "redis", "hiredis", "psycopg")
-PEERS = ("django-celery-beat", "celery-redbeat", "APScheduler", "django-celery-results")
+PEERS = (
+    "procrastinate",
+    "dbos",
+    "django-celery-beat",
+    "celery-redbeat",
+    "APScheduler",
+    "django-celery-results",
+)
 
 
 class WrongResultError(Exception):

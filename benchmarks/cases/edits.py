@@ -27,12 +27,12 @@ def run(bench: Bench) -> Iterator[Row]:
     names = (f"job-{number}" for number in itertools.count())
     with bench.cluster(stock.template(bench, count, sqlite=False)) as cluster:
         start_horolog(cluster, concurrency=2)
-        _try(cluster, next(names), _run_now)  # the worker is ready once it has run something
+        delay(cluster, next(names), _run_now)  # the worker is ready once it has run something
 
         def slowest(act: Callable[[Job], None]) -> float:
-            return max(_try(cluster, next(names), act) for _ in range(TRIES))
+            return max(delay(cluster, next(names), act) for _ in range(TRIES))
 
-        acts = {"An edit": _edit, '"Run now"': _run_now}
+        acts = {"An edit": edit, '"Run now"': _run_now}
         times = bench.medians(
             {f"{name}, {count:,} jobs": partial(slowest, act) for name, act in acts.items()}
         )
@@ -40,7 +40,7 @@ def run(bench: Bench) -> Iterator[Row]:
     yield from (under(f"{work}: until the first line", taken, 1) for work, taken in times.items())
 
 
-def _edit(job: Job) -> None:
+def edit(job: Job) -> None:
     catalog.define(job.name, {"python": "note", "schedule": "every 1s"})
 
 
@@ -48,7 +48,7 @@ def _run_now(job: Job) -> None:
     operations.run_now(job, stock.ACTOR)
 
 
-def _try(cluster: Cluster, name: str, act: Callable[[Job], None]) -> float:
+def delay(cluster: Cluster, name: str, act: Callable[[Job], None]) -> float:
     job = catalog.define(name, {"python": "note"})
     sleep_until(math.ceil(time.time() + 2 * BEFORE_THE_SECOND) - BEFORE_THE_SECOND)
     began = time.time()
