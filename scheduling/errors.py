@@ -48,3 +48,8 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(wrong, choices, n=1):
         return f" Did you mean {nearest[0]!r}?"
     return f" Choose from: {', '.join(choices)}." if 0 < len(choices) <= 12 else ""
+
+
+def one_line(error: BaseException) -> str:
+    """The error's whole text, on one line."""
+    return " ".join(str(error).split())

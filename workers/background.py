@@ -12,6 +12,7 @@ import redis
 from django.db import connection
 
 from scheduling.db import clock, schema, timeouts
+from scheduling.errors import one_line
 
 DATABASE_CALL_SECONDS = 10
 
@@ -31,7 +32,7 @@ def logging_failures(name: str) -> Iterator[None]:
         with timeouts.recovering():
             yield
     except (*timeouts.UNREACHABLE, redis.RedisError) as error:
-        logger.warning("%s_postponed error=%s", name, " ".join(str(error).split()))
+        logger.warning("%s_postponed error=%s", name, one_line(error))
     except Exception:
         logger.exception("%s_failed", name)
 
@@ -49,7 +50,7 @@ def check_schema() -> bool:
         with own_connection():
             schema.require_current_once()
     except timeouts.UNREACHABLE as error:
-        logger.warning("database_unreachable error=%s", " ".join(str(error).split()))
+        logger.warning("database_unreachable error=%s", one_line(error))
         return False
     return True
 

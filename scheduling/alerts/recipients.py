@@ -30,12 +30,12 @@ class Directory:
         named = job.definition.alert
         if not named and (owner := job.owner) and owner.is_active:
             named = (getattr(owner, owner.get_email_field_name(), ""),)
-        return self._distinct(name if "@" in name else name.lower() for name in named)
+        return self._distinct(map(canonical, named))
 
     def readers_of_output(self, job: Job, recipients: list[str]) -> list[str]:
         """Those of the job's recipients that get its output: all, unless they stand for one who may not."""
         if job.definition.alert:
-            barred = {name if "@" in name else name.lower() for name in job.told_without_output or ()}
+            barred = set(map(canonical, job.told_without_output or ()))
         else:
             barred = set() if access.may_view(job.owner, "run") else set(self.named_by(job))
         if barred:
@@ -67,6 +67,11 @@ class Directory:
             else:
                 found.setdefault(target, name)
         return list(found.values())
+
+
+def canonical(name: str) -> str:
+    """A recipient's name as it is stored. A channel's is in lower case."""
+    return name if "@" in name else name.lower()
 
 
 def is_mail(destination: str) -> bool:

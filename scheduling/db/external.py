@@ -15,7 +15,7 @@ from django.db.utils import ConnectionHandler
 from environ import Env  # type: ignore[import-untyped]
 
 from scheduling import conf
-from scheduling.errors import HorologError
+from scheduling.errors import HorologError, one_line
 
 CONNECT_SECONDS = 10
 VENDORS = {
@@ -55,7 +55,7 @@ def open_connection(name: str, **options: Any) -> Iterator[BaseDatabaseWrapper]:
         database = ConnectionHandler({DEFAULT_DB_ALIAS: {}, alias: config}).create_connection(alias)
         database.ensure_connection()
     except (Error, ImproperlyConfigured, OSError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())
+        cause = one_line(error)
         for password in filter(None, (config.get("PASSWORD"), config["OPTIONS"].get("password"))):
             cause = cause.replace(str(password), "***")
         raise HorologError(f"The connection {name!r} could not be opened: {cause}") from None

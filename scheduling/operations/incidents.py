@@ -7,7 +7,7 @@ from scheduling import access, alerts, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
-from scheduling.alerts.recipients import NOBODY, Directory
+from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
 from scheduling.engine import debts, endings, locking
 from scheduling.errors import ForbiddenError, HorologError
@@ -65,7 +65,7 @@ def try_channels(names: list[str]) -> dict[str, str | None]:
     Returns why each one failed, or None.
     """
     directory = Directory()
-    recipients = [name if "@" in name else name.lower() for name in names] or directory.everyone()
+    recipients = list(map(canonical, names)) or directory.everyone()
     if not recipients:
         raise HorologError(NOBODY)
     message = messages.trial()

@@ -11,6 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduling import conf
+from scheduling.errors import one_line
 
 TASK = "horolog.run"
 LAST_PRIORITY = 9
@@ -49,7 +50,7 @@ def refusal() -> str | None:
     except redis.OutOfMemoryError as error:
         return f"it is out of memory ({error})"
     except redis.RedisError as error:
-        return " ".join(str(error).split()) or type(error).__name__
+        return one_line(error) or type(error).__name__
     return None
 
 

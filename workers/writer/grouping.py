@@ -9,6 +9,7 @@ from django.db import connection
 
 from scheduling.db import clock, sql, timeouts
 from scheduling.engine.claims import Busy
+from scheduling.errors import one_line
 from workers.protocol.messages import Channel
 from workers.writer import admitting, settling
 from workers.writer.desks import Desk
@@ -50,7 +51,7 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
         if not is_busy:
             connection.close()
         if isinstance(error, timeouts.UNREACHABLE) and not is_busy:
-            logger.warning("database_unreachable error=%s", " ".join(str(error).split()))
+            logger.warning("database_unreachable error=%s", one_line(error))
             return [Failure(str(error), is_outage=True)] * len(requests)
         if middle := len(requests) // 2:
             return [*answers(work, requests[:middle]), *answers(work, requests[middle:])]

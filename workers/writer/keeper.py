@@ -52,9 +52,12 @@ class Keeper:
             slept_at = time.monotonic()
             time.sleep(LOOK_SECONDS)
             if time.monotonic() - slept_at > self._patience / 2:  # this process was held up as well
-                self._silent.at = time.monotonic() + self._patience
+                self._extend_patience()
             with self._replacing, background.logging_failures("replacing_writer"):
                 self._replace_if_needed()
+
+    def _extend_patience(self) -> None:
+        self._silent.at = time.monotonic() + self._patience
 
     def _replace_if_needed(self) -> None:
         """A fork that fails, as for lack of memory, is tried again at the next look."""
@@ -68,7 +71,7 @@ class Keeper:
 
     def _fork(self) -> None:
         self._pid = os.fork()
-        self._silent.at = time.monotonic() + self._patience
+        self._extend_patience()
         if not self._pid:
             _until_it_fails(self._be_writer)
 
@@ -90,7 +93,7 @@ class Keeper:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
         desk, heartbeats = Desk(self._pulses), Heartbeats()
         while not wait([self._lifeline], 0):
-            self._silent.at = time.monotonic() + self._patience
+            self._extend_patience()
             for channel, pulse in desk.requests(2 * LOOK_SECONDS):
                 channel.send(heartbeats.hear(pulse))
         shutil.rmtree(self._folder, ignore_errors=True)

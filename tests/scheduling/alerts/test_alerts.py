@@ -392,14 +392,18 @@ def test_a_test_alert_shows_each_channels_result_and_leaves_no_pager_incident_op
     assert subjects(smtp) == ["a test alert"]
 
 
-def test_the_last_word_of_summaries_is_the_true_one(smtp):
+def recover_one_while_others_fail_and_recover(send):
     first, *others = [job(f"job{number}", stop_on_error=False) for number in range(5)]
     run_once(first, "failed")
-    deliver()
+    send()
     run_once(first)
     for state in ("failed", "succeeded"):
         for each in others:
             run_once(each, state)
+
+
+def test_the_last_word_of_summaries_is_the_true_one(smtp):
+    recover_one_while_others_fail_and_recover(deliver)
     deliver()
     assert not Incident.objects.open().exists()
     assert "are over" in subjects(smtp)[-1]
@@ -433,13 +437,7 @@ def test_two_wrong_addresses_do_not_keep_each_other_open(clock, settings, monkey
 
 
 def test_no_pager_incident_outlives_its_jobs(pagerduty):
-    first, *others = [job(f"job{number}", stop_on_error=False) for number in range(5)]
-    run_once(first, "failed")
-    pagerduty()
-    run_once(first)
-    for state in ("failed", "succeeded"):
-        for each in others:
-            run_once(each, state)
+    recover_one_while_others_fail_and_recover(pagerduty)
     last = {event["dedup_key"]: event["event_action"] for event in pagerduty()}
     assert not Incident.objects.open().exists()
     assert set(last.values()) == {"resolve"}
