@@ -29,14 +29,14 @@ from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 
 CONCURRENCY = 2
-IN_HAND = 5 * CONCURRENCY  # what a worker may have prefetched or begun
+IN_HAND = 5  # what a worker may have prefetched or begun, for each process
 
 
 def size(bench: Bench) -> int:
     return bench.size(3000, least=100)
 
 
-def horolog(bench: Bench, sqlite: bool = False) -> float:
+def horolog(bench: Bench, concurrency: int = CONCURRENCY, sqlite: bool = False) -> float:
     count = size(bench)
     with bench.cluster(stock.template(bench, count, sqlite=sqlite), sqlite) as cluster:
         start_beat(cluster)
@@ -44,14 +44,14 @@ def horolog(bench: Bench, sqlite: bool = False) -> float:
         with cluster.redis.client() as broker:
             wait_for(lambda: broker.llen(QUEUE) >= count, what="a full queue")
         settle()
-        start_worker(cluster, CONCURRENCY)
+        start_worker(cluster, concurrency)
         recorded = Run.objects.filter(state=RunState.SUCCEEDED, started_at__isnull=False).exclude(host="")
-        rate = _rate(cluster, count, recorded.count)
+        rate = _rate(cluster, count, concurrency, recorded.count)
         expect("runs", Run.objects.count(), count)
         return rate
 
 
-def celery(bench: Bench, with_results: bool) -> float:
+def celery(bench: Bench, concurrency: int, with_results: bool) -> float:
     count = size(bench)
     env = peers.WITH_DJANGO | {peers.RESULT_BACKEND: "django-db"} if with_results else {}
     with bench.cluster() as cluster, Celery(broker=cluster.redis.url, set_as_current=False) as app:
@@ -60,13 +60,13 @@ def celery(bench: Bench, with_results: bool) -> float:
             expect("the exit status of migrate", migrating.wait(), 0)
         for number in range(count):
             app.send_task(peers.TASK, [number], queue=QUEUE, ignore_result=not with_results)
-        cluster.start("worker", worker_command(peers.APP, CONCURRENCY), env=env)
+        cluster.start("worker", worker_command(peers.APP, concurrency), env=env)
 
         def executed() -> int:
             replies = app.control.inspect(limit=1, timeout=10).stats()
             return sum(stats["total"].get(peers.TASK, 0) for stats in replies.values())
 
-        return _rate(cluster, count, _stored_results if with_results else executed)
+        return _rate(cluster, count, concurrency, _stored_results if with_results else executed)
 
 
 def _stored_results() -> int:
@@ -75,7 +75,7 @@ def _stored_results() -> int:
         return cursor.fetchone()[0]
 
 
-def _rate(cluster: Cluster, count: int, done: Callable[[], int]) -> float:
+def _rate(cluster: Cluster, count: int, concurrency: int, done: Callable[[], int]) -> float:
     with cluster.redis.client() as broker:
 
         def down_to(share: float) -> tuple[int, float]:
@@ -83,7 +83,7 @@ def _rate(cluster: Cluster, count: int, done: Callable[[], int]) -> float:
             return broker.llen(QUEUE), time.perf_counter()
 
         (first, began), (last, ended) = down_to(0.9), down_to(0.1)
-    if (finished := done()) < count - last - IN_HAND:
+    if (finished := done()) < count - last - IN_HAND * concurrency:
         raise WrongResultError(f"{count - last} messages were taken, but only {finished} tasks were done")
     wait_for(lambda: done() >= count, what="the last task")
     expect("tasks done", done(), count)

@@ -9,6 +9,8 @@ from pathlib import Path
 from project.supervisor import Program, StartError
 
 LOOPBACK = "127.0.0.1"
+#: `up` has run Django's checks, which load the API and the pages.
+UNCHECKED = "--skip-checks"
 
 
 def redis_program() -> str:
@@ -31,7 +33,7 @@ def redis(socket_path: Path, folder: Path) -> Program:
 
 
 def beat() -> Program:
-    return Program("beat", _celery("beat"))
+    return Program("beat", _celery(UNCHECKED, "beat"))
 
 
 def worker(concurrency: int) -> Program:
@@ -44,7 +46,7 @@ def web(port: int) -> Program:
 
 
 def flower(port: int) -> Program:
-    command = _celery("flower", f"--address={LOOPBACK}", f"--port={port}", "--logging=error")
+    command = _celery(UNCHECKED, "flower", f"--address={LOOPBACK}", f"--port={port}", "--logging=error")
     return Program("flower", command, lambda: _accepts(socket.AF_INET, (LOOPBACK, port)))
 
 

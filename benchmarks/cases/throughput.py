@@ -7,17 +7,22 @@ from benchmarks import draining
 from benchmarks.bench import Bench
 from benchmarks.report import Row, per_second, speed
 
-WORK = "No-op runs through one worker, recorded"
 BARE, WITH_RESULTS = "bare Celery", "django-celery-results"
+#: One process for each core, and as many as `up` starts.
+CONCURRENCIES = (draining.CONCURRENCY, 8)
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    trials = {WORK: partial(draining.horolog, bench)}
-    if not bench.with_peers:
-        yield Row(WORK, per_second(bench.medians(trials)[WORK]))
-        return
-    trials |= {peer: partial(draining.celery, bench, peer == WITH_RESULTS) for peer in (BARE, WITH_RESULTS)}
-    rates = bench.medians(trials)
-    for peer, least in ((BARE, 0.25), (WITH_RESULTS, 1)):
-        ours, theirs = rates[WORK], rates[peer]
-        yield speed(WORK, per_second(ours), peer, per_second(theirs), ours / theirs, least)
+    for concurrency in CONCURRENCIES:
+        work = f"No-op runs through a worker of {concurrency}, recorded"
+        peers = {BARE: 0.25, WITH_RESULTS: 1} if bench.with_peers else {}
+        trials = {work: partial(draining.horolog, bench, concurrency)}
+        for peer in peers:
+            trials[f"{peer}, {concurrency}"] = partial(
+                draining.celery, bench, concurrency, peer == WITH_RESULTS
+            )
+        ours, *others = bench.medians(trials).values()
+        if not others:
+            yield Row(work, per_second(ours))
+        for (peer, least), theirs in zip(peers.items(), others, strict=True):
+            yield speed(work, per_second(ours), peer, per_second(theirs), ours / theirs, least)

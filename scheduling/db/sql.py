@@ -7,11 +7,12 @@ plan can use a partial index only if it sees them.
 
 import json
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
 M = TypeVar("M", bound=models.Model)
@@ -33,15 +34,25 @@ def execute(sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return list(cursor.fetchall())
 
 
-def select(model: type[M], clauses: str, *values: Any) -> list[M]:
+def select(model: type[M], clauses: str, *values: Any, **annotations: str) -> list[M]:
+    """The model's rows that these clauses choose. Each annotation is SQL, and becomes an attribute."""
     connection = connections[DEFAULT_DB_ALIAS]
     columns, names, converters = _shape(model, connection.vendor)
+    columns, names = [*columns, *annotations], ", ".join([names, *annotations.values()])
     found = []
     for row in map(list, execute(f"SELECT {names} FROM {model._meta.db_table} {clauses}", *values)):
         for index, convert, column in converters:
             row[index] = convert(row[index], column, connection)
-        found.append(model.from_db(DEFAULT_DB_ALIAS, columns, row))
+        found.append(_instance(model, zip(columns, row, strict=True)))
     return found
+
+
+def _instance(model: type[M], values: Iterable[tuple[str, Any]]) -> M:
+    """A stored row as an object. `Model.from_db` takes ten times as long, to send signals and the like."""
+    instance, state = model.__new__(model), ModelState()
+    state.adding, state.db = False, DEFAULT_DB_ALIAS
+    vars(instance).update(values, _state=state)
+    return instance
 
 
 def refresh_plans() -> None:
@@ -101,5 +112,10 @@ def _cursor_for(sql: str, connection: Any) -> Any:
     connection.ensure_connection()
     with connection.wrap_database_errors:
         cursors = vars(connection.connection).setdefault("horolog_cursors", {})
-        cursor = cursors.get(sql) or cursors.setdefault(sql, psycopg.Cursor(connection.connection))
-    return connection.make_cursor(cursor)
+        if sql not in cursors:
+            cursors[sql] = cursor = psycopg.Cursor(connection.connection)
+            # Django's loader of times is written in Python, and psycopg's own in C.
+            oid = psycopg.adapters.types["timestamptz"].oid
+            loader: Any = psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT)
+            cursor.adapters.register_loader(oid, loader)
+    return connection.make_cursor(cursors[sql])

@@ -24,6 +24,9 @@ _DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.tex
     JOIN scheduling_job job ON job.id = run.job_id
     JOIN scheduling_revision revision ON revision.digest = job.revision_id
     WHERE run.id IN {runs} AND run.state IN ('pending', 'queued', 'running')"""
+_IS_ALONE = """(SELECT 1 FROM scheduling_run other
+    WHERE other.finished_at IS NULL AND other.job_id = scheduling_run.job_id AND other.id <> scheduling_run.id
+    LIMIT 1) IS NULL"""
 
 
 class Busy(Enum):
@@ -172,7 +175,8 @@ def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy
     with committing.transaction(now) as tx:
         jobs = locking.lock_free_jobs({each.job_id for each in settlements})
         places, values = sql.listed({each.run_id for each in settlements})
-        runs = {run.pk: run for run in sql.select(Run, f"WHERE id IN {places}", *values)}
+        found = sql.select(Run, f"WHERE id IN {places}", *values, is_alone=_IS_ALONE)
+        runs = {run.pk: run for run in found}
         return [
             _settle(tx, jobs[each.job_id], runs.get(each.run_id), each) if each.job_id in jobs else Busy.BUSY
             for each in settlements

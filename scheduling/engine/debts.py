@@ -88,7 +88,7 @@ def _restart(tx: Transaction, job: Job, done: Run | None) -> None:
 
 
 def _has_other_work(job: Job, done: Run | None) -> bool:
-    if job.is_inactive:
+    if job.is_inactive or (done and done.is_alone):
         return False
     run_id, lines = done.pk if done else 0, (str(Line.of_job(job.pk)), str(Line.of_residents(job.pk)))
     values = (job.pk, run_id, _only_keeps_going(job), *lines, run_id, job.resident, job.pk, run_id)

@@ -60,8 +60,7 @@ def silent(lease: float) -> RunQuerySet:
 
 def start_clocks() -> None:
     """Count silence from now for runs without a heartbeat. A claim writes none: most runs end before one."""
-    for run_id in holders().filter(heartbeat_at=None).values_list("pk", flat=True):
-        Run.objects.running().filter(pk=run_id, heartbeat_at=None).update(heartbeat_at=Now())
+    heartbeat(dict(holders().filter(heartbeat_at=None).values_list("holder", "pk")))
 
 
 def declare_lost(run: Run, lease: float, now: datetime, note: str = "") -> bool:

@@ -8,21 +8,23 @@ from scheduling.definitions.windows import earliest_start
 from scheduling.engine import claims, committing, liveness, locking, release
 from scheduling.engine.claims import Claim
 from scheduling.engine.gates import Ledger, own_verdict
+from scheduling.engine.transitions import Holder
 from scheduling.models import Job, Line, Reason, Role, Run, RunState
 
 UNTAKEN_FOR = timedelta(seconds=1)
 
 
-def take_step(resident: Claim, now: datetime) -> Claim | None:
+def take_step(resident: Run, now: datetime) -> Claim | None:
     """Start the first order that waits for the resident's job."""
-    line = Run.objects.in_line(Line.of_residents(resident.job.pk))
+    line = Run.objects.in_line(Line.of_residents(resident.job_id))
+    holder = Holder(resident.holder, resident.host, resident.pid, resident.celery_id)
     # The claim of an earlier call may have been committed although its answer was lost.
-    while line.exists() or liveness.steps_of(resident.run).exists():
+    while line.exists() or liveness.steps_of(resident).exists():
         with committing.transaction(now) as tx:
-            job = locking.lock_job(resident.job.pk)
-            held = Run.objects.live().running().filter(job=job, holder=resident.holder.token)
+            job = locking.lock_job(resident.job_id)
+            held = Run.objects.live().running().filter(job=job, holder=resident.holder)
             runs = {run.resident_id: run for run in held}
-            run = runs.get(resident.run.pk) or line.first()
+            run = runs.get(resident.pk) or line.first()
             is_still_running = None in runs
             if not run or not is_still_running or _why_outdated(resident, job):
                 return None
@@ -31,13 +33,13 @@ def take_step(resident: Claim, now: datetime) -> Claim | None:
             ):
                 release.apply_verdict(tx, Ledger([job]), run, job, verdict)
                 continue
-            return claims.start(tx, run, job, resident.holder, resident.run)
+            return claims.start(tx, run, job, holder, resident)
     return None
 
 
-def reason_to_end(resident: Claim, idle_seconds: float, queues: list[str], now: datetime) -> str | None:
+def reason_to_end(resident: Run, idle_seconds: float, queues: list[str], now: datetime) -> str | None:
     """Why an idle resident should end, if it should. `queues` are those that its worker serves."""
-    job = Job.objects.select_related("process_class").get(pk=resident.job.pk)
+    job = Job.objects.select_related("process_class").get(pk=resident.job_id)
     definition = job.definition
     if outdated := _why_outdated(resident, job):
         return outdated
@@ -48,15 +50,15 @@ def reason_to_end(resident: Claim, idle_seconds: float, queues: list[str], now: 
             "pk"
         )
         kept = residents.values_list("pk", flat=True)[: definition.min_tasks]
-        if definition.force_idle_timeout or resident.run.pk not in kept:
+        if definition.force_idle_timeout or resident.pk not in kept:
             return f"No order came within {definition.idle_timeout}."
     return "It gave way to other work." if _is_in_the_way(job, queues, now) else None
 
 
-def _why_outdated(resident: Claim, job: Job) -> str | None:
+def _why_outdated(resident: Run, job: Job) -> str | None:
     if job.is_inactive:
         return job.inactivity.message
-    if job.revision_id != resident.run.revision_id or job.retired_at or not job.resident:
+    if job.revision_id != resident.revision_id or job.retired_at or not job.resident:
         return "The job's definition changed."
     return refusal.message if (refusal := claims.lacking_grant(job)) else None
 

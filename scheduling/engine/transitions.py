@@ -155,7 +155,9 @@ class Transaction(Batch):
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
         if run.placed_at:
-            self.freed_lines |= {Line.of_job(job.pk), *map(Line.of_lock, run.locks or ())}
+            self.freed_lines.update(map(Line.of_lock, run.locks or ()))
+            if not run.is_alone:
+                self.freed_lines.add(Line.of_job(job.pk))
             if job.process_class.max_processes:
                 self.freed_lines.add(Line.of_class(job.process_class_id))
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)

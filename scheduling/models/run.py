@@ -123,6 +123,9 @@ class Run(models.Model):
 
     objects = RunQuerySet.as_manager()
 
+    #: True if it was found to be its job's only live run, under the job's lock. That saves two queries.
+    is_alone = False
+
     class Meta:
         constraints = [
             models.UniqueConstraint(

@@ -85,7 +85,7 @@ def test_slots_that_a_flush_took_are_put_back(stage):
     rescuer = Rescuer()
     for _ in range(2):
         rescuer(timezone.now())
-    assert slots.holders().keys() == {claim.holder.token}
+    assert slots.holders().keys() == {claim.holder}
     assert slots.take([slots.Slot("rival", run.job_id, 1)]) == {"rival"}
 
 
@@ -107,11 +107,12 @@ def test_a_claim_whose_commit_outlasted_the_lease_is_renewed_and_not_lost(stage)
         """)
     client, began = WriterClient(), time.monotonic()
     client._ask = lambda request: admitting.admit([request])[0]
-    assert client.admit(run.pk, "default", Holder("token", "host")).made_at > began + SHORT_LEASE
+    assert client.admit(run.pk, "default", Holder("token", "host")).claimed_at > began + SHORT_LEASE
 
 
 def test_silence_proves_nothing_while_redis_keeps_forgetting(stage):
-    run, rescuer = admit(stage.ask("job")).run, Rescuer()
+    run, rescuer = stage.ask("job"), Rescuer()
+    assert admit(run)
     for _ in range(4):
         stage.redis.flushall()
         rescuer(timezone.now())
@@ -148,7 +149,7 @@ def task_and_step(stage):
     stage.cluster.apply('[chains.line]\nsteps = [{ job = "resident" }]')
     orders.add("line")
     (run,) = stage.cluster.runs("resident", state="queued")
-    task = standing_in.claim(run)
+    task = standing_in.claim(run).run
     return task, residents.take_step(task, timezone.now()).run
 
 
@@ -159,5 +160,5 @@ def test_a_task_finds_the_step_that_it_does_not_know_it_has(task_and_step):
 
 def test_a_task_that_ends_leaves_no_step_running(task_and_step):
     task, step = task_and_step
-    standing_in.settle(task.run, Outcome("succeeded"))
+    standing_in.settle(task, Outcome("succeeded"))
     assert (state(step), Order.objects.get().state) == ("lost", "suspended")

@@ -136,7 +136,7 @@ class Day:
         task = self.start("load")
         self.call("orders", "add", "ingest", "--id", "done", "--param", "file=a.csv")
         self.end(self.start("fetch"), params={"rows": "12"})
-        self.end(residents.take_step(task, timezone.now()), printed="loaded 12 rows\n")
+        self.end(residents.take_step(task.run, timezone.now()), printed="loaded 12 rows\n")
         self.end(task, message="It gave way to other work.")
         self.start("load")
         self.call("orders", "add", "ingest", "--id", "suspended", "--param", "file=b.csv")

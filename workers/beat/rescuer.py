@@ -59,7 +59,7 @@ class Rescuer:
 
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:
         held = Run.objects.running().filter(holder=run.holder)
-        notes = [kinds.abort(each, each.definition) for each in held]
+        notes = [kinds.abort_stored(each) for each in held]
         if liveness.declare_lost(run, lease, now, " ".join(notes)):
             slots.free([run.holder])
             logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

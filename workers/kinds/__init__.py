@@ -8,6 +8,7 @@ A module may reach what its job names, but it never changes a run. By the kind's
 """
 
 import logging
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -23,13 +24,18 @@ logger = logging.getLogger(__name__)
 
 
 def module_of(definition: JobDefinition) -> Any:
-    return import_module(f"{__name__}.{definition.kind}")  # most workers never need them all
+    return _module(definition.kind)
+
+
+@cache
+def _module(kind: str) -> Any:
+    return import_module(f"{__name__}.{kind}")  # most workers never need them all
 
 
 def preload() -> None:
     """Import the usual kinds before the forks, which then share them."""
     for kind in ("python", "shell"):
-        import_module(f"{__name__}.{kind}")
+        _module(kind)
 
 
 def lack(definition: JobDefinition) -> str | None:
@@ -49,14 +55,19 @@ def perform(request: Request, guard: Channel) -> Outcome:
     return reporting(request, lambda context: kind.run(request, context, guard))
 
 
-def abort(run: Run, definition: JobDefinition) -> str:
+def abort_stored(run: Run) -> str:
+    """The same as `abort`, for a run whose holder is gone."""
+    return "" if run.is_resident else abort(run.definition, run.pk, run.holder)
+
+
+def abort(definition: JobDefinition, run_id: int, holder: str) -> str:
     """End the run's session on its database server. Returns a remark for its record if that failed."""
-    if definition.problem or run.is_resident or not KINDS[definition.kind].has_session:
+    if definition.problem or not KINDS[definition.kind].has_session:
         return ""
     try:
-        module_of(definition).abort(definition, run.pk, run.holder)
+        module_of(definition).abort(definition, run_id, holder)
     except Exception as error:
         cause = error if isinstance(error, HorologError) else type(error).__name__
-        logger.warning("abort_failed run=%s error=%s", run.pk, cause)
+        logger.warning("abort_failed run=%s error=%s", run_id, cause)
         return f"Its statement may still be running on the server: {cause}"
     return ""

@@ -1,4 +1,4 @@
-"""A run as the child sees it, and the report that the child makes of it."""
+"""A claimed run as its pool process and its child see it, and the report that the child makes of it."""
 
 import json
 import logging
@@ -8,9 +8,9 @@ import sys
 import traceback
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
@@ -23,10 +23,13 @@ from scheduling.models.outcomes import Outcome, storable
 LARGEST_REPORT = 25_000_000
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
+    """A claim in plain values. Rows would take three times as long to pass from process to process."""
+
     definition: JobDefinition
     job: str
+    job_id: int
+    owner_id: int | None
     run_id: int
     attempt: int
     due_at: datetime
@@ -38,6 +41,10 @@ class Request:
     trusted: bool
     is_resident: bool
     holder: str
+    #: It is a step, and the slot is its resident's.
+    is_within_resident: bool
+    #: On the monotonic clock.
+    claimed_at: float
 
     @classmethod
     def of(cls, claim: Claim) -> Self:
@@ -45,6 +52,8 @@ class Request:
         return cls(
             definition,
             claim.job.name,
+            claim.job.pk,
+            claim.job.owner_id,
             run.pk,
             run.attempt,
             run.due_at.astimezone(definition.zone),
@@ -56,6 +65,8 @@ class Request:
             claim.trusted,
             run.is_resident,
             run.holder,
+            bool(run.resident_id),
+            claim.made_at,
         )
 
     @property
@@ -93,7 +104,8 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
     """Do `work` with a fresh context, and add to its outcome what it logged, emitted and set."""
     logger, log = logging.getLogger("horolog.job"), _RunLog()
     logger.handlers, logger.propagate, logger.disabled = [log], False, False
-    logger.setLevel(logging.INFO)
+    if logger.level != logging.INFO:  # setting it clears the cache of every logger
+        logger.setLevel(logging.INFO)
     context = Context(
         request.job,
         request.run_id,
@@ -109,6 +121,8 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
     outcome = _catching(work, context)
     if log.error and request.definition.fail_on_error_log and outcome.state == RunState.SUCCEEDED:
         outcome = replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=log.error)
+    if not (request.step or outcome.actions or context.actions):
+        return outcome
     added = {
         name: value for name, value in context.params.items() if (name, value) not in request.params.items()
     }

@@ -76,6 +76,22 @@ def _keeper_of(qos: Any, message: Any) -> Any:
     return virtual.QoS if message and message.headers.get("task") == broker.TASK else type(qos)
 
 
+class _Sparing:
+    """On each turn of its loop, Celery stops watching the pipe of every pool process, watched or not."""
+
+    hub: Any
+
+    def on_ready(self) -> None:
+        if hub := self.hub:
+            hub.remove_writer = partial(_remove_writer, hub)
+        super().on_ready()  # type: ignore[misc]
+
+
+def _remove_writer(hub: Any, descriptor: Any) -> None:
+    if descriptor in hub.writers or not isinstance(descriptor, int):
+        type(hub).remove_writer(hub, descriptor)
+
+
 def extended(consumer: Any) -> type:
     """The project's consumer class, given as itself or by its name, with these extensions."""
-    return type("Consumer", (_Reconnecting, _Buffering, _Forgetting, symbol_by_name(consumer)), {})
+    return type("Consumer", (_Reconnecting, _Buffering, _Forgetting, _Sparing, symbol_by_name(consumer)), {})

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.definitions.values import format_duration
-from scheduling.engine.claims import Claim
 from scheduling.models import Reason, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from workers import kinds, shutdown
 from workers.kinds.request import Request
 from workers.pool.leases import Lease
 from workers.protocol.capture import Capture
-from workers.protocol.messages import Cause, Launch, Next, Result, Start
+from workers.protocol.messages import Cause, Launch, Next, Result, Start, pack
 from workers.supervision.guard_client import GuardClient
 
 STARTED_AFTER_SECONDS = 1
@@ -33,16 +32,16 @@ class Ending:
 
 
 class Execution:
-    """Runs `claim`: the lease's own run or, within a resident, an order's step."""
+    """Runs `request`: the lease's own run or, within a resident, an order's step."""
 
-    def __init__(self, guard: GuardClient, lease: Lease, claim: Claim) -> None:
-        self._guard, self._lease, self._claim = guard, lease, claim
-        self._definition = claim.definition
+    def __init__(self, guard: GuardClient, lease: Lease, request: Request) -> None:
+        self._guard, self._lease, self._request = guard, lease, request
+        self._definition = request.definition
         self._cancelled_by = ""
 
     def start(self) -> Ending:
         """Start the job, and return when it has ended or, as a resident, is ready."""
-        request, launch = Request.of(self._claim), self._launch()
+        request, launch = self._request, self._launch()
         if not KINDS[self._definition.kind].is_program:
             return self._start(launch, request)
         endings: list[Ending] = []
@@ -58,7 +57,7 @@ class Execution:
 
     def ask(self, request: object, output: Capture) -> Ending:
         """Give a resident its next request."""
-        return self._ending(self._guard.ask(Next(request, output), self._watch))
+        return self._ending(self._guard.ask(Next(pack(request), output), self._watch))
 
     def poll(self) -> Ending | None:
         """How an idle resident's process has ended, if it has."""
@@ -78,21 +77,21 @@ class Execution:
             common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
             env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
         cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
-        return Launch(env, cwd, definition.nice, self._claim.job.owner_id)
+        return Launch(env, cwd, definition.nice, self._request.owner_id)
 
     def _start(self, launch: Launch, request: Request | None) -> Ending:
         began = time.monotonic()
-        result = self._guard.start(Start(launch, request, self._definition.time_limit), self._watch)
+        result = self._guard.start(Start(launch, pack(request), self._definition.time_limit), self._watch)
         ending = self._ending(result)
         if time.monotonic() - began < STARTED_AFTER_SECONDS:
             return replace(ending, outcome=replace(ending.outcome, did_work=False))
         return ending
 
     def _watch(self, output: Capture | None) -> Cause | None:
-        lease, run_id = self._lease, self._claim.run.pk
+        lease, run_id = self._lease, self._request.run_id
         if output:
             lease.output = run_id, output
-        if (cancelled := lease.cancelled) and cancelled[0] in (run_id, lease.claim.run.pk):
+        if (cancelled := lease.cancelled) and cancelled[0] in (run_id, lease.request.run_id):
             self._cancelled_by = cancelled[1]
             return Cause.CANCEL
         left = shutdown.seconds_left()
@@ -100,7 +99,9 @@ class Execution:
 
     def _ending(self, result: Result) -> Ending:
         at, outcome = time.monotonic(), self._outcome(result)
-        if result.outcome is None and (remark := kinds.abort(self._claim.run, self._definition)):
+        run = self._request
+        was_cut_off = result.outcome is None and not run.is_resident
+        if was_cut_off and (remark := kinds.abort(self._definition, run.run_id, run.holder)):
             outcome = replace(outcome, message=f"{outcome.message} {remark}")
         return Ending(outcome, result.capture, at, result.final)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from scheduling import conf
-from scheduling.engine.claims import Claim
+from workers.kinds.request import Request
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import Channel
@@ -21,7 +21,7 @@ SAFE_SHARE = 0.75
 class Lease:
     """What the pulses carry: a cancel from the database, and output to it."""
 
-    claim: Claim
+    request: Request
     expiry: Expiry
     cancelled: tuple[int, str] | None = None
     output: tuple[int, Capture] | None = None
@@ -41,10 +41,10 @@ class Leases:
         self._changing = threading.Lock()
         threading.Thread(target=self._repeat, name="pulses", daemon=True).start()
 
-    def begin(self, claim: Claim) -> Lease:
+    def begin(self, request: Request) -> Lease:
         with self._changing:
-            self._expiry.at = claim.made_at + self._seconds
-            self._lease = Lease(claim, self._expiry)
+            self._expiry.at = request.claimed_at + self._seconds
+            self._lease = Lease(request, self._expiry)
             return self._lease
 
     def end(self) -> None:
@@ -57,7 +57,7 @@ class Leases:
             lease = self._lease
             if (
                 lease
-                and time.monotonic() - lease.claim.made_at > pause / 4
+                and time.monotonic() - lease.request.claimed_at > pause / 4
                 and (standing := self._pulse(lease))
             ):
                 self._renew(lease, standing)
@@ -68,7 +68,7 @@ class Leases:
             self._channel = desks.connect(desks.PULSES)
         output = lease.output
         news = None if output is lease.sent else output
-        self._channel.send(Pulse(lease.claim.holder.token, lease.claim.run.pk, news))
+        self._channel.send(Pulse(lease.request.holder, lease.request.run_id, news))
         standing: Standing | None = self._channel.receive()
         lease.sent = output if standing else None
         if not standing:

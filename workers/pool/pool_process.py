@@ -1,8 +1,8 @@
 """One pool process and the run that it holds, from Celery's `task_prerun` to its `task_postrun`."""
 
+import os
 import socket
 import time
-import uuid
 from collections.abc import Callable
 
 from scheduling.engine.transitions import Holder
@@ -32,25 +32,25 @@ class PoolProcess:
 
     def admit(self, run_id: int, queue: str, celery_id: str) -> None:
         self._allow_termination = shutdown.defer_termination()
-        holder = Holder(uuid.uuid4().hex, socket.gethostname(), self._guard.ensure_guard(), celery_id)
-        if claim := self._writer.admit(run_id, queue, holder):
-            self._lease = self._leases.begin(claim)
+        holder = Holder(os.urandom(16).hex(), socket.gethostname(), self._guard.ensure_guard(), celery_id)
+        if request := self._writer.admit(run_id, queue, holder):
+            self._lease = self._leases.begin(request)
 
     def execute(self) -> Outcome | None:
         """Run what was admitted, if anything was: Celery swallows the exceptions of `task_prerun`."""
         if not (lease := self._lease):
             return None
-        if lease.claim.run.is_resident:
+        if lease.request.is_resident:
             self._ending = Resident(self._guard, self._writer, lease).run()
         else:
-            self._ending = Execution(self._guard, lease, lease.claim).start()
+            self._ending = Execution(self._guard, lease, lease.request).start()
         return self._ending.outcome
 
     def settle(self) -> None:
         lease, ending, self._lease, self._ending = self._lease, self._ending, None, None
         try:
             if lease and ending:
-                self._writer.settle(lease.claim.run, ending)
+                self._writer.settle(lease.request, ending)
             elif lease:
                 self._abandon(lease)
         finally:
@@ -60,7 +60,7 @@ class PoolProcess:
     def _abandon(self, lease: Lease) -> None:
         self._guard.abandon()
         with background.own_connection():
-            while not settling.settle_abandoned(lease.claim.holder.token, FAILED_SUPERVISION):
+            while not settling.settle_abandoned(lease.request.holder, FAILED_SUPERVISION):
                 time.sleep(LONGEST_PAUSE)
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from scheduling.engine import residents
-from scheduling.engine.claims import Claim
-from scheduling.models import RunState
+from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import FAILURES, NOT_THE_JOBS_FAULT
 from scheduling.monitoring import nodes
@@ -27,9 +26,9 @@ class Resident:
     """Takes steps until it has reason to end. Only a class with hooks keeps a process between them."""
 
     def __init__(self, guard: GuardClient, writer: WriterClient, lease: Lease) -> None:
-        self._guard, self._writer, self._lease, self._claim = guard, writer, lease, lease.claim
-        self._own = Execution(guard, lease, lease.claim)
-        self._has_process = python.has_hooks(lease.claim.definition.python)
+        self._guard, self._writer, self._lease, self._request = guard, writer, lease, lease.request
+        self._own = Execution(guard, lease, lease.request)
+        self._has_process = python.has_hooks(lease.request.definition.python)
         self._output = Capture()
         self._did_work = False
 
@@ -41,15 +40,15 @@ class Resident:
                 return replace(ready, outcome=replace(ready.outcome, did_work=False))
             if ready.outcome.state != RunState.SUCCEEDED:
                 return self._close(ready.outcome)
-            self._lease.output = (self._claim.run.pk, self._output) if self._output.length else None
+            self._lease.output = (self._request.run_id, self._output) if self._output.length else None
         while True:
             step = self._wait_for_step()
-            ending = self._process(step) if isinstance(step, Claim) else step
+            ending = self._process(step) if isinstance(step, Request) else step
             if ending:
                 return replace(ending, outcome=replace(ending.outcome, did_work=self._did_work))
 
-    def _wait_for_step(self) -> Claim | Ending:
-        idle_since = time.monotonic()
+    def _wait_for_step(self) -> Request | Ending:
+        own, idle_since = self._request, time.monotonic()
         while True:
             if self._has_process and (died := self._own.poll()):
                 self._output.add(died.output.head + died.output.tail)
@@ -60,28 +59,28 @@ class Resident:
                 self._did_work = True
                 return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
-                turn = self._writer.call(_next_turn, self._claim, time.monotonic() - idle_since)
+                turn = self._writer.call(_next_turn, own.run_id, own.holder, time.monotonic() - idle_since)
             except OutageError:
                 turn = None
-            if isinstance(turn, Claim) or self._claim.definition.idle_limit != 0:
+            if isinstance(turn, Request) or own.definition.idle_limit != 0:
                 self._did_work = True
-            if isinstance(turn, Claim):
+            if isinstance(turn, Request):
                 return turn
             if turn:
                 return self._close(Outcome(RunState.SUCCEEDED, message=turn))
-            dispatch.wait_for_step(self._claim.job.pk, LOOK_SECONDS)
+            dispatch.wait_for_step(own.job_id, LOOK_SECONDS)
 
-    def _process(self, step: Claim) -> Ending | None:
+    def _process(self, step: Request) -> Ending | None:
         """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
         execution = Execution(self._guard, self._lease, step)
-        ending = execution.ask(Request.of(step), Capture()) if self._has_process else execution.start()
-        self._writer.settle(step.run, ending)
+        ending = execution.ask(step, Capture()) if self._has_process else execution.start()
+        self._writer.settle(step, ending)
         outcome = ending.outcome
         is_error = outcome.state in FAILURES and outcome.reason not in NOT_THE_JOBS_FAULT
         must_end = (ending.final or is_error) if self._has_process else outcome.state == RunState.LOST
         if not must_end:
             return None
-        after = Outcome(RunState.SUCCEEDED, message=f"It ended after run {step.run.pk}: {outcome.state}.")
+        after = Outcome(RunState.SUCCEEDED, message=f"It ended after run {step.run_id}: {outcome.state}.")
         if not ending.final:
             return self._close(after)
         own = outcome if outcome.state in (RunState.LOST, RunState.INTERRUPTED, RunState.CANCELLED) else after
@@ -99,9 +98,11 @@ class Resident:
         )
 
 
-def _next_turn(resident: Claim, idle_seconds: float, now: datetime) -> Claim | str | None:
+def _next_turn(run_id: int, holder: str, idle_seconds: float, now: datetime) -> Request | str | None:
     """In the writer: the resident's next step, or else its reason to end, if it has one."""
+    resident = Run.objects.filter(pk=run_id, holder=holder).first()
+    if not resident:
+        return "Its run is gone."
     if step := residents.take_step(resident, now):
-        return step
-    queues = [resident.run.queue, *nodes.queues_of_parent()]
-    return residents.reason_to_end(resident, idle_seconds, queues, now)
+        return Request.of(step)
+    return residents.reason_to_end(resident, idle_seconds, [resident.queue, *nodes.queues_of_parent()], now)

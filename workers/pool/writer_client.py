@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from scheduling import conf
-from scheduling.engine.claims import Busy, Claim
+from scheduling.engine.claims import Busy
 from scheduling.engine.transitions import Holder
-from scheduling.models import Reason, Run, RunState
+from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers import background, shutdown
+from workers.kinds.request import Request
 from workers.pool.execution import Ending
 from workers.protocol.messages import Channel
 from workers.writer import desks
@@ -34,21 +35,22 @@ class OutageError(RequestError):
 class WriterClient:
     def __init__(self) -> None:
         self._channel: Channel | None = None
+        self._stale_after = conf.lease_seconds() / 4
 
-    def admit(self, run_id: int, queue: str, holder: Holder) -> Claim | None:
+    def admit(self, run_id: int, queue: str, holder: Holder) -> Request | None:
         """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
 
-        def attempt() -> Claim | None:
-            claim: Claim | None = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
+        def attempt() -> Request | None:
+            claim: Request | None = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
             return claim
 
         claim = None if shutdown.has_begun() else attempt()
-        return attempt() if claim and time.monotonic() - claim.made_at > conf.lease_seconds() / 4 else claim
+        return attempt() if claim and time.monotonic() - claim.claimed_at > self._stale_after else claim
 
-    def settle(self, run: Run, ending: Ending) -> None:
+    def settle(self, run: Request, ending: Ending) -> None:
         printed = ending.output.parts() if ending.output.length else None
         request = Settle(
-            run.job_id, run.pk, run.holder, ending.outcome, ending.at, printed, not run.resident_id
+            run.job_id, run.run_id, run.holder, ending.outcome, ending.at, printed, not run.is_within_resident
         )
         try:
             is_recorded = self._insist(lambda: request)
@@ -59,7 +61,7 @@ class WriterClient:
             failure = Outcome(RunState.FAILED, Reason.EXCEPTION, message, ending.outcome.exit_code)
             is_recorded = self._insist(lambda: request._replace(outcome=failure))
         if not is_recorded:
-            logger.warning("run_settled_already run=%s outcome=%s", run.pk, ending.outcome.state)
+            logger.warning("run_settled_already run=%s outcome=%s", run.run_id, ending.outcome.state)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Have the writer call `function(*arguments, now)` once. None if it met a locked row."""
@@ -103,4 +105,4 @@ def _is_past_shutdown() -> bool:
 
 def _is_too_late(began: float) -> bool:
     """A job that was killed at the last moment still gets the time of one call to be recorded."""
-    return _is_past_shutdown() and time.monotonic() - began > background.DATABASE_CALL_SECONDS
+    return time.monotonic() - began > background.DATABASE_CALL_SECONDS and _is_past_shutdown()

@@ -40,7 +40,8 @@ class Launch:
 @dataclass(frozen=True)
 class Start:
     launch: Launch
-    request: Any
+    #: Packed, as the guard only passes it on.
+    request: bytes
     timeout: float | None
 
 
@@ -48,7 +49,7 @@ class Start:
 class Next:
     """A further request for a runner that has answered and waits; its output is added to `capture`."""
 
-    request: Any
+    request: bytes
     capture: Capture
 
 
@@ -94,6 +95,11 @@ class Result:
     final: bool = True
 
 
+def pack(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return _LENGTH.pack(len(data)) + data
+
+
 class Channel:
     """Messages over a socket. Nothing blocks but `receive`, so a frozen peer cannot hold up a deadline."""
 
@@ -112,8 +118,10 @@ class Channel:
         self._socket.close()
 
     def send(self, message: object) -> None:
-        data = pickle.dumps(message)
-        self.outgoing += _LENGTH.pack(len(data)) + data
+        self.send_packed(pack(message))
+
+    def send_packed(self, data: bytes) -> None:
+        self.outgoing += data
         self._write()
 
     def exchange(self) -> list[Any]:

@@ -104,7 +104,7 @@ class Guard:
             case Next() if session and child and child.channel:
                 session.capture, session.reported, session.outcome = message.capture, 0, None
                 session.restart_clock()
-                child.channel.send(message.request)
+                child.channel.send_packed(message.request)
             case Ping() if session:
                 grown, session.reported = session.capture.length > session.reported, session.capture.length
                 self._client.send(Progress(session.capture if grown else None))
@@ -123,7 +123,7 @@ class Guard:
         self._session = _Session(start.timeout or NEVER)
         self._session.restart_clock()
         if child.channel:
-            child.channel.send(start.request)
+            child.channel.send_packed(start.request)
 
     def _child_for(self, launch: Launch) -> Child:
         if not (self._child and self._child.launch == launch):

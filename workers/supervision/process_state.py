@@ -3,6 +3,7 @@
 What is cheap and safe to put back is put back. After any other change, the runner has to be replaced.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each answer, which is slow
 import ctypes
 import decimal
 import faulthandler
@@ -20,7 +21,7 @@ import threading
 import time
 import warnings
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -34,6 +35,9 @@ LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.start
 SIGNALS = sorted(signal.valid_signals())
 TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
+#: What `os.environ` keeps. Copying it by its own methods would take longer than all else here.
+_VARIABLES: dict[bytes, bytes] = vars(os.environ)["_data"]
+
 #: A file's device and inode.
 Identity = tuple[int, int]
 
@@ -42,12 +46,12 @@ class ProcessState:
     """This process as it is before its first job."""
 
     def __init__(self) -> None:
-        self._environment, self._folder = dict(os.environb), Path.cwd()
+        self._environment, self._folder = dict(_VARIABLES), str(Path.cwd())
         os.umask(umask := os.umask(0o077))
         self._umask, self._temporary_folder = umask, tempfile.tempdir
         self._filters, self._decimals = list(warnings.filters), decimal.getcontext().copy()
-        self._process, self._libc = psutil.Process(), ctypes.CDLL(None)
-        self._files = set(_open_files().values())
+        self._linux = _Linux() if sys.platform == "linux" else None
+        self._descriptors = set(_open_files(besides=set()))
         self._settings = self._read_settings()
 
     def recover(self) -> bool:
@@ -66,10 +70,10 @@ class ProcessState:
         signal.set_wakeup_fd(-1)
         os.umask(self._umask)
         os.chdir(self._folder)
-        current = dict(os.environb)
-        for name in current.keys() - self._environment.keys():
+        for name in _VARIABLES.keys() - self._environment.keys():
             del os.environb[name]
-        os.environb.update(self._environment.items() - current.items())
+        if self._environment != _VARIABLES:
+            os.environb.update(self._environment)
         tempfile.tempdir = self._temporary_folder
         decimal.setcontext(self._decimals.copy())
         if warnings.filters != self._filters:
@@ -79,36 +83,44 @@ class ProcessState:
         translation.deactivate()
 
     def _read_settings(self) -> list[object]:
-        return [*_system_settings(), *_python_settings(), *self._linux_settings()]
-
-    def _linux_settings(self) -> list[object]:
-        if sys.platform != "linux":
-            return []
-        # `os.putenv` and C libraries change the variables behind the back of `os.environ`.
-        variables = ctypes.POINTER(ctypes.c_char_p).in_dll(self._libc, "environ")
-        return [
-            set(takewhile(bool, (variables[index] for index in count()))) if variables else set(),
-            os.sched_getaffinity(0),
-            os.sched_getscheduler(0),
-            self._process.ionice(),
-            Path("/proc/self/oom_score_adj").read_bytes(),
-        ]
+        return [*_system_settings(), *_python_settings(), self._linux and self._linux.settings()]
 
     def _has_stray_files(self) -> bool:
         """Whether a job left a descriptor open. Clients may keep their connections, and Django its SQLite."""
-        opened = {number: file for number, file in _open_files().items() if file not in self._files}
+        if os.stat("/dev/fd").st_size == len(self._descriptors):  # noqa: PTH116  # Linux 6.2 counts them
+            return False
+        opened = _open_files(besides=self._descriptors)
         databases = _database_files() if opened else set()
         others = [number for number, file in opened.items() if file not in databases]
-        return len(others) > MOST_KEPT_CONNECTIONS or not all(map(_is_connection, others))
+        return len(others) > MOST_KEPT_CONNECTIONS or not all(map(_is_connection, map(int, others)))
+
+
+class _Linux:
+    """The settings of a process that only Linux has, or shows."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._variables = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+        self._oom_score = os.open("/proc/self/oom_score_adj", os.O_RDONLY)
+
+    def settings(self) -> list[object]:
+        return [
+            # `os.putenv` and C libraries change the variables behind the back of `os.environ`.
+            set(takewhile(bool, self._variables or ())),  # type: ignore[arg-type]
+            os.sched_getaffinity(0),
+            os.sched_getscheduler(0),
+            self._process.ionice(),
+            os.pread(self._oom_score, 16, 0),
+        ]
 
 
 def _system_settings() -> list[object]:
     return [
-        [resource.getrlimit(limit) for limit in LIMITS],
+        list(map(resource.getrlimit, LIMITS)),
         os.getpriority(os.PRIO_PROCESS, 0),
         (os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups(), _identity("/")),
-        [signal.getsignal(number) for number in SIGNALS],
-        signal.pthread_sigmask(signal.SIG_BLOCK, ()),
+        list(map(_signal.getsignal, SIGNALS)),
+        _signal.pthread_sigmask(signal.SIG_BLOCK, ()),
         [(_identity(n), fcntl.fcntl(n, fcntl.F_GETFL), os.get_inheritable(n)) for n in (0, 1, 2)],
         (locale.setlocale(locale.LC_ALL), time.tzname, time.timezone),
     ]
@@ -129,11 +141,11 @@ def _identity(file: int | str) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def _open_files() -> dict[int, Identity]:
+def _open_files(besides: set[str]) -> dict[str, Identity]:
     found = {}
-    for number in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+    for number in set(os.listdir("/dev/fd")) - besides:  # noqa: PTH208
         with suppress(OSError):  # the listing's own descriptor
-            found[number] = _identity(number)
+            found[number] = _identity(int(number))
     return found
 
 

@@ -9,12 +9,13 @@ from scheduling.db import clock
 from scheduling.engine import claims
 from scheduling.engine.claims import Bid, Busy, Claim, Delivered
 from workers import kinds
+from workers.kinds.request import Request
 from workers.transport import slots
 from workers.transport.slots import Slot
 from workers.writer.requests import Admit
 
 
-def admit(requests: Sequence[Admit]) -> list[Claim | Busy | None]:
+def admit(requests: Sequence[Admit]) -> list[Request | Busy | None]:
     """Give each holder its run's slot and row, or nothing."""
     runs = claims.delivered({request.run_id for request in requests})
     answers: dict[str, Claim | Busy | None] = {}
@@ -30,7 +31,8 @@ def admit(requests: Sequence[Admit]) -> list[Claim | Busy | None]:
             bids.append(bid)
     if bids:
         answers |= _claim(bids, runs)
-    return [answers.get(request.holder.token) for request in requests]
+    found = (answers.get(request.holder.token) for request in requests)
+    return [Request.of(answer) if isinstance(answer, Claim) else answer for answer in found]
 
 
 def _is_wanted(request: Admit, run: Delivered) -> bool:

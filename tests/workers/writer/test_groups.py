@@ -11,10 +11,11 @@ from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.db import timeouts
 from scheduling.engine import claims, locking
-from scheduling.engine.claims import Busy, Claim
+from scheduling.engine.claims import Busy
 from scheduling.engine.transitions import Holder
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import Outcome
+from workers.kinds.request import Request
 from workers.transport import slots
 from workers.writer import admitting, grouping, settling
 from workers.writer.requests import Admit, Failure, Settle
@@ -34,7 +35,7 @@ def admit(*runs):
 
 def settle(*claimed, outcomes=()):
     requests = [
-        Settle(each.run.job_id, each.run.pk, each.run.holder, outcome, time.monotonic())
+        Settle(each.job_id, each.run_id, each.holder, outcome, time.monotonic())
         for each, outcome in zip(claimed, outcomes or [SUCCEEDED] * len(claimed), strict=True)
     ]
     return grouping.answers(settling.settle, requests)
@@ -56,13 +57,13 @@ def test_a_cap_holds_within_one_group(cluster, tighten, keys):
     runs = [ask(name, **keys) for name in "abc"]
     cluster.apply(tighten.format(2))
     Run.objects.update(state="queued")
-    assert [isinstance(answer, Claim) for answer in admit(*runs)] == [True, True, False]
+    assert [isinstance(answer, Request) for answer in admit(*runs)] == [True, True, False]
     assert len(slots.holders()) == 2
 
 
 def test_two_copies_of_a_message_in_one_group_start_one_run(cluster):
     run = ask("a", max_instances=2)
-    assert [isinstance(answer, Claim) for answer in admit(run, run)] == [True, False]
+    assert [isinstance(answer, Request) for answer in admit(run, run)] == [True, False]
 
 
 def test_runs_of_one_job_that_end_together_leave_nothing_owed(cluster):
@@ -90,16 +91,16 @@ def test_a_row_that_is_locked_holds_up_no_other_run(pg_cluster, lock):
         lock(held)
     with closing(timeouts.limited_connection(10, grouping.LOCK_SECONDS)) as own, timeouts.using(own):
         busy, claim = admit(held, free)
-    assert (busy, claim.run, list(slots.holders())) == (Busy.BUSY, free, [claim.holder.token])
+    assert (busy, claim.run_id, list(slots.holders())) == (Busy.BUSY, free.pk, [claim.holder])
     with timeouts.using(other):
         block.__exit__(None, None, None)
     other.close()
-    assert admit(held)[0].run == held
+    assert admit(held)[0].run_id == held.pk
 
 
 def test_a_request_whose_answer_was_lost_gets_the_same_claim_also_during_a_shutdown(cluster):
     first, second = (Admit(ask(name).pk, "default", Holder(name, "host")) for name in "ab")
     admitting.admit([first])
     again, new = admitting.admit([each._replace(is_withdrawn=True) for each in (first, second)])
-    assert (again.run.pk, new, states()) == (first.run_id, None, ["running", "queued"])
+    assert (again.run_id, new, states()) == (first.run_id, None, ["running", "queued"])
     assert claims.delivered([first.run_id])[first.run_id].holder == "a"
