@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
@@ -18,10 +19,12 @@ from zoneinfo import ZoneInfo
 from django.core.exceptions import ImproperlyConfigured
 from environ import Env  # type: ignore[import-untyped]
 
+from scheduling.db import drivers
 from scheduling.rules import parse_zone
 
 T = TypeVar("T")
 
+SENTINEL = "sentinel://"
 CONNECT_SECONDS = 5
 REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": CONNECT_SECONDS}
 SQLITE_OPTIONS = {
@@ -62,12 +65,16 @@ def database(url: str) -> dict[str, Any]:
         if not Path(config["NAME"]).is_absolute():
             raise ValueError("all processes must open the same file: write sqlite:////absolute/path")
         defaults = SQLITE_OPTIONS
+    elif (lack := drivers.lack("postgresql")) and not find_spec("psycopg2"):
+        raise ValueError(lack)
     return config | {"OPTIONS": defaults | config.get("OPTIONS", {}), "CONN_MAX_AGE": None}
 
 
 def redis_url(url: str) -> str:
     """The address as redis-py spells it."""
-    parts = _split(url, "redis", "rediss", "unix", "redis+socket")
+    if url.startswith(SENTINEL):
+        return ";".join(_split(each.strip(), "sentinel").geturl() for each in url.split(";"))
+    parts = _split(url, "redis", "rediss", "unix", "redis+socket", "sentinel")
     if parts.scheme in ("unix", "redis+socket"):
         return _respell(parts, "unix", "virtual_host", "db")
     if not re.fullmatch(r"/?\d*", parts.path):
@@ -75,7 +82,7 @@ def redis_url(url: str) -> str:
     return url
 
 
-def broker_url(url: str) -> str:
+def _kombu_url(url: str) -> str:
     """A redis-py address as kombu spells it."""
     parts = urlsplit(url)
     if parts.scheme == "unix":
@@ -86,14 +93,42 @@ def broker_url(url: str) -> str:
     return url
 
 
+def broker(redis: str) -> dict[str, Any]:
+    """The settings for RabbitMQ if HOROLOG_BROKER_URL names one, and otherwise for this Redis."""
+    if rabbitmq := read("HOROLOG_BROKER_URL", _rabbitmq_url):
+        return {
+            "CELERY_BROKER_URL": rabbitmq,
+            "CELERY_BROKER_TRANSPORT_OPTIONS": {},
+            "HOROLOG_QUEUE_PREFIX": "horolog.",  # Celery declares its default queue without priorities
+        }
+    # No retry options here: they would turn kombu's batch publishing off.
+    options = REDIS_TIMEOUTS | {"socket_keepalive": True}
+    if redis.startswith(SENTINEL):
+        password = read("HOROLOG_SENTINEL_PASSWORD", str) or None
+        options["master_name"] = read("HOROLOG_REDIS_MASTER", str)
+        options["sentinel_kwargs"] = REDIS_TIMEOUTS | {"password": password}
+    return {
+        "CELERY_BROKER_URL": _kombu_url(redis),
+        "CELERY_BROKER_TRANSPORT_OPTIONS": options,
+        "CELERY_WORKER_DISABLE_PREFETCH": True,
+        "HOROLOG_QUEUE_PREFIX": "",  # there are no other tasks to keep apart from
+    }
+
+
+def _rabbitmq_url(url: str) -> str:
+    if url:
+        _split(url, "amqp", "amqps")
+    return url
+
+
 def cache(url: str) -> dict[str, Any]:
-    if not url.startswith(("redis://", "rediss://", "unix://")):
+    if not url.startswith(("redis://", "rediss://", "unix://", SENTINEL)):
         return dict(Env.cache_url_config(url))
     return {
         "BACKEND": "project.cache.SharedRedisCache",
         "LOCATION": [redis_url(url)],
         "KEY_PREFIX": "horolog-cache",
-        "OPTIONS": REDIS_TIMEOUTS,
+        "OPTIONS": REDIS_TIMEOUTS | ({"pool_class": "project.cache.SentinelPool"} if SENTINEL in url else {}),
     }
 
 

@@ -132,9 +132,7 @@ if _proxies := read("HOROLOG_PROXY_COUNT", environment.count, "0"):
 
 # Celery
 
-CELERY_BROKER_URL = environment.broker_url(HOROLOG_REDIS_URL)
-# No retry options here: they would turn kombu's batch publishing off.
-CELERY_BROKER_TRANSPORT_OPTIONS = {**environment.REDIS_TIMEOUTS, "socket_keepalive": True}
+globals().update(environment.broker(HOROLOG_REDIS_URL))
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 
@@ -146,6 +144,6 @@ CELERY_TASK_ACKS_LATE = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_RESULT_EXPIRES = None  # or Beat adds a nightly task to clean a result backend that is not there
 
-CELERY_WORKER_DISABLE_PREFETCH = True
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # for RabbitMQ and Celery 5.5, which cannot do without
 CELERY_WORKER_SEND_TASK_EVENTS = True
 CELERY_DB_REUSE_MAX = 1_000_000  # or Celery reconnects to the database around every task

@@ -1,10 +1,13 @@
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import autodiscover_modules
 
 from scheduling import conf
+from scheduling.db import routing
 
 
 class SchedulingConfig(AppConfig):
@@ -12,7 +15,17 @@ class SchedulingConfig(AppConfig):
     verbose_name = "Horolog"
     default_auto_field = "django.db.models.BigAutoField"
 
+    def import_models(self) -> None:
+        _require_our_workers()
+        if not apps.is_installed("django.contrib.auth"):
+            raise ImproperlyConfigured(
+                "Horolog needs django.contrib.auth in INSTALLED_APPS: its tables refer to auth.Group. "
+                "If this project cannot have that app, run Horolog as an installation of its own."
+            )
+        super().import_models()
+
     def ready(self) -> None:
+        routing.install()
         autodiscover_modules("jobs")
         autodiscover_modules("tasks")
         for module in conf.words("HOROLOG_IMPORTS"):
@@ -22,3 +35,13 @@ class SchedulingConfig(AppConfig):
                 raise ImproperlyConfigured(
                     f"HOROLOG_IMPORTS names {module!r}, which cannot be imported ({error}). Check PYTHONPATH."
                 ) from error
+
+
+def _require_our_workers() -> None:
+    ours = Path(__file__).resolve().parents[1] / "workers"
+    spec = find_spec("workers")
+    if spec and spec.origin and (found := Path(spec.origin).resolve()).parent != ours:
+        raise ImproperlyConfigured(
+            f"This project has its own package named 'workers' ({found}), which hides Horolog's. "
+            "Rename it, or run Horolog as an installation of its own."
+        )

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -41,7 +42,14 @@ def family(prefix: str) -> dict[str, str]:
 
 
 def time_zone() -> str:
-    return text("HOROLOG_TIME_ZONE", "UTC")
+    """The zone of jobs that name none. Django's own default, Chicago, is nobody's choice."""
+    is_chosen = settings.TIME_ZONE and settings.is_overridden("TIME_ZONE")  # type: ignore[misc]
+    return text("HOROLOG_TIME_ZONE", settings.TIME_ZONE if is_chosen else "UTC")
+
+
+def is_testing() -> bool:
+    """Whether Django's test environment is set up, as its test runner and pytest-django do."""
+    return hasattr(sys.modules.get("django.core.mail"), "outbox")
 
 
 def lease_seconds() -> float:

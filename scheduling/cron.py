@@ -3,13 +3,11 @@
 import secrets
 from typing import Any
 
-from django.db import transaction
-
 from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
-from scheduling.db import clock
+from scheduling.db import clock, sql
 from scheduling.engine import locking, pauses
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, JobState
@@ -38,7 +36,7 @@ def schedule(
     if str(given["mode"]).lower() == "timing":  # LightDB's former word
         given["mode"] = "next"
     actor = Actor.local("python")
-    with transaction.atomic():
+    with sql.atomic():
         keys = _kept_keys(_named(str(name), owner)) | {key: v for key, v in given.items() if v is not None}
         keys.setdefault("timezone", conf.time_zone())
         keys["connection"] = keys.get("connection") or _only_connection()

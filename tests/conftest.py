@@ -16,6 +16,7 @@ from importlib import import_module
 from unittest import mock
 
 import pytest
+from django.db import connection
 from time_machine import escape_hatch
 
 from tests.rig.cluster import DATABASES, Cluster
@@ -42,10 +43,9 @@ def _controlled_clock_and_checked_locks():
     from scheduling.db import clock
 
     import_module("tests.rig.lock_order")
-    asks_server = clock._asks_server
 
     def asks_unless_moved():
-        return asks_server() and not escape_hatch.is_travelling()
+        return connection.vendor == "postgresql" and not escape_hatch.is_travelling()
 
     with mock.patch.object(clock, "_asks_server", asks_unless_moved):
         yield

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 import redis
+from django.core import checks
 from django.db import connection
 
 from scheduling.db import clock, schema, timeouts
@@ -31,7 +33,7 @@ def logging_failures(name: str) -> Iterator[None]:
     try:
         with timeouts.recovering():
             yield
-    except (*timeouts.UNREACHABLE, redis.RedisError) as error:
+    except (*timeouts.UNREACHABLE, redis.RedisError, ConnectionError) as error:
         logger.warning("%s_postponed error=%s", name, one_line(error))
     except Exception:
         logger.exception("%s_failed", name)
@@ -42,6 +44,13 @@ def own_connection() -> Iterator[None]:
     """A connection with time limits, for this thread and for the length of the block."""
     with closing(timeouts.limited_connection(DATABASE_CALL_SECONDS)) as own, timeouts.using(own):
         yield
+
+
+def check_settings() -> None:
+    """Exit if a setting would break the promise. Celery runs Django's checks, but ignores them."""
+    found = checks.run_checks(tags=["horolog"])
+    if errors := [each for each in found if each.is_serious() and not each.is_silenced()]:
+        sys.exit("\n".join(["Horolog cannot start with these settings:", *map(str, errors)]))
 
 
 def check_schema() -> bool:

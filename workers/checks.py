@@ -1,18 +1,27 @@
 """System checks for settings that would break the promise."""
 
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from celery.app.defaults import DEFAULTS
 from django.apps import apps
 from django.conf import settings
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection, router
+from django.db.utils import ConnectionRouter
 
 from scheduling import conf
+from scheduling.db import routing
+from scheduling.models import Job
 from scheduling.rules import RuleError, parse_zone
-from workers.transport import broker
+from workers.transport import broker, clients
 
+ROOT = Path(__file__).resolve().parents[1]
 SHORTEST_LEASE = 2
 NUMBERS = (
     "OVERDUE_SECONDS",
@@ -27,7 +36,7 @@ NUMBERS = (
 
 @checks.register("horolog")
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
-    return [*_own_settings(), *_database(), *_celery()]
+    return [*_own_settings(), *_database(), *_routers(), *_broker(), *_celery(), *_namesakes()]
 
 
 def _own_settings() -> Iterator[checks.CheckMessage]:
@@ -64,32 +73,86 @@ def _database() -> Iterator[checks.CheckMessage]:
     ):
         hint = 'Set DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 20}.'
         yield checks.Warning(
-            "SQLite's deferred transactions fail when processes race.", hint, id="horolog.W001"
+            "With SQLite's deferred transactions, one of yours that reads first fails while Horolog writes.",
+            hint,
+            id="horolog.W001",
         )
     if options.get("isolation_level") not in (None, 1, 2):
         message = "Caps are counted after a lock is taken, which needs the isolation level READ COMMITTED."
         yield checks.Error(message, "Remove isolation_level from the database's OPTIONS.", id="horolog.E006")
+    if connection.settings_dict["TIME_ZONE"] not in (None, "UTC"):
+        hint = 'Remove TIME_ZONE from DATABASES["default"]. The project\'s own TIME_ZONE may be any.'
+        message = "A database that keeps local times has some of them twice when the clocks go back."
+        yield checks.Error(message, hint, id="horolog.E015")
     if not connection.settings_dict["AUTOCOMMIT"]:
         yield checks.Error(
             "Without AUTOCOMMIT no run would be committed.", "Remove that setting.", id="horolog.E007"
         )
 
 
+def _routers() -> Iterator[checks.CheckMessage]:
+    """Reads may go anywhere, since Horolog's own router keeps its tables' on the default database."""
+    theirs = ConnectionRouter([each for each in router.routers if not isinstance(each, routing.Router)])
+    for model in (Job, get_user_model(), Group):
+        alias = theirs.db_for_write(model)
+        if alias != DEFAULT_DB_ALIAS or not theirs.allow_migrate_model(DEFAULT_DB_ALIAS, model):
+            yield checks.Error(
+                f"A database router keeps {model._meta.label} off the default database.",
+                "Horolog's tables must be there, and so must the users and groups that they refer to.",
+                id="horolog.E012",
+            )
+
+
+def _broker() -> Iterator[checks.CheckMessage]:
+    store, sentinel = conf.text("HOROLOG_REDIS_URL"), clients.SENTINEL
+    if conf.is_testing():  # a project's tests need no broker
+        return
+    if not broker.url().startswith((*clients.SCHEMES, *broker.RABBITMQ_SCHEMES)):
+        hint = "Set CELERY_BROKER_URL, and import the Celery app in the project's __init__.py."
+        yield checks.Error("Celery's broker is neither Redis nor RabbitMQ.", hint, id="horolog.E008")
+    elif not (store or broker.is_redis()):
+        hint = "Set HOROLOG_REDIS_URL, such as redis://localhost:6379/0."
+        yield checks.Error("With RabbitMQ, Horolog needs a Redis for its locks.", hint, id="horolog.E013")
+    if store and not store.startswith((*clients.SCHEMES, "unix://")):
+        message = "HOROLOG_REDIS_URL must begin with redis://, rediss://, unix:// or sentinel://."
+        yield checks.Error(message, id="horolog.E013")
+    if broker.url().startswith(sentinel) and not broker.app.conf.broker_transport_options.get("master_name"):
+        hint = "Set master_name in CELERY_BROKER_TRANSPORT_OPTIONS or, for `horolog`, HOROLOG_REDIS_MASTER."
+        yield checks.Error("The Sentinels' master is not named.", hint, id="horolog.E014")
+    elif store.startswith(sentinel) and store != broker.url() and not conf.text("HOROLOG_REDIS_MASTER"):
+        yield checks.Error(
+            "The Sentinels' master is not named.", "Set HOROLOG_REDIS_MASTER.", id="horolog.E014"
+        )
+
+
 def _celery() -> Iterator[checks.CheckMessage]:
     config = broker.app.conf
-    if not broker.url().startswith(("redis://", "rediss://", "redis+socket://")):
-        hint = "Set CELERY_BROKER_URL, and import the Celery app in the project's __init__.py."
-        yield checks.Error("Celery's broker is not Redis.", hint, id="horolog.E008")
     if "json" not in config.accept_content and "application/json" not in config.accept_content:
         yield checks.Error(
             "Workers would refuse Horolog's messages.", 'Add "json" to accept_content.', id="horolog.E009"
         )
-    if not apps.is_installed("django_celery_beat") and config.beat_schedule:
-        hint = 'Add "django_celery_beat" to INSTALLED_APPS.'
-        yield checks.Error("The entries of beat_schedule would not fire.", hint, id="horolog.E010")
-    if not config.worker_disable_prefetch:
-        message = "A busy worker will hold back runs that an idle one could start."
-        yield checks.Warning(message, "Set CELERY_WORKER_DISABLE_PREFETCH = True.", id="horolog.W002")
+    if conf.is_testing():
+        return
+    can_do_without = broker.is_redis() and "worker_disable_prefetch" in DEFAULTS
+    if config.worker_prefetch_multiplier != 1 and not (can_do_without and config.worker_disable_prefetch):
+        setting = "DISABLE_PREFETCH = True" if can_do_without else "PREFETCH_MULTIPLIER = 1"
+        message = "A busy worker may delay, by some seconds, runs that an idle one could start."
+        yield checks.Warning(message, f"Set CELERY_WORKER_{setting}.", id="horolog.W002")
     if config.broker_connection_max_retries is not None:
-        message = "Workers will give up during a long outage of Redis."
+        message = "Workers will give up during a long outage of the broker."
         yield checks.Warning(message, "Set CELERY_BROKER_CONNECTION_MAX_RETRIES = None.", id="horolog.W003")
+
+
+def _namesakes() -> Iterator[checks.CheckMessage]:
+    """The project's packages that are named like Horolog's. The apps refuse one that hides them."""
+    if apps.is_installed("project") and Path(apps.get_app_config("project").path).resolve().parent == ROOT:
+        return  # the ready-made project, whose working folder may hold anything
+    for folder in {Path(entry).resolve() for entry in sys.path} - {ROOT}:
+        for name in ("project", "scheduling", "workers"):
+            if any((folder / name).glob("*.py")) or (folder / f"{name}.py").is_file():
+                yield checks.Warning(
+                    f"This project has its own package named {name!r} (in {folder}), and so has Horolog.",
+                    f"Python takes the first that it finds. Use manage.py, start programs in {folder}, "
+                    "and do not install this project into the environment; or rename the package.",
+                    id="horolog.W004",
+                )

@@ -1,5 +1,6 @@
 """Celery's signals, each translated into one call."""
 
+import logging
 from typing import Any
 
 from billiard.exceptions import TimeLimitExceeded, WorkerLostError
@@ -7,11 +8,14 @@ from celery import signals
 from celery.concurrency import get_implementation
 
 from workers import shutdown
+from workers.kinds import celery_task
 from workers.main import consumer, inspection, main_process
 from workers.pool import pool_process
 from workers.transport import broker
 
 POOLS = ("celery.concurrency.prefork", "celery.concurrency.solo")
+
+logger = logging.getLogger(__name__)
 
 
 @signals.celeryd_init.connect
@@ -22,13 +26,15 @@ def _on_worker_options(instance: Any, options: dict[str, Any], **_: Any) -> None
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: Any) -> None:
     inspection.hide_secrets()
-    sender.consumer_cls = consumer.extended(sender.consumer_cls)
-    if main_process.current and get_implementation(sender.pool_cls).__module__ in POOLS:
-        main_process.current.check_schema()
-        shutdown.prepare()
-        main_process.current.add_class_queues()
-    else:
+    if not (main_process.current and get_implementation(sender.pool_cls).__module__ in POOLS):
         main_process.current = None
+        logger.warning("runs_not_taken This worker takes no runs of Horolog's: they need the prefork pool.")
+        return
+    sender.consumer_cls = consumer.extended(sender.consumer_cls)
+    main_process.current.check()
+    shutdown.prepare()
+    celery_task.adopt(sender)
+    main_process.current.add_class_queues()
 
 
 @signals.celeryd_after_setup.connect
@@ -57,7 +63,8 @@ def _on_shutdown(**_: Any) -> None:
 
 @signals.worker_process_init.connect
 def _on_pool_process_init(**_: Any) -> None:
-    pool_process.current = pool_process.PoolProcess()
+    if not celery_task.is_preparing_runner():
+        pool_process.current = pool_process.PoolProcess()
 
 
 @signals.task_prerun.connect

@@ -2,28 +2,22 @@
 
 from typing import Any
 
-from celery import shared_task
+from celery import Task, shared_task
 
 from scheduling.models import RunState
 from workers.pool import pool_process
 from workers.transport import broker
-
-# The guard keeps the deadlines. `None` would mean the project's default limit.
-NO_LIMIT = 100 * 365 * 86_400
 
 
 class RunFailed(Exception):  # noqa: N818
     """Makes Flower show the failure."""
 
 
-@shared_task(
-    name=broker.TASK,
-    throws=(RunFailed,),
-    ignore_result=True,
-    acks_late=False,
-    time_limit=NO_LIMIT,
-    soft_time_limit=NO_LIMIT,
-)
+#: The project's base class and its defaults are for its own tasks.
+PLAIN: dict[str, Any] = {"base": Task, "rate_limit": 0, "store_errors_even_if_ignored": False}
+
+
+@shared_task(name=broker.TASK, throws=(RunFailed,), ignore_result=True, acks_late=False, **PLAIN)
 def run(run_id: int, queue: str) -> Any:
     if not pool_process.current:
         raise RunFailed("Horolog's runs need a worker with the prefork pool.")

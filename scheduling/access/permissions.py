@@ -6,14 +6,10 @@ from typing import Any
 from django.contrib.auth import get_user_model
 
 from scheduling.access.audit import Actor
-from scheduling.access.visibility import chains, jobs, sees_all
+from scheduling.access.visibility import chains, groups_of, jobs, permits, sees_all
 from scheduling.definitions import KEYS, JobDefinition
 from scheduling.errors import ForbiddenError, NotFoundError
 from scheduling.models import Chain, Grant, Job
-
-
-def permits(user: Any, permission: str) -> bool:
-    return user is None or bool(user.has_perm(f"scheduling.{permission}"))
 
 
 def may_view(user: Any, model: str) -> bool:
@@ -76,7 +72,7 @@ def is_trusted(owner_id: int | None) -> bool:
 
 
 def granted(user: Any, kind: str) -> set[str]:
-    return set(Grant.objects.filter(kind=kind, group__in=user.groups.all()).values_list("name", flat=True))
+    return set(Grant.objects.filter(kind=kind, group__in=groups_of(user)).values_list("name", flat=True))
 
 
 def holds_grant(user: Any, kind: str, name: str) -> bool:

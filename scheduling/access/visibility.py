@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from django.contrib.auth.models import Group
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from scheduling.errors import NotFoundError, suggestion
@@ -24,7 +25,17 @@ EVERYONES = (
 
 def sees_all(user: Any) -> bool:
     """Whether the user is a superuser, or `None`: the command line and Python, which have the database."""
-    return user is None or bool(user.is_active and user.is_superuser)
+    return user is None or bool(user.is_active and getattr(user, "is_superuser", False))
+
+
+def permits(user: Any, permission: str) -> bool:
+    return user is None or (hasattr(user, "has_perm") and bool(user.has_perm(f"scheduling.{permission}")))
+
+
+def groups_of(user: Any) -> QuerySet[Group]:
+    """The user's groups. A project's user model may have none, or ones of its own kind."""
+    groups = getattr(user, "groups", None)
+    return groups.all() if groups and groups.model is Group else Group.objects.none()
 
 
 def owned(model: type[OwnedT], user: Any) -> QuerySet[OwnedT]:
@@ -32,7 +43,7 @@ def owned(model: type[OwnedT], user: Any) -> QuerySet[OwnedT]:
         return model.objects.all()
     if not user.is_active:
         return model.objects.none()
-    shared = model.objects.filter(groups__in=user.groups.all()).values("pk")
+    shared = model.objects.filter(groups__in=groups_of(user)).values("pk")
     # With an OR, PostgreSQL reckons that half of all rows match, and reads every run to find one owner's.
     return model.objects.filter(pk__in=model.objects.filter(owner=user).values("pk").union(shared, all=True))
 
@@ -70,7 +81,7 @@ def incidents(user: Any, queues: Iterable[str] | None = None) -> IncidentQuerySe
             "queue", flat=True
         )
     outages = Q(kind__in=EVERYONES) | Q(key__in=[f"{Incident.Kind.NO_WORKER}:{queue}" for queue in queues])
-    may_view_orders = any(user.has_perm(f"scheduling.{verb}_order") for verb in ("view", "change"))
+    may_view_orders = any(permits(user, f"{verb}_order") for verb in ("view", "change"))
     of_orders = Q(order__chain__in=chains(user) if may_view_orders else [])
     return Incident.objects.filter(outages | Q(job__in=jobs(user)) | of_orders)
 

@@ -155,7 +155,7 @@ class DefinitionForm(forms.Form):
         everyone = access.sees_all(self.user)
         self.keys["owner"].disabled = not everyone
         self.keys["owner"].initial = None if everyone or self.row else self.user.get_username()
-        groups = Group.objects.all() if everyone else self.user.groups.all()
+        groups = Group.objects.all() if everyone else access.groups_of(self.user)
         names = dict.fromkeys(
             [*self.stored.get("groups", ()), *groups.order_by("name").values_list("name", flat=True)]
         )

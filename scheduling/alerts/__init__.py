@@ -16,9 +16,10 @@ from scheduling.alerts.reacting import (
     run_ended,
 )
 from scheduling.alerts.sending import deliver, deliver_to, recipients_due
-from scheduling.alerts.watching import Watch
+from scheduling.alerts.watching import Refusal, Watch
 
 __all__ = [
+    "Refusal",
     "Watch",
     "acknowledge",
     "attended",

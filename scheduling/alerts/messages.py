@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 
 from scheduling import conf
 from scheduling.models import Alert, Incident, Job, Order, Output, Run, RunState
@@ -21,7 +21,7 @@ Kind = Incident.Kind
 SUBJECTS: dict[str, tuple[str, str]] = {
     Kind.NO_BEAT: ("Beat is silent", "Beat has recovered"),
     Kind.NO_WORKER: ("no worker serves the queue {}", "the queue {} has recovered"),
-    Kind.REDIS: ("Redis cannot be used", "Redis has recovered"),
+    Kind.REDIS: ("{} cannot be used", "{} has recovered"),
     Kind.CLOCK: ("the clock of {} is wrong", "the clock of {} is right again"),
     Kind.MISDATED: ("the clock was ahead", "the wrong clock was acknowledged"),
     Kind.UNDELIVERED: ("alerts do not reach {}", "alerts reach {} again"),
@@ -110,6 +110,6 @@ def _indented(text: str) -> str:
 
 def _link(page: str, *args: int) -> str:
     path = ""
-    with suppress(NoReverseMatch):  # a host project need not have the admin
+    with suppress(Exception):  # a host project need not have the admin, or URLs that load in a worker
         path = reverse(f"admin:{page}", args=args)
     return conf.text("HOROLOG_URL").rstrip("/") + path

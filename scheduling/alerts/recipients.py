@@ -44,10 +44,7 @@ class Directory:
 
     def operators(self) -> list[str]:
         """Those in HOROLOG_ALERTS or, if it is empty, the superusers."""
-        users = get_user_model()
-        superusers = users._default_manager.filter(is_superuser=True, is_active=True).order_by("pk")
-        mail = (getattr(user, users.get_email_field_name(), "") for user in superusers.iterator())
-        return self._distinct(self._listed or mail)
+        return self._distinct(self._listed or _superusers_addresses())
 
     def everyone(self) -> list[str]:
         """The operators and every channel."""
@@ -67,6 +64,14 @@ class Directory:
             else:
                 found.setdefault(target, name)
         return list(found.values())
+
+
+def _superusers_addresses() -> list[str]:
+    users = get_user_model()
+    if not any(field.name == "is_superuser" for field in users._meta.concrete_fields):
+        return []
+    superusers = users._default_manager.filter(is_superuser=True).order_by("pk")
+    return [getattr(user, users.get_email_field_name(), "") for user in superusers if user.is_active]
 
 
 def canonical(name: str) -> str:

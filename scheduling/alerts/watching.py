@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
@@ -27,11 +28,16 @@ PASS_SECONDS = 3
 logger = logging.getLogger(__name__)
 
 
-class Watch:
-    """Calling it is one pass. `ask_redis` says why Redis cannot be used, if it cannot."""
+class Refusal(NamedTuple):
+    server: str
+    cause: str
 
-    def __init__(self, ask_redis: Callable[[], str | None] = lambda: None) -> None:
-        self._ask_redis = ask_redis
+
+class Watch:
+    """Calling it is one pass. `ask_servers` says why Redis or the broker refuses, if one does."""
+
+    def __init__(self, ask_servers: Callable[[], Refusal | None] = lambda: None) -> None:
+        self._ask_servers = ask_servers
         self._trouble_seen: dict[str, datetime] = {}
         self._behind_seen: dict[int, datetime] = {}
         self._after_job = 0
@@ -64,11 +70,13 @@ class Watch:
                 _report_trouble(finding, now)
 
     def _findings(self, now: datetime, known: dict[str, Incident]) -> Iterable[Incident]:
-        refusal = self._ask_redis()
+        refusal = self._ask_servers()
         if refusal:
-            yield installation.finding(Kind.REDIS, "Redis", f"Redis cannot be used: {refusal}", now)
+            yield installation.finding(
+                Kind.REDIS, refusal.server, f"{refusal.server} cannot be used: {refusal.cause}", now
+            )
         for missing in installation.missing_parts(installation.queues(None, []), now):
-            # Without Redis no worker can take a run, which is no news of its own.
+            # Without a broker no worker can take a run, which is no news of its own.
             if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
                 yield missing
         yield from installation.wrong_clocks(now)

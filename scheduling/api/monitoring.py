@@ -2,7 +2,7 @@
 
 import logging
 
-from django.db import Error
+from django.db import Error, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _scrapers = auth.Bearer(Token.Kind.METRICS, Token.Kind.API)
 
 
+@transaction.non_atomic_requests  # or a database that is down would fail the request before it began
 @require_safe
 @never_cache
 def healthz(request: HttpRequest) -> HttpResponse:

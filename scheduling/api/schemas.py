@@ -105,6 +105,7 @@ class RunSummary(BaseModel):
     reason: str
     message: str
     attempt: int
+    key: str | None
     due_at: datetime
     last_due_at: datetime
     covers: int

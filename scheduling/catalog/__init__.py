@@ -10,7 +10,7 @@ from typing import Any
 from django.db import IntegrityError
 from django.db.models import QuerySet
 
-from scheduling import engine
+from scheduling import access, engine, operations
 from scheduling.access.audit import Actor
 from scheduling.catalog import chains, jobs, resources
 from scheduling.catalog.applying import Applying, Difference, Report, drift
@@ -23,7 +23,7 @@ from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables
 
-__all__ = ["Difference", "Report", "apply", "define", "drift", "obstacle", "remove"]
+__all__ = ["Difference", "Report", "apply", "define", "drift", "obstacle", "remove", "retire"]
 
 
 class _DryRunError(Exception):
@@ -34,6 +34,12 @@ def define(name: str, keys: Mapping[str, Any], actor: Actor | None = None, id: i
     """Create or replace one job. With an `id`, replace that one, whatever its name was."""
     entry = replace(Entry.read(JobDefinition, name, keys), id=id)
     return apply(Bundle(jobs=[entry]), actor or Actor.local("python")).jobs[0]
+
+
+def retire(name: str, actor: Actor | None = None) -> None:
+    """Take a job off the lists, never to run again. Its history stays."""
+    actor = actor or Actor.local("python")
+    operations.retire(access.find(access.jobs(actor.user), name), actor)
 
 
 def apply(

@@ -92,7 +92,8 @@ class JobStore:
             warnings = timetable.warnings
             if not meets_windows(timetable, new, self.tx.now):
                 warnings = [*warnings, "none of its due times lies within its windows, so it will never run."]
-            remarks = [*unset, *references.surprises(new), *(("schedule", text) for text in warnings)]
+            remarks = [*unset, *references.surprises(new), *self.references.misrouted(new)]
+            remarks += [("schedule", text) for text in warnings]
             self.applying.report.warnings += [entry.problem(*remark) for remark in remarks]
         digest = _digest_for(job, revision) if job else revision.pk
         job = job or Job(created_at=self.tx.now, accounted_until=self.tx.now)

@@ -116,7 +116,7 @@ class Owners(Generic[OwnedT]):
                 )
             if not is_own and old and set(old.groups) != set(new.groups):
                 raise ForbiddenError("Only the owner can change the groups that share it.")
-            known = user.groups.all() | Group.objects.filter(name__in=old.groups if old else ())
+            known = access.groups_of(user) | Group.objects.filter(name__in=old.groups if old else ())
         if new.groups and (unknown := set(new.groups) - set(names := known.values_list("name", flat=True))):
             name = min(unknown)
             raise FieldError(

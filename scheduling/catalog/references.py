@@ -3,13 +3,15 @@
 import inspect
 import signal
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
 from scheduling import conf, registry
-from scheduling.definitions import JobDefinition, shell
+from scheduling.db import external
+from scheduling.definitions import DEFAULT_CLASS, JobDefinition, shell
 from scheduling.errors import suggestion
 from scheduling.models import Lock, ProcessClass
 
@@ -62,6 +64,8 @@ class References:
                 variable = conf.RESOURCE_PREFIXES[kind] + name.upper()
                 hint = suggestion(name, self._configured[kind])
                 yield key, f"{name!r} is not configured: {variable} is not set.{hint}"
+            elif kind == "connection" and (lack := external.missing_driver(name)):
+                yield key, f"{name!r} cannot be used here: {lack}"
 
     def is_resident(self, job: JobDefinition) -> bool:
         return job.order and (job.min_tasks > 0 or inspect.isclass(registry.registered.get(job.python or "")))
@@ -74,11 +78,21 @@ class References:
             if job.args:
                 yield "args", f"{name} takes a context and no arguments. Use params."
         else:
-            signature = inspect.signature(self.targets[name])
-            try:  # an order brings further parameters
-                (signature.bind_partial if job.order else signature.bind)(*job.args, **job.params)
-            except TypeError as error:
-                yield "args" if job.args else "params", f"do not fit {name}{signature}: {error}."
+            starts_by_itself = not job.order and (job.schedule or job.repeat or job.min_tasks)
+            if misfit := registry.misfit(name, job.args, job.params, more_to_come=not starts_by_itself):
+                yield "args" if job.args else "params", misfit
+
+    def misrouted(self, job: JobDefinition) -> Remarks:
+        """Says so if Celery would send the job's task to other workers than its class does."""
+        if not job.python or job.python in registry.registered or job.process_class != DEFAULT_CLASS:
+            return
+        with suppress(Exception):  # the project's routers raise what they like
+            if queue := registry.route_of(job.python, job.args, job.params):
+                yield (
+                    "process_class",
+                    f"Celery sends this task to the queue {queue}, but a job goes where its class does. "
+                    f"To run it on the same workers, declare [classes.{queue}] and name that here.",
+                )
 
 
 def surprises(job: JobDefinition) -> Remarks:

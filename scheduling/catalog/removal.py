@@ -1,11 +1,9 @@
 """Deletes classes, locks, calendars and chains that nothing uses. A job is retired instead."""
 
-from django.db import transaction
-
 from scheduling import access, alerts
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.db import clock
+from scheduling.db import clock, sql
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.engine import locking
 from scheduling.errors import HorologError
@@ -32,7 +30,7 @@ def obstacle(row: Removable) -> str | None:
 
 def remove(row: Removable, actor: Actor) -> None:
     access.require(actor, f"delete_{row._meta.model_name}", row if isinstance(row, Chain) else None)
-    with transaction.atomic():
+    with sql.atomic():
         if isinstance(row, ProcessClass):  # its retired jobs move to the default class
             locking.lock_jobs(row.jobs.exclude(retired_at=None).order_by("pk"))
         list(type(row).objects.filter(pk=row.pk).select_for_update().values_list("pk"))

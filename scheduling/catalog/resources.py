@@ -33,7 +33,7 @@ def changed(entries: list[Entry[CalendarDefinition]]) -> list[str]:
 
 
 def moved_jobs(bundle: Bundle) -> QuerySet[Job]:
-    """The jobs of the classes whose queue the bundle tx. Any of them may be queueing a run now."""
+    """The jobs of the classes whose queue the bundle changes. Any of them may be queueing a run now."""
     queues = {entry.name: entry.definition.queue or entry.name for entry in bundle.classes}
     moved = [row for row in ProcessClass.objects.filter(name__in=queues) if row.queue != queues[row.name]]
     return Job.objects.filter(process_class__in=moved, retired_at=None)
@@ -57,6 +57,7 @@ def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
                 entry.name,
                 queue=queue,
                 max_processes=entry.definition.max_processes,
+                dedicated=entry.definition.dedicated,
             )
     for lock in sorted(bundle.locks, key=lambda lock: lock.name):
         _store(applying, Lock, lock, lock.name, max_shared=lock.definition.max_shared)

@@ -21,7 +21,7 @@ from scheduling.files.reading import JobFiles
 from scheduling.files.schema import job_file_schema
 from scheduling.importers import formats
 from scheduling.importers.output import Output
-from scheduling.importers.takeover import Takeover
+from scheduling.importers.takeover import Takeover, hand_back
 
 
 def register(subparsers: Any) -> None:
@@ -33,6 +33,12 @@ def register(subparsers: Any) -> None:
         "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
     )
     parser.set_defaults(handler=_apply)
+
+    parser = subparsers.add_parser(
+        "hand-back", help="undo --take-over: retire the jobs, and enable their rows"
+    )
+    parser.add_argument("names", metavar="NAME", nargs="*", help="by default all that were imported")
+    parser.set_defaults(handler=_hand_back)
 
     subparsers.add_parser("export", help="print all definitions as a job file").set_defaults(handler=_export)
 
@@ -77,6 +83,11 @@ def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
             prune=prune,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
+
+
+def _hand_back(options: argparse.Namespace, terminal: Terminal) -> None:
+    told = hand_back(options.names, Actor.local("command"))
+    terminal.out("\n".join(told) or "No job was imported from a periodic task.")
 
 
 def _export(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -29,6 +29,10 @@ def register(subparsers: Any) -> None:
     parser = _named(subparsers, "run", run, "start a run now, also while the job is paused or stopped")
     parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
     parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
+    parser.add_argument(
+        "--at", type=moment, metavar="TIME", help="wait until then, and obey pauses and windows"
+    )
+    parser.add_argument("--key", help="move the run that has this key, if it has not started")
 
     _add_pause_options(_named(subparsers, "pause", pause, "skip the job's due times until it is resumed"))
     _named(subparsers, "resume", resume, "make a paused or stopped job active")
@@ -77,8 +81,14 @@ def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
-    started = operations.run_now(_job(options), Actor.local("command"), params=dict(options.param))
-    terminal.out(f"Run {started.pk} of {options.name} was added.")
+    job, actor, params = _job(options), Actor.local("command"), dict(options.param)
+    if options.at or options.key is not None:
+        started = operations.run_at(job, actor, options.at, params or None, options.key)
+        due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
+        terminal.out(f"Run {started.pk} of {options.name} is due at {due}.")
+    else:
+        started = operations.run_now(job, actor, params=params)
+        terminal.out(f"Run {started.pk} of {options.name} was added.")
     if options.wait:
         last = _wait_for_last_attempt(started, terminal)
         verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -84,4 +83,4 @@ def _as_json(written: list[models.Model], columns: Sequence[str]) -> str:
         {column: value for column in columns if (value := values[column]) is not None}
         for values in map(vars, written)
     ]
-    return json.dumps(records, default=datetime.isoformat)
+    return json.dumps(records, default=str)

@@ -5,12 +5,16 @@ A process asks the server about once a second, and counts on from there with its
 
 import logging
 import time
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from django.db import connection
 from django.utils import timezone
 
+from scheduling import conf
 from scheduling.db import sql
 
 TRUSTED_SECONDS = 1
@@ -28,18 +32,29 @@ class _Reading(NamedTuple):
 
 
 _latest: _Reading | None = None
+_standing: ContextVar[datetime | None] = ContextVar("standing", default=None)
+
+
+@contextmanager
+def standing_at(moment: datetime) -> Iterator[None]:
+    """Have every decision within the block go by this time."""
+    mark = _standing.set(moment.astimezone(UTC))
+    try:
+        yield
+    finally:
+        _standing.reset(mark)
 
 
 def now() -> datetime:
-    if not _asks_server():
-        return timezone.now()
-    if not _is_fresh():
+    if _asks_server() and not _is_fresh():
         _read()
     return estimate()
 
 
 def estimate() -> datetime:
     """The time, without asking the database, which may be down."""
+    if standing := _standing.get():
+        return standing
     if not (_latest and _asks_server()):
         return timezone.now()
     return _latest.server + timedelta(seconds=time.monotonic() - _latest.monotonic)
@@ -55,7 +70,8 @@ def described(difference: timedelta) -> str:
 
 
 def _asks_server() -> bool:
-    return connection.vendor == "postgresql"
+    """A project's tests move their own process's clock, and not the server's."""
+    return connection.vendor == "postgresql" and not conf.is_testing()
 
 
 def _is_fresh() -> bool:

@@ -15,6 +15,7 @@ from django.db.utils import ConnectionHandler
 from environ import Env  # type: ignore[import-untyped]
 
 from scheduling import conf
+from scheduling.db import drivers
 from scheduling.errors import HorologError, one_line
 
 CONNECT_SECONDS = 10
@@ -35,9 +36,11 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
 
 def vendor(name: str) -> str:
     """Django's word for the connection's kind of database: postgresql, mysql or sqlite."""
-    scheme = _url(name).partition("://")[0].lower()
+    scheme = _scheme(name)
     if scheme not in VENDORS:
         raise HorologError(f"{_variable(name)} must begin with postgresql://, mysql:// or sqlite://.")
+    if lack := missing_driver(name):
+        raise HorologError(f"The connection {name!r} cannot be used: {lack}")
     return VENDORS[scheme]
 
 
@@ -63,6 +66,14 @@ def open_connection(name: str, **options: Any) -> Iterator[BaseDatabaseWrapper]:
         yield database
     finally:
         database.close()
+
+
+def missing_driver(name: str) -> str | None:
+    return drivers.lack(VENDORS.get(_scheme(name), ""))
+
+
+def _scheme(name: str) -> str:
+    return _url(name).partition("://")[0].lower()
 
 
 def _variable(name: str) -> str:

@@ -7,11 +7,12 @@ plan can use a partial index only if it sees them.
 
 import json
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
 from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
@@ -53,6 +54,19 @@ def _instance(model: type[M], values: Iterable[tuple[str, Any]]) -> M:
     state.adding, state.db = False, DEFAULT_DB_ALIAS
     vars(instance).update(values, _state=state)
     return instance
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """Django's `atomic`, which on SQLite begins with the write lock: asking for it later fails at once."""
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    with ExitStack() as block:
+        if connection.vendor == "sqlite":
+            connection.ensure_connection()
+            block.callback(setattr, connection, "transaction_mode", connection.transaction_mode)
+            connection.transaction_mode = "IMMEDIATE"
+        block.enter_context(transaction.atomic())
+        yield
 
 
 def refresh_plans() -> None:
@@ -107,6 +121,8 @@ def _shape(
 
 def _cursor_for(sql: str, connection: Any) -> Any:
     """Django's own cursors merge the values into the text, which rules out preparing."""
+    if connection.Database.__name__ == "psycopg2":
+        return connection.cursor()
     import psycopg
 
     connection.ensure_connection()

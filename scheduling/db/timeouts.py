@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from django.db import (
     DEFAULT_DB_ALIAS,
@@ -15,13 +14,12 @@ from django.db import (
     connections,
 )
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
+
+from scheduling.db import sessions
 
 # A session that the server ended for idling in a transaction, and a demoted primary, give InternalError.
 UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 FULL_BYTES = 100_000
-LIMIT, LOCK_LIMIT = "HOROLOG_CALL_SECONDS", "HOROLOG_LOCK_SECONDS"
 LOCK_NOT_AVAILABLE = "55P03"
 
 
@@ -33,7 +31,8 @@ def describe(error: BaseException) -> str:
 
 
 def is_lock_timeout(error: BaseException) -> bool:
-    return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE
+    """psycopg and psycopg2 have different names for the server's code."""
+    return any(getattr(error.__cause__, name, None) == LOCK_NOT_AVAILABLE for name in ("sqlstate", "pgcode"))
 
 
 def has_full_disk() -> bool:
@@ -45,16 +44,25 @@ def has_full_disk() -> bool:
 
 
 def limit_calls(seconds: float) -> None:
-    """Give every call of this process on PostgreSQL a time limit. SQLite has its busy timeout."""
+    """Give this thread a connection with time limits, for good."""
     connection.close()
-    connection.settings_dict.update(_limits(seconds))
+    connections[DEFAULT_DB_ALIAS] = limited_connection(seconds)
 
 
 def limited_connection(seconds: float, lock_seconds: float | None = None) -> BaseDatabaseWrapper:
-    """A further connection with such a limit, and perhaps a shorter one on waiting for a row lock."""
-    limited = connections.create_connection(DEFAULT_DB_ALIAS)
-    limited.settings_dict = limited.settings_dict | _limits(seconds) | {LOCK_LIMIT: lock_seconds}
-    return limited
+    """A further connection, on which no call takes longer, and no wait for a row lock than `lock_seconds`.
+
+    It is the process's own, and so comes from no pool of the project's. SQLite has its busy timeout.
+    """
+    usual = connections.create_connection(DEFAULT_DB_ALIAS)
+    options = {name: value for name, value in usual.settings_dict["OPTIONS"].items() if name != "pool"}
+    own = usual.settings_dict | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
+    if usual.vendor == "postgresql":
+        own["OPTIONS"] = {"connect_timeout": 5} | options
+        backend: type = type(usual)
+        return sessions.limited(backend)(own, seconds, lock_seconds or seconds)
+    own["OPTIONS"] = {"timeout": 20} | options | {"transaction_mode": "IMMEDIATE"}
+    return type(usual)(own)
 
 
 @contextmanager
@@ -75,37 +83,3 @@ def recovering() -> Iterator[None]:
     except Exception:
         connection.close()
         raise
-
-
-def _limits(seconds: float) -> dict[str, Any]:
-    if connection.vendor != "postgresql":
-        return {}
-    return {
-        LIMIT: seconds,
-        "OPTIONS": {"connect_timeout": 5, "prepare_threshold": 0} | connection.settings_dict["OPTIONS"],
-    }
-
-
-@receiver(connection_created)
-def _limit_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if not (seconds := connection.settings_dict.get(LIMIT)):
-        return
-    import psycopg
-
-    raw = connection.connection
-
-    # A frozen server's kernel still acknowledges packets, so neither libpq's settings nor the server's
-    # statement_timeout end the wait. Every psycopg call waits in this one method.
-    def wait(steps: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        try:
-            return psycopg.Connection.wait(raw, steps, interval, timeout or seconds)
-        except psycopg.errors._WaitTimeout:
-            raw.close()
-            raise psycopg.OperationalError(f"the database gave no answer within {seconds:g} s") from None
-
-    raw.wait = wait
-    # If this process freezes or is cut off inside a transaction, the server frees its row locks.
-    idle, lock = (
-        round(each * 1000) for each in (seconds, connection.settings_dict.get(LOCK_LIMIT) or seconds)
-    )
-    raw.execute(f"SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {lock}")

@@ -19,6 +19,7 @@ class ClassDefinition(Definition):
     max_processes: Annotated[Count, Field(ge=1)] | None = Field(
         None, description="Runs at once on all hosts."
     )
+    dedicated: bool = Field(False, description="Only workers that were given its queue take its runs.")
 
 
 class LockDefinition(Definition):

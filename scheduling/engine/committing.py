@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 
-from django.db.transaction import atomic, on_commit
+from django.db.transaction import on_commit
 
-from scheduling.db import schema
+from scheduling.db import schema, sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
 from scheduling.engine import locking, quarantine
 from scheduling.engine.transitions import Transaction
@@ -23,7 +23,7 @@ _to_release: ContextVar[deque[Transaction] | None] = ContextVar("to_release", de
 def transaction(now: datetime) -> Iterator[Transaction]:
     """A transaction after whose commit the runs that it made or unblocked are sent."""
     schema.require_current_once()
-    with atomic():
+    with sql.atomic():
         tx = Transaction(now)
         yield tx
         tx.flush()

@@ -43,7 +43,13 @@ def after_run(tx: Transaction, job: Job, run: Run, order_in_trouble: bool = Fals
     is_withdrawn = run.state == RunState.CANCELLED or run.reason == Reason.REDEFINED
     if run.state == RunState.SUCCEEDED or is_counted or is_answered:
         _restart(tx, job, run)
-    elif is_withdrawn and not _has_other_work(job, run):
+    elif is_withdrawn:
+        withdraw(tx, job, run)
+
+
+def withdraw(tx: Transaction, job: Job, run: Run) -> None:
+    """The job no longer owes this run, or not yet."""
+    if not _has_other_work(job, run):
         tx.set(job, owed_since=None)
 
 

@@ -9,7 +9,7 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.engine import debts, locking, min_tasks, order_steps, oversize, quarantine, repeat
 from scheduling.engine.transitions import Transaction
-from scheduling.models import Job, JobState, Order, Run, RunState, Trigger
+from scheduling.models import Job, JobState, Order, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import CUT_SHORT, FAILURES
 
@@ -84,7 +84,7 @@ def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
-    tx.wake([job.pk])
+    tx.wake([job.pk], also_one_offs=True)
     if job.alerted and actor != SCHEDULER:
         alerts.job_retired(job, actor.name, tx.now)
 
@@ -126,7 +126,10 @@ def _earlier_attempts(run: Run, states: tuple[str, ...]) -> int:
 
 
 def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) -> None:
-    """Add the next attempt. It keeps the job's place, so later due times stay behind it; orders may pass."""
+    """Add the next attempt. It keeps the job's place, so later due times stay behind it.
+
+    Orders and one-offs may pass each other.
+    """
     tx.create(
         job,
         Trigger.RETRY,
@@ -134,10 +137,10 @@ def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) 
         attempt=run.attempt + 1,
         first_attempt_id=run.first_attempt_id or run.pk,
         not_before=(run.finished_at or tx.now) + timedelta(seconds=delay),
-        placed_at=None if run.is_step else tx.now,
+        placed_at=None if run.role in (Role.STEP, Role.ONE_OFF) else tx.now,
         params=outcome.retry.params if outcome.retry else run.params,
         args=outcome.retry.args if outcome.retry else run.args,
-        **{name: getattr(run, name) for name in ("role", "forced", "order_id", "step", "priority")},
+        **{name: getattr(run, name) for name in ("role", "key", "forced", "order_id", "step", "priority")},
     )
 
 

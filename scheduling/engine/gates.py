@@ -14,7 +14,7 @@ from scheduling.db import sql
 from scheduling.definitions.windows import earliest_start
 from scheduling.engine import locking
 from scheduling.engine.transitions import Wait
-from scheduling.models import Job, Line, Lock, Reason, Run, RunState, Trigger
+from scheduling.models import Job, Line, Lock, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 
 #: A run waits, ends with an outcome, or with `None` may go on.
@@ -45,9 +45,7 @@ def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
     if is_kept_back and not _outlasts_a_pause(run, job):
         return Outcome(RunState.SKIPPED, *job.inactivity)
     if run.not_before and run.not_before > now:
-        reason = Reason.RETRY if run.attempt > 1 else Reason.DELAY
-        message = f"Waiting until {run.not_before.astimezone(definition.zone).isoformat(' ', 'seconds')}."
-        return Wait(reason, message, until=run.not_before, keeps_place=bool(run.placed_at))
+        return waiting_until(run.not_before, run, job)
     if is_kept_back:
         return Wait(*job.inactivity)
     if not run.forced and (opens := earliest_start(definition.windows, definition.zone, now)) > now:
@@ -56,8 +54,19 @@ def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
     return None
 
 
+def waiting_until(moment: datetime, run: Run, job: Job) -> Wait:
+    """The wait of a run whose time has not come. A further attempt keeps its job's place."""
+    message = f"Waiting until {moment.astimezone(job.definition.zone).isoformat(' ', 'seconds')}."
+    if run.attempt == 1:
+        return Wait(Reason.DELAY, message, until=moment)
+    return Wait(Reason.RETRY, message, until=moment, keeps_place=bool(run.placed_at))
+
+
 def _outlasts_a_pause(run: Run, job: Job) -> bool:
-    return run.is_step or (job.definition.keeps_due_times and run.trigger != Trigger.MIN_TASKS)
+    """Steps and one-offs do, since no later due time would do their work."""
+    if run.role in (Role.STEP, Role.ONE_OFF):
+        return True
+    return job.definition.keeps_due_times and run.trigger != Trigger.MIN_TASKS
 
 
 def _has_lost_its_purpose(run: Run, job: Job) -> bool:

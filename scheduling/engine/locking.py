@@ -34,6 +34,15 @@ def lock_free_jobs(ids: Collection[int]) -> dict[int, Job]:
     return {job.pk: job for job in _lock_few(ids, sql.SKIP_LOCKED)}
 
 
+def locked_jobs(ids: Collection[int]) -> set[int]:
+    """Those of a few jobs that another transaction has locked just now."""
+    if not ids:
+        return set()
+    places, values = sql.listed(ids)
+    free = sql.execute(f"SELECT id FROM scheduling_job WHERE id IN {places}{sql.SKIP_LOCKED}", *values)
+    return set(ids).difference(job_id for (job_id,) in free)
+
+
 def lock_order(order_id: int) -> Order:
     return Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
 

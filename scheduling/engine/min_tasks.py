@@ -41,7 +41,7 @@ def start_missing(tx: Transaction, job: Job) -> None:
     if is_backing_off and job.failures:
         return
     tx.flush()
-    live = Run.objects.live().filter(job=job)
+    live = Run.objects.due().filter(job=job)
     waiting = Run.objects.in_line(Line.of_residents(job.pk))[: definition.cap].count()
     busy = live.running().filter(resident_id__isnull=False).count() if job.resident else 0
     wanted = min(definition.cap, max(definition.min_tasks, waiting + busy))

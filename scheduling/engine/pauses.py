@@ -98,7 +98,7 @@ def _end_class_pause(process_class: ProcessClass, now: datetime) -> None:
 
 
 def has_had_its_one_run(job: Job) -> bool:
-    return job.definition.runs_once and bool(job.last_outcome or Run.objects.live().filter(job=job).exists())
+    return job.definition.runs_once and bool(job.last_outcome or Run.objects.due().filter(job=job).exists())
 
 
 def _lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:

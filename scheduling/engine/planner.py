@@ -121,7 +121,7 @@ class _Planner:
         self.definitions = Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs)
-        unplaced = Run.objects.live().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
+        unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
         self.backlog = Counter(dict(unplaced.values_list("job").annotate(Count("pk"))))
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
@@ -209,7 +209,7 @@ class _Planner:
         if untaken or not self.backlog[job.pk]:
             return untaken
         self.tx.flush()
-        return Run.objects.live().filter(job=job, placed_at=None, trigger=Trigger.SCHEDULE).last()
+        return Run.objects.due().filter(job=job, placed_at=None, trigger=Trigger.SCHEDULE).last()
 
     def _create(self, job: Job, due: datetime, expires_at: datetime | None) -> None:
         run = self.tx.create(job, Trigger.SCHEDULE, due, expires_at=expires_at)
@@ -229,7 +229,7 @@ class _Planner:
         places = self.ledger.places[job.pk]
         if not places or not all(run.pk for run in places):
             self.tx.flush()
-        live = Run.objects.live().filter(job=job).values_list("pk", flat=True)
+        live = Run.objects.due().filter(job=job).values_list("pk", flat=True)
         blocker = min((run.pk for run in places), default=None) or live.first()
         behind = f", behind run {blocker}" if blocker else ""
         message = f"The job was at max_instances ({job.definition.cap}){behind}."

@@ -10,7 +10,7 @@ from django.db.models.functions import Coalesce
 
 from scheduling import conf
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.models import Change, Job, Order, OrderState, Revision, Run, RunState
+from scheduling.models import Change, Job, Order, OrderState, Revision, Role, Run, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import FAILURES
 
@@ -78,24 +78,25 @@ def _prune_job(job_id: int, digest: str, now: datetime) -> None:
     age = _setting(definition.keep_for, "HOROLOG_KEEP_DAYS", 30, 86_400)
     failure_age = _setting(definition.keep_failures_for, "HOROLOG_KEEP_FAILURES_DAYS", 400, 86_400)
     ended = Run.objects.filter(job=job_id, finished_at__isnull=False)
-    if (newest := _id_beyond(ended, ALWAYS_KEPT)) is None:
+    if not (older := _beyond(ended, ALWAYS_KEPT)):
         return
     for runs, count, seconds in (
         (ended.exclude(_FAILED), most, age),
         (ended.filter(_FAILED), max(most, 100) * FAILURES_PER_KEPT_RUN, max(age, failure_age)),
     ):
-        surplus = Q(finished_at__lt=now - timedelta(seconds=seconds)) | Q(
-            pk__lte=_id_beyond(runs, count) or 0
-        )
-        _delete(job_id, runs.filter(surplus, pk__lte=newest))
+        surplus = Q(finished_at__lt=now - timedelta(seconds=seconds)) | (_beyond(runs, count) or Q())
+        _delete(job_id, runs.filter(surplus, older))
 
 
 def _setting(own: float | None, name: str, default: float, unit: int = 1) -> float:
     return conf.number(name, default) * unit if own is None else own
 
 
-def _id_beyond(runs: QuerySet[Run], count: int) -> int | None:
-    return next(iter(runs.order_by("-pk").values_list("pk", flat=True)[count : count + 1]), None)
+def _beyond(runs: QuerySet[Run], count: int) -> Q | None:
+    """The condition for all but the latest of these runs. A one-off may have a low id and yet be recent."""
+    for run_id, finished_at in runs.order_by("-pk").values_list("pk", "finished_at")[count : count + 1]:
+        return Q(pk__lte=run_id) & (~Q(role=Role.ONE_OFF) | Q(finished_at__lte=finished_at))
+    return None
 
 
 def _delete(job_id: int, runs: QuerySet[Run]) -> None:
@@ -104,7 +105,7 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     if not ids:
         return
     # A further attempt counts the earlier ones to find its delay.
-    live = Run.objects.live().filter(job=job_id, first_attempt_id__isnull=False)
+    live = Run.objects.due().filter(job=job_id, first_attempt_id__isnull=False)
     retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
     free = Run.objects.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
     for begin in range(0, len(ids), BATCH):

@@ -20,7 +20,7 @@ def stop(tx: Transaction, job: Job, cause: str) -> None:
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.flush()
-    for run in Run.objects.waiting().filter(job=job):
+    for run in Run.objects.wakeable().filter(job=job):
         tx.keep_waiting(run, job, Wait(Reason.STOPPED, f"The job was stopped: {REASON} {cause}"))
         tx.set(run, expires_at=None)
     tx.flush()

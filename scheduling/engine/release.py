@@ -1,7 +1,7 @@
 """Moves pending runs on to their queue. The work depends on the runs that move, not on those that stay."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from django.db.models import QuerySet
@@ -31,7 +31,9 @@ def after(tx: Transaction) -> None:
 def sweep_timers(now: datetime) -> bool:
     """Consider the runs whose time has come. True if there may be more."""
     timers = (Run.objects.filter(check_at__lte=now), Run.objects.filter(expires_at__lt=now))
-    return max(_consider_woken(runs, now) for runs in timers) == BATCH
+    return (
+        max(_consider_woken(_of_free_jobs(runs.order_by("-priority", "pk")), now) for runs in timers) == BATCH
+    )
 
 
 def sweep_lines(now: datetime) -> None:
@@ -41,7 +43,7 @@ def sweep_lines(now: datetime) -> None:
     taken = Counter(Run.objects.placed(job_ids).values_list("job", flat=True))
     digests = dict(Job.objects.filter(pk__in=sql.among(job_ids)).values_list("pk", "revision"))
     full = {Line.of_job(key) for key in job_ids if taken[key] >= Revision.definition(digests[key]).cap}
-    _serve_lines((line for line in lines - full if line.kind != LineKind.RESIDENT), now)
+    _serve_lines((line for line in lines - full if line.kind != LineKind.RESIDENT), now, _of_free_jobs)
 
 
 def apply_verdict(tx: Transaction, ledger: Ledger, run: Run, job: Job, verdict: Verdict) -> None:
@@ -58,12 +60,21 @@ def apply_verdict(tx: Transaction, ledger: Ledger, run: Run, job: Job, verdict: 
         quarantine.stop(tx, job, problem)
 
 
-def _serve_lines(lines: Iterable[Line], now: datetime) -> None:
+def _of_free_jobs(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """The runs, less those of locked jobs among the first. A caller's transaction must not hold up Beat."""
+    while locked := locking.locked_jobs(set(runs.values_list("job", flat=True)[:BATCH])):
+        runs = runs.exclude(job__in=locked)
+    return runs
+
+
+def _serve_lines(
+    lines: Iterable[Line], now: datetime, chosen: Callable[[QuerySet[Run]], QuerySet[Run]] = QuerySet.all
+) -> None:
     """Consider each line from its head, in growing batches, until a run has to stay in it."""
     for line in sorted(lines):
         size = 2
         while sql.execute(_ANY_IN_LINE, str(line)):
-            runs = _consider(Run.objects.in_line(line), size, now, first_in_line=True)
+            runs = _consider(chosen(Run.objects.in_line(line)), size, now, first_in_line=True)
             if len(runs) < size or any(run.line == line for run in runs):
                 break
             size = min(size * 4, BATCH)

@@ -25,7 +25,7 @@ def after_run(tx: Transaction, job: Job, run: Run) -> None:
 
 def start(tx: Transaction, job: Job, due: datetime) -> None:
     """Add the run that the timer was set for, unless the job has a live one."""
-    if job.definition.repeat and not _is_over(job, due) and not Run.objects.live().filter(job=job).exists():
+    if job.definition.repeat and not _is_over(job, due) and not Run.objects.due().filter(job=job).exists():
         tx.create(job, Trigger.REPEAT, due)
 
 

@@ -129,7 +129,7 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
     limit = tx.now + SLACK
     is_scheduled_ahead = Q(trigger=Trigger.SCHEDULE) & (Q(due_at__gt=tx.now) | Q(last_due_at__gt=tx.now))
     is_ahead = is_scheduled_ahead | Q(finished_at__gt=limit) | Q(started_at__gt=limit)
-    is_ahead |= Q(due_at__gt=limit) & ~Q(role=Role.STEP)
+    is_ahead |= Q(due_at__gt=limit) & ~Q(role__in=(Role.STEP, Role.ONE_OFF))
     runs = Run.objects.filter(is_ahead, job=job, misdated=False)
     straddling = list(runs.filter(trigger=Trigger.SCHEDULE, due_at__lte=tx.now, last_due_at__gt=tx.now))
     not_due = list(runs.waiting().filter(forced=False, due_at__gt=tx.now).exclude(trigger=Trigger.PERSON))

@@ -154,17 +154,22 @@ class Transaction(Batch):
 
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
-        if run.placed_at:
-            self.freed_lines.update(map(Line.of_lock, run.locks or ()))
-            if not run.is_alone:
-                self.freed_lines.add(Line.of_job(job.pk))
-            if job.process_class.max_processes:
-                self.freed_lines.add(Line.of_class(job.process_class_id))
+        self.free_lines(run, job)
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
         self.set(run, line="", check_at=None, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
         if outcome.state in PASSED_OVER and outcome.reason not in EXCUSES:
             self.owe(job, run)
+
+    def free_lines(self, run: Run, job: Job) -> None:
+        """Have the lines served that wait for the slots which this run is about to give up."""
+        if not run.placed_at:
+            return
+        self.freed_lines.update(map(Line.of_lock, run.locks or ()))
+        if not run.is_alone:
+            self.freed_lines.add(Line.of_job(job.pk))
+        if job.process_class.max_processes:
+            self.freed_lines.add(Line.of_class(job.process_class_id))
 
     def owe(self, job: Job, run: Run) -> None:
         """Note that the job owes this run's work, unless it owes older work already."""
@@ -195,12 +200,17 @@ class Transaction(Batch):
         """Have Beat look at the job at that time, or no more."""
         self.set(job, wake_at=at, wake_reason=reason if at else "")
 
-    def wake(self, job_ids: Iterable[int]) -> None:
+    def wake(self, job_ids: Iterable[int], also_one_offs: bool = False) -> None:
         """Have the waiting runs of these locked jobs considered again."""
         self.flush()
         ids = set(job_ids)
         self._woken_jobs |= ids
-        Run.objects.waiting().filter(job__in=sql.among(ids)).update(check_at=self.now)
+        runs = Run.objects.waiting() if also_one_offs else Run.objects.wakeable()
+        runs.filter(job__in=sql.among(ids)).update(check_at=self.now)
+
+    def wake_run(self, run: Run) -> None:
+        self._woken_jobs.add(run.job_id)
+        self.set(run, check_at=self.now)
 
     def announce(self) -> None:
         """After the commit, ask for the messages. If that fails, Beat sends them again."""

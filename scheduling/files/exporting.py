@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
+from django.contrib.auth import get_user_model
+
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.files.writing import comment, write_table
 from scheduling.models import Calendar, Chain, Job, JobState, Lock, Order, OrderState, ProcessClass, Revision
@@ -32,7 +34,7 @@ def export(now: datetime, warn: Callable[[str], None]) -> Iterator[str]:
         else:
             yield _job_table(job, timetables, now)
 
-    for chain in Chain.objects.order_by("name", "owner__username"):
+    for chain in Chain.objects.order_by("name", f"owner__{get_user_model().USERNAME_FIELD}"):
         if problem := chain.definition.problem:
             yield _left_out(f"chain {chain.full_name}", problem, warn)
             continue

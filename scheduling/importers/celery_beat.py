@@ -1,7 +1,7 @@
 """django-celery-beat's periodic tasks, read from this project's database.
 
 A row's `schedule` is Celery's own object. It supplies Celery's reading of the crontab fields and the app's
-routes and time limits, so none of them is guessed here.
+tasks, so none of them is guessed here.
 """
 
 import inspect
@@ -13,9 +13,16 @@ from typing import Any
 from django.apps import apps
 
 from scheduling import registry
+from scheduling.definitions import DEFAULT_CLASS
 from scheduling.definitions.values import format_duration
 from scheduling.errors import HorologError
-from scheduling.importers.translation import CARRY_ON_AFTER_ERRORS, UNLIMITED_OVERLAP, Draft, Translation
+from scheduling.importers.translation import (
+    CARRY_ON_AFTER_ERRORS,
+    UNLIMITED_OVERLAP,
+    Draft,
+    Translation,
+    valid_name,
+)
 
 APP = "django_celery_beat"
 WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
@@ -54,8 +61,6 @@ def translate() -> Translation:
 
 def _arguments(draft: Draft, row: Any) -> None:
     draft.keys |= {"args": json.loads(row.args or "[]"), "params": json.loads(row.kwargs or "{}")}
-    if '"__type__"' in f"{row.args}{row.kwargs}":
-        draft.differs("Celery turns the __type__ entries of its arguments into objects; a job passes JSON.")
 
 
 def _timing(draft: Draft, row: Any) -> None:
@@ -122,29 +127,32 @@ def _policy(draft: Draft, row: Any) -> None:
 
 
 def _delivery(translation: Translation, draft: Draft, row: Any) -> None:
-    app = model("CrontabSchedule")().schedule.app
-    task = app.tasks[row.task]
-    limits = (
-        task.soft_time_limit or app.conf.task_soft_time_limit,
-        task.time_limit or app.conf.task_time_limit,
-    )
-    draft.keys["timeout"] = min(filter(None, limits), default=0)
-    if limits[0]:
-        draft.note("Its soft time limit is the timeout, which ends it without SoftTimeLimitExceeded.")
-    options = {"queue": row.queue or getattr(task, "queue", None)}
-    queue = app.amqp.router.route(options, row.task, draft.keys["args"], draft.keys["params"])["queue"].name
-    if queue != app.conf.task_default_queue:
-        known = translation.drafts.get(("classes", queue))
-        draft.keys["process_class"] = (known or translation.draft(("classes", queue), draft.place)).name
-    for column in ("exchange", "routing_key"):
-        if getattr(row, column) not in (None, "", queue):
-            draft.differs(f"Its {column} {getattr(row, column)!r} is not carried over; a job has a class.")
+    task = model("CrontabSchedule")().schedule.app.tasks[row.task]
+    route = {column: getattr(row, column) for column in ("queue", "exchange", "routing_key")}
+    given = {column: value for column, value in route.items() if value}
+    try:
+        queue = registry.route_of(row.task, draft.keys["args"], draft.keys["params"], **given)
+    except LookupError as error:
+        draft.differs(f"Its route is not carried over: {error}. Give the job a class with the right queue.")
+    else:
+        if queue:
+            draft.keys["process_class"] = _class_for(translation, queue, draft)
     if json.loads(row.headers or "{}"):
         draft.differs(f"Its message headers {row.headers} are not carried over.")
     if row.priority is not None:
         draft.note(f"Its message priority {row.priority} is not carried over.")
     if task.rate_limit:
         draft.differs(f"The task's rate limit {task.rate_limit} does not apply to a job.")
+
+
+def _class_for(translation: Translation, queue: str, draft: Draft) -> str:
+    """The name of a class whose runs go to the workers of this queue, and to no others."""
+    if queue == DEFAULT_CLASS:
+        draft.differs(f"Its queue has the name of Horolog's {DEFAULT_CLASS} class, which any worker serves.")
+        return queue
+    address = ("classes", valid_name(queue))
+    keys = {"queue": None if queue == address[1] else queue, "dedicated": True}
+    return (translation.drafts.get(address) or translation.draft(address, draft.place, keys)).name
 
 
 def _aware(moment: datetime | None) -> datetime | None:

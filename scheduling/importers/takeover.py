@@ -1,4 +1,4 @@
-"""The switch from django-celery-beat's rows to the jobs imported from them.
+"""The switch from django-celery-beat's rows to the jobs imported from them, and back.
 
 The rows are disabled first and the jobs stored afterwards. A job never runs a due time from before it
 existed, so no due time fires in both. The switch waits for a moment when none falls between the two.
@@ -10,14 +10,19 @@ from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
+from django.db.models import Max
 from django.utils import timezone
 
+from scheduling import operations
+from scheduling.access.audit import Actor
 from scheduling.catalog import Report
+from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition
-from scheduling.errors import InvalidError
+from scheduling.engine import locking
+from scheduling.errors import InvalidError, NotFoundError
 from scheduling.importers.celery_beat import APP, model, periodic_tasks
 from scheduling.importers.translation import Translation
-from scheduling.models import Job, JobState
+from scheduling.models import Job, JobState, Run, Trigger
 from scheduling.timetables import Timetable, Timetables
 
 # Beat looks for changed rows before each firing; this lets one that had just looked finish.
@@ -33,8 +38,7 @@ class Takeover:
         self._jobs = jobs
         self._rows: dict[int, Any] = {}
         if apps.is_installed(APP) and any(job.definition.python for job in jobs):
-            names = Translation()
-            rows = {(names.draft(("jobs", row.name), "").name, row.task): row for row in periodic_tasks()}
+            rows = _rows_by_job()
             matches = (rows.get((job.name, job.definition.python)) for job in jobs)
             self._rows = {index: row for index, row in enumerate(matches) if row}
 
@@ -86,6 +90,46 @@ class Takeover:
                 text = f"the due time {due.isoformat()} fell into the switch; `jobs backfill` runs it."
                 report.warnings.append(job.problem("", text))
         return report
+
+
+def hand_back(names: Sequence[str], actor: Actor) -> list[str]:
+    """Retire the jobs that were imported from rows, all or the named ones, and enable those rows again.
+
+    Returns a sentence about each. A row goes on from the last due time that its job has run.
+    """
+    rows = _rows_by_job()
+    candidates = Job.objects.filter(
+        kind="python", retired_at=None, name__in=sql.among({name for name, _ in rows})
+    )
+    jobs = [job for job in candidates if (job.name, job.definition.python) in rows]
+    if unknown := set(names) - {job.name for job in jobs}:
+        raise NotFoundError(f"{min(unknown)!r} is no job that has the name and the task of a periodic task.")
+    chosen = [job.pk for job in jobs if not names or job.name in names]
+    with sql.atomic():
+        locked = locking.lock_jobs_by_id(chosen).values()
+        told = [_hand_back(job, rows[job.name, job.definition.python], actor) for job in locked]
+        model("PeriodicTasks").update_changed()
+    return told
+
+
+def _hand_back(job: Job, row: Any, actor: Actor) -> str:
+    started = Run.objects.filter(job=job, trigger=Trigger.SCHEDULE, started_at__isnull=False, misdated=False)
+    last = started.aggregate(at=Max("due_at"))["at"]
+    operations.retire(job, actor)
+    if row.enabled:
+        return f"{job.name} is retired. Its periodic task was never switched off."
+    if job.state == JobState.PAUSED or (row.one_off and (last or _has_had_its_run(row))):
+        why = "the job was paused" if job.state == JobState.PAUSED else "it has had its one run"
+        return f"{job.name} is retired. Its periodic task stays disabled, as {why}."
+    last_run_at = max(filter(None, (last, row.last_run_at)), default=None)
+    periodic_tasks().filter(pk=row.pk).update(enabled=True, last_run_at=last_run_at)
+    return f"{job.name} is retired, and its periodic task fires again."
+
+
+def _rows_by_job() -> dict[tuple[str, str | None], Any]:
+    """Each row by the name and the task of the job that is imported from it."""
+    names = Translation()
+    return {(names.draft(("jobs", row.name), "").name, row.task): row for row in periodic_tasks()}
 
 
 def _has_had_its_run(row: Any) -> bool:

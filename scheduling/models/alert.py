@@ -25,7 +25,7 @@ class Incident(models.Model):
         NO_BEAT = "no_beat", "No Beat"
         NO_WORKER = "no_worker", "No worker"
         DATABASE = "database", "The database refuses"
-        REDIS = "redis", "Redis refuses"
+        REDIS = "redis", "Redis or the broker refuses"
         CLOCK = "clock", "A clock is wrong"
         MISDATED = "misdated", "A clock was wrong"
         UNDELIVERED = "undelivered", "Alerts are not delivered"

@@ -36,6 +36,7 @@ class Duty(models.Model):
     name = models.CharField(primary_key=True, max_length=50)
     holder = models.CharField(max_length=32)
     expires_at = models.DateTimeField()
+    notes = models.JSONField(default=dict, help_text="What the next holder needs to know.")
 
     def __str__(self) -> str:
         return self.name

@@ -29,6 +29,7 @@ class Defined(models.Model):
 class ProcessClass(Defined):
     queue = models.CharField(max_length=200)
     max_processes = models.PositiveIntegerField(null=True, blank=True)
+    dedicated = models.BooleanField(default=False)
     paused = models.BooleanField(default=False, editable=False)
     reason = models.TextField(default="", editable=False)
     paused_until = models.DateTimeField(null=True, editable=False)
@@ -45,7 +46,7 @@ class ProcessClass(Defined):
     @property
     def definition(self) -> ClassDefinition:
         queue = None if self.queue == self.name else self.queue
-        return ClassDefinition(queue=queue, max_processes=self.max_processes)
+        return ClassDefinition(queue=queue, max_processes=self.max_processes, dedicated=self.dedicated)
 
 
 class Lock(Defined):

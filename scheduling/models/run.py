@@ -25,9 +25,11 @@ from scheduling.models.states import (
     Trigger,
 )
 
+_UNSTARTED_WITH_KEY = Q(key__isnull=False, first_attempt_id=None, started_at=None, finished_at=None)
 
-def _partial(name: str, fields: list[str], **condition: object) -> models.Index:
-    return models.Index(fields=fields, condition=Q(**condition), name=f"run_{name}")
+
+def _partial(name: str, fields: list[str], *more: Q, **condition: object) -> models.Index:
+    return models.Index(fields=fields, condition=Q(*more, **condition), name=f"run_{name}")
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -39,6 +41,18 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def waiting(self) -> Self:
         return self.live().filter(state__in=WAITING)
+
+    def due(self) -> Self:
+        """The live ones whose time has come. A job may have any number of the others."""
+        return self.live().filter(~Q(reason=Reason.DELAY))
+
+    def wakeable(self) -> Self:
+        """The waiting ones, less the one-offs, which are not looked at before their time."""
+        return self.waiting().exclude(role=Role.ONE_OFF, reason=Reason.DELAY)
+
+    def keyed(self, job: Job, key: str) -> Self:
+        """The job's one-off that has this key and has not started."""
+        return self.filter(_UNSTARTED_WITH_KEY, job=job, key=key)
 
     def running(self) -> Self:
         return self.filter(state=RunState.RUNNING)
@@ -89,6 +103,7 @@ class Run(models.Model):
     misdated = models.BooleanField(default=False, help_text="It was written while the clock was ahead.")
     params = models.JSONField(null=True, help_text="Values that override the job's.")
     args = models.JSONField(null=True)
+    key = models.CharField(max_length=200, null=True, help_text="By which a caller moves or cancels it.")  # noqa: DJ001
 
     order = models.ForeignKey("Order", models.SET_NULL, null=True, related_name="runs", db_index=False)
     step = models.CharField(max_length=200, default="")
@@ -138,6 +153,9 @@ class Run(models.Model):
                 condition=Q(order__isnull=False, finished_at=None),
                 name="run_one_step_per_order",
             ),
+            models.UniqueConstraint(
+                fields=["job", "key"], condition=_UNSTARTED_WITH_KEY, name="run_key_once"
+            ),
             models.CheckConstraint(condition=Q(state__in=RunState.values), name="run_state_known"),
             models.CheckConstraint(
                 condition=Q(state__in=LIVE, finished_at=None)
@@ -156,6 +174,7 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["job", "-id"], name="run_history"),
             _partial("live", ["job"], finished_at=None),
+            _partial("due", ["job", "state"], ~Q(reason="delay"), finished_at=None),
             _partial("placed", ["job", "state"], placed_at__isnull=False),
             _partial("line", ["line", "placed_at", "-priority", "id"], state="pending"),
             _partial("queued", ["process_class_id", "sent_at"], state="queued"),

@@ -23,6 +23,7 @@ class Role(models.TextChoices):
     """What a run's row stands for."""
 
     ATTEMPT = "attempt", "An attempt at a due time or at a person's request"
+    ONE_OFF = "one_off", "An attempt at a run that was asked for at a time of its own"
     SPAN = "span", "Due times that were passed over"
     STEP = "step", "An attempt at an order's step"
     RESIDENT = "resident", "A process that holds its job's slots and takes step after step"
@@ -54,6 +55,7 @@ TROUBLE = (*FAILURES, *CUT_SHORT, RunState.MISSED)
 class Trigger(models.TextChoices):
     SCHEDULE = "schedule"
     PERSON = "person"
+    ONE_OFF = "one_off", "One-off"
     BACKFILL = "backfill"
     RETRY = "retry"
     ORDER = "order"

@@ -90,7 +90,7 @@ class _Judge:
             return True
 
     def is_behind(self, job: Job) -> bool:
-        live = Run.objects.live().filter(job=job).exclude(reason__in=EXCUSES)
+        live = Run.objects.due().filter(job=job).exclude(reason__in=EXCUSES)
         ways = live.values_list("state", "reason", "line", "queue").annotate(Min("due_at"))
         under_way: list[datetime] = []
         stuck: list[datetime] = []
@@ -109,7 +109,7 @@ class _Judge:
         definition = job.definition
         if definition.repeat and since + timedelta(seconds=definition.repeat) <= self.now:
             return True
-        steps = Run.objects.live().filter(job=job, order__keys__has_key="schedule", due_at__lte=self.now)
+        steps = Run.objects.due().filter(job=job, order__keys__has_key="schedule", due_at__lte=self.now)
         orders = [run.order for run in steps.select_related("order")[:MOST_HOLDERS] if run.order]
         timings: list[tuple[JobDefinition | OrderDefinition, datetime]] = [
             (order.definition, order.due_at) for order in orders

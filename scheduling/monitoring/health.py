@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from django.db.models import Count, F, QuerySet, Window
+from django.db.models import Count, F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from scheduling import access
@@ -79,7 +79,7 @@ def survey(user: Any = None, writing: bool = False) -> Survey:
         unable=[node for node in present if node.problem],
         beat_age=installation.beat_age(),
         queues=queues,
-        pending=_count(runs.filter(state=RunState.PENDING)),
+        pending=_count(runs.due().filter(state=RunState.PENDING)),
         queued=sum(queue.queued for queue in queues),
         running=_count(runs.filter(state=RunState.RUNNING)),
         undelivered=_count(access.of_jobs(alerts, user, "incident__job")),
@@ -98,8 +98,8 @@ def unstored(user: Any, queues: list[Queue] | None = None, writing: bool = False
     found = list(installation.missing_parts(installation.queues(user, []) if queues is None else queues, now))
     if not found:
         return []
-    keys = [*(each.key for each in found), f"{Kind.REDIS}:Redis"]
-    known = dict(Incident.objects.open().filter(key__in=keys).values_list("key", "kind"))
+    related = Q(key__in=[each.key for each in found]) | Q(kind=Kind.REDIS)
+    known = dict(Incident.objects.open().filter(related).values_list("key", "kind"))
     if not nodes.present().exists():
         found = list(installation.refused_writes(now, writing)) or found
         found += _behind(user, now)

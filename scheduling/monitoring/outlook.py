@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from scheduling import access
 from scheduling.models import (
@@ -78,7 +78,7 @@ class Narrator:
         elif job.wake_at and not job.repeats_at:
             reason = job.get_wake_reason_display().lower()
             yield f"Beat next looks at it at {self.written(job.wake_at)}: {reason}."
-        elif (kept := Run.objects.live().filter(job=job, step="").count()) < job.min_tasks:
+        elif (kept := Run.objects.due().filter(job=job, step="").count()) < job.min_tasks:
             last = Run.objects.filter(job=job, step="").exclude(finished_at=None).order_by("pk").last()
             ending = (
                 f"Run {last.pk} ended as {last.state} before it did any work" if last else "One has ended"
@@ -115,8 +115,8 @@ class Narrator:
 
     def _obstacles(self, run: Run) -> Iterator[str]:
         if run.state == RunState.QUEUED:
-            keys = (f"{Incident.Kind.REDIS}:Redis", f"{Incident.Kind.NO_WORKER}:{run.queue}")
-            yield from Incident.objects.open().filter(key__in=keys).values_list("message", flat=True)
+            causes = Q(kind=Incident.Kind.REDIS) | Q(key=f"{Incident.Kind.NO_WORKER}:{run.queue}")
+            yield from Incident.objects.open().filter(causes).values_list("message", flat=True)
         elif run.check_at and run.check_at < self.now and not nodes.alive(Node.Role.BEAT).exists():
             yield f"Its time has come, but {beat_state()}."
         elif run.line:

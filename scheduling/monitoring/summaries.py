@@ -50,6 +50,7 @@ def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
         "reason": run.reason,
         "message": message_of(run, served_queues),
         "attempt": run.attempt,
+        "key": run.key,
         "due_at": _local(run.due_at, zone),
         "last_due_at": _local(run.last_due_at or run.due_at, zone),
         "covers": run.covers,

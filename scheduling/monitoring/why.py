@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
+from django.db.models import QuerySet
+
 from scheduling.access import audit
 from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition, Timing, versions
@@ -97,12 +99,17 @@ class _Inquiry:
     def answer(self, at: datetime | date | None) -> Explanation:
         found = self._asked(at) if at else self.latest()
         blockers = [run.blocked_by_id for run in found.runs if run.blocked_by_id]
-        others = self.runs.filter(pk__in=blockers) if at else Run.objects.live().filter(job=self.job)
+        others = self.runs.filter(pk__in=blockers) if at else self._live_runs()
         for run in others.exclude(pk__in=[run.pk for run in found.runs]).order_by("pk")[:MOST_OTHER_RUNS]:
             found.lines.extend(self.narrator.of_run(run))
         if not at or found.cause == "not_yet":
             found.lines.extend(self.narrator.outlook())
         return found
+
+    def _live_runs(self) -> QuerySet[Run]:
+        """Those whose time has come or, if there are none, the others."""
+        due = Run.objects.due().filter(job=self.job)
+        return due if due.exists() else Run.objects.live().filter(job=self.job)
 
     def _asked(self, at: datetime | date) -> Explanation:
         """Explain a day, a minute or a second. A time that the clocks skipped means the gap's end."""
@@ -126,7 +133,7 @@ class _Inquiry:
             return self._of(due)
         if record := self.runs.filter(trigger=Trigger.SCHEDULE).order_by("-due_at").first():
             return self._of(record.last_due_at or record.due_at)
-        if record := self.runs.order_by("pk").last():
+        if record := self.runs.filter(due_at__lte=self.now).order_by("pk").last() or self.runs.first():
             return self._of(record.due_at)
         if job.definition.schedule:
             return Explanation("not_yet", [f"It has not been due since {self._written(job.created_at)}."])

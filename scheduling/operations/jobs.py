@@ -61,10 +61,13 @@ def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime)
 
 
 def lock_unretired(job: Job) -> Job:
-    job = locking.lock_job(job.pk)
+    require_unretired(job := locking.lock_job(job.pk))
+    return job
+
+
+def require_unretired(job: Job) -> None:
     if job.retired_at:
         raise HorologError(f"{job.name} was retired. Define it again to bring it back.")
-    return job
 
 
 def require_readable(job: Job) -> None:

@@ -1,9 +1,10 @@
 """Start and cancel runs."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, engine
+from scheduling import access, engine, registry
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
@@ -42,16 +43,13 @@ def _add(
 ) -> Run:
     with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
-        require_readable(job)
+        values = checked_params(job, params, args)
         if job.is_inactive and not forced:
             raise HorologError(job.inactivity.message)
         if job.definition.order and not job.resident:
             raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
-        if Run.objects.live().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
+        if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
             raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
-        values = OrderDefinition.read(job.name, {"params": params or {}}).params or None
-        if values and (excess := job.definition.excess(values)):
-            raise InvalidError([Problem("job", job.name, *excess)])
         message = f"Asked for by {actor.name}."
         run = tx.create(
             job, Trigger.PERSON, due_at or tx.now, forced=forced, params=values, args=args, message=message
@@ -59,6 +57,24 @@ def _add(
         tx.flush()
         tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
     return run
+
+
+def checked_params(
+    job: Job, params: dict[str, Any] | None, args: list[Any] | None = None
+) -> dict[str, Any] | None:
+    """The parameters as a run stores them. Raises `HorologError` if the job could not run with them."""
+    require_readable(job)
+    definition = job.definition
+    try:
+        values = OrderDefinition.read(job.name, {"params": params or {}}).params
+    except InvalidError as error:
+        raise InvalidError(replace(problem, section="job") for problem in error.problems) from None
+    if excess := definition.excess(values):
+        raise InvalidError([Problem("job", job.name, *excess)])
+    arguments = definition.args if args is None else args
+    if misfit := registry.misfit(definition.python, arguments, definition.params | values, definition.order):
+        raise InvalidError([Problem("job", job.name, "params", misfit)])
+    return values or None
 
 
 def run_again(run: Run, actor: Actor) -> Run:

@@ -5,13 +5,12 @@ import secrets
 from datetime import timedelta
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.db import clock
+from scheduling.db import clock, sql
 from scheduling.definitions.bundle import check_name
 from scheduling.errors import ForbiddenError, HorologError, NotFoundError
 from scheduling.models import Job, Run, Token
@@ -46,7 +45,7 @@ def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None 
     secret = PREFIX + secrets.token_urlsafe(32)
     token = Token(kind=kind, name=name, user=user, job=job, created_at=clock.now())
     token.digest, token.prefix = _digest(secret), secret[:SHOWN_CHARACTERS]
-    with transaction.atomic():
+    with sql.atomic():
         token.save()
         _record(actor, "created", token)
     return token, secret
@@ -57,7 +56,7 @@ def revoke(token: Token, actor: Actor) -> None:
     found = visible(actor.user).filter(pk=token.pk)
     if not found.exists():
         raise NotFoundError("There is no such token.")
-    with transaction.atomic():
+    with sql.atomic():
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=clock.now()):
             _record(actor, "revoked", token)
 

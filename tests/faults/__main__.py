@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import nullcontext
 from datetime import datetime
 
 import django
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("--pause", type=float, default=1.5, help="mean seconds between two faults (1.5)")
     parser.add_argument("--at-once", type=int, default=3, help="the most faults that overlap (3)")
     parser.add_argument("--only", nargs="+", default=(), choices=injection.NAMES, metavar="PART:FAULT")
+    parser.add_argument("--broker", choices=injection.BROKERS, default="redis", help="(redis)")
     options = parser.parse_args()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
@@ -38,12 +40,18 @@ def main():
 
 def run(options):
     from tests.faults.harness import SETTINGS, Trial
+    from tests.rig.brokers import Failover, RabbitMQ
     from tests.rig.cluster import Cluster
-    from tests.rig.servers import Postgres
+    from tests.rig.servers import Postgres, Redis
 
     dice, began = random.Random(options.seed), time.monotonic()
-    faults = injection.plan(dice, options.faults, options.pause, options.only)
-    with Postgres() as postgres, Cluster(postgres, env=SETTINGS) as cluster:
+    faults = injection.plan(dice, options.faults, options.pause, options.only, options.broker)
+    with (
+        Postgres() as postgres,
+        Failover() if options.broker == "sentinel" else Redis() as redis,
+        RabbitMQ() if options.broker == "rabbitmq" else nullcontext() as rabbitmq,
+        Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster,
+    ):
         trial = Trial(cluster)
         trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults)))
         trial.suffer(faults, options.at_once, tell)

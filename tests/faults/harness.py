@@ -80,6 +80,7 @@ class Trial:
         """Faults overlap, but each part has one at a time."""
         parts = {"beat": self.beats, "worker": self.workers, "messages": [None]}
         parts |= {"redis": [self.cluster.redis], "postgres": [self.cluster.postgres]}
+        parts["rabbitmq"] = [self.cluster.rabbitmq]
         room, latest = Semaphore(at_once), {}
         with ThreadPoolExecutor(at_once) as threads:
             for fault in faults:

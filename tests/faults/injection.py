@@ -3,11 +3,15 @@
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
+import amqp
 import psutil
+from redis import ResponseError
 
 from tests.faults import anatomy
+from tests.rig.brokers import MASTER
 from tests.rig.servers import Redis
 from tests.rig.waiting import wait_for
 
@@ -116,6 +120,48 @@ def demote(trial, redis, seconds):
     (redis.folder / "dump.rdb").unlink(missing_ok=True)
 
 
+def kill_master(trial, failover, seconds):
+    """It comes back empty, and takes itself for the master until the Sentinels tell it otherwise."""
+    (master := failover.master).kill()
+    failover.wait_for_successor(master)
+    (master.folder / "dump.rdb").unlink(missing_ok=True)
+    _start_after(master, seconds)
+    failover.wait_sound()
+
+
+def freeze_master(trial, failover, seconds):
+    (master := failover.master).freeze()
+    failover.wait_for_successor(master)
+    time.sleep(seconds)
+    master.thaw()
+    failover.wait_sound()
+
+
+def switch_master(trial, failover, seconds):
+    """A failover on request. For some seconds, both take writes."""
+    master = failover.master
+    with failover.sentinels[0].client() as client:
+        wait_for(lambda: _asks_for_failover(client), every=0.5)
+    failover.wait_for_successor(master)
+    failover.wait_sound()
+
+
+def _asks_for_failover(sentinel):
+    with suppress(ResponseError):  # it has not heard from the replica yet, or the last one is not over
+        return sentinel.execute_command("SENTINEL", "FAILOVER", MASTER)
+
+
+def kill_sentinel(trial, failover, seconds):
+    kill(trial, failover.sentinels[0], seconds)
+    failover.wait_sound()
+
+
+def purge(trial, rabbitmq, seconds):
+    with amqp.Connection(f"{rabbitmq.host}:{rabbitmq.port}") as connection:
+        for queue in ("default", *trial.workload.classes):
+            connection.channel().queue_purge(f"horolog.{queue}")
+
+
 def refuse_writes(trial, postgres, seconds):
     with postgres.connect() as connection:
         connection.execute("SET default_transaction_read_only = off")
@@ -153,8 +199,21 @@ FAULTS = {
     "postgres": [kill, restart, freeze, refuse_writes],
     "messages": [double, double],
 }
+#: With another broker than one Redis, these faults are added, or take the place of the part's.
+BROKERS = {
+    "redis": {},
+    "sentinel": {"redis": [kill_master, freeze_master, switch_master, kill_sentinel, flush]},
+    "rabbitmq": {"rabbitmq": [kill, restart, restart, freeze, purge]},
+}
 COPIES = {"worker": 3, "beat": 2}
-NAMES = sorted({f"{role}:{inject.__name__}" for role, faults in FAULTS.items() for inject in faults})
+NAMES = sorted(
+    {
+        f"{role}:{inject.__name__}"
+        for parts in (FAULTS, *BROKERS.values())
+        for role, faults in parts.items()
+        for inject in faults
+    }
+)
 
 
 class Fault(NamedTuple):
@@ -171,9 +230,9 @@ class Fault(NamedTuple):
         return f"{self.role}:{self.inject.__name__}"
 
 
-def plan(dice, count, pause, only=()):
+def plan(dice, count, pause, only=(), broker="redis"):
     """Faults are dealt from a shuffled deck, so a trial of 28 has every kind. One in five is a long one."""
-    deck = [Fault(role, inject) for role, faults in FAULTS.items() for inject in faults]
+    deck = [Fault(role, inject) for role, faults in (FAULTS | BROKERS[broker]).items() for inject in faults]
     deck = [fault for fault in deck if not only or fault.name in only]
     dealt = []
     while len(dealt) < count:

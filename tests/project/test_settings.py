@@ -28,7 +28,7 @@ from tests.rig.servers import free_port
 )
 def test_a_redis_address_is_spelt_for_both_clients(given, for_redis_py, for_kombu):
     assert environment.redis_url(given) == for_redis_py
-    assert environment.broker_url(for_redis_py) == for_kombu
+    assert environment.broker(for_redis_py)["CELERY_BROKER_URL"] == for_kombu
 
 
 @pytest.mark.parametrize(("zone", "shown"), [("8", "+0800"), ("-10", "-1000"), ("Asia/Kolkata", "+0530")])

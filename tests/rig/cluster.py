@@ -48,17 +48,18 @@ DATABASES = ("sqlite", "postgresql")
 class Cluster:
     """Uses SQLite unless given a running `Postgres`, and starts a Redis unless given a running one.
 
+    With a running `rabbitmq`, that is the broker.
     `template` is a database's name, or an SQLite file, to copy in place of the empty one.
     """
 
-    def __init__(self, postgres=None, redis=None, env=None, template=None):
+    def __init__(self, postgres=None, redis=None, env=None, template=None, rabbitmq=None):
         self.postgres, self.redis, self.env, self.template = (
             postgres,
             redis,
             {"HOROLOG_EMAIL_URL": "dummymail://"} | (env or {}),
             template,
         )
-        self.processes = []
+        self.rabbitmq, self.processes = rabbitmq, []
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -70,7 +71,8 @@ class Cluster:
             self.env |= {
                 "HOROLOG_HOME": str(self.home),
                 "HOROLOG_DATABASE_URL": self.database_url,
-                "HOROLOG_REDIS_URL": self.redis.url,
+                **self.redis.settings,
+                **({"HOROLOG_BROKER_URL": self.rabbitmq.url} if self.rabbitmq else {}),
             }
             stack.enter_context(mock.patch.dict(os.environ, self.env))
             stack.enter_context(using_database(self.database_url))
@@ -171,7 +173,8 @@ class Cluster:
 
 
 def _celery(command):
-    return [sys.executable, "-m", "celery", "-A", "project", command, "--loglevel=INFO"]
+    # Django's checks take a fifth of the start, and Horolog's own are run anyway.
+    return [sys.executable, "-m", "celery", "-A", "project", "--skip-checks", command, "--loglevel=INFO"]
 
 
 @functools.cache

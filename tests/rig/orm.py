@@ -35,11 +35,8 @@ def using_database(url):
 
 @contextmanager
 def using_redis(url):
-    overrides = override_settings(
-        HOROLOG_REDIS_URL=url,
-        CELERY_BROKER_URL=environment.broker_url(url),
-        CACHES={"default": environment.cache(url)},
-    )
+    caches = {"default": environment.cache(url)}
+    overrides = override_settings(HOROLOG_REDIS_URL=url, CACHES=caches, **environment.broker(url))
     with overrides, mock.patch.dict(os.environ, HOROLOG_REDIS_URL=url):
         _forget_broker()
         try:

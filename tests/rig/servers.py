@@ -82,7 +82,8 @@ class Server(Process):
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._account |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        super().__init__(self._prepare(options or {}), self.folder / f"{name}.log", **self._account)
+        command = self._prepare(options or {})
+        super().__init__(command, self.folder / f"{name}.log", env=self._environment(), **self._account)
 
     def start(self):
         return super().start().wait_ready()
@@ -90,6 +91,9 @@ class Server(Process):
     def close(self):
         super().close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _environment(self):
+        return None
 
     def _run(self, *command):
         done = subprocess.run(command, capture_output=True, text=True, **self._account)
@@ -104,6 +108,10 @@ class Redis(Server):
     @property
     def url(self):
         return f"redis://{self.host}:{self.port}/0"
+
+    @property
+    def settings(self):
+        return {"HOROLOG_REDIS_URL": self.url}
 
     def client(self):
         return redis.Redis.from_url(self.url, socket_timeout=10, retry=Retry(NoBackoff(), 0))

@@ -4,14 +4,14 @@ import os
 from unittest import mock
 
 import pytest
-from django.apps import apps
 from django.core import checks
 from django.db import connections
 from django.test import override_settings
 
 
 def found():
-    return [message.id.removeprefix("horolog.") for message in checks.run_checks(tags=["horolog"])]
+    with mock.patch("scheduling.conf.is_testing", return_value=False):
+        return [message.id.removeprefix("horolog.") for message in checks.run_checks(tags=["horolog"])]
 
 
 def celery(**values):
@@ -34,9 +34,12 @@ CASES = {
     "E005": lambda: mock.patch.object(connections["default"], "vendor", "mysql"),
     "E006": lambda: options(isolation_level=3),
     "E007": lambda: database(AUTOCOMMIT=False),
-    "E008": lambda: celery(broker_write_url="amqp://localhost"),
+    "E008": lambda: celery(broker_write_url="sqs://"),
     "E009": lambda: celery(accept_content=["pickle"]),
-    "W002": lambda: celery(worker_disable_prefetch=False),
+    "E013": lambda: override_settings(HOROLOG_REDIS_URL="localhost:6379"),
+    "E014": lambda: celery(broker_write_url="sentinel://localhost"),
+    "E015": lambda: database(TIME_ZONE="Europe/Berlin"),
+    "W002": lambda: celery(worker_disable_prefetch=False, worker_prefetch_multiplier=4),
     "W003": lambda: celery(broker_connection_max_retries=100),
 }
 
@@ -54,9 +57,3 @@ def test_a_setting_that_would_break_the_promise_is_reported(code):
 def test_sqlite_with_deferred_transactions_is_reported():
     with mock.patch.object(connections["default"], "vendor", "sqlite"), options(transaction_mode=None):
         assert found() == ["W001"]
-
-
-def test_a_beat_schedule_without_django_celery_beat_is_reported():
-    entries = {"nightly": {"task": "report", "schedule": 86_400}}
-    with celery(beat_schedule=entries), mock.patch.object(apps, "is_installed", return_value=False):
-        assert found() == ["E010"]

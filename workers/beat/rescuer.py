@@ -20,7 +20,7 @@ class Rescuer:
     """Calling it is one pass. Silence counts only while both stores could hear, and Redis forgot nothing."""
 
     def __init__(self) -> None:
-        self._witness_key = f"horolog:witness:{uuid.uuid4().hex}"
+        self._witness_key = broker.key(f"horolog:witness:{uuid.uuid4().hex}")
         self._witness: tuple[object, str] | None = None
         self._without_slots: set[str] = set()
         self._watching_since = self._last_pass = time.monotonic()

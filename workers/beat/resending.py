@@ -13,7 +13,7 @@ from django.db.models import Q
 from scheduling.db import sql
 from scheduling.engine.transitions import Delivery
 from scheduling.models import Revision, Run, RunState
-from workers.transport import broker, dispatch
+from workers.transport import broker, dispatch, queues
 
 IN_FLIGHT = timedelta(seconds=1)
 CLOCK_ERROR = timedelta(minutes=1)
@@ -34,7 +34,7 @@ def _resend(class_id: int, now: datetime) -> int:
     earliest, latest = (
         sql.select(Run, f"{_QUEUED} {direction} LIMIT 1", class_id) for direction in ("ASC", "DESC")
     )
-    if not (earliest and latest and (oldest := _oldest_message(earliest[0].queue, now))):
+    if not (earliest and latest and (oldest := _oldest_message(earliest[0], now))):
         return 0
     since, until = oldest - IN_FLIGHT, now + CLOCK_ERROR
     if all(since <= run.sent_at <= until for run in (*earliest, *latest) if run.sent_at):
@@ -48,11 +48,22 @@ def _resend(class_id: int, now: datetime) -> int:
     return len(runs)
 
 
-def _oldest_message(queue: str, now: datetime) -> datetime | None:
-    """When our oldest message was sent; `now` if there is none; `None` if others' messages hide it."""
+def _oldest_message(run: Run, now: datetime) -> datetime | None:
+    """When the oldest message in this run's queue was sent; `now` if there is none; `None` if unknown."""
+    if broker.is_redis():
+        return _oldest_in_redis(run.queue, now)
+    # RabbitMQ shows no message without delivering it. Those that it has are the latest to be sent.
+    if not (length := queues.length_in_rabbitmq(run.queue)):
+        return now
+    oldest = sql.select(Run, f"{_QUEUED} DESC LIMIT 1 OFFSET %s", run.process_class_id, length - 1)
+    return oldest[0].sent_at if oldest else None
+
+
+def _oldest_in_redis(queue: str, now: datetime) -> datetime | None:
+    """Without a prefix, other tasks' messages may hide ours."""
     oldest = now
-    for key in broker.queue_keys(queue):
-        messages = broker.queues().lrange(key, -INSPECTED, -1)
+    for key in queues.lists_of(queue):
+        messages = broker.messages().lrange(key, -INSPECTED, -1)
         ours = [json.loads(text) for text in messages if dispatch.SENT_HEADER in text]
         if not ours and len(messages) == INSPECTED:
             return None

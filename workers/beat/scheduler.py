@@ -23,7 +23,7 @@ from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import zones
 from workers import background
 from workers.background import Chore, logging_failures
-from workers.beat import resending
+from workers.beat import periodic_tasks, resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
 from workers.beat.rescuer import Rescuer
 from workers.lookout import Lookout, ping
@@ -45,6 +45,8 @@ class Scheduler(celery.beat.Scheduler):
         self._lookout = Lookout(forks=False)
         self._started = self._announced = self._ticking = False
         self._done_at: dict[str, float] = {}
+        background.check_settings()
+        periodic_tasks.refuse_rival(self.app)
         try:
             background.check_schema()
         except schema.SchemaError as error:

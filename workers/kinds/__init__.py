@@ -19,6 +19,7 @@ from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request, reporting
 from workers.protocol.messages import Channel
+from workers.transport import broker
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +41,9 @@ def preload() -> None:
 
 def lack(definition: JobDefinition) -> str | None:
     """The code that this worker would need to run the job, if it lacks any."""
-    if (
-        definition.python
-        and definition.python not in registry.registered
-        and definition.python not in registry.targets()
-    ):
-        return f"{definition.python} is not registered. Check that worker's code and its HOROLOG_IMPORTS."
+    name = definition.python
+    if name and name not in registry.registered and not broker.is_user_task(name):
+        return f"{name} is not registered. Check that worker's code and its HOROLOG_IMPORTS."
     return None
 
 

@@ -3,29 +3,24 @@
 import asyncio
 import inspect
 import os
-import reprlib
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
-
-import celery.exceptions
 
 from scheduling import registry
 from scheduling.context import Context
 from scheduling.models import Reason, RunState
-from scheduling.models.outcomes import Outcome, Retry
-from workers.kinds.request import Request, plain, reporting
+from scheduling.models.outcomes import Outcome
+from workers.kinds import celery_task
+from workers.kinds.request import Request, reporting, returned
 from workers.protocol.messages import Channel, Hook, Reply
-from workers.transport import broker
 
 #: Sent to a resident in place of a further order.
 NO_MORE_ORDERS = "end"
 
 SUCCEEDED = Outcome(RunState.SUCCEEDED)
-DECLINED = Outcome(RunState.FAILED, Reason.DECLINED, "It returned False.")
 
 
 def has_hooks(name: str | None) -> bool:
@@ -37,9 +32,9 @@ def run(request: Request, context: Context, guard: Channel) -> Outcome:
     if has_hooks(name):
         return _Hooks(registry.registered[name], request, guard).run(context)
     if name in registry.registered:
-        return _returned(request, _call(registry.registered[name], context))
-    if name in broker.user_tasks():
-        return _run_celery_task(broker.app.tasks[name], request)
+        return returned(request, _call(registry.registered[name], context))
+    if celery_task.is_named_by(request.definition):
+        return celery_task.run(request)
     message = f"{name} is not registered on this worker. Check its code and its HOROLOG_IMPORTS."
     return Outcome(RunState.FAILED, Reason.EXCEPTION, message)
 
@@ -47,50 +42,6 @@ def run(request: Request, context: Context, guard: Channel) -> Outcome:
 def _call(function: Callable[..., Any], context: Context) -> Any:
     value = function(context)
     return asyncio.run(value) if inspect.iscoroutine(value) else value
-
-
-def _returned(request: Request, value: object) -> Outcome:
-    if value is False and request.step:
-        return DECLINED
-    if value is None or isinstance(value, bool):
-        return SUCCEEDED
-    return Outcome(
-        RunState.SUCCEEDED, message=value[:2000] if isinstance(value, str) else reprlib.repr(value)
-    )
-
-
-def _run_celery_task(task: Any, request: Request) -> Outcome:
-    """Call the task's body. An eager request makes `self.retry()` raise instead of publishing a message."""
-    signature = inspect.signature(task.run).parameters
-    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature.values())
-    params = {
-        name: value
-        for name, value in request.params.items()
-        if takes_any or not request.step or name in signature
-    }
-    state = {"retries": request.attempt - 1, "is_eager": True, "called_directly": False}
-    task.push_request(id=f"horolog-run-{request.run_id}", args=request.args, kwargs=params, **state)
-    try:
-        # `Task.__call__` would push a request of its own, but a project's task class may wrap it.
-        wrapped = type(task).__call__ is not celery.Task.__call__
-        value = (task if wrapped else task.run)(*request.args, **params)
-        if isinstance(value, celery.exceptions.Retry):
-            raise value
-    except celery.exceptions.Retry as retry:
-        return _retried(retry, request)
-    except celery.exceptions.Ignore:
-        return SUCCEEDED
-    finally:
-        task.pop_request()
-    return _returned(request, value)
-
-
-def _retried(retry: Any, request: Request) -> Outcome:
-    when = retry.when or 0
-    delay = (when.astimezone(UTC) - datetime.now(UTC)).total_seconds() if isinstance(when, datetime) else when
-    args, params = plain([retry.sig.args, retry.sig.kwargs] if retry.sig else [request.args, request.params])
-    again = Retry(min(max(float(delay), 0), 1e9), args, request.params | params)
-    return Outcome(RunState.FAILED, Reason.EXCEPTION, f"The task asked to be retried: {retry}", retry=again)
 
 
 class _Hooks:
@@ -117,7 +68,7 @@ class _Hooks:
             return self._take_orders(context)
         while (value := self._hook("process", context)) is True and not self._request.step:
             pass
-        return _returned(self._request, value)
+        return returned(self._request, value)
 
     def _take_orders(self, context: Context) -> Outcome:
         log, outcome = context.logger.handlers, SUCCEEDED
@@ -128,7 +79,7 @@ class _Hooks:
         return SUCCEEDED
 
     def _process(self, request: Request, context: Context) -> Outcome:
-        return _returned(request, self._hook("process", context))
+        return returned(request, self._hook("process", context))
 
     def _answer(self, outcome: Outcome) -> Any:
         sys.stdout.flush()

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import reprlib
 import sys
 import traceback
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from scheduling.engine.claims import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
+from workers.protocol.messages import Launch
 
 LARGEST_REPORT = 25_000_000
 
@@ -45,6 +47,10 @@ class Request(NamedTuple):
     is_within_resident: bool
     #: On the monotonic clock.
     claimed_at: float
+    queue: str
+    first_attempt_id: int
+    #: How the run was ended from outside. Then the request is only to tell its Celery task of that.
+    ending: Outcome | None = None
 
     @classmethod
     def of(cls, claim: Claim) -> Self:
@@ -67,7 +73,20 @@ class Request(NamedTuple):
             run.holder,
             bool(run.resident_id),
             claim.made_at,
+            run.queue or claim.job.process_class.queue,
+            run.first_attempt_id or run.pk,
         )
+
+    @property
+    def launch(self) -> Launch:
+        """What a child of any kind starts with."""
+        definition = self.definition
+        env = dict(definition.env)
+        if definition.java_options:
+            common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
+            env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
+        cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
+        return Launch(env, cwd, definition.nice, self.owner_id)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -148,11 +167,25 @@ def _catching(work: Callable[[Context], Outcome], context: Context) -> Outcome:
         return Outcome(RunState.FAILED, Reason.EXIT_CODE, f"sys.exit({error.code!r})", exit_code=code)
     except BaseException as error:
         traceback.print_exc()
-        return Outcome(RunState.FAILED, Reason.EXCEPTION, traceback.format_exception_only(error)[-1].strip())
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, described(error))
     finally:
         if os.getpid() != pid:  # the job forked, and this is its copy coming back
             sys.stdout.flush()
             os._exit(0)
+
+
+def returned(request: Request, value: object) -> Outcome:
+    """The outcome of Python code that has returned this value."""
+    if value is False and request.step:
+        return Outcome(RunState.FAILED, Reason.DECLINED, "It returned False.")
+    if value is None or isinstance(value, bool):
+        return Outcome(RunState.SUCCEEDED)
+    message = value[:2000] if isinstance(value, str) else reprlib.repr(value)
+    return Outcome(RunState.SUCCEEDED, message=message)
+
+
+def described(error: BaseException) -> str:
+    return traceback.format_exception_only(error)[-1].strip()
 
 
 def plain(value: Any) -> Any:

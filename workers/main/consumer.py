@@ -1,4 +1,4 @@
-"""Extends a worker's consumer: it outlives troubles of Redis, and asks less of it for each run."""
+"""Extends a worker's consumer: it outlives troubles of the broker, and asks less of it for each run."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import redis
+from amqp.exceptions import PreconditionFailed
 from celery.utils.imports import symbol_by_name
 from kombu.exceptions import OperationalError
 from kombu.transport import virtual
@@ -23,13 +24,21 @@ class _Reconnecting:
 
     And when Redis goes away while a message is unacknowledged, Celery 5.7 closes the dead connection twice;
     the second time, kombu raises an AttributeError that would end the worker.
+
+    RabbitMQ closes the channel of a worker that has kept a prefetched message for longer than its
+    `consumer_timeout`, as one does whose processes are all at long jobs. That too would end the worker.
     """
 
     connection_errors: tuple[type[BaseException], ...]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.connection_errors = (*self.connection_errors, redis.ResponseError, OperationalError)
+        self.connection_errors = (
+            *self.connection_errors,
+            redis.ResponseError,
+            OperationalError,
+            PreconditionFailed,
+        )
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
         try:
@@ -57,7 +66,7 @@ class _Forgetting:
     task_consumer: Any
 
     def on_ready(self) -> None:
-        qos = self.task_consumer.channel.qos if self.task_consumer else None
+        qos = getattr(self.task_consumer.channel, "qos", None) if self.task_consumer else None
         if isinstance(qos, RedisQoS):
             vars(qos).update(append=partial(_append, qos), ack=partial(_ack, qos))
         super().on_ready()  # type: ignore[misc]

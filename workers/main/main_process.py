@@ -31,6 +31,7 @@ from scheduling.monitoring import nodes
 from workers import background, kinds, shutdown
 from workers.background import Chore, logging_failures
 from workers.lookout import Lookout
+from workers.main.serving import Serving
 from workers.writer import settling
 from workers.writer.keeper import Keeper
 
@@ -43,16 +44,17 @@ logger = logging.getLogger(__name__)
 class MainProcess:
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
-        self._serves_every_class = not options.get("queues")
-        self._excluded = set(options.get("exclude_queues") or ())
+        self._serving = Serving(worker, options)
         self._stopping = threading.Event()
         self._lookout = Lookout(forks=True)
         self._consuming_at = 0.0
+        self._served: set[str] = set()
         self._revoked: dict[str, int] = {}
         self._orphaned: dict[str, tuple[float, Outcome]] = {}
 
-    def check_schema(self) -> None:
-        """Exit unless the database fits this program. If it is down, the first report checks."""
+    def check(self) -> None:
+        """Exit unless the settings and the database fit. If that is down, the first report checks it."""
+        background.check_settings()
         try:
             background.check_schema()
         except schema.SchemaError as error:
@@ -60,11 +62,10 @@ class MainProcess:
 
     def add_class_queues(self) -> None:
         """Choose the queues before the consumer starts, also if the database is down."""
-        queues = {DEFAULT_CLASS}
+        classes = [ProcessClass(queue=DEFAULT_CLASS)]
         with background.own_connection(), logging_failures("reading_classes"):
-            queues = self._class_queues()
-        for queue in queues - self._excluded if self._serves_every_class else ():
-            self._worker.app.amqp.queues.select_add(queue)
+            classes = _classes()
+        self._serving.begin(classes)
 
     def prepare_forks(self) -> None:
         """Fork the writer, before the pool. A fork's first collection copies all that is not frozen."""
@@ -105,9 +106,6 @@ class MainProcess:
             )
         self._orphaned.setdefault(celery_id, (time.monotonic(), outcome))
 
-    def _class_queues(self) -> set[str]:
-        return {DEFAULT_CLASS, *ProcessClass.objects.values_list("queue", flat=True)}
-
     def _report(self, now: datetime) -> None:
         try:
             schema.require_current_once()
@@ -116,16 +114,12 @@ class MainProcess:
             self._stopping.set()
             os.kill(os.getpid(), signal.SIGTERM)
             return
-        served = set(self._worker.app.amqp.queues.consume_from)
-        if self._serves_every_class and not shutdown.has_begun():
-            consumer = self._worker.consumer
-            for queue in self._class_queues() - self._excluded - served:
-                consumer.call_soon(consumer.add_task_queue, queue)
-                served.add(queue)
+        if not shutdown.has_begun():
+            self._served = self._serving.follow(_classes())
         self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
             name, concurrency = self._worker.hostname, self._worker.concurrency
-            nodes.report(Node.Role.WORKER, name, served, concurrency, self._problem())
+            nodes.report(Node.Role.WORKER, name, self._served, concurrency, self._problem())
 
     def _note_consuming(self) -> None:
         """Celery's event loop calls this, which it does only while its consumer is connected."""
@@ -137,7 +131,7 @@ class MainProcess:
             return "it is shutting down"
         is_at_a_task = isinstance(self._worker.pool, solo.TaskPool) and state.active_requests
         if time.monotonic() - self._consuming_at > DEAF_AFTER_SECONDS and not is_at_a_task:
-            return "it takes no messages from Redis"
+            return "it takes no messages from its broker"
         return ""
 
     def _settle(self, now: datetime) -> None:
@@ -155,6 +149,12 @@ class MainProcess:
             elif time.monotonic() - since < conf.lease_seconds():  # the writer may yet commit its claim
                 continue
             del self._orphaned[celery_id]
+
+
+def _classes() -> list[ProcessClass]:
+    """The default class is stored only with the first job."""
+    stored = {each.name: each for each in ProcessClass.objects.all()}
+    return list(({DEFAULT_CLASS: ProcessClass(queue=DEFAULT_CLASS)} | stored).values())
 
 
 def _is_alive(pid: int | None) -> bool:

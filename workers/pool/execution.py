@@ -1,22 +1,23 @@
 """Runs one claimed run under the guard, and says how it ended."""
 
-import os
-import signal
 import time
 from dataclasses import dataclass, replace
 
-from scheduling.definitions import KINDS, JobDefinition
-from scheduling.definitions.values import format_duration
+from scheduling.definitions import KINDS
 from scheduling.models import Reason, RunState, outcomes
 from scheduling.models.outcomes import Outcome
+from scheduling.models.states import FAILURES
 from workers import kinds, shutdown
+from workers.kinds import celery_task
 from workers.kinds.request import Request
+from workers.pool import verdicts
 from workers.pool.leases import Lease
 from workers.protocol.capture import Capture
 from workers.protocol.messages import Cause, Launch, Next, Result, Start, pack
 from workers.supervision.guard_client import GuardClient
 
 STARTED_AFTER_SECONDS = 1
+HOOK_SECONDS = 5
 SHUTDOWN_NOTICE_SECONDS = 0.3
 SHUTDOWN_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
@@ -37,11 +38,12 @@ class Execution:
     def __init__(self, guard: GuardClient, lease: Lease, request: Request) -> None:
         self._guard, self._lease, self._request = guard, lease, request
         self._definition = request.definition
+        self._time_limit = celery_task.time_limit(request.definition)
         self._cancelled_by = ""
 
     def start(self) -> Ending:
         """Start the job, and return when it has ended or, as a resident, is ready."""
-        request, launch = self._request, self._launch()
+        request, launch = self._request, self._request.launch
         if not KINDS[self._definition.kind].is_program:
             return self._start(launch, request)
         endings: list[Ending] = []
@@ -69,23 +71,24 @@ class Execution:
         cause = Cause.LEASE if self._lease.has_run_out else self._watch(None)
         return self._ended_by(cause) if cause else None
 
-    def _launch(self) -> Launch:
-        """What a child of any kind starts with."""
-        definition = self._definition
-        env = dict(definition.env)
-        if definition.java_options:
-            common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
-            env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
-        cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
-        return Launch(env, cwd, definition.nice, self._request.owner_id)
-
     def _start(self, launch: Launch, request: Request | None) -> Ending:
         began = time.monotonic()
-        result = self._guard.start(Start(launch, pack(request), self._definition.time_limit), self._watch)
+        result = self._guard.start(Start(launch, pack(request), self._time_limit), self._watch)
         ending = self._ending(result)
+        was_cut_off = result.outcome is None and ending.outcome.state != RunState.LOST
+        if was_cut_off and celery_task.is_named_by(self._definition):
+            ending = self._tell_task(launch, ending)
         if time.monotonic() - began < STARTED_AFTER_SECONDS:
             return replace(ending, outcome=replace(ending.outcome, did_work=False))
         return ending
+
+    def _tell_task(self, launch: Launch, ending: Ending) -> Ending:
+        """Have a new child store a Celery task's failure and call its hooks. They may ask for a retry."""
+        request = self._request._replace(ending=ending.outcome)
+        result = self._guard.start(Start(launch, pack(request), HOOK_SECONDS), lambda _: None)
+        ending.output.add(result.capture.head)
+        retry = result.outcome.retry if result.outcome and ending.outcome.state in FAILURES else None
+        return replace(ending, outcome=replace(ending.outcome, retry=retry))
 
     def _watch(self, output: Capture | None) -> Cause | None:
         lease, run_id = self._lease, self._request.run_id
@@ -106,26 +109,19 @@ class Execution:
         return Ending(outcome, result.capture, at, result.final)
 
     def _outcome(self, result: Result) -> Outcome:
-        by_status = _of_status(result, self._definition)
-        if result.cause:
-            return replace(
-                self._ended_by(result.cause), exit_code=by_status.exit_code, signal=by_status.signal
-            )
-        outcome = result.outcome or by_status
-        # Many programs answer TERM with an exit status of their own.
-        gave_up = outcome.state == RunState.FAILED and shutdown.reached_the_pool()
-        if gave_up or (outcome.signal and _is_shutting_down(outcome.signal)):
-            return replace(self._ended_by(Cause.SHUTDOWN), exit_code=outcome.exit_code, signal=outcome.signal)
-        error_line = result.capture.error_line.strip()
-        if outcome.state == RunState.SUCCEEDED and error_line and self._definition.fail_on_error_log:
-            return replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=error_line)
-        return outcome
+        cause, outcome = result.cause, verdicts.of_result(result, self._definition)
+        if cause:
+            outcome = verdicts.of_status(result, self._definition)
+        elif _gave_way_to_shutdown(outcome):
+            cause = Cause.SHUTDOWN
+        if not cause:
+            return outcome
+        return replace(self._ended_by(cause), exit_code=outcome.exit_code, signal=outcome.signal)
 
     def _ended_by(self, cause: Cause) -> Outcome:
         match cause:
             case Cause.TIMEOUT:
-                limit = format_duration(self._definition.time_limit or 0)
-                return Outcome(RunState.TIMED_OUT, Reason.TIMEOUT, f"It was ended at its timeout of {limit}.")
+                return verdicts.timed_out(self._time_limit)
             case Cause.CANCEL:
                 return outcomes.cancellation(self._cancelled_by)
             case Cause.SHUTDOWN:
@@ -141,21 +137,11 @@ class Execution:
                 )
 
 
-def _of_status(result: Result, definition: JobDefinition) -> Outcome:
-    status = result.status
-    if status is None:
-        return Outcome(RunState.LOST)
-    by_shell = KINDS[definition.kind].is_program and 128 < status < 128 + 32
-    if status < 0 or by_shell:
-        number = status - 128 if by_shell else -status
-        name = signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
-        ignored = ", which the job's ignore_signals lists" if definition.ignores(name) else ""
-        message = f"It was killed by {name}{ignored}."
-        return Outcome(RunState.KILLED, Reason.SIGNAL, message, status if by_shell else None, name)
-    if status == 0:
-        return Outcome(RunState.SUCCEEDED, exit_code=0)
-    message = f"Exit status {status}. {result.capture.last_line()}".strip()
-    return Outcome(RunState.FAILED, Reason.EXIT_CODE, message, exit_code=status)
+def _gave_way_to_shutdown(outcome: Outcome) -> bool:
+    """Many programs answer TERM with an exit status of their own."""
+    if outcome.state == RunState.FAILED and shutdown.reached_the_pool():
+        return True
+    return bool(outcome.signal) and _is_shutting_down(outcome.signal)
 
 
 def _is_shutting_down(signal_name: str) -> bool:

@@ -50,6 +50,7 @@ class ProcessState:
         os.umask(umask := os.umask(0o077))
         self._umask, self._temporary_folder = umask, tempfile.tempdir
         self._filters, self._decimals = list(warnings.filters), decimal.getcontext().copy()
+        self._threads = threading.active_count()
         self._linux = _Linux() if sys.platform == "linux" else None
         self._descriptors = set(_open_files(besides=set()))
         self._settings = self._read_settings()
@@ -58,7 +59,7 @@ class ProcessState:
         """Undo what a job has changed. False if something is left, so that no other job may run here."""
         try:
             self._restore()
-            is_alone = threading.active_count() == 1 and not children.has_children()
+            is_alone = threading.active_count() <= self._threads and not children.has_children()
             return is_alone and self._read_settings() == self._settings and not self._has_stray_files()
         except (OSError, ValueError, AttributeError, psutil.Error):  # a folder or a stream is gone
             return False

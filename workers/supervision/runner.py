@@ -9,6 +9,7 @@ from typing import NoReturn
 from django.db import connections
 
 from workers import kinds
+from workers.kinds import celery_task
 from workers.protocol.messages import Channel, Reply
 from workers.supervision import multiprocess
 from workers.supervision.process_state import ProcessState
@@ -19,10 +20,13 @@ MOST_RUNS = 10_000
 def serve(guard: Channel) -> NoReturn:
     _print_to_pipe()
     multiprocess.allow()
+    _do_without_pools()
     pipe, state = sys.stdout, ProcessState()
     for served in range(1, MOST_RUNS + 1):
         if not (request := guard.receive()):
             break
+        if celery_task.is_named_by(request.definition) and celery_task.prepare_runner():
+            state = ProcessState()
         _drop_dead_connections()
         os.environ.update(request.variables)
         outcome = kinds.perform(request, guard)
@@ -34,6 +38,7 @@ def serve(guard: Channel) -> NoReturn:
         guard.flush()
         if not reusable:
             break
+    celery_task.end_runner()
     connections.close_all()
     multiprocess.finish()
     os._exit(0)
@@ -50,6 +55,12 @@ def _print_to_pipe() -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [], True
         logger.setLevel(logging.INFO)
+
+
+def _do_without_pools() -> None:
+    """A pool's threads have not survived the fork, and a new pool's would count as left behind by a job."""
+    for settings in connections.settings.values():
+        settings["OPTIONS"].pop("pool", None)
 
 
 def _drop_dead_connections() -> None:

@@ -1,72 +1,133 @@
-"""The project's Celery app, and Redis clients whose every call has a time limit."""
+"""The project's Celery app, and connections to its broker and to Redis whose every call has a time limit."""
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import celery
+import kombu
 import redis
-from kombu.transport.redis import Channel
+from celery.utils.functional import maybe_list
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduling import conf
+from scheduling.alerts import Refusal
 from scheduling.errors import one_line
+from workers.transport import clients
 
 TASK = "horolog.run"
-LAST_PRIORITY = 9
+#: The guard keeps the deadlines. `None` would mean the project's default limit.
+NO_LIMIT = 100 * 365 * 86_400
+RABBITMQ_SCHEMES = ("amqp://", "amqps://", "pyamqp://")
 CALL_SECONDS = 2
-TIME_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
+REDIS_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
+RABBITMQ_LIMITS = {"read_timeout": CALL_SECONDS, "write_timeout": CALL_SECONDS}
 
 # Celery's current app is local to the thread that made it, which is the one that loads Django.
 app: celery.Celery = celery.current_app._get_current_object()  # type: ignore[attr-defined]
 
 
+class BrokerError(ConnectionError):
+    """RabbitMQ, or kombu on its way to Redis, failed. Their errors have no common class."""
+
+
 def user_tasks() -> dict[str, Callable[..., Any]]:
-    return {
-        name: task.run for name, task in app.tasks.items() if not name.startswith(("celery.", "horolog."))
-    }
+    """The project's tasks, also those of the modules that only a worker would import."""
+    for module in (*maybe_list(app.conf.imports), *maybe_list(app.conf.include)):
+        import_module(module)
+    return {name: task.run for name, task in app.tasks.items() if is_user_task(name)}
+
+
+def is_user_task(name: str) -> bool:
+    return name in app.tasks and not name.startswith(("celery.", "horolog."))
 
 
 def url() -> str:
-    return str(app.conf.broker_write_url or "")
+    """The broker's address, or its addresses with `;` between them."""
+    given = app.conf.broker_write_url or ""
+    return given if isinstance(given, str) else ";".join(given)
 
 
-def queues() -> redis.Redis:
-    """The Redis that has the messages."""
-    return _client(url())
+def is_redis() -> bool:
+    return url().startswith(clients.SCHEMES)
+
+
+def key(name: str) -> str:
+    """A name in Redis, under the prefix by which projects share a database there."""
+    return f"{app.conf.broker_transport_options.get('global_keyprefix', '')}{name}"
+
+
+def messages() -> redis.Redis:
+    """The Redis that is the broker."""
+    return _client(url(), is_broker=True)
 
 
 def store() -> redis.Redis:
     """The Redis that has the slots and heartbeats."""
-    return _client(conf.text("HOROLOG_REDIS_URL") or url())
+    own = conf.text("HOROLOG_REDIS_URL")
+    return _client(own, is_broker=False) if own and own != url() else messages()
 
 
-def refusal() -> str | None:
-    """Why Redis takes no write now, if it takes none."""
+def refusal() -> Refusal | None:
+    """Why Redis or RabbitMQ takes no write now, if one takes none."""
     try:
-        for client in {queues(), store()}:
-            client.set("horolog:probe", 1, ex=60)
+        for client in {store(), messages() if is_redis() else store()}:
+            client.set(key("horolog:probe"), 1, ex=60)
+        if not is_redis():
+            _probe_rabbitmq()
     except redis.OutOfMemoryError as error:
-        return f"it is out of memory ({error})"
+        return Refusal("Redis", f"it is out of memory ({error})")
     except redis.RedisError as error:
-        return one_line(error) or type(error).__name__
+        return Refusal("Redis", one_line(error) or type(error).__name__)
+    except BrokerError as error:
+        return Refusal("RabbitMQ", str(error))
     return None
 
 
-def queue_keys(queue: str) -> list[str]:
-    """The lists in which kombu keeps the queue's messages of the first and of the last priority."""
-    options = app.conf.broker_transport_options
-    key = f"{options.get('global_keyprefix', '')}{queue}"
-    last = max(
-        step for step in options.get("priority_steps", Channel.priority_steps) if step <= LAST_PRIORITY
-    )
-    return [key, f"{key}{options.get('sep', Channel.sep)}{last}"] if last else [key]
+def _probe_rabbitmq() -> None:
+    """When short of memory or disk, it answers all but those who have published."""
+    with producing() as producer:
+        producer.publish("", exchange="", routing_key="horolog.nowhere")
+        producer.channel.basic_qos(0, 0, False)
+
+
+class _Link(threading.local):
+    """A connection of our own: the app's pool retries for long, and may block for ever on a frozen broker."""
+
+    made_for: tuple[int, str] | None = None
+    producer: Any = None
+
+
+_link = _Link()
+
+
+@contextmanager
+def producing() -> Iterator[Any]:
+    """This thread's producer. After an error, the next call makes a new one."""
+    try:
+        if _link.made_for != (wanted := (os.getpid(), url())):
+            limits = REDIS_LIMITS if is_redis() else RABBITMQ_LIMITS
+            connection = app.connection_for_write(connect_timeout=CALL_SECONDS, transport_options=limits)
+            connection.ensure_connection(
+                max_retries=max(len(connection.alt) - 1, 0), interval_start=0, interval_step=0
+            )
+            _link.producer, _link.made_for = kombu.Producer(connection.channel(), serializer="json"), wanted
+        yield _link.producer
+    except Exception as error:
+        _link.made_for = None
+        raise BrokerError(one_line(error) or type(error).__name__) from error
 
 
 @lru_cache(maxsize=4)
-def _client(address: str) -> redis.Redis:
-    address = address.replace("redis+socket://", "unix://").replace("virtual_host=", "db=")
+def _client(address: str, is_broker: bool) -> redis.Redis:
     # One retry, for a pooled connection that died while idle; a timeout is not worth waiting for twice.
     once = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
-    return redis.Redis.from_url(address, decode_responses=True, retry=once, **TIME_LIMITS)
+    options = {"decode_responses": True, "retry": once, **REDIS_LIMITS}
+    if is_broker:
+        return clients.of_broker(app.connection_for_write(), **options)
+    return clients.of_address(address, **options)

@@ -1,57 +1,47 @@
 """Publishes queued runs. A message is only a hint: the row decides, so losing or doubling one is safe."""
 
 import logging
-import os
-import threading
 import time
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
-import kombu
 import redis
 from django.dispatch import receiver
 
 from scheduling.engine import signals
 from scheduling.engine.transitions import Delivery
-from workers.transport import broker
+from workers.transport import broker, queues
 
 SENT_HEADER = "horolog_sent"
 
 logger = logging.getLogger(__name__)
 
 
-class _Link(threading.local):
-    """A connection of our own: the app's pool retries for long, and may block for ever on a frozen Redis."""
-
-    key: tuple[int, str] | None = None
-    producer: Any = None
-
-    def open(self) -> Any:
-        if self.key != (key := (os.getpid(), broker.url())):
-            connection = broker.app.connection_for_write(transport_options=broker.TIME_LIMITS)
-            connection.ensure_connection(max_retries=0)
-            self.producer, self.key = kombu.Producer(connection.channel(), serializer="json"), key
-        return self.producer
-
-
-_link = _Link()
-
-
 @receiver(signals.runs_queued)
 def publish(deliveries: Sequence[Delivery], **_: Any) -> None:
+    addresses = {key: _address(*key) for key in {(each.queue, each.gives_way) for each in deliveries}}
     try:
-        producer = _link.open()
-        with producer.batch():
+        # kombu before 5.7 has no batches.
+        with broker.producing() as producer, getattr(producer, "batch", nullcontext)():
             for delivery in deliveries:
-                _publish_one(producer, delivery)
-    except Exception as error:
-        _link.key = None
-        logger.warning("publish_failed runs=%d error=%r; Beat will send them again", len(deliveries), error)
+                _publish_one(producer, delivery, addresses[delivery.queue, delivery.gives_way])
+    except broker.BrokerError as error:
+        logger.warning("publish_failed runs=%d error=%s; Beat will send them again", len(deliveries), error)
 
 
-def _publish_one(producer: Any, delivery: Delivery) -> None:
+def _address(queue: str, gives_way: bool) -> dict[str, Any]:
+    """RabbitMQ drops a message for a queue that nobody has declared."""
+    return {
+        "exchange": "",
+        "routing_key": queues.name_of(queue),
+        "priority": queues.priority(gives_way),
+        "declare": [] if broker.is_redis() else [queues.declaration(queue)],
+    }
+
+
+def _publish_one(producer: Any, delivery: Delivery, address: dict[str, Any]) -> None:
     """Publish in Celery's task protocol, version 2. `send_task` would cost twice as much."""
     task_id = str(uuid.uuid4())
     headers = {
@@ -62,17 +52,11 @@ def _publish_one(producer: Any, delivery: Delivery) -> None:
         "argsrepr": f"run {delivery.run_id}",
         "kwargsrepr": "",
         "ignore_result": True,
+        "timelimit": [broker.NO_LIMIT, broker.NO_LIMIT],
         SENT_HEADER: delivery.sent_at.timestamp(),
     }
     body: tuple[object, ...] = ([delivery.run_id, delivery.queue], {}, {})
-    producer.publish(
-        body,
-        exchange="",
-        routing_key=delivery.queue,
-        headers=headers,
-        correlation_id=task_id,
-        priority=broker.LAST_PRIORITY if delivery.gives_way else 0,
-    )
+    producer.publish(body, headers=headers, correlation_id=task_id, **address)
 
 
 @receiver(signals.steps_waiting)
@@ -94,4 +78,4 @@ def wait_for_step(job_id: int, seconds: float) -> None:
 
 
 def _wake_key(job_id: int) -> str:
-    return f"horolog:wake:{job_id}"
+    return broker.key(f"horolog:wake:{job_id}")

@@ -28,53 +28,57 @@ _TAKE = f"""{_NOW}
 local refused = {{}}
 for _, slot in ipairs(cjson.decode(ARGV[1])) do
     local token, job, cap = slot[1], slot[2], slot[3]
-    local key = '{SLOT_PREFIX}' .. job
+    local key = KEYS[2] .. job
     if redis.call('SISMEMBER', key, token) == 0 and cap >= 0 and redis.call('SCARD', key) >= cap then
         table.insert(refused, token)
     else
         redis.call('SADD', key, token)
-        redis.call('HSET', '{HOLDERS}', token, cjson.encode({{now, job}}))
+        redis.call('HSET', KEYS[1], token, cjson.encode({{now, job}}))
     end
 end
 return refused
 """
 
-_FREE = f"""
+_FREE = """
 for _, token in ipairs(ARGV) do
-    local held = redis.call('HGET', '{HOLDERS}', token)
+    local held = redis.call('HGET', KEYS[1], token)
     if held then
-        redis.call('SREM', '{SLOT_PREFIX}' .. cjson.decode(held)[2], token)
-        redis.call('HDEL', '{HOLDERS}', token)
+        redis.call('SREM', KEYS[2] .. cjson.decode(held)[2], token)
+        redis.call('HDEL', KEYS[1], token)
     end
 end
 """
 
-_HEARTBEAT = f"{_NOW} for _, token in ipairs(ARGV) do redis.call('ZADD', '{HEARTBEATS}', now, token) end"
+_HEARTBEAT = f"{_NOW} for _, token in ipairs(ARGV) do redis.call('ZADD', KEYS[1], now, token) end"
 
 
 def take(slots: Iterable[Slot]) -> set[str]:
     """Take these slots, and return the tokens of the holders whose job has none free."""
-    return set(broker.store().eval(_TAKE, 0, json.dumps(list(slots))))
+    return set(broker.store().eval(_TAKE, 2, *_slot_keys(), json.dumps(list(slots))))
 
 
 def free(tokens: Collection[str]) -> None:
     if tokens:
-        broker.store().eval(_FREE, 0, *tokens)
+        broker.store().eval(_FREE, 2, *_slot_keys(), *tokens)
 
 
 def heartbeat(tokens: Collection[str]) -> None:
-    broker.store().eval(_HEARTBEAT, 0, *tokens)
+    broker.store().eval(_HEARTBEAT, 1, broker.key(HEARTBEATS), *tokens)
 
 
 def holders() -> dict[str, float]:
     """For how many seconds each holder has had its slot."""
-    held, now = broker.store().hgetall(HOLDERS), _now()
+    held, now = broker.store().hgetall(broker.key(HOLDERS)), _now()
     return {str(token): now - json.loads(text)[0] for token, text in held.items()}
 
 
 def heard_within(lease: float) -> set[str]:
-    broker.store().zremrangebyscore(HEARTBEATS, 0, _now() - lease)
-    return set(map(str, broker.store().zrange(HEARTBEATS, 0, -1)))
+    broker.store().zremrangebyscore(broker.key(HEARTBEATS), 0, _now() - lease)
+    return set(map(str, broker.store().zrange(broker.key(HEARTBEATS), 0, -1)))
+
+
+def _slot_keys() -> tuple[str, str]:
+    return broker.key(HOLDERS), broker.key(SLOT_PREFIX)
 
 
 def _now() -> float:

@@ -1,0 +1,127 @@
+"""PostgreSQL connections with time limits, for either driver and also behind a pooler such as PgBouncer."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any, NoReturn
+from weakref import WeakSet
+
+from django.db import OperationalError
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.utils import DatabaseErrorWrapper
+
+LOOK_SECONDS = 0.5
+
+
+def backend_pid(database: BaseDatabaseWrapper) -> int:
+    with database.connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return int(cursor.fetchone()[0])
+
+
+def is_behind_pooler(database: BaseDatabaseWrapper) -> bool:
+    """A pooler makes up the process id that it gives its client."""
+    return bool(backend_pid(database) != database.connection.info.backend_pid)
+
+
+@cache
+def limited(backend: type) -> type["_Limited"]:
+    """The project's backend, with time limits."""
+    return type(backend.__name__, (_Limited, backend), {})
+
+
+class _Limited(BaseDatabaseWrapper):
+    def __init__(self, settings: dict[str, Any], call_seconds: float, lock_seconds: float) -> None:
+        super().__init__(settings)
+        self.call_seconds = call_seconds
+        # If this process freezes or is cut off inside a transaction, the server frees its row locks.
+        self._limits = {"idle_in_transaction_session_timeout": call_seconds, "lock_timeout": lock_seconds}
+        self._is_pooled = False
+
+    @cached_property
+    def wrap_database_errors(self) -> "_Calls":
+        """Django makes every call to the driver within this."""
+        return _Calls(self)
+
+    def init_connection_state(self) -> None:
+        """A pooler may hand the session to others after each transaction, so nothing is left in it there."""
+        _watchdog.watch(self.wrap_database_errors)
+        with self.wrap_database_errors:
+            super().init_connection_state()
+            self._is_pooled = is_behind_pooler(self)
+        if self._is_pooled:
+            self.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = True
+            return
+        self._set_limits("SESSION")
+        if hasattr(self.connection, "prepare_threshold"):  # psycopg2 prepares nothing
+            self.connection.prepare_threshold = self.settings_dict["OPTIONS"].get("prepare_threshold", 0)
+
+    def set_autocommit(self, autocommit: bool, *args: Any, **kwargs: Any) -> None:
+        super().set_autocommit(autocommit, *args, **kwargs)
+        if self._is_pooled and not autocommit:
+            self._set_limits("LOCAL")
+
+    def _set_limits(self, scope: str) -> None:
+        statements = [f"SET {scope} {name} = {round(value * 1000)}" for name, value in self._limits.items()]
+        with self.wrap_database_errors, self.connection.cursor() as cursor:
+            cursor.execute("; ".join(statements))
+
+
+class _Calls(DatabaseErrorWrapper):
+    """The calls that are under way on one connection."""
+
+    wrapper: _Limited
+
+    def __init__(self, wrapper: _Limited) -> None:
+        super().__init__(wrapper)
+        self._began: list[float] = []
+        self._was_cut_off = False
+
+    def __enter__(self) -> None:
+        self._began.append(time.monotonic())
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        self._began.pop()
+        if error and self._was_cut_off:
+            self._was_cut_off, self.wrapper.errors_occurred = False, True
+            raise OperationalError(f"the database gave no answer within {self.wrapper.call_seconds:g} s")
+        super().__exit__(kind, error, trace)
+
+    def cut_off_if_late(self) -> None:
+        """A frozen server's kernel still acknowledges packets, so no setting of libpq's ends the wait."""
+        if any(time.monotonic() - began > self.wrapper.call_seconds for began in self._began[:1]):
+            with suppress(Exception), socket.socket(fileno=os.dup(self.wrapper.connection.fileno())) as end:
+                self._was_cut_off = True
+                end.shutdown(socket.SHUT_RDWR)
+
+
+class _Watchdog:
+    """A thread that ends the calls which take too long. A fork starts with neither the thread nor calls."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._watched: WeakSet[_Calls] = WeakSet()
+        self._changing, self._is_running = threading.Lock(), False
+
+    def watch(self, calls: _Calls) -> None:
+        with self._changing:
+            self._watched.add(calls)
+            if not self._is_running:
+                threading.Thread(target=self._repeat, name="watchdog", daemon=True).start()
+                self._is_running = True
+
+    def _repeat(self) -> NoReturn:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            with self._changing:
+                for calls in self._watched:
+                    calls.cut_off_if_late()
+
+
+_watchdog = _Watchdog()

@@ -1,0 +1,103 @@
+"""Ask for a run at a time, move it by its key, and call it off."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db import IntegrityError
+
+from scheduling import access, engine
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.db import clock
+from scheduling.engine import endings, locking, one_offs
+from scheduling.engine.transitions import Transaction
+from scheduling.errors import HorologError
+from scheduling.models import Job, Run
+from scheduling.models.outcomes import cancellation, storable
+from scheduling.monitoring.why import YEARS
+from scheduling.operations.jobs import require_unretired
+from scheduling.operations.runs import checked_params
+from scheduling.timetables import localise
+
+LONGEST_KEY = 200
+
+
+def run_at(
+    job: Job,
+    actor: Actor,
+    at: datetime | None = None,
+    params: dict[str, Any] | None = None,
+    key: str | None = None,
+) -> Run:
+    """Add a run that waits until `at`, which is local to the job if naive. Pauses, stops and windows hold it.
+
+    If a run with this `key` has not started yet, it is moved instead, and takes any new `params`.
+    """
+    access.require(actor, "change_job", job)
+    if params:
+        access.require_to_override(actor.user, job)
+    require_unretired(job)
+    values, key = checked_params(job, params) if params is not None else None, _checked(key)
+    if job.definition.order:
+        raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
+    if at is not None and not (isinstance(at, datetime) and at.year in YEARS):
+        raise HorologError(f"`at` must be a datetime in the years {YEARS[0]} to {YEARS[-1]}, not {at!r}.")
+
+    def store() -> Run:
+        with engine.transaction(clock.now()) as tx:
+            due = max(localise(at, job.definition).astimezone(UTC), tx.now) if at else tx.now
+            if key and (moved := _move(tx, job, key, due)):
+                tx.set(moved, params=moved.params if params is None else values)
+                return _recorded(tx, actor, "moved", job, moved)
+            if params is None:
+                checked_params(job, None)
+            return _recorded(tx, actor, "run", job, one_offs.add(tx, job, due, key, values))
+
+    try:
+        return store()
+    except IntegrityError:  # another caller has just used this key, so now there is a run to move
+        return store()
+
+
+def call_off(job: Job, actor: Actor, key: str) -> bool:
+    """Cancel the run with this key that has not started, and any that waits to be tried again."""
+    access.require(actor, "change_job", job)
+    first = Run.objects.keyed(job, _checked(key) or "")
+    retries = Run.objects.due().waiting().filter(job=job, key=str(key), attempt__gt=1)
+    if not (first.exists() or retries.exists()):
+        return False
+    with engine.transaction(clock.now()) as tx:
+        job = locking.lock_job(job.pk)
+        runs = [*first, *retries]
+        for run in runs:
+            tx.set(run, cancelled_by=actor.name)
+            endings.end(tx, job, run, cancellation(actor.name))
+            _recorded(tx, actor, "cancelled", job, run)
+    return bool(runs)
+
+
+def _move(tx: Transaction, job: Job, key: str, due: datetime) -> Run | None:
+    waiting = Run.objects.keyed(job, key)
+    if not waiting.exists():
+        return None
+    job = locking.lock_job(job.pk)
+    if run := waiting.first():
+        one_offs.move(tx, job, run, due)
+    return run
+
+
+def _recorded(tx: Transaction, actor: Actor, action: str, job: Job, run: Run) -> Run:
+    """Leave an audit row for a person. For application code, the run is the whole record."""
+    tx.flush()
+    if actor.user or actor.via != "python":
+        tx.add(audit.record(actor, action, job, tx.now, new={"run": run.pk, "at": run.due_at.isoformat()}))
+    return run
+
+
+def _checked(key: object) -> str | None:
+    """A key may be any value that names a thing, such as a number or a UUID."""
+    if key is None:
+        return None
+    if not 0 < len(text := str(key)) <= LONGEST_KEY or storable(text) != text:
+        raise HorologError(f"A key has 1 to {LONGEST_KEY} characters, and no NUL or broken one.")
+    return text

@@ -1,0 +1,77 @@
+"""Redis behind Sentinels, and RabbitMQ. The harness has longer trials of both."""
+
+from datetime import timedelta
+
+import pytest
+from django.core.cache import cache
+from django.utils import timezone
+
+from tests.faults.staging import HELD_SHELL, SETTINGS, Stage
+from tests.faults.workload import PYTHON
+from tests.rig.brokers import Failover, RabbitMQ
+from tests.rig.waiting import wait_for
+from workers.transport import broker, slots
+
+
+def test_a_failover_ends_no_job_and_its_cap_holds(make_cluster):
+    with Failover() as failover, make_cluster("postgresql", redis=failover, env=SETTINGS) as cluster:
+        cluster.start_beat()
+        cluster.start_worker()
+        stage = Stage(cluster)
+        stage.define(quick=PYTHON)
+        [first] = stage.start(long=HELD_SHELL)
+        second = stage.ask("long")
+
+        (master := failover.master).kill()
+        meanwhile = stage.ask("quick")
+        failover.wait_for_successor(master)
+        assert stage.ended(meanwhile).state == "succeeded"
+        wait_for(lambda: first.holder in slots.heard_within(1))
+        assert not stage.start_of(second)
+        stage.release(first)
+        assert stage.ended(first).state == "succeeded"
+        assert stage.started(second)
+        cache.set("key", 1)
+        assert failover.client().keys("horolog-cache:*")
+
+
+@pytest.fixture(scope="module")
+def rabbit(make_cluster):
+    """A worker with one process, and a broker that allows a second for an acknowledgement."""
+    impatient = {"consumer_timeout": 1000, "channel_tick_interval": 200}
+    with (
+        RabbitMQ(options=impatient) as rabbitmq,
+        make_cluster("postgresql", rabbitmq=rabbitmq, env=SETTINGS) as cluster,
+    ):
+        cluster.start_beat()
+        cluster.start_worker(concurrency=1)
+        yield Stage(cluster)
+
+
+def test_a_run_may_outlast_the_consumer_timeout_and_runs_on_time_go_first(rabbit):
+    worker, hour_ago = rabbit.cluster.processes[1], timezone.now() - timedelta(hours=1)
+    past = {"schedule": "0 0 1 1 *", "start_at": hour_ago.replace(year=2010), "max_instances": 20}
+    rabbit.define(quick=PYTHON, past=PYTHON | past)
+    [long] = rabbit.start(long=HELD_SHELL)
+    rabbit.cluster.call("jobs", "backfill", "past", "--from", "2011-01-01", "--to", "2020-01-01")
+    wait_for(lambda: "timed out" in worker.output(), what="RabbitMQ to close the channel")
+    on_time = rabbit.ask("quick")
+
+    rabbit.release(long)
+    wait_for(lambda: len(rabbit.cluster.runs("past", state="succeeded")) == 10)
+    assert (rabbit.ended(long).state, worker.alive) == ("succeeded", True)
+    order = [start["run"] for start in rabbit.journal.read("start")]
+    assert (len(order), len(set(order))) == (12, 12)
+    assert order.index(on_time.pk) < 6
+
+
+def test_a_broker_that_is_down_is_named_and_what_it_missed_is_sent_again(rabbit):
+    rabbit.define(quick=PYTHON)
+    rabbitmq = rabbit.cluster.rabbitmq
+    assert broker.refusal() is None
+    rabbitmq.freeze()
+    assert broker.refusal().server == "RabbitMQ"
+    rabbitmq.kill()
+    run = rabbit.ask("quick")
+    rabbitmq.start()
+    assert rabbit.ended(run).state == "succeeded"

@@ -1,0 +1,1 @@
+"""Horolog in other Django projects, from the built wheel."""

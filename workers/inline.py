@@ -1,0 +1,128 @@
+"""Performs a run in the calling process, for `scheduling.testing`, with the real claim, kind and end."""
+
+import io
+import os
+import socket
+import subprocess
+import uuid
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+from unittest import mock
+
+from scheduling.db import clock
+from scheduling.definitions import KINDS
+from scheduling.engine import claims, residents, signals
+from scheduling.engine.claims import Bid, Claim, Settlement
+from scheduling.engine.transitions import Holder
+from scheduling.models import Line, Reason, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome
+from workers import kinds
+from workers.kinds import python
+from workers.kinds.request import Request
+from workers.pool import verdicts
+from workers.protocol.capture import Capture
+from workers.protocol.messages import Launch, Reply, Result
+from workers.transport import dispatch
+
+
+@contextmanager
+def without_broker() -> Iterator[None]:
+    receivers: dict[Any, Any] = {
+        signals.runs_queued: dispatch.publish,
+        signals.steps_waiting: dispatch.wake_residents,
+    }
+    connected = [signal for signal, receiver in receivers.items() if signal.disconnect(receiver)]
+    try:
+        yield
+    finally:
+        for signal in connected:
+            signal.connect(receivers[signal])
+
+
+def has_work(run: Run) -> bool:
+    """False for a run that only keeps `min_tasks` up, which would never end."""
+    if run.is_resident:
+        return Run.objects.in_line(Line.of_residents(run.job_id)).exists()
+    return run.trigger != Trigger.MIN_TASKS
+
+
+def perform(run: Run) -> list[int]:
+    """Claim, perform and settle a queued run. Returns its id or, for a resident, those of its steps."""
+    holder = Holder(uuid.uuid4().hex, socket.gethostname(), os.getpid())
+    [claim] = claims.claim([Bid(run.job_id, run.pk, run.queue, holder)], clock.now())
+    if not isinstance(claim, Claim):
+        return []
+    if not run.is_resident:
+        _perform(claim, _Steps(None))
+        return [run.pk]
+    steps = _Steps(claim.run)
+    if python.has_hooks(claim.definition.python):
+        _perform(claim, steps)
+        return steps.taken or [run.pk]
+    while step := steps.take():
+        _perform(step, _Steps(None))
+    _settle(claim, Outcome(RunState.SUCCEEDED), Capture())
+    return steps.taken
+
+
+class _Steps:
+    """Stands in for the guard's channel, through which a class with hooks gets a resident's steps."""
+
+    def __init__(self, resident: Run | None) -> None:
+        self._resident = resident
+        self._step: Claim | None = None
+        self.taken: list[int] = []
+
+    def take(self) -> Claim | None:
+        self._step = residents.take_step(self._resident, clock.now()) if self._resident else None
+        if self._step:
+            self.taken.append(self._step.run.pk)
+        return self._step
+
+    def send(self, message: object) -> None:
+        if isinstance(message, Reply) and self._step:
+            _settle(self._step, message.outcome, Capture())
+
+    def receive(self) -> Request | None:
+        step = self.take()
+        return Request.of(step) if step else None
+
+
+def _perform(claim: Claim, guard: Any) -> None:
+    request, output = Request.of(claim), Capture()
+    launch = request.launch
+    if KINDS[claim.definition.kind].is_program:
+        program = kinds.module_of(claim.definition).program
+        outcome = program(request, launch, lambda launch: _execute(request, launch, output))
+    else:
+        with (
+            mock.patch.dict(os.environ, launch.env | request.variables),
+            chdir(launch.cwd or "."),
+            redirect_stdout(printed := io.StringIO()),
+            redirect_stderr(printed),
+        ):
+            outcome = kinds.perform(request, guard)
+        output.add(printed.getvalue())
+        outcome = verdicts.of_result(Result(output, outcome), claim.definition)
+    _settle(claim, outcome, output)
+
+
+def _execute(request: Request, launch: Launch, output: Capture) -> Outcome:
+    limit = request.definition.time_limit
+    options: dict[str, Any] = {"env": launch.env, "cwd": launch.cwd, "input": launch.stdin.encode()}
+    try:
+        done = subprocess.run(
+            launch.argv or (), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=limit, **options
+        )
+    except subprocess.TimeoutExpired:
+        return verdicts.timed_out(limit)
+    except OSError as error:
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
+    output.add(done.stdout.decode(errors="replace"))
+    return verdicts.of_result(Result(output, status=done.returncode), request.definition)
+
+
+def _settle(claim: Claim, outcome: Outcome, output: Capture) -> None:
+    run, printed, now = claim.run, output.parts() if output.length else None, clock.now()
+    claims.settle([Settlement(run.job_id, run.pk, run.holder, outcome, now, printed)], now)

@@ -1,0 +1,247 @@
+"""Runs a Celery task for a job, through Celery's own request and tracer. Only its retries go another way."""
+
+import inspect
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import Any
+
+import kombu
+import kombu.utils.json
+from billiard.einfo import ExceptionInfo
+from billiard.exceptions import SoftTimeLimitExceeded, Terminated, TimeLimitExceeded, WorkerLostError
+from celery import signals, states
+from celery.app import trace
+from celery.utils.imports import symbol_by_name
+from django.db import connections
+
+from scheduling import conf, registry
+from scheduling.definitions import DEFAULT_CLASS, JobDefinition
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome, Retry
+from workers.kinds.request import Request, described, plain, returned
+from workers.transport import broker
+
+REQUEUE_SECONDS = 1
+
+
+@dataclass
+class _Worker:
+    """What tasks get from the worker that runs them."""
+
+    hostname: str = socket.gethostname()
+    soft_time_limit: float | None = None
+    time_limit: float | None = None
+    #: This process is a runner, and has told the project's handlers of its start.
+    is_prepared: bool = False
+
+
+_worker = _Worker()
+
+
+def adopt(worker: Any) -> None:
+    """Note the worker's name and its default limits, before it forks."""
+    _worker.hostname = worker.hostname
+    _worker.soft_time_limit, _worker.time_limit = worker.soft_time_limit, worker.time_limit
+
+
+def is_named_by(definition: JobDefinition) -> bool:
+    name = definition.python
+    return name is not None and name not in registry.registered and broker.is_user_task(name)
+
+
+def time_limit(definition: JobDefinition) -> float | None:
+    """The job's timeout or, if that is shorter, its task's hard time limit."""
+    if not is_named_by(definition):
+        return definition.time_limit
+    hard = broker.app.tasks[str(definition.python)].time_limit or _worker.time_limit
+    return min(filter(None, (definition.time_limit, hard)), default=None)
+
+
+def is_preparing_runner() -> bool:
+    return _worker.is_prepared
+
+
+def prepare_runner() -> bool:
+    """Begin as a pool process does: threads and connections do not survive a fork. False if that is done."""
+    if _worker.is_prepared:
+        return False
+    _worker.is_prepared = True
+    connections.close_all()
+    symbol_by_name("multiprocessing.util:_run_after_forkers")()  # Celery and kombu drop their pools there
+    signals.worker_process_init.send(sender=_worker.hostname)
+    return True
+
+
+def end_runner() -> None:
+    """End as a pool process does. Sentry has patched that to send what it has collected."""
+    if _worker.is_prepared:
+        signals.worker_process_shutdown.send(sender=None, pid=os.getpid(), exitcode=0)
+    if sentry := sys.modules.get("sentry_sdk"):
+        sentry.flush()
+
+
+def run(request: Request) -> Outcome:
+    call = _Call(request)
+    with call.keeping_retries():
+        outcome = call.mourn(request.ending) if request.ending else call.trace()
+    if not call.retry:
+        return outcome
+    message = f"The task asked to be retried. {outcome.message}".strip()
+    return Outcome(RunState.FAILED, Reason.EXCEPTION, message, retry=call.retry)
+
+
+class _Call:
+    """One attempt. Its message is made as Celery makes it, and handed over here and not to the broker."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._app = request, broker.app
+        self._task: Any = self._app.tasks[str(request.definition.python)]
+        self.retry: Retry | None = None
+        self._id = task_id(request)
+        self._received = self._receive(self._publish())
+
+    def trace(self) -> Outcome:
+        task, received = self._task, self._received
+        print(f"[horolog] The task's id is {self._id}.")
+        options: dict[str, Any] = {"app": self._app, "hostname": _worker.hostname}
+        if conf.is_testing():  # an eager tracer needs no result backend
+            tracer = trace.build_tracer(task.name, task, eager=True, **options)
+        else:
+            tracer = task.__trace__ = task.__trace__ or trace.build_tracer(task.name, task, **options)
+        request = received.request_dict | received.body[2] | {"is_eager": False}
+        received.on_accepted(os.getpid(), time.monotonic())
+        with _soft_limit(task.soft_time_limit or _worker.soft_time_limit):
+            value, trouble, runtime, _ = tracer(self._id, received.args, received.kwargs, request)
+        received.on_success((bool(trouble), value, runtime))
+        if not trouble:
+            return returned(self._request, value)
+        if trouble.state == states.IGNORED:
+            return Outcome(RunState.SUCCEEDED, message=str(trouble.retval))
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, described(trouble.retval))
+
+    def mourn(self, ending: Outcome) -> Outcome:
+        """Do what Celery's main process does when a task's process is ended."""
+        limit = time_limit(self._request.definition)
+        errors = {
+            RunState.TIMED_OUT: TimeLimitExceeded(limit),
+            RunState.CANCELLED: Terminated(signal.SIGTERM),
+        }
+        self._received.on_accepted(os.getpid(), time.monotonic())
+        try:
+            raise errors.get(RunState(ending.state), WorkerLostError(ending.message))
+        except Exception:
+            self._received.on_failure(ExceptionInfo())
+        if ending.state == RunState.TIMED_OUT:
+            self._received.on_timeout(False, limit)
+        return ending
+
+    @contextmanager
+    def keeping_retries(self) -> Iterator[None]:
+        """`self.retry` sends the task again under its own id. That message becomes a further attempt."""
+        task, shadowed = self._task, vars(self._task).get("apply_async")
+        send = task.apply_async
+
+        def apply_async(args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
+            if options.get("task_id") != self._id or "retries" not in options:
+                return send(args, kwargs, *more, **options)
+            eta = options.get("eta")
+            delay = (eta.astimezone(UTC) - datetime.now(UTC)).total_seconds() if eta else 0
+            self._ask_again(options.get("countdown") or delay, args or (), kwargs or {})
+            return None
+
+        task.apply_async = apply_async
+        try:
+            yield
+        finally:
+            del task.apply_async
+            if shadowed:
+                task.apply_async = shadowed
+
+    def _ask_again(self, delay: float, args: Any, kwargs: Any) -> None:
+        args, kwargs = plain(json.loads(kombu.utils.json.dumps([args, kwargs])))
+        self.retry = Retry(min(max(float(delay), 0), 1e9), args, self._request.params | kwargs)
+
+    def _publish(self) -> dict[str, Any]:
+        """The message, after the handlers of `before_task_publish` have had their say."""
+        task, request, amqp = self._task, self._request, self._app.amqp
+        # As in a message, dates, decimals and UUIDs are tables with a `__type__`.
+        args, kwargs = kombu.utils.json.loads(json.dumps([request.args, self._keywords()]))
+        message = amqp.as_task_v2(
+            self._id,
+            task.name,
+            args,
+            kwargs,
+            retries=request.attempt - 1,
+            reply_to=self._app.thread_oid,
+            **{name: getattr(task, name) for name in ("time_limit", "soft_time_limit", "ignore_result")},
+        )
+        published: dict[str, Any] = {}
+        producer = SimpleNamespace(publish=lambda body, **options: published.update(options, body=body))
+        queue = self._app.conf.task_default_queue if request.queue == DEFAULT_CLASS else request.queue
+        amqp.send_task_message(producer, task.name, message, queue=kombu.Queue(queue))
+        return published | {"body": kombu.utils.json.loads(kombu.utils.json.dumps(published["body"]))}
+
+    def _keywords(self) -> dict[str, Any]:
+        """An order may have parameters that are meant for other steps."""
+        accepted = inspect.signature(self._task.run).parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())
+        if takes_any or not self._request.step:
+            return self._request.params
+        return {name: value for name, value in self._request.params.items() if name in accepted}
+
+    def _receive(self, published: dict[str, Any]) -> Any:
+        def on_reject(logger: object, errors: object, requeue: bool) -> None:
+            if requeue:
+                self._ask_again(REQUEUE_SECONDS, *published["body"][:2])
+
+        properties = {name: published[name] for name in ("correlation_id", "reply_to", "delivery_mode")}
+        message = SimpleNamespace(delivery_info=published, properties=properties | {"priority": 0})
+        return symbol_by_name(self._task.Request)(
+            message,
+            hostname=_worker.hostname,
+            app=self._app,
+            task=self._task,
+            on_reject=on_reject,
+            body=published["body"],
+            headers=published["headers"],
+            decoded=True,
+        )
+
+
+def task_id(request: Request) -> str:
+    """All attempts share one id, as a task's retries do."""
+    name = f"{request.job_id}:{request.first_attempt_id}:{request.due_at.timestamp()}"
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+
+@contextmanager
+def _soft_limit(seconds: float | None) -> Iterator[None]:
+    """Raise `SoftTimeLimitExceeded` after that long, by the signal that Celery uses."""
+    if not seconds or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def exceed(*_: object) -> None:
+        raise SoftTimeLimitExceeded
+
+    former = signal.signal(signal.SIGUSR1, exceed)
+    timer = threading.Timer(seconds, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer.start()
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGUSR1, former)

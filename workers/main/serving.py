@@ -1,0 +1,64 @@
+"""Decides which classes a worker serves, and has its consumer take their queues."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from scheduling.definitions import DEFAULT_CLASS
+from scheduling.models import ProcessClass
+from workers.transport import queues
+
+
+class Serving:
+    """A worker serves the classes whose queue Celery gives it. Without `-Q` it also serves those that are
+    not dedicated, unless the project routes tasks to their queue.
+    """
+
+    def __init__(self, worker: Any, options: dict[str, Any]) -> None:
+        self._worker = worker
+        self._takes_others = not options.get("queues")
+        self._excluded = set(options.get("exclude_queues") or ())
+        #: The classes' queues that it takes beyond those that Celery gave it.
+        self._added: set[str] = set()
+
+    def begin(self, classes: Iterable[ProcessClass]) -> None:
+        """Choose the queues before the consumer starts."""
+        for queue in self._to_add(classes):
+            self._worker.app.amqp.queues.select_add(queues.declaration(queue))
+            self._added.add(queue)
+
+    def follow(self, classes: Iterable[ProcessClass]) -> set[str]:
+        """Take up and give up queues as the classes have changed. Returns the queues that are served."""
+        wanted = self._to_add(classes)
+        missing = {queue for queue in wanted if queues.name_of(queue) not in self._consumed()}
+        if missing or self._added - wanted:
+            self._worker.consumer.call_soon(self._change, wanted)
+        return self._given() | wanted
+
+    def _change(self, wanted: set[str]) -> None:
+        """On Celery's event loop."""
+        consumer = self._worker.consumer
+        for queue in self._added - wanted:
+            consumer.cancel_task_queue(queues.name_of(queue))
+            self._added.discard(queue)
+        for queue in wanted:
+            self._added.add(queue)
+            self._worker.app.amqp.queues.select_add(queues.declaration(queue))
+            consumer.add_task_queue(queues.name_of(queue))
+
+    def _to_add(self, classes: Iterable[ProcessClass]) -> set[str]:
+        given = self._given()
+        named = given | ({DEFAULT_CLASS} if self._worker.app.conf.task_default_queue in given else set())
+        shared = {each.queue for each in classes if self._takes_others and not each.dedicated}
+        served = {each.queue for each in classes if each.queue in named} | (shared - self._routed)
+        return {queue for queue in served - self._excluded if queues.name_of(queue) not in given}
+
+    def _given(self) -> set[str]:
+        return self._consumed() - set(map(queues.name_of, self._added.copy()))
+
+    def _consumed(self) -> set[str]:
+        return set(self._worker.app.amqp.queues.consume_from)
+
+    @cached_property
+    def _routed(self) -> set[str]:
+        return queues.routed()

@@ -1,0 +1,41 @@
+"""Says how a run ended, from what became of its process."""
+
+import signal
+from dataclasses import replace
+
+from scheduling.definitions import KINDS, JobDefinition
+from scheduling.definitions.values import format_duration
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome
+from workers.protocol.messages import Result
+
+
+def of_result(result: Result, definition: JobDefinition) -> Outcome:
+    """The outcome of a job that has ended by itself."""
+    outcome = result.outcome or of_status(result, definition)
+    error_line = result.capture.error_line.strip()
+    if outcome.state == RunState.SUCCEEDED and error_line and definition.fail_on_error_log:
+        return replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=error_line)
+    return outcome
+
+
+def timed_out(limit: float | None) -> Outcome:
+    message = f"It was ended at its timeout of {format_duration(limit or 0)}."
+    return Outcome(RunState.TIMED_OUT, Reason.TIMEOUT, message)
+
+
+def of_status(result: Result, definition: JobDefinition) -> Outcome:
+    status = result.status
+    if status is None:
+        return Outcome(RunState.LOST)
+    by_shell = KINDS[definition.kind].is_program and 128 < status < 128 + 32
+    if status < 0 or by_shell:
+        number = status - 128 if by_shell else -status
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
+        ignored = ", which the job's ignore_signals lists" if definition.ignores(name) else ""
+        message = f"It was killed by {name}{ignored}."
+        return Outcome(RunState.KILLED, Reason.SIGNAL, message, status if by_shell else None, name)
+    if status == 0:
+        return Outcome(RunState.SUCCEEDED, exit_code=0)
+    message = f"Exit status {status}. {result.capture.last_line()}".strip()
+    return Outcome(RunState.FAILED, Reason.EXIT_CODE, message, exit_code=status)

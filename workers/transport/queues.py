@@ -1,0 +1,79 @@
+"""The broker's queues for runs. Each is a class's queue under a prefix, apart from the project's tasks."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import kombu
+from kombu.transport.redis import Channel
+
+from scheduling import conf
+from workers.transport import broker
+
+LAST_IN_REDIS = 9
+
+
+def name_of(queue: str) -> str:
+    return conf.text("HOROLOG_QUEUE_PREFIX", "horolog.") + queue
+
+
+def declaration(queue: str) -> kombu.Queue:
+    """RabbitMQ knows priorities only in a queue that was declared with them."""
+    name = name_of(queue)
+    arguments = {"x-queue-type": "classic", "x-max-priority": 1}
+    return kombu.Queue(name, kombu.Exchange(name), name, queue_arguments=arguments)
+
+
+def priority(gives_way: bool) -> int:
+    """Redis serves the lowest number first, and RabbitMQ the highest."""
+    if broker.is_redis():
+        return LAST_IN_REDIS if gives_way else 0
+    return 0 if gives_way else 1
+
+
+def lists_of(queue: str) -> list[str]:
+    """The lists in Redis in which kombu keeps the queue's messages of the first and of the last priority."""
+    options, key = broker.app.conf.broker_transport_options, broker.key(name_of(queue))
+    steps = options.get("priority_steps", Channel.priority_steps)
+    last = max(step for step in steps if step <= LAST_IN_REDIS)
+    return [key, f"{key}{options.get('sep', Channel.sep)}{last}"] if last else [key]
+
+
+def length_in_rabbitmq(queue: str) -> int:
+    """How many of the queue's messages no worker has been given."""
+    with broker.producing() as producer:
+        answer: Any = declaration(queue).bind(producer.channel).queue_declare()
+    return int(answer.message_count)
+
+
+def route_of(task: str, args: Sequence[Any], params: Mapping[str, Any], **options: str) -> str | None:
+    """The queue to which Celery would send this task, unless that is its default queue.
+
+    Raises `LookupError` if the route has an exchange and a key that lead to no single queue of the project.
+    """
+    app: Any = broker.app
+    declared = {name: getattr(app.tasks[task], name, None) for name in ("queue", "exchange", "routing_key")}
+    given = {name: value for name, value in (declared | options).items() if value}
+    # A router of its own, since the app's would add each queue that it meets to those of a worker.
+    known = app.amqp.Queues(app.conf.task_queues)
+    route = app.amqp.Router(known).route(given, task, args, params, app.tasks[task])
+    queue = route["queue"]
+    exchange = getattr(route.get("exchange"), "name", route.get("exchange")) or queue.exchange.name
+    key = route.get("routing_key") or queue.routing_key
+    if (exchange, key) != (queue.exchange.name, queue.routing_key):
+        bound = [each for each in known.values() if (each.exchange.name, each.routing_key) == (exchange, key)]
+        if len(bound) != 1:
+            raise LookupError(
+                f"the exchange {exchange!r} with the key {key!r} leads to no single known queue"
+            )
+        [queue] = bound
+    return None if queue.name == app.conf.task_default_queue else str(queue.name)
+
+
+def routed() -> set[str]:
+    """The queues to which the project routes tasks whatever their arguments."""
+    found = set()
+    for task in broker.user_tasks():
+        with suppress(Exception):  # a router may insist on arguments
+            found.add(route_of(task, (), {}))
+    return set(filter(None, found))
