@@ -26,6 +26,7 @@ CASES = (
     "backlog",
     "housework",
     "pages",
+    "one_offs",
     "applying",
     "residents",
     "sqlite",

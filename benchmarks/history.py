@@ -1,4 +1,4 @@
-"""Five days of ended runs, written by SQL."""
+"""Five days of ended runs, and runs that wait, written by SQL."""
 
 from django.db import connection
 from django.utils import timezone
@@ -25,11 +25,7 @@ def add(jobs: int, runs: int) -> None:
     )
     due = f"original.due_at - interval '1 minute' - interval '5 days' * (1 - n / {runs}.0)"
     ran = "coalesce(mix.state, '') NOT IN ('skipped', 'missed')"
-    columns = {
-        field.column: f'original."{field.column}"'
-        for field in Run._meta.concrete_fields
-        if not field.primary_key
-    }
+    columns = _copied()
     columns |= {
         "job_id": "job.id",
         "revision_id": "job.revision_id",
@@ -51,3 +47,22 @@ def add(jobs: int, runs: int) -> None:
             [[str(value) for value in column] for column in zip(*MIX, strict=True)],
         )
     expect("runs", Run.objects.count(), runs)
+
+
+def copy_one_off(run_id: int, count: int) -> None:
+    """Make `count` of this waiting run in all, a second apart and each with a key of its own."""
+    columns = _copied() | {"key": "'copy-' || n"}
+    columns |= {
+        name: f"original.{name} + n * interval '1 s'" for name in ("due_at", "not_before", "check_at")
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""INSERT INTO scheduling_run ({", ".join(f'"{name}"' for name in columns)})
+            SELECT {", ".join(columns.values())} FROM scheduling_run original, generate_series(2, {count}) n
+            WHERE original.id = {run_id}"""
+        )
+
+
+def _copied() -> dict[str, str]:
+    fields = Run._meta.concrete_fields
+    return {field.column: f'original."{field.column}"' for field in fields if not field.primary_key}

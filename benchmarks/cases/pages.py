@@ -27,9 +27,9 @@ RUNS_PER_JOB, REQUESTS = 10, 9
 
 def run(bench: Bench) -> Iterator[Row]:
     few, many = bench.size(200), bench.size(100_000)
-    with _visitor(bench, few) as small, _visitor(bench, many) as large:
+    with visitor(bench, few) as small, visitor(bench, many) as large:
         trials = {
-            f"pages, {jobs:,} jobs": partial(_visit, *web) for jobs, web in ((few, small), (many, large))
+            f"pages, {jobs:,} jobs": partial(visit, *web) for jobs, web in ((few, small), (many, large))
         }
         before, after = bench.medians(trials).values()
     for page in after:
@@ -38,7 +38,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
 
 @contextmanager
-def _visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
+def visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
     with bench.cluster(stock.template(bench, jobs, sqlite=False)) as cluster:
         bench.say(f"storing {jobs * RUNS_PER_JOB:,} runs")
         _add_history(jobs)
@@ -50,11 +50,11 @@ def _visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
         with httpx.Client(
             base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False
         ) as web:
-            _visit(web, cluster)  # loads the templates, and opens the threads' connections
+            visit(web, cluster)  # loads the templates, and opens the threads' connections
             yield web, cluster
 
 
-def _visit(web: httpx.Client, cluster: Cluster) -> dict[str, float]:
+def visit(web: httpx.Client, cluster: Cluster, job: str = "") -> dict[str, float]:
     def request(path: str) -> float:
         began = time.perf_counter()
         response = web.get(path)
@@ -74,7 +74,10 @@ def _visit(web: httpx.Client, cluster: Cluster) -> dict[str, float]:
         (status.returncode, "job-" in status.stdout),
         (1, True),
     )
-    return {page: median(request(path) for _ in range(REQUESTS)) for page, path in PAGES.items()} | taken
+    own = {"The job's page": f"/admin/scheduling/job/{Job.objects.get(name=job).pk}/change/"} if job else {}
+    return {
+        page: median(request(path) for _ in range(REQUESTS)) for page, path in (PAGES | own).items()
+    } | taken
 
 
 def _add_history(jobs: int) -> None:

@@ -68,13 +68,13 @@ def _of_free_jobs(runs: QuerySet[Run]) -> QuerySet[Run]:
 
 
 def _serve_lines(
-    lines: Iterable[Line], now: datetime, chosen: Callable[[QuerySet[Run]], QuerySet[Run]] = QuerySet.all
+    lines: Iterable[Line], now: datetime, among: Callable[[QuerySet[Run]], QuerySet[Run]] = QuerySet.all
 ) -> None:
     """Consider each line from its head, in growing batches, until a run has to stay in it."""
     for line in sorted(lines):
         size = 2
         while sql.execute(_ANY_IN_LINE, str(line)):
-            runs = _consider(chosen(Run.objects.in_line(line)), size, now, first_in_line=True)
+            runs = _consider(among(Run.objects.in_line(line)), size, now, first_in_line=True)
             if len(runs) < size or any(run.line == line for run in runs):
                 break
             size = min(size * 4, BATCH)
@@ -96,7 +96,9 @@ def _consider(runs: QuerySet[Run], most: int, now: datetime, first_in_line: bool
 
     def consider(tx: Transaction, job_ids: list[int]) -> None:
         jobs = locking.lock_jobs_by_id(job_ids)
-        chosen = list(runs.filter(pk__in=job_of, job__in=job_ids))
+        ids = [run_id for run_id, job_id in job_of.items() if job_id in jobs]
+        unchanged = runs.order_by().in_bulk(ids)  # to sort them, SQLite would read their whole line
+        chosen = [unchanged[run_id] for run_id in ids if run_id in unchanged]
         ledger = Ledger(jobs.values())
         for run in chosen:
             job = jobs[run.job_id]

@@ -185,7 +185,7 @@ def test_a_redis_that_refuses_is_named_and_the_worker_goes_on_afterwards(install
 def test_a_worker_that_takes_no_messages_does_not_count_as_one(installation):
     with installation() as cluster:
         cluster.redis.stop()
-        wait_for(lambda: "it takes no messages from Redis" in status()[1])
+        wait_for(lambda: "it takes no messages from its broker" in status()[1])
         assert not nodes.alive(Node.Role.WORKER).exists()
         cluster.redis.start()
         wait_for(nodes.alive(Node.Role.WORKER).exists)

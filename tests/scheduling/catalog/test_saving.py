@@ -75,7 +75,7 @@ def test_durations_are_read_and_written_back(text, seconds):
             {"shell": None, "python": "billing.send_invoice"},
             ["python", "Did you mean 'billing.send_invoices'"],
         ),
-        ({"shell": None, "python": "billing.send_invoices"}, ["params", "region"]),
+        ({"shell": None, "python": "billing.send_invoices", "schedule": "@daily"}, ["params", "region"]),
         ({"shell": None, "python": "os.system"}, ["python", "os.system"]),
         ({"shell": None, "python": "celery.chain"}, ["python", "celery.chain"]),
         ({"shell": None, "python": "horolog.run", "args": [1, "default"]}, ["python", "horolog.run"]),

@@ -14,13 +14,17 @@ from django_celery_beat.models import (
     PeriodicTask,
     SolarSchedule,
 )
+from kombu import Exchange, Queue
 
 from project.celery import app
+from scheduling import catalog
+from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.models import Job
 from scheduling.timetables import Timetables
 from tests.scheduling.files import tasks
 from tests.scheduling.files.support import jobs, stored, write
 from tests.scheduling.importers.support import coming, import_and_apply
+from tests.scheduling.support import OPERATOR, call, start, tick
 
 pytestmark = pytest.mark.django_db
 FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
@@ -113,7 +117,7 @@ def test_the_same_day_fields_mean_either_in_a_crontab_and_both_in_celery(tmp_pat
 
 
 def test_intervals_clocks_arguments_and_queues_carry_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(app.amqp.router, "routes", routes.prepare({"shop.render": {"queue": "graphics"}}))
+    monkeypatch.setattr(app.amqp, "_rtable", routes.prepare({"shop.render": {"queue": "graphics"}}))
     hourly = IntervalSchedule.objects.create(every=1, period="hours")
     noon = ClockedSchedule.objects.create(clocked_time=datetime(2027, 5, 1, 12, 0, 7, tzinfo=UTC))
     arguments = {"args": "[null]", "kwargs": '{"currency": "USD"}', "queue": "billing", "expire_seconds": 30}
@@ -141,8 +145,46 @@ def test_intervals_clocks_arguments_and_queues_carry_over(tmp_path, monkeypatch)
         "single",
     )
     assert coming(stored("spring"), after, 9) == ["2027-04-02 03:00", "2027-04-03 03:00"]
-    assert (stored("spring").process_class.queue, stored("spring").definition.timeout) == ("graphics", 90)
+    assert (stored("spring").process_class.queue, stored("spring").process_class.dedicated) == (
+        "graphics",
+        True,
+    )
     assert not PeriodicTask.objects.filter(enabled=True).exists()
+
+
+def test_an_exchange_and_a_key_lead_to_the_queue_that_is_bound_to_them(tmp_path, settings):
+    settings.CELERY_TASK_QUEUES = [Queue("default"), Queue("video", Exchange("media"), "media.video")]
+    row("bound", "0 3 * * *", exchange="media", routing_key="media.video")
+    row("unbound", "0 3 * * *", exchange="media", routing_key="media.sound")
+    switch(tmp_path)
+    assert (stored("bound").process_class.queue, stored("bound").state) == ("video", "active")
+    assert "leads to no single known queue" in stored("unbound").reason
+
+
+def test_a_job_whose_task_is_routed_elsewhere_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(app.amqp, "_rtable", routes.prepare({"shop.render": {"queue": "graphics"}}))
+    entry = Entry.read(JobDefinition, "render", {"python": "shop.render"})
+    [warning] = catalog.apply(Bundle(jobs=[entry]), OPERATOR).warnings
+    assert "Celery sends this task to the queue graphics" in warning.message
+
+
+def test_handing_back_goes_on_from_the_last_run_and_enables_no_row_that_was_off(tmp_path, time_machine):
+    hourly = row("hourly", "0 * * * *", last_run_at=NOW.replace(second=0))
+    row("off", "0 * * * *", enabled=False)
+    row("held", "0 0 1 1 *")
+    switch(tmp_path)
+    call("jobs", "pause", "held")
+    time_machine.move_to(ran_at := NOW.replace(hour=13, second=0))
+    tick()
+    start(stored("hourly"))
+    with pytest.raises(CommandError, match="'other' is no job"):
+        call("jobs", "hand-back", "hourly", "other")
+    assert len(call("jobs", "hand-back").splitlines()) == 3
+    assert list(PeriodicTask.objects.filter(enabled=True).values_list("pk", "last_run_at")) == [
+        (hourly.pk, ran_at)
+    ]
+    assert not Job.objects.filter(retired_at=None).exists()
+    assert call("jobs", "hand-back") == "No job was imported from a periodic task.\n"
 
 
 def test_what_cannot_move_is_reported_and_its_row_keeps_firing(tmp_path):

@@ -8,6 +8,7 @@ from django.db import connections
 from scheduling.actions import rows
 from scheduling.definitions import JobDefinition
 from scheduling.errors import HorologError
+from tests.rig.brokers import PgBouncer
 from tests.rig.servers import LOOPBACK, free_port
 from tests.rig.waiting import wait_for
 from tests.workers.kinds.support import HOLDER, RUN_ID, Database, perform
@@ -228,3 +229,9 @@ def test_abort_gives_up_on_a_frozen_server(mariadb, monkeypatch):
             abort(mariadb)
     finally:
         mariadb.server.thaw()
+
+
+def test_a_pooler_in_transaction_mode_is_refused(postgres, unblocked):
+    with PgBouncer(options={"postgres": postgres.server}) as bouncer, pytest.raises(HorologError) as refusal:
+        Database("postgres", bouncer.url("postgres")).perform(sql="SELECT 1")
+    assert "a pooler in transaction mode" in str(refusal.value)
