@@ -49,7 +49,7 @@ def time_zone() -> str:
 
 def is_testing() -> bool:
     """Whether Django's test environment is set up, as its test runner and pytest-django do."""
-    return hasattr(sys.modules.get("django.core.mail"), "outbox")
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
 
 
 def lease_seconds() -> float:

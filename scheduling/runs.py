@@ -5,7 +5,6 @@ from typing import Any
 
 from scheduling import access, operations
 from scheduling.access.audit import Actor
-from scheduling.models import Job
 
 
 def run(
@@ -15,9 +14,9 @@ def run(
 
     A second call with the same `key` moves the run, if that has not started.
     """
-    return operations.run_at(access.find(Job.objects.all(), job), Actor.local("python"), at, params, key).pk
+    return operations.run_at(access.job_in_code(job), Actor.local("python"), at, params, key).pk
 
 
 def cancel(job: str, key: str) -> bool:
     """Call off the run that has this key, and return whether one was waiting."""
-    return operations.call_off(access.find(Job.objects.all(), job), Actor.local("python"), key)
+    return operations.call_off(access.job_in_code(job), Actor.local("python"), key)

@@ -77,7 +77,7 @@ def _database() -> Iterator[checks.CheckMessage]:
             hint,
             id="horolog.W001",
         )
-    if options.get("isolation_level") not in (None, 1, 2):
+    if connection.vendor == "postgresql" and _takes_snapshots(options.get("isolation_level")):
         message = "Caps are counted after a lock is taken, which needs the isolation level READ COMMITTED."
         yield checks.Error(message, "Remove isolation_level from the database's OPTIONS.", id="horolog.E006")
     if connection.settings_dict["TIME_ZONE"] not in (None, "UTC"):
@@ -88,6 +88,13 @@ def _database() -> Iterator[checks.CheckMessage]:
         yield checks.Error(
             "Without AUTOCOMMIT no run would be committed.", "Remove that setting.", id="horolog.E007"
         )
+
+
+def _takes_snapshots(level: int | None) -> bool:
+    """The two drivers number the levels differently."""
+    from django.db.backends.postgresql.psycopg_any import IsolationLevel
+
+    return level in (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE)
 
 
 def _routers() -> Iterator[checks.CheckMessage]:

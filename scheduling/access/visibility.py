@@ -119,6 +119,19 @@ def find(rows: QuerySet[OwnedT], name: str) -> OwnedT:
     return found[0]
 
 
+def job_in_code(name: str) -> Job:
+    """The job that a program means. A bare name has no owner, or any user could put theirs in its way."""
+    if "/" in name:
+        return find(Job.objects.all(), name)
+    try:
+        return find(Job.objects.filter(owner=None), name)
+    except NotFoundError:
+        if namesake := Job.objects.filter(name=name).first():
+            message = f"There is no job {name!r} without an owner. Did you mean {namesake.full_name!r}?"
+            raise NotFoundError(message) from None
+        raise
+
+
 def mention(chain: Chain, user: Any) -> str:
     """The chain in words that this user may read. A job can be shared although its chain is not."""
     is_seen = chains(user).filter(pk=chain.pk).exists()

@@ -23,7 +23,6 @@ PAGE = """<!DOCTYPE html>
 <html lang="en">
 <title>{title}</title>
 <link rel="stylesheet" href="docs/swagger-ui.css">
-<link rel="icon" href="docs/favicon.svg">
 <body data-api-csrf="true" data-csrf-token="{csrf}">
 <script type="application/json" id="swagger-settings">{settings}</script>
 <div id="swagger-ui"></div>

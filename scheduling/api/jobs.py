@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ninja import Body, Query, Router, Status
+from ninja import Body, Query, Router
 
 from scheduling import access, catalog, operations
 from scheduling.api import lookups, schemas
@@ -36,7 +36,7 @@ def create_job(request: Call, body: Body[schemas.NewJobBody]) -> Any:
     """It is the caller's, unless the caller is a superuser, whose jobs have the `owner` that they name."""
     name = schemas.NewJob.read("", body).name
     entry = Entry.read(JobDefinition, name, {key: body[key] for key in body if key != "name"})
-    return Status(201, _save(request, replace(entry, must_be_new=True)))
+    return _save(request, replace(entry, must_be_new=True))
 
 
 @router.get("/jobs/{name}", response=JobDetail)
@@ -58,7 +58,6 @@ def replace_job(request: Call, name: Text, body: Body[schemas.JobBody], owner: O
 def retire_job(request: Call, name: Text, owner: Owner = None) -> Any:
     """It never runs again; its history stays."""
     operations.retire(lookups.job(request, name, owner), request.auth)
-    return Status(204, None)
 
 
 @router.post("/jobs/{name}/pause", response=JobDetail)

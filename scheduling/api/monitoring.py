@@ -6,13 +6,15 @@ from django.db import Error, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 
 from scheduling.api import auth
 from scheduling.errors import ForbiddenError
 from scheduling.models import Token
 from scheduling.monitoring import health
 from scheduling.monitoring.metrics import Metrics
+
+TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
         auth.require_view(caller.user, "job")
     except ForbiddenError as error:
         return JsonResponse({"detail": str(error)}, status=403)
-    return HttpResponse(generate_latest(Metrics(caller.user)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(Metrics(caller.user)), content_type=TEXT_FORMAT)
 
 
 def _verdict(faults: list[str], **counts: float | None) -> HttpResponse:

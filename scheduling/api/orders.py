@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ninja import Body, Query, Router, Status
+from ninja import Body, Query, Router
 
 from scheduling import access, orders
 from scheduling.api import lookups, schemas
@@ -34,7 +34,7 @@ def list_orders(
 def add_order(request: Call, chain: Text, body: Body[schemas.NewOrderBody], owner: Owner = None) -> Any:
     found = lookups.chain(request, chain, owner)
     given = schemas.NewOrder.read("", body).model_dump(exclude_unset=True)
-    return Status(201, summaries.order_summary(orders.add(found, actor=request.auth, **given)))
+    return summaries.order_summary(orders.add(found, actor=request.auth, **given))
 
 
 @router.get("/orders/{chain}/{id}", response=OrderSummary)
@@ -47,7 +47,6 @@ def read_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any
 def remove_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
     """Its runs stay in their jobs' history."""
     orders.remove(_find(request, chain, id, owner), request.auth)
-    return Status(204, None)
 
 
 @router.post("/orders/{chain}/{id}/suspend", response=OrderSummary)

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
-from ninja import Query, Router, Status
+from ninja import Query, Router
 
 from scheduling import access, operations
 from scheduling.api import lookups, schemas
@@ -32,13 +32,13 @@ class TriggerKey(Bearer):
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
     run = operations.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
-    return Status(201, _detail(request, run))
+    return _detail(request, run)
 
 
 @router.post("/trigger", response={201: schemas.Started}, auth=TriggerKey(Token.Kind.TRIGGER))
 def trigger_job(request: KeyCall) -> Any:
     """Start the trigger key's job, unless it is paused or stopped. Any body is ignored."""
-    return Status(201, {"id": tokens.trigger(request.auth).pk})
+    return {"id": tokens.trigger(request.auth).pk}
 
 
 @router.get("/runs", response=Page[schemas.RunSummary])
@@ -82,7 +82,7 @@ def cancel_run(request: Call, id: Number) -> Any:
 @router.post("/runs/{id}/again", response={201: RunDetail})
 def run_again(request: Call, id: Number) -> Any:
     """A new run with the same due time and parameters."""
-    return Status(201, _detail(request, operations.run_again(lookups.run(request, id), request.auth)))
+    return _detail(request, operations.run_again(lookups.run(request, id), request.auth))
 
 
 def _visible(request: Call) -> QuerySet[Run]:

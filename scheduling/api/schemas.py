@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, WrapValidator
 
 from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
 from scheduling.definitions.values import Moment, Name
@@ -62,7 +62,8 @@ class Schedule(Definition, Timing):
 
 def _unread(kind: Any) -> GetPydanticSchema:
     """The body has this definition's schema, and arrives as it was sent."""
-    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[kind, SkipValidation]))
+    as_sent = WrapValidator(lambda value, _: value)
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[kind, as_sent]))
 
 
 JobBody = Annotated[Any, _unread(JobDefinition)]

@@ -36,10 +36,9 @@ def define(name: str, keys: Mapping[str, Any], actor: Actor | None = None, id: i
     return apply(Bundle(jobs=[entry]), actor or Actor.local("python")).jobs[0]
 
 
-def retire(name: str, actor: Actor | None = None) -> None:
+def retire(name: str) -> None:
     """Take a job off the lists, never to run again. Its history stays."""
-    actor = actor or Actor.local("python")
-    operations.retire(access.find(access.jobs(actor.user), name), actor)
+    operations.retire(access.job_in_code(name), Actor.local("python"))
 
 
 def apply(

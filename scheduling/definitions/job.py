@@ -285,6 +285,14 @@ class JobDefinition(Definition, Timing):
             for resource in key.needs(value)
         ]
 
+    def arguments(
+        self, args: list[Any] | None, params: dict[str, Any] | None
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """What a run with these values of its own is called with. One with `args` is a task's whole retry."""
+        if args is None:
+            return list(self.args), self.params | (params or {})
+        return args, params or {}
+
     def excess(self, params: Mapping[str, Any]) -> Excess | None:
         """What would be too large to start the job with these further parameters. Only a shell has limits."""
         return excess({**self.params, **params}, self.env, self.java_options) if self.shell else None

@@ -3,9 +3,11 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from scheduling.engine import debts, gates
+from scheduling.engine import debts, endings, gates, locking
 from scheduling.engine.transitions import Transaction
-from scheduling.models import Job, Role, Run, Trigger
+from scheduling.models import Job, Reason, Role, Run, Trigger
+from scheduling.models.outcomes import cancellation
+from scheduling.models.run import RunQuerySet
 
 
 def add(tx: Transaction, job: Job, at: datetime, key: str | None, params: dict[str, Any] | None) -> Run:
@@ -15,14 +17,31 @@ def add(tx: Transaction, job: Job, at: datetime, key: str | None, params: dict[s
     return run
 
 
+def lock(job: Job, runs: RunQuerySet) -> tuple[Job, list[Run]]:
+    """Lock these waiting runs. Until a run's time has come, its own row is lock enough."""
+    early = list(runs.filter(reason=Reason.DELAY).select_for_update(no_key=True))
+    if not runs.exclude(pk__in=[run.pk for run in early]).exists():
+        return job, early
+    return locking.lock_job(job.pk), list(runs.select_for_update(no_key=True))
+
+
 def move(tx: Transaction, job: Job, run: Run, at: datetime) -> None:
-    """Give another time to a run of this locked job that has not started."""
-    if at > tx.now:
+    """Give another time to a locked run that has not started."""
+    if at <= tx.now:
+        tx.wake_run(run)
+    elif run.reason != Reason.DELAY:
         tx.free_lines(run, job)
         debts.withdraw(tx, job, run)
-    else:
-        tx.wake_run(run)
     _set_time(tx, job, run, at)
+
+
+def cancel(tx: Transaction, job: Job, run: Run, by: str) -> None:
+    """End a locked run that waits. One whose time has not come has no bearing on its job."""
+    tx.set(run, cancelled_by=by)
+    if run.reason == Reason.DELAY:
+        tx.end(run, job, cancellation(by))
+    else:
+        endings.end(tx, job, run, cancellation(by))
 
 
 def _set_time(tx: Transaction, job: Job, run: Run, at: datetime) -> None:

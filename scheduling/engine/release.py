@@ -16,6 +16,9 @@ from scheduling.models.states import WAITING
 
 BATCH = 200
 
+#: Chooses which of some runs are considered now.
+Choice = Callable[[QuerySet[Run]], QuerySet[Run]]
+
 _ANY_IN_LINE = (
     "SELECT id FROM scheduling_run WHERE state = 'pending' AND line = %s ORDER BY placed_at LIMIT 1"
 )
@@ -23,17 +26,16 @@ _ANY_IN_LINE = (
 
 def after(tx: Transaction) -> None:
     """Consider the runs that a committed transaction made, woke or unblocked."""
-    _serve_lines(tx.freed_lines, tx.now)
+    among = _of_free_jobs if tx.is_a_callers else QuerySet.all
+    _serve_lines(tx.freed_lines, tx.now, among)
     if woken := tx.woken_jobs:
-        _consider_woken(Run.objects.filter(job__in=sql.among(woken), check_at__lte=tx.now), tx.now)
+        _consider_woken(Run.objects.filter(job__in=sql.among(woken), check_at__lte=tx.now), tx.now, among)
 
 
 def sweep_timers(now: datetime) -> bool:
     """Consider the runs whose time has come. True if there may be more."""
     timers = (Run.objects.filter(check_at__lte=now), Run.objects.filter(expires_at__lt=now))
-    return (
-        max(_consider_woken(_of_free_jobs(runs.order_by("-priority", "pk")), now) for runs in timers) == BATCH
-    )
+    return max(_consider_woken(runs, now, _of_free_jobs) for runs in timers) == BATCH
 
 
 def sweep_lines(now: datetime) -> None:
@@ -67,9 +69,7 @@ def _of_free_jobs(runs: QuerySet[Run]) -> QuerySet[Run]:
     return runs
 
 
-def _serve_lines(
-    lines: Iterable[Line], now: datetime, among: Callable[[QuerySet[Run]], QuerySet[Run]] = QuerySet.all
-) -> None:
+def _serve_lines(lines: Iterable[Line], now: datetime, among: Choice) -> None:
     """Consider each line from its head, in growing batches, until a run has to stay in it."""
     for line in sorted(lines):
         size = 2
@@ -80,12 +80,12 @@ def _serve_lines(
             size = min(size * 4, BATCH)
 
 
-def _consider_woken(runs: QuerySet[Run], now: datetime) -> int:
+def _consider_woken(runs: QuerySet[Run], now: datetime, among: Choice) -> int:
     """Have these runs join their lines, and serve those. Returns how many there were."""
     waiting = runs.filter(state__in=WAITING).order_by("-priority", "pk")
-    considered = _consider(waiting, BATCH, now, first_in_line=False)
+    considered = _consider(among(waiting), BATCH, now, first_in_line=False)
     lines = {Line(run.line) for run in considered}
-    _serve_lines((line for line in lines if line.kind in (LineKind.JOB, LineKind.CLASS)), now)
+    _serve_lines((line for line in lines if line.kind in (LineKind.JOB, LineKind.CLASS)), now, among)
     return len(considered)
 
 
@@ -97,7 +97,8 @@ def _consider(runs: QuerySet[Run], most: int, now: datetime, first_in_line: bool
     def consider(tx: Transaction, job_ids: list[int]) -> None:
         jobs = locking.lock_jobs_by_id(job_ids)
         ids = [run_id for run_id, job_id in job_of.items() if job_id in jobs]
-        unchanged = runs.order_by().in_bulk(ids)  # to sort them, SQLite would read their whole line
+        # A caller that moves a one-off holds only its row. To sort the runs, SQLite would read their line.
+        unchanged = runs.order_by().select_for_update(no_key=True, skip_locked=True).in_bulk(ids)
         chosen = [unchanged[run_id] for run_id in ids if run_id in unchanged]
         ledger = Ledger(jobs.values())
         for run in chosen:

@@ -75,6 +75,8 @@ class Transaction(Batch):
     def __init__(self, now: datetime) -> None:
         super().__init__()
         self.now = now
+        #: It is application code's, which is not to wait for other callers' locks once it has committed.
+        self.is_a_callers = False
         self.freed_lines: set[Line] = set()
         #: The jobs for whose residents a step has begun to wait.
         self.jobs_with_steps: set[int] = set()

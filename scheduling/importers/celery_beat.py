@@ -41,6 +41,9 @@ def periodic_tasks() -> Any:
 def translate() -> Translation:
     translation = Translation()
     translation.note("Apply this with `jobs apply --take-over`, which disables the rows that it replaces.")
+    translation.note(
+        "A worker that shuts down gives a job HOROLOG_SHUTDOWN_SECONDS, where Celery waits for ever."
+    )
     tasks = registry.targets()
     for row in periodic_tasks().select_related("crontab", "interval", "clocked", "solar"):
         draft = translation.draft(("jobs", row.name), f"PeriodicTask {row.pk}")

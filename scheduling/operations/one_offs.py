@@ -9,11 +9,11 @@ from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine import endings, locking, one_offs
+from scheduling.engine import one_offs
 from scheduling.engine.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run
-from scheduling.models.outcomes import cancellation, storable
+from scheduling.models.outcomes import storable
 from scheduling.monitoring.why import YEARS
 from scheduling.operations.jobs import require_unretired
 from scheduling.operations.runs import checked_params
@@ -45,6 +45,7 @@ def run_at(
 
     def store() -> Run:
         with engine.transaction(clock.now()) as tx:
+            tx.is_a_callers = True
             due = max(localise(at, job.definition).astimezone(UTC), tx.now) if at else tx.now
             if key and (moved := _move(tx, job, key, due)):
                 tx.set(moved, params=moved.params if params is None else values)
@@ -62,28 +63,24 @@ def run_at(
 def call_off(job: Job, actor: Actor, key: str) -> bool:
     """Cancel the run with this key that has not started, and any that waits to be tried again."""
     access.require(actor, "change_job", job)
-    first = Run.objects.keyed(job, _checked(key) or "")
-    retries = Run.objects.due().waiting().filter(job=job, key=str(key), attempt__gt=1)
-    if not (first.exists() or retries.exists()):
-        return False
+    checked, cancelled = _checked(key) or "", False
+    retries = Run.objects.due().waiting().filter(job=job, key=checked, attempt__gt=1)
     with engine.transaction(clock.now()) as tx:
-        job = locking.lock_job(job.pk)
-        runs = [*first, *retries]
-        for run in runs:
-            tx.set(run, cancelled_by=actor.name)
-            endings.end(tx, job, run, cancellation(actor.name))
-            _recorded(tx, actor, "cancelled", job, run)
-    return bool(runs)
+        tx.is_a_callers = True
+        for waiting in (retries, Run.objects.keyed(job, checked)):
+            locked, runs = one_offs.lock(job, waiting)
+            for run in runs:
+                one_offs.cancel(tx, locked, run, actor.name)
+                _recorded(tx, actor, "cancelled", job, run)
+                cancelled = True
+    return cancelled
 
 
 def _move(tx: Transaction, job: Job, key: str, due: datetime) -> Run | None:
-    waiting = Run.objects.keyed(job, key)
-    if not waiting.exists():
-        return None
-    job = locking.lock_job(job.pk)
-    if run := waiting.first():
+    job, runs = one_offs.lock(job, Run.objects.keyed(job, key))
+    for run in runs:
         one_offs.move(tx, job, run, due)
-    return run
+    return runs[0] if runs else None
 
 
 def _recorded(tx: Transaction, actor: Actor, action: str, job: Job, run: Run) -> Run:

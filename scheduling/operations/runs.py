@@ -71,8 +71,7 @@ def checked_params(
         raise InvalidError(replace(problem, section="job") for problem in error.problems) from None
     if excess := definition.excess(values):
         raise InvalidError([Problem("job", job.name, *excess)])
-    arguments = definition.args if args is None else args
-    if misfit := registry.misfit(definition.python, arguments, definition.params | values, definition.order):
+    if misfit := registry.misfit(definition.python, *definition.arguments(args, values), definition.order):
         raise InvalidError([Problem("job", job.name, "params", misfit)])
     return values or None
 
@@ -92,7 +91,7 @@ def cancel(run: Run, actor: Actor) -> None:
     access.require(actor, "change_job", run.job)
     with engine.transaction(clock.now()) as tx:
         job = locking.lock_job(run.job_id)
-        run = Run.objects.get(pk=run.pk)
+        run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
         if run.finished_at:
             raise HorologError(f"Run {run.pk} has already ended as {run.state}.")
         tx.set(run, cancelled_by=actor.name)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from celery import Task, current_task, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
+from celery.worker.control import inspect_command
 
 #: What names the sender or the moment, and not the task.
 UNLIKE = {"origin", "reply_to", "eta", "properties", "argsrepr", "kwargsrepr", "parent_id"}
@@ -61,6 +62,17 @@ def stamp(headers, **_):
     headers["tenant"] = "acme"
 
 
+@inspect_command()
+def timers(state):
+    """How many timers the main process keeps for more than a day."""
+    return sum(entry.eta > time.monotonic() + 86_400 for entry in state.consumer.hub.timer.queue)
+
+
+@signals.worker_process_shutdown.connect
+def flush(pid, **_):
+    Path(f"flushed-{pid}").touch()
+
+
 @signals.worker_process_init.connect
 def initialise(**_):
     initialised_in.add(os.getpid())
@@ -73,6 +85,7 @@ task = shared_task(bind=True, base=Hooked)
 def look(self, number, word=""):
     request = {name: value for name, value in sorted(vars(self.request).items()) if name not in UNLIKE}
     see(self.request.id, "request", request, current_task.name, os.getpid() in initialised_in)
+    Path(f"pid-{self.request.id}").write_text(str(os.getpid()))
     self.update_state(state="HALFWAY", meta={"done": 1})
     see(self.request.id, "state", self.AsyncResult(self.request.id).state)
     return {"twice": 2 * number}
@@ -84,7 +97,7 @@ def fail(self):
 
 
 @task
-def retry(self, when=None, price=None):
+def retry(self, when=None, price=None, force=False):
     see(self.request.id, "retries", self.request.retries, self.request.tenant)
     if not self.request.retries:
         values = {"when": datetime.date(2027, 3, 1), "price": decimal.Decimal("1.50")}

@@ -14,7 +14,6 @@ from tests.rig.waiting import wait_for
 TASKS = {
     "die": (["killed"], "FAILURE"),
     "hard": (["timed_out"], "FAILURE"),
-    "look": (["succeeded"], "SUCCESS"),
     "fail": (["failed"], "FAILURE"),
     "retry": (["failed", "succeeded"], "SUCCESS"),
     "give_up": (["failed", "failed", "failed"], "FAILURE"),
@@ -23,12 +22,13 @@ TASKS = {
     "reject": (["failed"], None),
     "soft": (["succeeded"], "SUCCESS"),
     "soft_by_default": (["failed"], "FAILURE"),
+    "look": (["succeeded"], "SUCCESS"),
 }
 SCRIPT = """
     import json, re, time
     from shop import app
 
-    given = {{"look": ([21], {{"word": "a"}})}}
+    given = {{"look": ([21], {{"word": "a"}}), "retry": ([], {{"force": True}})}}
     plain = {{}}
     for name in {names}:
         args, kwargs = given.get(name, ([], {{}}))
@@ -58,7 +58,7 @@ def compared(tmp_path_factory):
         with Host(tmp_path_factory.mktemp("shop"), settings, files) as host:
             host.execute("call_command('migrate', verbosity=0)")
             host.start_beat()
-            host.start_worker("worker", "--concurrency=5").wait_ready()
+            host.worker = host.start_worker("worker", "--concurrency=5").wait_ready()
             yield host, backend, json.loads(host.execute(SCRIPT.format(names=list(TASKS))))
 
 
@@ -102,3 +102,14 @@ def test_the_result_backend_gets_nothing_but_the_tasks(compared):
     _, backend, found = compared
     ids = {key.decode().removeprefix("celery-task-meta-") for key in backend.keys("celery-task-meta-*")}
     assert ids <= {task_id for plain, job, _ in found.values() for task_id in (plain, job)}
+
+
+def test_runs_leave_no_timers_in_the_worker_and_its_end_is_signalled_in_their_process(compared):
+    host, _, found = compared
+    timers = host.execute(
+        "from shop import app; print(app.control.broadcast('timers', reply=True, timeout=30, limit=1))"
+    )
+    assert timers == "[{'worker@shop': 0}]\n"
+    host.worker.stop()
+    pid = (host.folder / f"pid-{found['look'][1]}").read_text()
+    wait_for((host.folder / f"flushed-{pid}").exists)

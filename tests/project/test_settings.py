@@ -8,6 +8,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import httpx
+import kombu
 import pytest
 from django.contrib.auth.models import User
 
@@ -71,6 +72,7 @@ def test_those_who_start_together_agree_on_a_generated_secret(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["key"]
 
 
+@pytest.mark.skipif(not hasattr(kombu.Producer, "batch"), reason="this kombu has no batches")
 def test_the_broker_settings_keep_batch_publishing_on(db):
     with celery_app.producer_or_acquire() as producer:
         assert producer.supports_batch_publish

@@ -32,7 +32,6 @@ CASES = {
     "E003": lambda: override_settings(HOROLOG_TIME_ZONE="Mars/Olympus"),
     "E004": lambda: override_settings(USE_TZ=False),
     "E005": lambda: mock.patch.object(connections["default"], "vendor", "mysql"),
-    "E006": lambda: options(isolation_level=3),
     "E007": lambda: database(AUTOCOMMIT=False),
     "E008": lambda: celery(broker_write_url="sqs://"),
     "E009": lambda: celery(accept_content=["pickle"]),
@@ -52,6 +51,11 @@ def test_the_projects_own_settings_pass():
 def test_a_setting_that_would_break_the_promise_is_reported(code):
     with CASES[code]():
         assert found() == [code]
+
+
+def test_an_isolation_level_that_takes_snapshots_is_reported():
+    with mock.patch.object(connections["default"], "vendor", "postgresql"), options(isolation_level=3):
+        assert found() == ["E006"]
 
 
 def test_sqlite_with_deferred_transactions_is_reported():

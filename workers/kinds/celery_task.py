@@ -23,6 +23,7 @@ from billiard.exceptions import SoftTimeLimitExceeded, Terminated, TimeLimitExce
 from celery import signals, states
 from celery.app import trace
 from celery.utils.imports import symbol_by_name
+from celery.utils.time import maybe_make_aware
 from django.db import connections
 
 from scheduling import conf, registry
@@ -156,7 +157,7 @@ class _Call:
             if options.get("task_id") != self._id or "retries" not in options:
                 return send(args, kwargs, *more, **options)
             eta = options.get("eta")
-            delay = (eta.astimezone(UTC) - datetime.now(UTC)).total_seconds() if eta else 0
+            delay = (maybe_make_aware(eta) - datetime.now(UTC)).total_seconds() if eta else 0
             self._ask_again(options.get("countdown") or delay, args or (), kwargs or {})
             return None
 
@@ -170,7 +171,8 @@ class _Call:
 
     def _ask_again(self, delay: float, args: Any, kwargs: Any) -> None:
         args, kwargs = plain(json.loads(kombu.utils.json.dumps([args, kwargs])))
-        self.retry = Retry(min(max(float(delay), 0), 1e9), args, self._request.params | kwargs)
+        passed_by = self._request.params if self._request.step else {}  # an order's, for its other steps
+        self.retry = Retry(min(max(float(delay), 0), 1e9), args, passed_by | kwargs)
 
     def _publish(self) -> dict[str, Any]:
         """The message, after the handlers of `before_task_publish` have had their say."""

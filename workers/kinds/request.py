@@ -55,6 +55,7 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, claim: Claim) -> Self:
         run, definition = claim.run, claim.definition
+        args, params = definition.arguments(run.args, run.params)
         return cls(
             definition,
             claim.job.name,
@@ -63,8 +64,8 @@ class Request(NamedTuple):
             run.pk,
             run.attempt,
             run.due_at.astimezone(definition.zone),
-            definition.params | (run.params or {}),
-            list(definition.args if run.args is None else run.args),
+            params,
+            args,
             claim.order_id,
             claim.chain,
             run.step,

@@ -48,7 +48,7 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
 def inherited() -> dict[str, str]:
     """The worker's environment less Horolog's secrets, also under a host project's own names."""
     password = settings.DATABASES["default"].get("PASSWORD") or ""
-    secrets = {settings.SECRET_KEY, broker.url(), password} - {""}
+    secrets = {settings.SECRET_KEY, password, *broker.secrets()} - {""}
     in_urls = [f":{text}@" for text in (password, quote(password, safe="")) if text]
 
     def is_secret(name: str, value: str) -> bool:

@@ -101,6 +101,24 @@ def _remove_writer(hub: Any, descriptor: Any) -> None:
         type(hub).remove_writer(hub, descriptor)
 
 
+class _Untimed:
+    """kombu keeps a cancelled timer until its time, so timers for runs' endless limits would fill memory."""
+
+    pool: Any
+
+    def on_ready(self) -> None:
+        pool: Any = getattr(self.pool, "_pool", None)
+        if (set_timers := getattr(pool, "on_timeout_set", None)) and not isinstance(set_timers, partial):
+            pool.on_timeout_set = partial(_set_timers, set_timers)
+        super().on_ready()  # type: ignore[misc]
+
+
+def _set_timers(set_timers: Any, result: Any, soft: float | None, hard: float | None) -> None:
+    if hard != broker.NO_LIMIT:
+        set_timers(result, soft, hard)
+
+
 def extended(consumer: Any) -> type:
     """The project's consumer class, given as itself or by its name, with these extensions."""
-    return type("Consumer", (_Reconnecting, _Buffering, _Forgetting, _Sparing, symbol_by_name(consumer)), {})
+    extensions = (_Reconnecting, _Buffering, _Forgetting, _Sparing, _Untimed)
+    return type("Consumer", (*extensions, symbol_by_name(consumer)), {})

@@ -57,6 +57,9 @@ class Serving:
         return self._consumed() - set(map(queues.name_of, self._added.copy()))
 
     def _consumed(self) -> set[str]:
+        """Celery 5.5 counts among a worker's queues each one that its main process has since published to."""
+        if consumer := getattr(getattr(self._worker, "consumer", None), "task_consumer", None):
+            return {queue.name for queue in consumer.queues}
         return set(self._worker.app.amqp.queues.consume_from)
 
     @cached_property

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -163,6 +164,12 @@ def reap() -> tuple[dict[int, int], bool]:
     except ChildProcessError:
         return ended, False
     return ended, True
+
+
+def wait_for_exit(child: Child, seconds: float) -> None:
+    give_up = time.monotonic() + seconds
+    while child.pid not in reap()[0] and time.monotonic() < give_up:
+        time.sleep(0.002)
 
 
 def signal_descendants(group: int, number: int) -> bool:

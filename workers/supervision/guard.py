@@ -30,6 +30,7 @@ from workers.supervision import children, runner
 from workers.supervision.children import Child
 
 IDLE_RUNNER_SECONDS = 60
+FAREWELL_SECONDS = 2
 RECHECK_SECONDS = 0.05
 NEVER = math.inf
 
@@ -203,6 +204,9 @@ class Guard:
 
     def _discard_child(self) -> None:
         if child := self._child:
+            if child.channel and child.status is None and not self._session:
+                child.channel.close()  # an idle runner then ends as a pool process would
+                children.wait_for_exit(child, FAREWELL_SECONDS)
             while children.signal_descendants(child.pid, signal.SIGKILL) and children.reap()[1]:
                 time.sleep(0.002)
             self._forget(child)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import celery
 import kombu
@@ -51,6 +52,14 @@ def url() -> str:
     """The broker's address, or its addresses with `;` between them."""
     given = app.conf.broker_write_url or ""
     return given if isinstance(given, str) else ";".join(given)
+
+
+def secrets() -> set[str]:
+    """The addresses of the broker and of Redis, and the passwords for them."""
+    addresses = {url(), conf.text("HOROLOG_REDIS_URL")}
+    sentinels = app.conf.broker_transport_options.get("sentinel_kwargs") or {}
+    passwords = {unquote(urlsplit(each.partition(";")[0]).password or "") for each in addresses}
+    return addresses | passwords | {conf.text("HOROLOG_SENTINEL_PASSWORD"), sentinels.get("password") or ""}
 
 
 def is_redis() -> bool:

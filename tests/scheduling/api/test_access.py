@@ -59,7 +59,7 @@ def test_the_docs_page_loads_only_what_this_host_serves(alice):
     page = alice.client.get("/api/docs")
     assert "default-src 'self'" in page["Content-Security-Policy"]
     assets = re.findall(r'(?:src|href)="([^"]+)"', page.text)
-    assert [alice.client.get(f"/api/{asset}").status_code for asset in assets] == [200] * 4
+    assert [alice.client.get(f"/api/{asset}").status_code for asset in assets] == [200] * 3
     assert "stop_on_error" in json.dumps(alice("GET", "openapi.json"))
 
 

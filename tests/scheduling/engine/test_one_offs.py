@@ -16,7 +16,7 @@ from scheduling.errors import HorologError
 from scheduling.models import Change, Run
 from scheduling.monitoring import health
 from tests.faults.jobs import plain_task
-from tests.scheduling.support import tick
+from tests.scheduling.support import tick, user
 
 REMIND = "[jobs.remind]\nshell = 'true'\n"
 
@@ -193,21 +193,51 @@ def caller_in_a_transaction(work):
             block.__exit__(None, None, None)
 
 
-def test_a_callers_open_transaction_holds_up_no_other_job_and_adding_not_even_its_own(pg_cluster):
+def test_a_callers_open_transaction_holds_up_no_other_job_and_mostly_not_even_its_own(pg_cluster):
     pg_cluster.apply(REMIND + "[jobs.other]\nshell = 'true'")
     later = timezone.now() + timedelta(days=1)
-    scheduling.run("remind", at=later, key="k")
+    scheduling.run("remind", at=later, key="early")
+    scheduling.run("remind", key="due")
 
-    def started_meanwhile(work):
+    def considered_while_asking_for(key):
         ids = [scheduling.run(name, at=later) for name in ("remind", "other")]
         Run.objects.filter(pk__in=ids).update(not_before=None, check_at=later - timedelta(days=2))
         with (
-            caller_in_a_transaction(work),
+            caller_in_a_transaction(lambda: scheduling.run("remind", at=later + timedelta(1), key=key)),
             closing(timeouts.limited_connection(5)) as own,
             timeouts.using(own),
         ):
             tick()
             return [run.job.name for run in Run.objects.due().filter(pk__in=ids).order_by("pk")]
 
-    assert started_meanwhile(lambda: scheduling.run("remind", at=later, key="new")) == ["remind", "other"]
-    assert started_meanwhile(lambda: scheduling.run("remind", at=later, key="k")) == ["other"]
+    assert considered_while_asking_for("new") == considered_while_asking_for("early") == ["remind", "other"]
+    assert considered_while_asking_for("due") == ["other"]
+
+
+def test_a_run_whose_time_comes_while_a_caller_cancels_it_does_not_start(pg_cluster):
+    pg_cluster.apply(REMIND)
+    scheduling.run("remind", at=timezone.now() + timedelta(days=1), key="k")
+    Run.objects.update(not_before=None, check_at=timezone.now() - timedelta(seconds=1))
+    with caller_in_a_transaction(lambda: scheduling.cancel("remind", key="k")):
+        tick()
+    tick()
+    assert Run.objects.get().state == "cancelled"
+
+
+def test_moving_or_cancelling_a_later_run_excuses_nothing(stage):
+    stage.apply(REMIND + "start_deadline = '5s'")
+    scheduling.run("remind", at=stage.time(10))
+    scheduling.run("remind", at=stage.time(1000), key="k")
+    stage.tick(100)
+    scheduling.run("remind", at=stage.time(2000), key="k")
+    scheduling.cancel("remind", key="k")
+    assert (stage.runs()[0].state, bool(stage.job("remind").owed_since)) == ("missed", True)
+
+
+def test_a_users_job_of_the_same_name_is_never_meant(quick_stage):
+    user("bob")
+    quick_stage.apply(REMIND + "owner = 'bob'")
+    with pytest.raises(HorologError, match="Did you mean 'bob/remind'"):
+        scheduling.run("remind")
+    scheduling.catalog.define("remind", {"shell": "true"})
+    assert Run.objects.get(pk=scheduling.run("remind")).job.owner is None

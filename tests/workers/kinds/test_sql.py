@@ -232,6 +232,6 @@ def test_abort_gives_up_on_a_frozen_server(mariadb, monkeypatch):
 
 
 def test_a_pooler_in_transaction_mode_is_refused(postgres, unblocked):
-    with PgBouncer(options={"postgres": postgres.server}) as bouncer, pytest.raises(HorologError) as refusal:
-        Database("postgres", bouncer.url("postgres")).perform(sql="SELECT 1")
-    assert "a pooler in transaction mode" in str(refusal.value)
+    with PgBouncer(options={"postgres": postgres.server}) as bouncer:
+        outcome = Database("postgres", bouncer.url("postgres")).perform(sql="SELECT 1")
+    assert (outcome.state, "a pooler in transaction mode" in outcome.message) == ("failed", True)
