@@ -144,6 +144,6 @@ CELERY_TASK_ACKS_LATE = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_RESULT_EXPIRES = None  # or Beat adds a nightly task to clean a result backend that is not there
 
-CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # for RabbitMQ and Celery 5.5, which cannot do without
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # RabbitMQ cannot do without
 CELERY_WORKER_SEND_TASK_EVENTS = True
 CELERY_DB_REUSE_MAX = 1_000_000  # or Celery reconnects to the database around every task

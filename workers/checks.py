@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from celery.app.defaults import DEFAULTS
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
@@ -140,8 +139,10 @@ def _celery() -> Iterator[checks.CheckMessage]:
         )
     if conf.is_testing():
         return
-    can_do_without = broker.is_redis() and "worker_disable_prefetch" in DEFAULTS
-    if config.worker_prefetch_multiplier != 1 and not (can_do_without and config.worker_disable_prefetch):
+    can_do_without = broker.is_redis()
+    if config.worker_prefetch_multiplier != 1 and not (
+        can_do_without and config.get("worker_disable_prefetch")
+    ):
         setting = "DISABLE_PREFETCH = True" if can_do_without else "PREFETCH_MULTIPLIER = 1"
         message = "A busy worker may delay, by some seconds, runs that an idle one could start."
         yield checks.Warning(message, f"Set CELERY_WORKER_{setting}.", id="horolog.W002")

@@ -109,7 +109,8 @@ def _last_year(country: str, subdivision: str | None) -> int:
             last = year - 1
             break
     # Some governments decree each year which days off are moved. The library has a table of the decrees.
-    moved = sorted(year for year, days in known.special_public_holidays.items() if _moves_a_day(days))
+    decrees = getattr(known, "special_public_holidays", {})
+    moved = sorted(year for year, days in decrees.items() if _moves_a_day(days))
     is_yearly = len(moved) >= 3 and moved[-1] - moved[-3] <= 3 and moved[-1] >= FIRST_YEAR
     return min(last, moved[-1]) if is_yearly and known.country not in NO_LONGER_MOVING else last
 

@@ -17,7 +17,7 @@ def stage(make_cluster):
     with make_cluster("postgresql", env=SETTINGS) as cluster:
         stage = Stage(cluster)
         cluster.start_beat()
-        stage.worker = cluster.start_worker("default", concurrency=8)
+        stage.worker = cluster.start_worker("default", concurrency=8).wait_ready()
         yield stage
 
 

@@ -63,11 +63,11 @@ def compared(tmp_path_factory):
 
 
 def seen(host, task_id):
-    """Its events in order. Celery's main process races with the pool's, and tells of one failure twice."""
-    events = defaultdict(list)
+    """What it saw, by event. Celery's processes race with each other, and tell of one failure twice."""
+    events = defaultdict(set)
     for owner, event, facts in map(json.loads, (host.folder / "seen").read_text().splitlines()):
-        if owner == task_id and facts not in events[event]:
-            events[event].append(facts)
+        if owner == task_id:
+            events[event].add(facts)
     return dict(events)
 
 

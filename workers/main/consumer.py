@@ -7,7 +7,9 @@ from typing import Any
 
 import redis
 from amqp.exceptions import PreconditionFailed
+from celery.app.defaults import DEFAULTS
 from celery.utils.imports import symbol_by_name
+from celery.worker import state
 from kombu.exceptions import OperationalError
 from kombu.transport import virtual
 from kombu.transport.redis import QoS as RedisQoS
@@ -66,8 +68,7 @@ class _Forgetting:
     task_consumer: Any
 
     def on_ready(self) -> None:
-        qos = getattr(self.task_consumer.channel, "qos", None) if self.task_consumer else None
-        if isinstance(qos, RedisQoS):
+        if qos := _redis_qos(self.task_consumer):
             vars(qos).update(append=partial(_append, qos), ack=partial(_ack, qos))
         super().on_ready()  # type: ignore[misc]
 
@@ -83,6 +84,42 @@ def _ack(qos: Any, tag: str) -> None:
 def _keeper_of(qos: Any, message: Any) -> Any:
     """The class that keeps track of the message: for a run, the one that does so in memory only."""
     return virtual.QoS if message and message.headers.get("task") == broker.TASK else type(qos)
+
+
+class _Unhurried:
+    """Keeps Celery 5.5 from holding back runs that another process could start.
+
+    It ignores `worker_disable_prefetch`. And when it reconnects, it forgets which processes are busy.
+    """
+
+    app: Any
+    pool: Any
+    controller: Any
+    task_consumer: Any
+
+    def on_ready(self) -> None:
+        qos = _redis_qos(self.task_consumer)
+        if qos and "worker_disable_prefetch" not in DEFAULTS and self.app.conf.get("worker_disable_prefetch"):
+            most = getattr(self.controller, "max_concurrency", None) or self.controller.concurrency
+            qos.can_consume = lambda: len(state.reserved_requests) < most and type(qos).can_consume(qos)
+        super().on_ready()  # type: ignore[misc]
+
+    def on_close(self) -> None:
+        pool: Any = getattr(self.pool, "_pool", None)
+        jobs = pool._cache if hasattr(pool, "_busy_workers") else {}
+        running = {number: job for number, job in jobs.items() if job._accepted and job._write_to}
+        super().on_close()  # type: ignore[misc]
+        for request in tuple(state.active_requests):
+            state.task_reserved(request)
+        for number, job in running.items():
+            if not job.ready() and job._write_to._is_alive():
+                jobs[number] = job
+                pool._busy_workers.add(job._write_to.inqW_fd)
+
+
+def _redis_qos(task_consumer: Any) -> Any:
+    qos = getattr(task_consumer.channel, "qos", None) if task_consumer else None
+    return qos if isinstance(qos, RedisQoS) else None
 
 
 class _Sparing:
@@ -120,5 +157,5 @@ def _set_timers(set_timers: Any, result: Any, soft: float | None, hard: float | 
 
 def extended(consumer: Any) -> type:
     """The project's consumer class, given as itself or by its name, with these extensions."""
-    extensions = (_Reconnecting, _Buffering, _Forgetting, _Sparing, _Untimed)
+    extensions = (_Reconnecting, _Buffering, _Forgetting, _Unhurried, _Sparing, _Untimed)
     return type("Consumer", (*extensions, symbol_by_name(consumer)), {})

@@ -2,11 +2,13 @@
 
 import json
 from datetime import timedelta
+from importlib.metadata import version
 
 import pytest
 from django.contrib.auth.models import Group
 from django.core.management import CommandError
 from django.utils import timezone
+from packaging.version import Version
 
 from project.management.commands.up import DEMO
 from scheduling import catalog, operations, orders
@@ -289,6 +291,8 @@ def test_only_those_who_see_a_job_see_its_incident_and_its_text_names_no_other_o
     ],
 )
 def test_a_calendar_in_use_is_an_incident_sixty_days_before_it_runs_out(clock, keys, year):
+    if "country" in keys and Version(version("holidays")) < Version("0.111"):
+        pytest.skip("these are the last years of a later edition of the library")
     define("calendars", "closed", **keys)
     define("calendars", "unused", **keys)
     operations.pause(job(schedule="FREQ=DAILY; EXCLUDE=closed"), OPERATOR)
