@@ -29,6 +29,7 @@ CASES = (
     "one_offs",
     "applying",
     "residents",
+    "batches",
     "sqlite",
     "rules",
 )

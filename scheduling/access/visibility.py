@@ -1,11 +1,12 @@
 """Which jobs, chains, runs, orders and changes a user sees."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from django.contrib.auth.models import Group
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from scheduling.db import sql
 from scheduling.errors import NotFoundError, suggestion
 from scheduling.models import Chain, Change, Dependency, Incident, Job, Order, ProcessClass, Run
 from scheduling.models.alert import IncidentQuerySet
@@ -83,7 +84,7 @@ def incidents(user: Any, queues: Iterable[str] | None = None) -> IncidentQuerySe
     outages = Q(kind__in=EVERYONES) | Q(key__in=[f"{Incident.Kind.NO_WORKER}:{queue}" for queue in queues])
     may_view_orders = any(permits(user, f"{verb}_order") for verb in ("view", "change"))
     of_orders = Q(order__chain__in=chains(user) if may_view_orders else [])
-    return Incident.objects.filter(outages | Q(job__in=jobs(user)) | of_orders)
+    return Incident.objects.filter(outages | Q(job__in=jobs(user)) | of_orders | Q(chain__in=chains(user)))
 
 
 def seen_with(model: type[OwnedT], job: Job) -> QuerySet[OwnedT]:
@@ -143,13 +144,24 @@ def is_shared_as_widely(job: Job, other: Job) -> bool:
     return set(job.groups.all()) >= set(other.groups.all())
 
 
-def required_job(name: str, dependent: Job, user: Any = None) -> Job:
-    """The job that `dependent` means by this name: without an `owner/`, one of the same owner.
+def required_jobs(names: Collection[str], dependent: Job, user: Any = None) -> dict[str, Job]:
+    """The jobs that `dependent` means by these names: without an `owner/`, one of the same owner.
 
-    It must be visible to the dependent's owner and to `user`.
+    They must be visible to the dependent's owner and to `user`.
     """
-    in_full = name if "/" in name else f"{dependent.owner_name or ''}/{name}"
-    return find(jobs(dependent.owner) & jobs(user), in_full)
+    in_full = {name: name if "/" in name else f"{dependent.owner_name or ''}/{name}" for name in names}
+    seen = jobs(dependent.owner) & jobs(user)
+    namesakes = seen.filter(name__in=sql.among({name.rpartition("/")[2] for name in names}))
+    found = {f"{job.owner_name or ''}/{job.name}": job for job in namesakes.select_related("owner")}
+    for name in names:
+        if in_full[name] not in found:
+            hint = suggestion(name, {job.full_name for job in seen.select_related("owner")[:5000]})
+            raise NotFoundError(f"There is no job {name!r}{_for_owner(dependent)}.{hint}")
+    return {name: found[in_full[name]] for name in names}
+
+
+def _for_owner(job: Job) -> str:
+    return f" that {job.owner_name} can see" if job.owner_id else ""
 
 
 def dependencies(job: Job, user: Any = None) -> QuerySet[Dependency]:

@@ -94,6 +94,11 @@ class DefinitionForm(forms.Form):
             if section.fields
         ]
 
+    def typed(self, key: str) -> Any:
+        """One key's value as it was typed, whatever is wrong with the others. None if it is empty."""
+        field = self.keys[key]
+        return self._value(key, field, field.clean(self[key].data))
+
     def is_set(self, field: forms.BoundField) -> bool:
         return field.name in self.stored
 
@@ -107,7 +112,8 @@ class DefinitionForm(forms.Form):
         self.definition_keys: dict[str, Any] = {}
         for key, field in self.keys.items():
             try:
-                value = self._value(key, field) if self.takes(key) and key in self.cleaned_data else None
+                is_taken = self.takes(key) and key in self.cleaned_data
+                value = self._value(key, field, self.cleaned_data[key]) if is_taken else None
             except forms.ValidationError as error:
                 self.add_error(key, error)
                 continue
@@ -140,8 +146,7 @@ class DefinitionForm(forms.Form):
             else:
                 self.add_error(None, str(problem))
 
-    def _value(self, key: str, field: forms.Field) -> Any:
-        value = self.cleaned_data[key]
+    def _value(self, key: str, field: forms.Field, value: Any) -> Any:
         if not isinstance(field, Text):
             return None if value in ("", []) else value
         if key in self.stored and value == field.to_python(self.initial[key]):

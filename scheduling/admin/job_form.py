@@ -8,13 +8,14 @@ from functools import cache
 from typing import Any
 
 from django import forms
+from django.contrib.auth import get_user_model
 
 from scheduling import access, catalog, conf, registry
 from scheduling.admin.editing import DefinitionForm
 from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
 from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError
-from scheduling.models import Grant, ProcessClass
+from scheduling.models import Grant, Job, ProcessClass
 from scheduling.rules.lists import TYPES
 from scheduling.timetables import previews
 
@@ -91,6 +92,42 @@ class JobForm(DefinitionForm):
             self.definition_keys.setdefault(cleaned["kind"], "")  # so that the error names the empty field
         return cleaned
 
+    def previews(self) -> list[tuple[str, dict[str, Any]]]:
+        """What the typed keys mean, under no caption; or beside what is saved, if that differs."""
+        old = self.row.definition.stored() if self.row else {}
+        saved = _preview(old, self.row.full_name if self.row else "")
+        try:
+            typed = _preview(self._typed_timing(old), self._typed_name())
+        except (HorologError, forms.ValidationError) as error:
+            typed = {"error": " ".join(getattr(error, "messages", [str(error)]))}
+        is_changed = self.row and _gist(saved) != _gist(typed)
+        return [("As saved", saved), ("After saving", typed)] if is_changed else [("", typed)]
+
+    def _typed_timing(self, old: dict[str, Any]) -> dict[str, Any]:
+        """The keys that a preview goes by, with those that saving would keep or borrow."""
+        new = {key: self.typed(key) for key in (*previews.KEYS, "after")}
+        if new["after"] and not new["schedule"]:
+            name = new["after"][0]
+            [lender] = access.required_jobs(
+                [name], self.row or Job(owner=self._typed_owner()), self.user
+            ).values()
+            return new | {key: lender.definition.stored().get(key) for key in Timing.model_fields}
+        for key in ("start_at", "timezone"):
+            new[key] = new[key] or old.get(key)
+        if new["schedule"] == old.get("schedule"):
+            new["dialect"] = new["dialect"] or old.get("dialect")
+        return new
+
+    def _typed_owner(self) -> Any:
+        users = get_user_model()
+        if not access.sees_all(self.user):
+            return self.row.owner if self.row else self.user
+        return users._default_manager.filter(**{users.USERNAME_FIELD: self.typed("owner")}).first()
+
+    def _typed_name(self) -> str:
+        name, owner = self.data.get("name", "").strip(), self._typed_owner()
+        return f"{owner.get_username()}/{name}" if owner and name else name
+
     def picker(self) -> str:
         """Each type of list, with its values and their labels, as JSON."""
         return json.dumps(
@@ -102,6 +139,22 @@ class JobForm(DefinitionForm):
                 for name, (low, high) in TYPES.items()
             }
         )
+
+
+def _preview(keys: dict[str, Any], name: str) -> dict[str, Any]:
+    try:
+        asked = {key: keys.get(key) for key in previews.KEYS}
+        return {"preview": previews.preview(asked, name=name)} if asked["schedule"] or asked["repeat"] else {}
+    except HorologError as error:
+        return {"error": str(error)}
+
+
+def _gist(side: dict[str, Any]) -> object:
+    """What two previews share if they mean the same. A repetition counts from each one's own instant."""
+    found = side.get("preview")
+    return (
+        (found.words, found.timezone, found.notes, found.starts if found.dialect else None) if found else side
+    )
 
 
 def _kinds_of(key: str) -> tuple[str, ...]:

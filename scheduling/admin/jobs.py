@@ -1,33 +1,33 @@
 """The job list, a job's page, and the pages that lead from it."""
 
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import F, Q, QuerySet
-from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import redirect, render
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
 from scheduling import access, catalog, operations
-from scheduling.admin.buttons import CONFIRMED, Button, PauseForm, Question, moment_field
-from scheduling.admin.console import Page, actor_of
+from scheduling.admin import batch_pages
+from scheduling.admin.buttons import Button, PauseForm, Question
+from scheduling.admin.console import Page
 from scheduling.admin.editing import Editable
 from scheduling.admin.job_form import JobForm
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.admin.runs import explained
-from scheduling.definitions import KINDS, Timing
+from scheduling.definitions import KINDS
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
 from scheduling.models.states import FAILURES, TROUBLE
-from scheduling.monitoring import summaries, why
-from scheduling.operations import backfill
-from scheduling.rules import RuleError
+from scheduling.monitoring import batches, summaries, why
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.templatetags.horolog_overview import latest_runs
 from scheduling.timetables import Timetables, previews
@@ -72,12 +72,6 @@ class WhyForm(Question):
     def at(self, today: date) -> datetime | date | None:
         day, time = self.cleaned_data["day"], self.cleaned_data["time"]
         return day if time is None else datetime.combine(day or today, time)
-
-
-class BackfillForm(Question):
-    first = moment_field("From")
-    last = moment_field("To")
-    again = forms.BooleanField(label="Also those that succeeded", required=False)
 
 
 @admin.register(Job)
@@ -175,12 +169,18 @@ class JobAdmin(Editable):
         yield from super().pages()
         yield "preview/", "preview", self.preview_page
         yield "<int:pk>/why/", "why", self.why_page
-        yield "<int:pk>/backfill/", "backfill", self.backfill_page
+        yield "<int:pk>/backfill/", "backfill", partial(batch_pages.backfill_page, self)
+        yield "<int:pk>/downstream/", "downstream", partial(batch_pages.downstream_page, self)
+        yield "<int:pk>/batch/", "batch", partial(batch_pages.graph_page, self)
 
     def links(self, request: HttpRequest, row: Job) -> Iterator[tuple[str, str]]:
         yield from super().links(request, row)
         if row.definition.schedule and not row.retired_at and self.has_change_permission(request):
             yield "Backfill", page_url(row, "backfill")
+        if batches.is_member(row):
+            yield "Its batch", page_url(row, "batch")
+        if row.followed and not row.retired_at and self.has_change_permission(request):
+            yield "Run with what follows…", page_url(row, "downstream")
         yield "Why did it not run?", page_url(row, "why")
         if not row.retired_at and self.has_change_permission(request):
             query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})
@@ -204,14 +204,7 @@ class JobAdmin(Editable):
     def preview_page(self, request: HttpRequest) -> HttpResponse:
         """The part of the form that follows the typing. It is posted only because a schedule can be long."""
         job = self.get_queryset(request).filter(pk=whole_number(request.GET.get("job", "")) or 0).first()
-        new: dict[str, Any] = {key: request.POST.get(key, "").strip() for key in Timing.model_fields}
-        old = {key: getattr(job.definition, key) for key in Timing.model_fields} if job else {}
-        for key in ("start_at", "timezone"):
-            new[key] = new[key] or old.get(key)
-        if new["schedule"] == old.get("schedule"):
-            new["dialect"] = new["dialect"] or old["dialect"]
-        before, after = _preview(old), _preview(new)
-        sides = [("As saved", before), ("After saving", after)] if job and before != after else [("", after)]
+        sides = JobForm(request.POST, request.user, job).previews()
         return render(request, "scheduling/parts/preview.html", {"sides": sides})
 
     def why_page(self, request: HttpRequest, job: Job) -> HttpResponse:
@@ -228,28 +221,6 @@ class JobAdmin(Editable):
             request, "why", f"Why did {job} not run?", job, form=form, answer=answer, runs=runs
         )
 
-    def backfill_page(self, request: HttpRequest, job: Job) -> HttpResponse:
-        self.require(request, "change_job")
-        now = timezone.localtime(timezone=job.definition.zone).replace(tzinfo=None, microsecond=0)
-        asked: QueryDict = request.POST or request.GET
-        form = BackfillForm(asked or None, initial={"first": now - timedelta(days=1), "last": now})
-        with timezone.override(job.definition.zone):
-            is_valid = form.is_valid()
-        candidates = []
-        try:
-            if is_valid and CONFIRMED in request.POST:
-                done = backfill.start(job, actor=actor_of(request), **form.cleaned_data)
-                count = sum(not candidate.left_out for candidate in done)
-                messages.success(request, f"Runs added: {count:,}. They start in order, as the caps allow.")
-                return redirect(page_url(job))
-            candidates = backfill.preview(job, **form.cleaned_data) if is_valid else []
-        except HorologError as error:
-            form.add_error(None, str(error))
-        count = sum(not candidate.left_out for candidate in candidates)
-        return self.render(
-            request, "backfill", f"Backfill {job}", job, form=form, candidates=candidates, count=count
-        )
-
 
 def _state(job: Job) -> str:
     if job.retired_at:
@@ -259,20 +230,10 @@ def _state(job: Job) -> str:
 
 def _words(job: Job, timetables: Timetables) -> str:
     definition = job.definition
-    if definition.problem:
-        return "unknown"
-    try:
-        rule = timetables.of(definition).rule
-    except RuleError as error:
-        return str(error)
-    parts = [rule.describe()] if rule else []
-    if definition.repeat:
-        parts.append(f"{definition.stored()['repeat']} after each run")
-    return "; and ".join(parts) or ("when an order waits" if definition.order else "on demand")
-
-
-def _preview(keys: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return {"preview": previews.preview(keys)} if keys.get("schedule") else {}
-    except HorologError as error:
-        return {"error": str(error)}
+    if problem := timetables.problem(definition):
+        return "unknown" if definition.problem else problem
+    words = previews.words(definition, timetables.of(definition))
+    if not definition.after:
+        return words
+    names = ", ".join(definition.after)
+    return f"{words}, after {names}" if definition.schedule else f"after {names}"

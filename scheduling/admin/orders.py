@@ -108,7 +108,7 @@ class ChainAdmin(Editable):
 
     def facts(self, request: HttpRequest, row: Chain) -> dict[str, Any]:
         changes = access.changes(request.user).filter(chain=row, section="chain")
-        return {"changes": changes.order_by("-pk")[:10]}
+        return {"changes": changes.order_by("-pk")[:10], "incidents": row.incidents.filter(closed_at=None)}
 
 
 @admin.register(Order)

@@ -11,13 +11,14 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, conf, operations
+from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
-from scheduling.monitoring import nodes, summaries
+from scheduling.monitoring import batches, nodes, summaries
 from scheduling.templatetags.horolog import as_written, badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
@@ -117,6 +118,8 @@ class RunAdmin(Console):
         return brief(run.says)
 
     def links(self, request: HttpRequest, row: Run) -> Iterator[tuple[str, str]]:
+        if batches.is_member(row.job):
+            yield "Its batch", graph_url(row.job, row.due_at)
         if row.celery_id and (flower := conf.text("HOROLOG_FLOWER_URL")):
             yield "Task in Flower", f"{flower.rstrip('/')}/task/{quote(row.celery_id)}"
 

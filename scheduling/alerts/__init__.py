@@ -3,6 +3,7 @@
 The engine calls it; it reads `monitoring`, writes only its own tables, and sends through `outbound`.
 """
 
+from scheduling.alerts.deadlines import run_lasted
 from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
 from scheduling.alerts.reacting import (
     clock_was_ahead,
@@ -37,4 +38,5 @@ __all__ = [
     "prune",
     "recipients_due",
     "run_ended",
+    "run_lasted",
 ]

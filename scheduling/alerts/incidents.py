@@ -10,17 +10,19 @@ from scheduling import conf
 from scheduling.alerts.messages import Message
 from scheduling.models import Alert, Incident, Job, Order
 from scheduling.models.outbox import OutboxState
-from scheduling.models.outcomes import LONGEST_MESSAGE, storable
+from scheduling.models.outcomes import storable
 
 Kind = Incident.Kind
 
 BATCH = 500
+LONGEST_MESSAGE = 4500
 #: Each of these is news of its own, unlike trouble that merely goes on.
-EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED)
+EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED, Kind.LATE, Kind.SLOW)
 
 
-def key_of(subject: Job | Order) -> str:
-    return f"{subject._meta.model_name}:{subject.pk}"
+def key_of(subject: Job | Order, kind: str = "") -> str:
+    """A job has one incident for how it stands, and one of its own each for being late and being slow."""
+    return f"{kind if kind in (Kind.LATE, Kind.SLOW) else subject._meta.model_name}:{subject.pk}"
 
 
 def find_open(key: str) -> Incident | None:
@@ -33,14 +35,14 @@ def report(found: Incident, now: datetime) -> Incident | None:
     known = find_open(found.key)
     if known and not _calls_again(known, found.kind):
         if known.kind == found.kind:
-            known.message, known.run_id = found.message, found.run_id
-            known.save(update_fields=["message", "run_id"])
+            known.message, known.run_id, known.due_at = found.message, found.run_id, found.due_at
+            known.save(update_fields=["message", "run_id", "due_at"])
         return None
     if known:
         found.pk, found.raised = known.pk, known.raised + 1
     found.opened_at = now
     found.save()
-    _mark(found.job, alerted=True)
+    _mark(found.job)
     return found
 
 
@@ -59,7 +61,7 @@ def close(incident: Incident, message: Message, now: datetime) -> None:
     incident.closed_at = now
     incident.save(update_fields=["closed_at"])
     tell(incident, sorted(set(incident.alerts.values_list("recipient", flat=True))), message, now)
-    _mark(incident.job, alerted=False)
+    _mark(incident.job)
 
 
 def attended(key: str, by: str, now: datetime, only: str | None = None) -> None:
@@ -90,7 +92,7 @@ def _calls_again(known: Incident, kind: str) -> bool:
     return not known.muted or kind != known.kind or kind in EVENTS
 
 
-def _mark(job: Job | None, alerted: bool) -> None:
+def _mark(job: Job | None) -> None:
     if job:
-        job.alerted = alerted
+        job.alerted = Incident.objects.open().filter(job=job).exists()
         job.save(update_fields=["alerted"])

@@ -9,14 +9,17 @@ from scheduling.alerts.incidents import key_of
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident, Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.states import CUT_SHORT, FAILURES
+from scheduling.monitoring import batches
 
 Kind = Incident.Kind
 
 LOST_AGAIN = timedelta(days=1)
+#: An incident's message has room for this much of the cause, and for what it holds up.
+LONGEST_CAUSE = 2200
 
 
 def job_stopped(job: Job, run: Run | None, now: datetime) -> None:
-    _report(
+    report_job(
         Kind.STOPPED, job, "is stopped until a person resumes it", f"It was stopped: {job.reason}", run, now
     )
 
@@ -27,15 +30,15 @@ def run_ended(job: Job, run: Run, now: datetime) -> None:
         return
     if run.state == RunState.SUCCEEDED:
         if not run.is_resident:
-            _close(job, "has recovered", f"Run {run.pk} succeeded.", run, now)
+            close_job(job, "has recovered", f"Run {run.pk} succeeded.", run, now)
     elif run.state in CUT_SHORT and not (run.cancelled_by or _is_replaced(job, run)):
         news = f"lost run {run.pk}" if run.state == RunState.LOST else f"was interrupted in run {run.pk}"
         cause = f"Run {run.pk} was {run.state}, and is not tried again. {run.message}"
-        _report(run.state, job, news, cause, run, now)
+        report_job(run.state, job, news, cause, run, now)
     elif run.state in FAILURES and _is_worth_telling(job, run):
         ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
         news = ending if job.failures <= 1 else f"failed {job.failures:,} times in a row"
-        _report(Kind.FAILING, job, news, f"It {news}. Run {run.pk}: {run.message or ending}", run, now)
+        report_job(Kind.FAILING, job, news, f"It {news}. Run {run.pk}: {run.message or ending}", run, now)
 
 
 def _is_replaced(job: Job, run: Run) -> bool:
@@ -58,11 +61,12 @@ def _is_worth_telling(job: Job, run: Run) -> bool:
 def job_caught_up(job: Job, run: Run, now: datetime) -> None:
     """A run that `min_tasks` asks for has started. That ends being behind, but not failing."""
     if job.alerted and Incident.objects.open().filter(key=key_of(job), kind=Kind.BEHIND).exists():
-        _close(job, "has recovered", f"Run {run.pk} has started.", None, now)
+        close_job(job, "has recovered", f"Run {run.pk} has started.", None, now)
 
 
 def job_retired(job: Job, by: str, now: datetime) -> None:
-    _close(job, "was retired", f"It was retired by {by}, which ends its incident.", None, now)
+    for kind in ("", Kind.LATE, Kind.SLOW):
+        close_job(job, "was retired", f"It was retired by {by}, which ends its incident.", None, now, kind)
 
 
 def order_in_trouble(kind: str, order: Order, run: Run, cause: str, now: datetime) -> None:
@@ -100,14 +104,19 @@ def clock_was_ahead(wrong: datetime | None, now: datetime) -> None:
         incidents.tell(incident, Directory().operators(), messages.about_installation(incident), now)
 
 
-def _report(kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
-    found = Incident(kind=kind, key=key_of(job), job=job, run_id=run.pk if run else None, message=cause)
+def report_job(
+    kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime, due: datetime | None = None
+) -> None:
+    """Open or update the locked job's incident, and tell its recipients if that is news."""
+    cause = " ".join(filter(None, [cause[:LONGEST_CAUSE], batches.held_up_by(job)]))
+    found = Incident(kind=kind, key=key_of(job, kind), job=job, message=cause, due_at=due)
+    found.run_id = run.pk if run else None
     if incident := incidents.report(found, now):
         _tell(incident, job, partial(messages.about_job, job, news, cause, run), now)
 
 
-def _close(job: Job, news: str, cause: str, run: Run | None, now: datetime) -> None:
-    if job.alerted and (incident := incidents.find_open(key_of(job))):
+def close_job(job: Job, news: str, cause: str, run: Run | None, now: datetime, kind: str = "") -> None:
+    if job.alerted and (incident := incidents.find_open(key_of(job, kind))):
         incident.job = job
         incidents.close(incident, messages.about_job(job, news, cause, run), now)
 

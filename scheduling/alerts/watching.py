@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling import conf
-from scheduling.alerts import incidents, messages
+from scheduling.alerts import deadlines, incidents, messages
 from scheduling.alerts.recipients import Directory
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.models import Incident, Job
@@ -47,6 +47,8 @@ class Watch:
             self._watch_installation(now)
         finally:
             self._watch_jobs(now)
+            deadlines.check_finish_by(now)
+            deadlines.check_warn_after(now)
 
     def _watch_jobs(self, now: datetime) -> None:
         outage_keys = _outages_since(now - timedelta(seconds=conf.overdue_seconds()))
@@ -82,6 +84,7 @@ class Watch:
         yield from installation.wrong_clocks(now)
         yield from installation.undelivered_alerts(now)
         yield from installation.ending_calendars(now)
+        yield from installation.unwatched_folders(now, known)
 
     def _watch_some_jobs(self, outage_keys: set[str], now: datetime) -> bool:
         """Judge the next batch of suspects. True if there are more."""
@@ -107,9 +110,9 @@ def _has_lasted(since: datetime, now: datetime) -> bool:
 def _report_trouble(finding: Incident, now: datetime) -> None:
     with transaction.atomic():
         if incident := incidents.report(finding, now):
-            reachable = [
-                name for name in Directory().operators() if f"{Kind.UNDELIVERED}:{name}" != incident.key
-            ]
+            directory, job = Directory(), incident.chain and incident.chain.first_job
+            recipients = directory.of_job(job) if job else directory.operators()
+            reachable = [name for name in recipients if f"{Kind.UNDELIVERED}:{name}" != incident.key]
             incidents.tell(incident, reachable, messages.about_installation(incident), now)
 
 

@@ -10,7 +10,7 @@ from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
-from scheduling.definitions import Bundle, Entry, JobDefinition, Timing
+from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.models import Job, JobState, Revision
 from scheduling.monitoring import summaries, why
 from scheduling.operations import backfill
@@ -74,14 +74,17 @@ def resume_job(request: Call, name: Text, owner: Owner = None) -> Any:
     return _detail(job)
 
 
-@router.post("/jobs/{name}/backfill", response=list[backfill.Candidate])
+@router.post("/jobs/{name}/backfill", response=list[schemas.Candidate])
 def backfill_job(request: Call, name: Text, asked: schemas.Backfill, owner: Owner = None) -> Any:
     """Both ends are included. `left_out` says why a due time is not run."""
     job = lookups.job(request, name, owner)
-    if not asked.dry_run:
-        return backfill.start(job, asked.first, asked.last, request.auth, asked.again)
-    access.require(request.auth, "change_job")
-    return backfill.preview(job, asked.first, asked.last, asked.again)
+    span, choices = (asked.first, asked.last), (asked.again, asked.downstream)
+    if asked.dry_run:
+        access.require(request.auth, "change_job")
+        found = backfill.preview(job, *span, *choices, request.auth.user)
+    else:
+        found = backfill.start(job, *span, request.auth, *choices)
+    return list(map(schemas.Candidate.of, found))
 
 
 @router.get("/jobs/{name}/why", response=schemas.Explanation)
@@ -104,7 +107,9 @@ def list_changes(request: Call, name: Text, paging: Query[Paging], owner: Owner 
 def preview_schedule(request: Call, body: Body[schemas.ScheduleBody]) -> Any:
     """A schedule in words, with its warnings and next due times. Nothing is stored."""
     asked = schemas.Schedule.read("", body)
-    return previews.preview(asked.model_dump(include=set(Timing.model_fields)), asked.after, asked.count)
+    return previews.preview(
+        asked.model_dump(include=set(previews.KEYS)), asked.after, asked.count, asked.name
+    )
 
 
 def _save(request: Call, entry: Entry[JobDefinition]) -> dict[str, Any]:

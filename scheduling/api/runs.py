@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db.models import Prefetch, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, JsonResponse
 from ninja import Query, Router
 
 from scheduling import access, operations
@@ -11,11 +11,12 @@ from scheduling.api import lookups, schemas
 from scheduling.api.auth import Bearer, Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
-from scheduling.models import Output, Revision, Run, RunState, Token
+from scheduling.models import Job, Output, Revision, Run, RunState, Token
 from scheduling.monitoring import nodes, summaries
 from scheduling.operations import tokens
+from scheduling.operations.runs import Wish, again, preview, start
 
-AS_DEFINED = schemas.Start()
+AS_DEFINED, ALONE = schemas.Start(), schemas.Again()
 
 router = Router(tags=["runs"])
 
@@ -28,11 +29,11 @@ class TriggerKey(Bearer):
     """A class of its own is a security scheme of its own in the schema."""
 
 
-@router.post("/jobs/{name}/run", response={201: RunDetail})
+@router.post("/jobs/{name}/run", response={201: schemas.StartedRun})
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
-    run = operations.run_now(lookups.job(request, name, owner), request.auth, params=asked.params)
-    return _detail(request, run)
+    wish = Wish(params=asked.params, downstream=asked.downstream)
+    return _start(request, lookups.job(request, name, owner), wish, asked.dry_run)
 
 
 @router.post("/trigger", response={201: schemas.Started}, auth=TriggerKey(Token.Kind.TRIGGER))
@@ -79,10 +80,18 @@ def cancel_run(request: Call, id: Number) -> Any:
     return _detail(request, run)
 
 
-@router.post("/runs/{id}/again", response={201: RunDetail})
-def run_again(request: Call, id: Number) -> Any:
+@router.post("/runs/{id}/again", response={201: schemas.StartedRun})
+def run_again(request: Call, id: Number, asked: schemas.Again = ALONE) -> Any:
     """A new run with the same due time and parameters."""
-    return _detail(request, operations.run_again(lookups.run(request, id), request.auth))
+    run = lookups.run(request, id)
+    return _start(request, run.job, again(run, asked.downstream), asked.dry_run)
+
+
+def _start(request: Call, job: Job, wish: Wish, dry_run: bool) -> Any:
+    found = list(map(schemas.Candidate.of, preview(job, request.auth, wish)))
+    if dry_run:
+        return JsonResponse([each.model_dump(mode="json") for each in found], safe=False)
+    return _detail(request, start(job, request.auth, wish)) | {"downstream": found[1:]}
 
 
 def _visible(request: Call) -> QuerySet[Run]:
@@ -97,4 +106,6 @@ def _detail(request: Call, run: Run) -> dict[str, Any]:
         "definition": run.definition.stored(),
         "params": run.params,
         "args": run.args,
+        "received": run.received,
+        "returned": run.returned,
     }

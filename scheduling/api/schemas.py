@@ -1,13 +1,15 @@
 """What goes in and out. Definitions keep their own schemas, and their own `read` validates them."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, WrapValidator
 
 from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
-from scheduling.definitions.values import Moment, Name
+from scheduling.definitions.values import Duration, Line, Moment, Name, OneOrMany
+from scheduling.definitions.windows import Clock, Window
 from scheduling.models import Incident, JobState, OrderState, RunState, Trigger
+from scheduling.operations import candidates
 
 #: PostgreSQL refuses a NUL even in a comparison, and SQLite a number beyond 64 bits.
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -27,7 +29,12 @@ class NewOrder(OrderDefinition):
     id: Name | None = Field(None, description="By default a random one. An order with this id is replaced.")
 
 
-class Start(Asked):
+class Again(Asked):
+    downstream: bool = Field(False, description="Also run all that comes after it, for the same due time.")
+    dry_run: bool = Field(False, description="Only answer, with 200, the list of what would run.")
+
+
+class Start(Again):
     params: dict[str, Any] = Field({}, description="Values that override the job's, for this run.")
 
 
@@ -46,6 +53,7 @@ class Backfill(Asked):
         alias="to", description="A date means its end."
     )
     again: bool = Field(False, description="Also run due times that succeeded.")
+    downstream: bool = Field(False, description="Also run all that comes after it.")
     dry_run: bool = False
 
 
@@ -56,6 +64,12 @@ class Move(Asked):
 class Schedule(Definition, Timing):
     section = "preview"
 
+    name: Line = Field("", description="The job's name or `owner/name`, from which spread takes its offset.")
+    windows: Annotated[tuple[Window, ...], OneOrMany] = ()
+    spread: Duration | None = None
+    repeat: Duration | None = None
+    finish_by: Clock | None = None
+    warn_after: Duration | None = None
     after: Moment | None = Field(None, description="By default now.")
     count: int = Field(5, ge=1)
 
@@ -126,7 +140,25 @@ class RunSummary(BaseModel):
 class RunDetail(RunSummary):
     params: dict[str, Any] | None = Field(description="Values that override the job's.")
     args: list[Any] | None
+    received: dict[str, Any] | None = Field(description="What the jobs before it returned.")
+    returned: dict[str, Any] | None
     definition: dict[str, Any] = Field(description="The job's keys as this run had them.")
+
+
+class Candidate(BaseModel):
+    job: str
+    owner: str | None
+    due_at: datetime
+    left_out: str = Field(description="Why it is not run; empty if it is.")
+
+    @classmethod
+    def of(cls, found: candidates.Candidate) -> Self:
+        job, due = found.job, found.due_at.astimezone(found.job.definition.zone)
+        return cls(job=job.name, owner=job.owner_name, due_at=due, left_out=found.left_out)
+
+
+class StartedRun(RunDetail):
+    downstream: list[Candidate]
 
 
 class Log(BaseModel):

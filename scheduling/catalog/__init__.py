@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from scheduling import access, engine, operations
 from scheduling.access.audit import Actor
-from scheduling.catalog import chains, jobs, resources
+from scheduling.catalog import batches, chains, jobs, resources
 from scheduling.catalog.applying import Applying, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
@@ -79,8 +79,10 @@ def _apply(
     moved = _ids(resources.moved_jobs(bundle))
     changed_calendars = resources.changed(bundle.calendars)
     steps = _ids(chains.jobs_touched_by(bundle))
+    linked = batches.jobs_touched_by(bundle, named)
     # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
-    locking.lock_jobs_by_id(named | stale | moved | steps | resources.dependent_job_ids(changed_calendars))
+    with_calendars = resources.dependent_job_ids(changed_calendars)
+    locking.lock_jobs_by_id(named | stale | moved | steps | linked | with_calendars)
     before = Timetables()
     if applying.dry_run:
         before.calendars = applying.timetables.calendars
@@ -91,6 +93,9 @@ def _apply(
 
     job_owners.know(locking.lock_jobs_by_id(named).values())
     jobs.JobStore(applying, job_owners, before).store(progress)
+    applying.refuse_if_any_problem()
+    batches.check(applying, job_owners.entries, linked)
+    applying.refuse_if_any_problem()
     chain_owners.know(Chain.objects.filter(pk__in=chain_owners.candidate_ids()))
     chains.store(applying, chain_owners, bundle)
     chains.check_steps_still_fit(applying)

@@ -59,9 +59,9 @@ def drift(job: Job) -> dict[str, tuple[Any, Any]]:
     if not job.has_drifted or not job.applied_revision_id:
         return {}
     applied = Revision.definition(job.applied_revision_id)
-    if applied.problem or job.definition.problem:
+    if applied.problem or job.written.problem:
         return {}
-    return differing(applied.stored(), job.definition.stored())
+    return differing(applied.stored(), job.written.stored())
 
 
 @dataclass

@@ -69,6 +69,8 @@ def _store_chain(applying: Applying, owners: Owners[Chain], entry: Entry[ChainDe
     """Store one chain. Returns it if it was there before and has changed."""
     definition, existing = entry.definition, owners.existing(entry)
     old = existing.current_definition if existing else None
+    if definition.watch and not access.permits(applying.actor.user, "define_shell_job"):
+        raise FieldError("watch", "watching a folder needs the permission to define shell jobs.")
     jobs = _jobs_of(applying, entry, owners.owner_id(entry))
     chain = Chain(pk=existing.pk if existing else None, name=entry.name, owner_id=owners.owner_id(entry))
     chain.title, chain.keys = definition.title, versions.dump(definition)

@@ -13,11 +13,13 @@ from scheduling.catalog import references
 from scheduling.catalog.applying import Applying, Difference, drift
 from scheduling.catalog.cursors import mend, reschedule
 from scheduling.catalog.owners import Owners
+from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
 from scheduling.engine import debts, endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
+from scheduling.monitoring import batches
 from scheduling.rules import parse_zone, referenced_names
 from scheduling.timetables import Timetables, calendars, defaults, meets_windows
 
@@ -55,7 +57,7 @@ class JobStore:
         self.applying.refuse_if_any_problem()
         for entry, job in zip(entries, self.applying.report.jobs, strict=True):
             with self.applying.checking(entry):
-                self._link_requirements(job, entry.definition)
+                self._link_to_jobs(job, entry.definition)
 
     def _store_batch(self, entries: list[Entry[JobDefinition]]) -> None:
         # Past the cache, which would hide that a revision's text has been damaged.
@@ -149,7 +151,11 @@ class JobStore:
             self.applying.record(job, {"name": job.name}, {"name": edit.entry.name})
         tx.set(job, name=edit.entry.name, owner_id=self.owners.owner_id(edit.entry), title=new.title)
         tx.set(
-            job, revision_id=edit.digest, kind=new.kind, zone=new.timezone, process_class_id=process_class.pk
+            job,
+            revision_id=edit.digest,
+            kind=new.kind,
+            zone=new.timezone or "",
+            process_class_id=process_class.pk,
         )
         tx.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
         tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
@@ -221,16 +227,31 @@ class JobStore:
             return []
         return list(islice(timetables.of(definition).after(self.tx.now), SHOWN_DUE_TIMES))
 
-    def _link_requirements(self, job: Job, definition: JobDefinition) -> None:
-        for name in {needed.job for needed in definition.requires}:
+    def _link_to_jobs(self, job: Job, definition: JobDefinition) -> None:
+        """Tie the names in `requires` and `after` to their jobs."""
+        if job.retired_at or not (definition.requires or definition.after):
+            return
+        targets: dict[str, Job] = {}
+        for key, names in (
+            ("requires", [each.job for each in definition.requires]),
+            ("after", definition.after),
+        ):
             try:
-                target = access.required_job(name, job, self.applying.actor.user)
+                targets |= access.required_jobs(names, job, self.applying.actor.user)
             except NotFoundError as error:
-                raise FieldError("requires", str(error)) from None
-            if target.retired_at:
-                raise FieldError("requires", f"{name!r} was retired.")
-            if any(needed.job == name for needed in job.definition.requires):
-                job.dependencies.update_or_create(name=name, defaults={"target": target})
+                raise FieldError(key, str(error)) from None
+            if retired := [name for name in names if targets[name].retired_at]:
+                raise FieldError(key, f"{retired[0]!r} was retired.")
+        if len({targets[name].pk for name in definition.after}) < len(definition.after):
+            raise FieldError("after", "names a job twice; keep one.")
+        after, required = set(job.written.after), {each.job for each in job.written.requires}
+        links = [
+            Dependency(job=job, name=name, target=targets[name], waits=name in after)
+            for name in targets.keys() & (after | required)
+        ]
+        Dependency.objects.bulk_create(
+            links, update_conflicts=True, unique_fields=["job", "name"], update_fields=["target", "waits"]
+        )
 
 
 def _changes_something(edit: _Edit) -> bool:
@@ -282,9 +303,14 @@ def defined_under(paths: Sequence[str]) -> QuerySet[Job]:
 
 def prune(applying: Applying, jobs: list[Job]) -> None:
     planner.plan_jobs(applying.tx, jobs)
+    leaving = [job.pk for job in jobs]
     for job in jobs:
         if chain := job.chains.first():
             message = f"is no longer in its file, but is a step of the chain {chain.name}. Remove that first."
+            applying.problems.append(Problem("job", job.name, "", message))
+        if job.followed and (staying := batches.after(job).exclude(pk__in=sql.among(leaving))).exists():
+            names = batches.listing(staying, access.jobs(applying.actor.user))
+            message = f"is no longer in its file, but is in the `after` of {names}. Take it out there first."
             applying.problems.append(Problem("job", job.name, "", message))
         access.require(applying.actor, "delete_job", job)
         endings.retire(applying.tx, job, f"it is no longer in {job.source}.", applying.actor)

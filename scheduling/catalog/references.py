@@ -78,7 +78,7 @@ class References:
             if job.args:
                 yield "args", f"{name} takes a context and no arguments. Use params."
         else:
-            starts_by_itself = not job.order and (job.schedule or job.repeat or job.min_tasks)
+            starts_by_itself = not (job.order or job.after) and (job.schedule or job.repeat or job.min_tasks)
             if misfit := registry.misfit(name, job.args, job.params, more_to_come=not starts_by_itself):
                 yield "args" if job.args else "params", misfit
 

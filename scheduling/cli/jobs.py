@@ -1,23 +1,21 @@
 """The `jobs` subcommands that list and control jobs, and the `classes` ones."""
 
 import argparse
-import time
 from datetime import datetime
 from typing import Any
 
 from scheduling import access, conf, operations
 from scheduling.access.audit import Actor
+from scheduling.cli import runs
 from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
-from scheduling.models import Job, ProcessClass, Revision, Run, RunState
-from scheduling.monitoring import nodes, summaries
+from scheduling.models import Job, ProcessClass, Revision
+from scheduling.monitoring import summaries
 from scheduling.operations import backfill
+from scheduling.operations.runs import Wish
 from scheduling.rules import parse_zone
 from scheduling.timetables import localise
-
-POLL_SECONDS = 0.2
-SAY_WHY_AFTER_SECONDS = 3
 
 
 def register(subparsers: Any) -> None:
@@ -27,7 +25,7 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(handler=list_jobs)
 
     parser = _named(subparsers, "run", run, "start a run now, also while the job is paused or stopped")
-    parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
+    runs.add_start_options(parser)
     parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
     parser.add_argument(
         "--at", type=moment, metavar="TIME", help="wait until then, and obey pauses and windows"
@@ -41,6 +39,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
     parser.add_argument("--to", dest="last", type=_end, required=True, help="included; a date means its end")
     parser.add_argument("--again", action="store_true", help="also due times that succeeded")
+    parser.add_argument("--downstream", action="store_true", help="also all that comes after it")
     parser.add_argument("--dry-run", action="store_true", help="only show the due times")
 
 
@@ -82,35 +81,16 @@ def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
     job, actor, params = _job(options), Actor.local("command"), dict(options.param)
-    if options.at or options.key is not None:
-        started = operations.run_at(job, actor, options.at, params or None, options.key)
-        due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
-        terminal.out(f"Run {started.pk} of {options.name} is due at {due}.")
-    else:
-        started = operations.run_now(job, actor, params=params)
-        terminal.out(f"Run {started.pk} of {options.name} was added.")
+    if not (options.at or options.key is not None):
+        runs.start(job, Wish(params=params, downstream=options.downstream), options, terminal)
+        return
+    if options.downstream or options.dry_run:
+        raise HorologError("--at and --key cannot go with --downstream or --dry-run.")
+    started = operations.run_at(job, actor, options.at, params or None, options.key)
+    due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
+    terminal.out(f"Run {started.pk} of {options.name} is due at {due}.")
     if options.wait:
-        last = _wait_for_last_attempt(started, terminal)
-        verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()
-        if last.state != RunState.SUCCEEDED:
-            raise HorologError(verdict)
-        terminal.out(verdict)
-
-
-def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
-    run, said, since = first, "", time.monotonic()
-    attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.pk)
-    while True:
-        run.refresh_from_db()
-        if run.finished_at:
-            if not (following := attempts.filter(attempt=run.attempt + 1).first()):
-                return run
-            run = following
-        elif time.monotonic() - since > SAY_WHY_AFTER_SECONDS:
-            message = summaries.message_of(run, nodes.served_queues())
-            if message not in ("", said):
-                terminal.err(said := message)
-        time.sleep(POLL_SECONDS)
+        runs.wait_for_success(started, terminal)
 
 
 def pause(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -126,15 +106,13 @@ def resume(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def backfill_job(options: argparse.Namespace, terminal: Terminal) -> None:
-    job, span = _job(options), (options.first, options.last)
+    job, span, choices = _job(options), (options.first, options.last), (options.again, options.downstream)
     if options.dry_run:
-        candidates = backfill.preview(job, *span, options.again)
+        found = backfill.preview(job, *span, *choices)
     else:
-        candidates = backfill.start(job, *span, Actor.local("command"), options.again)
-    for candidate in candidates:
-        note = f"  left out: {candidate.left_out}" if candidate.left_out else ""
-        terminal.out(f"{candidate.due_at:%a} {candidate.due_at.isoformat()}{note}")
-    added = sum(not candidate.left_out for candidate in candidates)
+        found = backfill.start(job, *span, Actor.local("command"), *choices)
+    runs.show_candidates(found, terminal, with_names=options.downstream)
+    added = sum(not candidate.left_out for candidate in found)
     terminal.out(f"{added} run(s) {'would be' if options.dry_run else 'were'} added.")
 
 

@@ -9,11 +9,16 @@ from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, count
-from scheduling.errors import NotFoundError
-from scheduling.models import Job, Output, Revision, Run
-from scheduling.monitoring import nodes, summaries
+from scheduling.errors import HorologError, NotFoundError
+from scheduling.models import Job, Output, Reason, Revision, Run, RunState
+from scheduling.monitoring import batches, nodes, summaries
+from scheduling.operations import runs
+from scheduling.operations.candidates import Candidate
+from scheduling.operations.runs import Wish
 
-POLL_SECONDS = 0.3
+POLL_SECONDS = 0.2
+SAY_WHY_AFTER_SECONDS = 3
+BULKY = ("params", "args", "returned", "received")
 COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]
 
 
@@ -29,16 +34,27 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--follow", action="store_true", help="go on until the run ends")
     parser.set_defaults(handler=log)
 
+    parser = subparsers.add_parser("again", help="start a new run with this one's due time and parameters")
+    parser.add_argument("id", metavar="ID", type=count)
+    add_start_options(parser)
+    parser.set_defaults(handler=again)
+
     parser = subparsers.add_parser("cancel", help="end a waiting or running run")
     parser.add_argument("id", metavar="ID", type=count)
     parser.set_defaults(handler=cancel)
 
 
+def add_start_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
+    parser.add_argument("--downstream", action="store_true", help="also run all that comes after it")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would run")
+
+
 def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
-    runs = Run.objects.select_related("job", "order").defer("params", "args", "order__params", "order__keys")
+    rows = Run.objects.select_related("job", "order").defer(*BULKY, "order__params", "order__keys")
     if options.job:
-        runs = runs.filter(job=access.find(Job.objects.all(), options.job))
-    found = islice(paged(runs, "-pk"), options.limit or (None if options.json else 50))
+        rows = rows.filter(job=access.find(Job.objects.all(), options.job))
+    found = islice(paged(rows, "-pk"), options.limit or (None if options.json else 50))
     served = nodes.served_queues()
     terminal.rows(
         (summaries.run_summary(run, served) for run in Revision.preloading(found)), COLUMNS, options.json
@@ -54,6 +70,61 @@ def log(options: argparse.Namespace, terminal: Terminal) -> None:
             position = output.end
         if has_ended or not options.follow:
             return
+        time.sleep(POLL_SECONDS)
+
+
+def again(options: argparse.Namespace, terminal: Terminal) -> None:
+    run = _run(options)
+    start(run.job, runs.again(run, options.downstream), options, terminal)
+
+
+def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> None:
+    actor = Actor.local("command")
+    if wish.downstream or options.dry_run:
+        show_candidates(runs.preview(job, actor, wish), terminal, with_names=True)
+    if options.dry_run:
+        return
+    started = runs.start(job, actor, wish)
+    due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
+    terminal.out(
+        f"Run {started.pk} of {job.name} was added{f', for {due}' if batches.is_member(job) else ''}."
+    )
+    started.refresh_from_db()
+    if started.reason == Reason.AFTER:
+        terminal.out(started.message)
+    if options.wait:
+        wait_for_success(started, terminal)
+
+
+def show_candidates(found: list[Candidate], terminal: Terminal, with_names: bool) -> None:
+    for each in found:
+        due = each.due_at.astimezone(each.job.definition.zone)
+        name = f"  {each.job.full_name}" if with_names else ""
+        note = f"  left out: {each.left_out}" if each.left_out else ""
+        terminal.out(f"{due:%a} {due.isoformat(timespec='seconds')}{name}{note}")
+
+
+def wait_for_success(run: Run, terminal: Terminal) -> None:
+    last = _wait_for_last_attempt(run, terminal)
+    verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()
+    if last.state != RunState.SUCCEEDED:
+        raise HorologError(verdict)
+    terminal.out(verdict)
+
+
+def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
+    run, said, since = first, "", time.monotonic()
+    attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.pk)
+    while True:
+        run.refresh_from_db()
+        if run.finished_at:
+            if not (following := attempts.filter(attempt=run.attempt + 1).first()):
+                return run
+            run = following
+        elif time.monotonic() - since > SAY_WHY_AFTER_SECONDS:
+            message = summaries.message_of(run, nodes.served_queues())
+            if message not in ("", said):
+                terminal.err(said := message)
         time.sleep(POLL_SECONDS)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from scheduling.definitions.base import Definition, FieldError, Part
+from scheduling.definitions.base import Definition, FieldError, Part, Shorthand
 from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Example
 from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Params
@@ -29,6 +29,26 @@ class Step(Part):
         return self.name or self.job or ""
 
 
+def _folder(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("write the folder's whole path, beginning with /.")
+    return path.rstrip("/") or "/"
+
+
+def _pattern(pattern: str) -> str:
+    if "/" in pattern or not pattern.strip():
+        raise ValueError('a pattern matches the names within the folder, as "*.csv" does.')
+    return pattern
+
+
+class Watch(Shorthand):
+    folder: Annotated[Line, AfterValidator(_folder), Example("/srv/incoming")] = Field(
+        description="Each file that arrives in it becomes an order, with its path in the parameter file."
+    )
+    pattern: Annotated[Line, AfterValidator(_pattern)] = Field("*", description="Which names count.")
+    settle: Annotated[Duration, Example("5s")] = Field(5, description="How long a file must be unchanged.")
+
+
 class ChainDefinition(Definition):
     section = "chain"
 
@@ -36,6 +56,7 @@ class ChainDefinition(Definition):
     steps: Annotated[
         tuple[Step, ...], Example('{ job = "fetch" }\n{ job = "load", on_error = "suspend" }')
     ] = Field(min_length=1, max_length=1000)
+    watch: Watch | None = Field(None, description="A folder whose files become orders.")
     owner: Line | None = Field(None, description="A user's name. Without one, the chain is the operators'.")
     groups: Annotated[tuple[Line, ...], OneOrMany] = Field((), description="Groups that share the chain.")
 

@@ -1,7 +1,9 @@
 """The keys of a job. Files, the admin, the API and Python all pass through this one definition."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -14,9 +16,11 @@ from scheduling.definitions.tables import Http, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
 from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name, OneOrMany, Text
-from scheduling.definitions.windows import Window
+from scheduling.definitions.windows import Clock, Window
 
 DEFAULT_CLASS = "default"
+#: The most jobs that one may come after, and the most that may come right after one.
+WIDEST_BATCH = 1000
 
 
 def _visibility(value: object) -> object:
@@ -139,9 +143,21 @@ class JobDefinition(Definition, Timing):
         Key(Topic.TIMING),
         Example('{ days = "mon-fri", begin = "08:00", end = "18:00" }'),
     ] = Field((), description="When the job may start.")
+    spread: Annotated[Duration | None, Key(Topic.TIMING), Example("10m")] = Field(
+        None, description="Start each due time's run at a fixed offset within this long."
+    )
+    after: Annotated[
+        tuple[Line, ...], OneOrMany, Key(Topic.BATCH, Affects.DUE_TIMES), Example("orders, stock")
+    ] = Field((), max_length=WIDEST_BATCH, description="A run waits until these jobs have succeeded.")
     requires: Annotated[
-        tuple[Requirement, ...], OneOrMany, Key(Topic.TIMING), Example('{ job = "backup", within = "12h" }')
-    ] = Field((), description="Jobs that must have succeeded shortly before a due time.")
+        tuple[Requirement, ...], OneOrMany, Key(Topic.BATCH), Example('{ job = "backup", within = "12h" }')
+    ] = Field((), description="A due time is skipped unless these jobs succeeded shortly before.")
+    finish_by: Annotated[Clock | None, Key(Topic.BATCH), Example("07:00")] = Field(
+        None, description="A time of day. A due time that has not succeeded by then opens an incident."
+    )
+    warn_after: Annotated[Duration | None, Key(Topic.BATCH), Example("45m")] = Field(
+        None, description="A run that lasts longer opens an incident, and goes on."
+    )
     process_class: Annotated[Name, Key(Topic.CAPACITY, needs=_process_class)] = Field(
         DEFAULT_CLASS, description="Chooses the queue and its cap."
     )
@@ -250,6 +266,22 @@ class JobDefinition(Definition, Timing):
         return self.mode == "next" and self.catches_up_latest
 
     @property
+    def borrows_timing(self) -> bool:
+        """Whether it takes its due times and its zone from the jobs that it comes after."""
+        return bool(self.after) and not self.schedule
+
+    def offset(self, full_name: str) -> timedelta:
+        """How long after each due time a job of this name starts."""
+        if not (milliseconds := round((self.spread or 0) * 1000)):
+            return timedelta()
+        digest = hashlib.sha256(full_name.encode()).digest()
+        return timedelta(milliseconds=int.from_bytes(digest) % milliseconds)
+
+    def expiry(self, start: datetime) -> datetime | None:
+        """When a run that is to start then has missed its `start_deadline`."""
+        return start + timedelta(seconds=self.start_deadline) if self.start_deadline else None
+
+    @property
     def time_limit(self) -> float | None:
         seconds = KINDS[self.kind].default_timeout if self.timeout is None else self.timeout
         return seconds or None
@@ -342,6 +374,19 @@ class JobDefinition(Definition, Timing):
             raise FieldError(key, "an order job starts only when an order waits; schedule the order instead.")
         if len({lock.name for lock in self.locks}) < len(self.locks):
             raise FieldError("locks", "names a lock twice; keep one.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        if len(set(self.after)) < len(self.after):
+            raise FieldError("after", "names a job twice; keep one.")
+        for key in ("order", "min_tasks", "repeat") if self.after else ():
+            if getattr(self, key):
+                raise FieldError("after", f"cannot go with {key}, whose runs have no due time to match.")
+        if self.spread and not (self.schedule or self.after):
+            raise FieldError("spread", "needs a schedule, since it moves the start of a due time's run.")
+        if self.finish_by and self.order:
+            raise FieldError("finish_by", "an order job has no due times of its own. Use warn_after.")
         return self
 
 

@@ -16,6 +16,7 @@ class Topic(StrEnum):
     MAIN = ""
     INPUT = "Input and environment"
     TIMING = "Start, end and outages"
+    BATCH = "Other jobs and deadlines"
     CAPACITY = "Overlap and capacity"
     FAILURES = "Failures and alerts"
     ORDERS = "Orders and resident tasks"

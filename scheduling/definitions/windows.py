@@ -54,13 +54,13 @@ class Window(Part):
         # Two weeks, as the next span may lie wholly in the hour that clocks skip.
         for midnight in (today + timedelta(days=days) for days in range(-1, 15)):
             if WEEKDAYS[midnight.weekday()][:3] in self.days:
-                end = _since_midnight(self.end) + timedelta(days=self.end <= self.begin)
-                opens = (midnight + _since_midnight(self.begin)).astimezone(UTC)
+                end = since_midnight(self.end) + timedelta(days=self.end <= self.begin)
+                opens = (midnight + since_midnight(self.begin)).astimezone(UTC)
                 if opens < (closes := (midnight + end).astimezone(UTC)):
                     yield opens, closes
 
 
-def _since_midnight(clock: str) -> timedelta:
+def since_midnight(clock: str) -> timedelta:
     hours, minutes, *seconds = map(int, clock.split(":"))
     return timedelta(hours=hours, minutes=minutes, seconds=sum(seconds))
 
@@ -74,3 +74,9 @@ def earliest_start(windows: Sequence[Window], zone: tzinfo, instant: datetime) -
 def next_opening(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime | None:
     spans = (span for window in windows for span in window.spans_around(instant, zone))
     return min((begin for begin, _ in spans if begin > instant), default=None)
+
+
+def closing(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime | None:
+    """When the last of the windows that are open at that instant closes."""
+    spans = (span for window in windows for span in window.spans_around(instant, zone))
+    return max((end for begin, end in spans if begin <= instant < end), default=None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import committing, debts, endings, liveness, locking, order_steps, release
+from scheduling.engine import committing, debts, endings, following, liveness, locking, order_steps, release
 from scheduling.engine.gates import Ledger
 from scheduling.engine.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
@@ -116,6 +116,8 @@ def _claim(tx: Transaction, ledger: Ledger, job: Job, bid: Bid) -> Claim | None:
     if verdict or bid.queue != job.process_class.queue:
         release.apply_verdict(tx, ledger, run, job, verdict)
         return None
+    if job.definition.after and run.attempt == 1:
+        tx.set(run, received=ledger.upstreams.received(run, job) or None)
     ledger.forget(run)
     started = start(tx, run, job, bid.holder)
     ledger.note(run)
@@ -177,10 +179,21 @@ def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy
         places, values = sql.listed({each.run_id for each in settlements})
         found = sql.select(Run, f"WHERE id IN {places}", *values, is_alone=_IS_ALONE)
         runs = {run.pk: run for run in found}
-        return [
-            _settle(tx, jobs[each.job_id], runs.get(each.run_id), each) if each.job_id in jobs else Busy.BUSY
-            for each in settlements
-        ]
+        succeeding = {each.job_id for each in settlements if each.outcome.state == RunState.SUCCEEDED}
+        followers = following.lock_followers(jobs, succeeding)
+        answers: list[bool | Busy] = []
+        successes = []
+        for each in settlements:
+            run, after_it = runs.get(each.run_id), followers.get(each.job_id, [])
+            if each.job_id not in jobs or after_it is None:
+                answers.append(Busy.BUSY)
+                continue
+            answers.append(is_settled := _settle(tx, jobs[each.job_id], run, each))
+            if is_settled and after_it and run and run.state == RunState.SUCCEEDED:
+                successes.append((run, after_it))
+        if successes:
+            following.after_successes(tx, successes)
+        return answers
 
 
 def _settle(tx: Transaction, job: Job, run: Run | None, settlement: Settlement) -> bool:

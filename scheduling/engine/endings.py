@@ -14,6 +14,7 @@ from scheduling.models.outcomes import Outcome
 from scheduling.models.states import CUT_SHORT, FAILURES
 
 MOST_ATTEMPTS_AFTER_LOSS = 10
+KEPT_BY_RETRIES = ("role", "key", "forced", "order_id", "step", "priority", "received")
 
 
 class Sequel(NamedTuple):
@@ -37,6 +38,8 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     outcome = oversize.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
+    if outcome.params and run.state == RunState.SUCCEEDED and not run.is_step:
+        tx.set(run, returned=outcome.params)
     order = locking.lock_order(run.order_id) if run.order_id else None
     sequel = _decide(job, run, outcome, order)
     if sequel.retry_delay is not None and not (order and order.suspending):
@@ -58,6 +61,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
         finish_if_done(tx, job, has_run=bool(run.started_at))
     if run.started_at:
         actions.store(run, outcome.actions)
+        alerts.run_lasted(job, run, tx.now)
     if run.started_at and not (sequel.retries or order_is_in_trouble or was_retired):
         alerts.run_ended(job, run, tx.now)
     if job.state == JobState.ACTIVE and (problem := job.definition.problem):
@@ -80,7 +84,9 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
 
 def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     """Take the job off the lists, never to run again. Its history stays."""
-    tx.set(job, retired_at=tx.now, owed_since=None, listed=False)
+    tx.set(job, retired_at=tx.now, owed_since=None, deadline_at=None, listed=False)
+    if job.definition.after or job.definition.problem:
+        job.dependencies.update(waits=False)
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
@@ -140,7 +146,7 @@ def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) 
         placed_at=None if run.role in (Role.STEP, Role.ONE_OFF) else tx.now,
         params=outcome.retry.params if outcome.retry else run.params,
         args=outcome.retry.args if outcome.retry else run.args,
-        **{name: getattr(run, name) for name in ("role", "key", "forced", "order_id", "step", "priority")},
+        **{name: getattr(run, name) for name in KEPT_BY_RETRIES},
     )
 
 

@@ -4,6 +4,7 @@ A run first gets one of its job's places, and keeps it while it waits for locks 
 job's backlog stays in the job's own line, and the shared lines hold at most `max_instances` runs of each job.
 """
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import datetime
@@ -16,11 +17,13 @@ from scheduling.engine import locking
 from scheduling.engine.transitions import Wait
 from scheduling.models import Job, Line, Lock, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
+from scheduling.monitoring.upstream import Upstream, Upstreams
 
 #: A run waits, ends with an outcome, or with `None` may go on.
 Verdict = Wait | Outcome | None
 
 FIRST_WAITERS = 10
+MOST_NAMED = 3
 
 # SQLite uses a partial index only for an alternative that repeats its condition.
 _RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id IN {jobs} AND state = 'running'
@@ -62,6 +65,30 @@ def waiting_until(moment: datetime, run: Run, job: Job) -> Wait:
     return Wait(Reason.RETRY, message, until=moment, keeps_place=bool(run.placed_at))
 
 
+def at_cap(job: Job, blocker: int | None) -> Outcome:
+    """The outcome of a due time that finds its job at `max_instances`, and does not wait."""
+    behind = f", behind run {blocker}" if blocker else ""
+    message = f"The job was at max_instances ({job.definition.cap}){behind}."
+    return Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, message)
+
+
+def backlog_full(job: Job) -> Outcome:
+    message = f"The backlog was full: max_backlog is {job.definition.max_backlog}."
+    return Outcome(RunState.SKIPPED, Reason.MAX_BACKLOG, message)
+
+
+def _waiting_for(unmet: list[Upstream]) -> Wait:
+    """The wait for jobs that have not succeeded.
+
+    It names one at random, so of a thousand that end one by one, about seven have the run considered again.
+    """
+    names = [each.name if each.job else f"{each.name} (which its owner does not see)" for each in unmet]
+    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+    chosen = random.choice(unmet)
+    message = f"Waiting for {', '.join(names[:MOST_NAMED])}{more} to succeed."
+    return Wait(Reason.AFTER, message, awaited=(chosen.job.pk if chosen.job else None, chosen.due_at))
+
+
 def _outlasts_a_pause(run: Run, job: Job) -> bool:
     """Steps and one-offs do, since no later due time would do their work."""
     if run.role in (Role.STEP, Role.ONE_OFF):
@@ -87,6 +114,7 @@ class Ledger:
 
     def __init__(self, jobs: Collection[Job], claiming: Collection[int] = ()) -> None:
         self._exact = bool(claiming)
+        self.upstreams = Upstreams()
         self._counted = [RunState.RUNNING] if self._exact else [RunState.QUEUED, RunState.RUNNING]
         self.places: dict[int, list[Run]] = defaultdict(list)
         job_ids = [job.pk for job in jobs]
@@ -134,6 +162,8 @@ class Ledger:
             return verdict
         if run.is_step and job.resident:
             return Wait(Reason.RESIDENT, "Waiting for one of the job's tasks.", Line.of_residents(job.pk))
+        if job.definition.after and run.attempt == 1 and (unmet := self.upstreams.unmet(run, job)):
+            return _waiting_for(unmet)
         return (
             self._job_gate(run, job, first_in_line) or self._lock_gate(run, job) or self._class_gate(run, job)
         )
@@ -154,11 +184,14 @@ class Ledger:
         if run.locks:
             self._locking.append(run)
 
-    def _job_gate(self, run: Run, job: Job, first_in_line: bool) -> Wait | None:
+    def _job_gate(self, run: Run, job: Job, first_in_line: bool) -> Verdict:
         definition = job.definition
         others = [other for other in self.places[job.pk] if not _same(other, run)]
         if run.placed_at:
             others = [other for other in others if other.state in self._counted]
+        has_reached_its_offset = run.trigger == Trigger.SCHEDULE and run.reason == Reason.DELAY
+        if len(others) >= definition.cap and has_reached_its_offset and not definition.keeps_due_times:
+            return at_cap(job, min((other.pk for other in others), default=None))
         if len(others) >= definition.cap or not (first_in_line or run.placed_at):
             message = f"Waiting for its turn: the job allows {definition.cap} at once."
             return Wait(Reason.MAX_INSTANCES, message, Line.of_job(job.pk))

@@ -1,6 +1,6 @@
 """One-offs: runs that wait for a time of their own. A job may have any number of them."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from scheduling.engine import debts, endings, gates, locking
@@ -45,8 +45,7 @@ def cancel(tx: Transaction, job: Job, run: Run, by: str) -> None:
 
 
 def _set_time(tx: Transaction, job: Job, run: Run, at: datetime) -> None:
-    deadline = job.definition.start_deadline
-    tx.set(run, due_at=at, not_before=None, expires_at=at + timedelta(seconds=deadline) if deadline else None)
+    tx.set(run, due_at=at, not_before=None, expires_at=job.definition.expiry(at))
     if at > tx.now:
         tx.set(run, not_before=at)
         tx.keep_waiting(run, job, gates.waiting_until(at, run, job))

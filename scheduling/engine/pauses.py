@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
+from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
 from scheduling.engine import committing, debts, endings, locking, planner, quarantine, timers
 from scheduling.engine.transitions import Transaction
-from scheduling.models import Job, JobState, ProcessClass, Run
+from scheduling.models import Incident, Job, JobState, ProcessClass, Run
 from scheduling.timetables import INSTANT, Timetables
 
 
@@ -16,6 +17,8 @@ def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | 
     tx.set_state(job, JobState.PAUSED, note, actor)
     tx.set(job, paused_until=until)
     debts.excuse(tx, job, actor)
+    if job.alerted:
+        alerts.attended(alerts.key_of(job, Incident.Kind.LATE), actor.name, tx.now)
 
 
 def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:

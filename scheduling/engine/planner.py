@@ -1,26 +1,26 @@
 """Turns due times into runs. Each one is written in the transaction that steps the job's cursor past it."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from operator import attrgetter
+from typing import Any
 
-from django.db.models import Count
+from django.db.models import Count, Q
 
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions.values import format_duration
-from scheduling.definitions.windows import earliest_start
-from scheduling.engine import committing, endings, locking, quarantine, release
+from scheduling.engine import committing, endings, gates, locking, quarantine, release
 from scheduling.engine.gates import Ledger
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import EXCUSES, WAITING
 from scheduling.rules import RuleError, parse_zone
-from scheduling.timetables import INSTANT, Timetable, Timetables, zones
+from scheduling.timetables import INSTANT, Timetable, Timetables, starts, zones
 
 BATCH = 1000
 RUNS_PER_BATCH = 1500
@@ -115,21 +115,43 @@ def unmet_requirement(job: Job, due: datetime) -> str | None:
     return None
 
 
+def _times_of(job: Job, due: datetime) -> dict[str, Any]:
+    """The times that the run of this due time gets."""
+    definition = job.definition
+    start = starts.of_due_time(definition, job.full_name, due) if definition.spread else due
+    return {
+        "due_at": due,
+        "not_before": start if start > due else None,
+        "expires_at": definition.expiry(start),
+    }
+
+
+def _replaced(run: Run) -> Outcome:
+    cause = run.message or "No worker had taken it."
+    return Outcome(RunState.SKIPPED, Reason.REPLACED, f"A newer due time took its place. {cause}")
+
+
 class _Planner:
     def __init__(self, tx: Transaction, jobs: list[Job], until: datetime, most_each: int) -> None:
         self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
-        self.definitions = Revision.definitions(job.revision_id for job in jobs)
+        Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs)
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
-        self.backlog = Counter(dict(unplaced.values_list("job").annotate(Count("pk"))))
+        #: A backfill that waits for other jobs may wait long, and must not cost the job its due times.
+        self.unplaced = unplaced.exclude(Q(reason=Reason.AFTER) & ~Q(trigger=Trigger.SCHEDULE))
+        self.backlog = Counter(dict(self.unplaced.values_list("job").annotate(Count("pk"))))
+        self.held_up: dict[int, list[Run]] = defaultdict(list)
+        if any(job.definition.after for job in jobs):
+            for run in self.unplaced.filter(reason=Reason.AFTER):
+                self.held_up[run.job_id].append(run)
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
         self.spans = {span.job_id: span for span in Run.objects.filter(pk__in=span_ids)}
 
     def plan(self) -> None:
         for job in self.jobs:
-            definition = self.definitions[job.revision_id]
+            definition = job.definition
             if problem := self.timetables.problem(definition):
                 quarantine.stop(self.tx, job, problem)
             else:
@@ -163,9 +185,7 @@ class _Planner:
             missed = Outcome(
                 RunState.MISSED, Reason.START_DEADLINE, "No scheduler saw it within its deadline."
             )
-            due = self._pass_over(
-                job, due, now - timedelta(seconds=definition.start_deadline) - INSTANT, missed
-            )
+            due = self._pass_over(job, due, self._last_expired(job), missed)
 
         waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all)
         offered = 0
@@ -175,55 +195,65 @@ class _Planner:
         self.tx.set_cursor(job, due)
         self.tx.set(job, accounted_until=max(min(now, due - INSTANT) if due else now, job.accounted_until))
 
+    def _last_expired(self, job: Job) -> datetime:
+        """The time up to which due times have missed their `start_deadline`."""
+        offset = job.definition.offset(job.full_name) if job.definition.spread else timedelta()
+        return self.until - offset - timedelta(seconds=job.definition.start_deadline or 0) - INSTANT
+
     def _offer(self, job: Job, due: datetime, waits_its_turn: bool) -> datetime | None:
         """Run this due time, or pass over it and others for the same reason. Returns the next one."""
         definition = job.definition
-        if (opens := earliest_start(definition.windows, definition.zone, due)) > due:
+        if (opens := starts.opening(definition, due)) > due:
             closed = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
             return self._pass_over(job, due, min(opens - INSTANT, self.until), closed)
         if unmet := unmet_requirement(job, due):
             return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
 
-        deadline = definition.start_deadline
-        expires_at = due + timedelta(seconds=deadline) if deadline else None
+        if not waits_its_turn:
+            self._drop_held_up(job)
+        times = _times_of(job, due)
         places = self.ledger.places[job.pk]
         waiting = [run for run in places if run.state in WAITING]
+        # The gates see whether there is room at the offset: the last run may be over by then.
+        starts_later = times["not_before"] and times["not_before"] > self.until and not definition.after
         if definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
-            self._replace(job, untaken, due, expires_at)
-        elif len(places) + self.backlog[job.pk] < definition.cap:
-            self._create(job, due, expires_at)
+            self._replace(job, untaken, times)
+        elif len(places) + self.backlog[job.pk] < definition.cap or (starts_later and not waits_its_turn):
+            self._create(job, times)
         elif not waits_its_turn:
             return self._skip_at_cap(job, due)
         elif len(waiting) + self.backlog[job.pk] < definition.max_backlog:
-            self._create(job, due, expires_at)
+            self._create(job, times)
         else:
-            message = f"The backlog was full: max_backlog is {definition.max_backlog}."
-            return self._pass_over(
-                job, due, self.until, Outcome(RunState.SKIPPED, Reason.MAX_BACKLOG, message)
-            )
+            return self._pass_over(job, due, self.until, gates.backlog_full(job))
         return None if definition.runs_once else self.timetables.of(definition).next_after(due)
 
+    def _drop_held_up(self, job: Job) -> None:
+        """End the scheduled runs whose upstream is not on its way. Last night's batch may still finish."""
+        for run in self.held_up.pop(job.pk, ()):
+            if not self.ledger.upstreams.will_be_released(run, job):
+                self.tx.end(run, job, _replaced(run))
+                self.backlog[job.pk] -= 1
+
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
-        """The job's scheduled run that no worker has taken, if there is one."""
+        """The job's scheduled run that could start and that no worker has taken, if there is one."""
         untaken = next((run for run in placed if run.trigger == Trigger.SCHEDULE), None)
         if untaken or not self.backlog[job.pk]:
             return untaken
         self.tx.flush()
-        return Run.objects.due().filter(job=job, placed_at=None, trigger=Trigger.SCHEDULE).last()
+        return self.unplaced.filter(job=job, trigger=Trigger.SCHEDULE).exclude(reason=Reason.AFTER).last()
 
-    def _create(self, job: Job, due: datetime, expires_at: datetime | None) -> None:
-        run = self.tx.create(job, Trigger.SCHEDULE, due, expires_at=expires_at)
+    def _create(self, job: Job, times: dict[str, Any]) -> None:
+        run = self.tx.create(job, Trigger.SCHEDULE, **times)
         verdict = self.ledger.verdict(run, job, self.until, first_in_line=not self.backlog[job.pk])
         release.apply_verdict(self.tx, self.ledger, run, job, verdict)
         if not run.placed_at:
             self.backlog[job.pk] += 1
 
-    def _replace(self, job: Job, run: Run, due: datetime, expires_at: datetime | None) -> None:
+    def _replace(self, job: Job, run: Run, times: dict[str, Any]) -> None:
         """Move the run to the newer due time, so that it keeps its message and its place in any line."""
-        cause = run.message or "No worker had taken it."
-        replaced = Outcome(RunState.SKIPPED, Reason.REPLACED, f"A newer due time took its place. {cause}")
-        self._record(job, run.due_at, run.due_at, replaced, None)
-        self.tx.set(run, due_at=due, expires_at=expires_at)
+        self._record(job, run.due_at, run.due_at, _replaced(run), None)
+        self.tx.set(run, **times)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:
         places = self.ledger.places[job.pk]
@@ -231,11 +261,7 @@ class _Planner:
             self.tx.flush()
         live = Run.objects.due().filter(job=job).values_list("pk", flat=True)
         blocker = min((run.pk for run in places), default=None) or live.first()
-        behind = f", behind run {blocker}" if blocker else ""
-        message = f"The job was at max_instances ({job.definition.cap}){behind}."
-        return self._pass_over(
-            job, due, self.until, Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, message), blocker
-        )
+        return self._pass_over(job, due, self.until, gates.at_cap(job, blocker), blocker)
 
     def _pass_over(
         self, job: Job, first: datetime, until: datetime, why: Outcome, blocker: int | None = None

@@ -10,9 +10,11 @@ from django.db.models.functions import Coalesce
 
 from scheduling import conf
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.models import Change, Job, Order, OrderState, Revision, Role, Run, RunState
+from scheduling.models import Arrival, Change, Job, Order, OrderState, Revision, Role, Run, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import FAILURES
+from scheduling.monitoring import batches
+from scheduling.monitoring.upstream import Upstreams
 
 ALWAYS_KEPT = 20
 FAILURES_PER_KEPT_RUN = 10
@@ -58,7 +60,7 @@ def prune_trail(now: datetime) -> None:
     while Change.objects.filter(pk__in=list(oldest[:BATCH]), at__lt=limit).delete()[0]:
         pass
     unused = Revision.objects.filter(stored_at__lt=limit)
-    for column in ("revision", "applied_revision"):
+    for column in ("revision", "applied_revision", "timing_revision"):
         unused = unused.exclude(Exists(Job.objects.filter(**{column: OuterRef("pk")})))
     if not (digests := set(unused.values_list("pk", flat=True))):
         return
@@ -108,6 +110,7 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     live = Run.objects.due().filter(job=job_id, first_attempt_id__isnull=False)
     retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
     free = Run.objects.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
+    ids = sorted(set(ids) - _awaited(job_id))
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
         batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(actions__state=OutboxState.PENDING)
@@ -119,9 +122,23 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
             time.sleep(time.monotonic() - began)  # on SQLite, others get the write lock meanwhile
 
 
+def _awaited(job_id: int) -> set[int]:
+    """The job's runs that a waiting run of another job is going to need."""
+    followers = batches.followers([job_id]).values("job")
+    waiting = Run.objects.due().waiting().filter(job__in=followers, attempt=1)
+    if not (found := list(waiting.values_list("due_at", "arrived"))):
+        return set()
+    job, upstreams = Job.objects.get(pk=job_id), Upstreams()
+    due_times = {time for due, _ in found for time in (due, upstreams.due_time_of(job, due)) if time}
+    runs = Run.objects.filter(job=job, due_at__range=(min(due_times), max(due_times)))
+    arrived = {run_id for _, each in found for run_id in (each or {}).values()}
+    return arrived | {run_id for run_id, due in runs.values_list("pk", "due_at") if due in due_times}
+
+
 def _prune_orders(now: datetime) -> None:
     """Delete old orders that are done. A file's orders stay, or applying it would run them again."""
     age = timedelta(days=conf.number("HOROLOG_KEEP_DAYS", 30))
+    Arrival.objects.filter(gone_at__lt=now - max(age, timedelta(days=30))).delete()
     old = Order.objects.filter(state=OrderState.DONE, changed_at__lt=now - age, source="")
     while ids := list(old.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():

@@ -113,7 +113,11 @@ def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
 
 def _redate(tx: Transaction, job: Job) -> None:
     """A job that was created in the wrong period took its default start from it."""
-    old, new = job.definition, defaults.redated(job.definition, job.created_at, tx.now)
+    if job.timing_revision_id:
+        lent = Revision.definition(job.timing_revision_id)
+        Revision.store([timing := Revision.of(defaults.redated(lent, job.created_at, tx.now))])
+        tx.set(job, timing_revision_id=timing.pk)
+    old, new = job.written, defaults.redated(job.written, job.created_at, tx.now)
     if new == old:
         return
     Revision.store([revision := Revision.of(new)])
@@ -146,9 +150,10 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
 
 def _keep_the_past(tx: Transaction, job: Job, span: Run) -> None:
     """Give the span's due times that really have passed a record that is not marked."""
-    if Timetables().problem(span.definition):
+    definition = job.definition if span.definition.borrows_timing else span.definition
+    if Timetables().problem(definition):
         return
-    timetable = Timetables().of(span.definition)
+    timetable = Timetables().of(definition)
     last, count = timetable.last_in(span.due_at, tx.now), timetable.count_in(span.due_at, tx.now)
     if last:
         tx.pass_over(
@@ -162,6 +167,7 @@ def _restart(tx: Transaction, job: Job) -> None:
         tx.set_cursor(job, Timetables().of(job.definition).next_after(job.accounted_until))
     if job.state == JobState.FINISHED and (job.next_due_at or not job.definition.runs_once):
         tx.set_state(job, JobState.ACTIVE, "", SCHEDULER)
+    tx.set(job, deadline_at=None)
     timers.reset(tx, job)
     tx.wake([job.pk])
     endings.finish_if_done(tx, job)

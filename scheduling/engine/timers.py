@@ -6,12 +6,15 @@ from scheduling.definitions.windows import next_opening
 from scheduling.engine import committing, locking, min_tasks, quarantine, repeat
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, WakeReason
+from scheduling.timetables import starts
 
 BATCH = 200
 
 
 def reset(tx: Transaction, job: Job) -> None:
-    """Set the timer of a locked job that was saved or resumed."""
+    """Set the timers of a locked job that was saved or resumed. A passed deadline is still checked."""
+    if not (job.deadline_at and job.deadline_at <= tx.now and job.definition.finish_by):
+        tx.set(job, deadline_at=starts.deadline(job.definition, tx.now))
     if min_tasks.applies_to(job):
         tx.set_timer(job, tx.now, WakeReason.CHECK)
     elif job.definition.repeat:

@@ -26,7 +26,13 @@ LONG_OVERDUE = timedelta(minutes=1)
 FORCED_PRIORITY = 2**30
 
 _BLANK_RUN = [field.get_default() for field in Run._meta.concrete_fields]  # keywords take twice as long
-_NOT_WAITING: dict[str, Any] = {"line": "", "check_at": None, "reason": "", "message": ""}
+_NOT_WAITING: dict[str, Any] = {
+    "line": "",
+    "check_at": None,
+    "awaited_job_id": None,
+    "reason": "",
+    "message": "",
+}
 _NO_PLACE: dict[str, Any] = {"placed_at": None, "locks": None}
 
 
@@ -49,7 +55,7 @@ class Delivery(NamedTuple):
 
 @dataclass(frozen=True)
 class Wait:
-    """Why a run cannot start yet: it waits in a `line`, `until` a time, or for a person."""
+    """Why a run cannot start yet: it waits in a `line`, `until` a time, for another job or for a person."""
 
     reason: str
     message: str
@@ -57,6 +63,8 @@ class Wait:
     until: datetime | None = None
     keeps_place: bool = False
     awaits_locks: bool = False
+    #: The job whose success has it considered again, and the due time if only one counts.
+    awaited: tuple[int | None, datetime | None] = (None, None)
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,8 @@ class Transaction(Batch):
             message=wait.message,
             line=wait.line or "",
             check_at=wait.until,
+            awaited_job_id=wait.awaited[0],
+            awaited_due_at=wait.awaited[1],
             placed_at=(run.placed_at or self.now) if wait.keeps_place else None,
             locks=_locks(job) if wait.awaits_locks else None,
         )
@@ -158,7 +168,8 @@ class Transaction(Batch):
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
         self.free_lines(run, job)
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
-        self.set(run, line="", check_at=None, exit_code=outcome.exit_code, signal=outcome.signal)
+        self.set(run, line="", check_at=None, awaited_job_id=None)
+        self.set(run, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
         if outcome.state in PASSED_OVER and outcome.reason not in EXCUSES:
             self.owe(job, run)

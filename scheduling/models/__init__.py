@@ -9,7 +9,7 @@ from scheduling.models.change import Change
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
 from scheduling.models.node import Duty, Node, Stretch
-from scheduling.models.order import Chain, Order, OrderState
+from scheduling.models.order import Arrival, Chain, Order, OrderState
 from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
 from scheduling.models.revision import Revision
@@ -20,6 +20,7 @@ from scheduling.models.token import Token
 __all__ = [
     "Action",
     "Alert",
+    "Arrival",
     "Calendar",
     "Chain",
     "Change",

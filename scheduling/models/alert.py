@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from scheduling.models.job import Job
-from scheduling.models.order import Order
+from scheduling.models.order import Chain, Order
 from scheduling.models.outbox import Outgoing
 
 
@@ -19,7 +19,7 @@ class IncidentQuerySet(models.QuerySet["Incident"]):
 
 
 class Incident(models.Model):
-    """One spell of trouble. A job, an order or a part of the installation has one open at most."""
+    """One spell of trouble. Each `key` has one open at most."""
 
     class Kind(models.TextChoices):
         NO_BEAT = "no_beat", "No Beat"
@@ -30,11 +30,14 @@ class Incident(models.Model):
         MISDATED = "misdated", "A clock was wrong"
         UNDELIVERED = "undelivered", "Alerts are not delivered"
         CALENDAR = "calendar", "A calendar runs out"
+        FOLDER = "folder", "A folder cannot be watched"
         STOPPED = "stopped"
         FAILING = "failing"
         LOST = "lost"
         INTERRUPTED = "interrupted"
         BEHIND = "overdue", "Behind"
+        LATE = "late", "Not finished in time"
+        SLOW = "slow", "Running too long"
         SUSPENDED = "suspended", "Order suspended"
         ORDER_FAILED = "order_failed", "Order failed"
 
@@ -42,7 +45,9 @@ class Incident(models.Model):
     key = models.CharField(max_length=600, help_text="What it is about, such as job:7 or no_worker:default.")
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="incidents")
     order = models.ForeignKey(Order, models.SET_NULL, null=True, related_name="incidents")
+    chain = models.ForeignKey(Chain, models.SET_NULL, null=True, related_name="incidents")
     run_id = models.BigIntegerField(null=True)
+    due_at = models.DateTimeField(null=True, help_text="The due time that is late.")
     message = models.TextField(default="")
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, db_index=True)

@@ -1,12 +1,13 @@
 """Jobs, and the links between them."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import KINDS, JobDefinition
+from scheduling.definitions import KINDS, JobDefinition, Timing
 from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar, Lock, ProcessClass
 from scheduling.models.revision import Revision
@@ -28,6 +29,10 @@ class Job(Owned):
     applied_revision = models.ForeignKey(
         Revision, models.PROTECT, null=True, related_name="+", help_text="What its file last said."
     )
+    timing_revision = models.ForeignKey(
+        Revision, models.PROTECT, null=True, related_name="+", help_text="Whose due times it has borrowed."
+    )
+    followed = models.BooleanField(default=False, help_text="Some job may come after it.")
     kind = models.CharField(max_length=20, choices=[(kind, kind) for kind in KINDS])
     process_class = models.ForeignKey(ProcessClass, models.PROTECT, related_name="jobs")
     calendars = models.ManyToManyField(Calendar, related_name="jobs")
@@ -53,6 +58,7 @@ class Job(Owned):
     passed_over_id = models.BigIntegerField(null=True, help_text="The run that a further skip may join.")
     wake_at = models.DateTimeField(null=True, help_text="The job's timer.")
     wake_reason = models.CharField(max_length=10, choices=WakeReason, default="")
+    deadline_at = models.DateTimeField(null=True, help_text="When to check its finish_by next.")
     pruned_until = models.DateTimeField(null=True, help_text="The latest due time whose run was pruned.")
 
     last_outcome = models.CharField(max_length=20, default="")
@@ -80,33 +86,48 @@ class Job(Owned):
         ]
         indexes = [
             models.Index(fields=[column], condition=Q(**{f"{column}__isnull": False}), name=f"job_{column}")
-            for column in ("next_due_at", "wake_at", "paused_until", "owed_since")
+            for column in ("next_due_at", "wake_at", "paused_until", "owed_since", "deadline_at")
         ] + [
             models.Index(fields=["state"], condition=~Q(state="active"), name="job_not_active"),
             models.Index(fields=["min_tasks"], condition=Q(min_tasks__gt=0), name="job_min_tasks"),
         ]
 
     @property
-    def definition(self) -> JobDefinition:
+    def written(self) -> JobDefinition:
         """The definition as it was saved. Show `current_definition`: names in this one may be outdated."""
         return Revision.definition(self.revision_id)
 
     @property
+    def definition(self) -> JobDefinition:
+        """The definition that is in force: the written one, with any timing that it borrows."""
+        written = Revision.definition(self.revision_id)
+        if not (self.timing_revision_id and written.borrows_timing):
+            return written
+        lender = Revision.definition(self.timing_revision_id)
+        return lender if lender.problem else _with_timing(self.revision_id, self.timing_revision_id)
+
+    @property
     def current_definition(self) -> JobDefinition:
-        """The definition with the present names of its owner, its groups and the jobs that it requires."""
-        definition = self._with_current_sharing(self.definition)
-        if not definition.requires:
+        """The written definition with the present names of its owner, its groups and other jobs."""
+        definition = self._with_current_sharing(self.written)
+        if not (definition.requires or definition.after):
             return definition
-        names = {link.name: link.current_name for link in self.dependencies.all()}
+        names = {link.name: link.current_name for link in self.dependencies.select_related("target__owner")}
         requires = [
             each.model_copy(update={"job": names.get(each.job, each.job)}) for each in definition.requires
         ]
-        return definition.model_copy(update={"requires": tuple(requires)})
+        after = [names.get(name, name) for name in definition.after]
+        return definition.model_copy(update={"requires": tuple(requires), "after": tuple(after)})
 
     @property
     def is_inactive(self) -> bool:
         """Whether a pause, a stop or its class's pause keeps its runs from starting."""
         return self.state in (JobState.PAUSED, JobState.STOPPED) or self.process_class.paused
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether a person chose that it is inactive."""
+        return self.is_inactive and self.state != JobState.STOPPED
 
     @property
     def inactivity(self) -> Inactivity:
@@ -127,12 +148,22 @@ class Job(Owned):
         return self.wake_at if self.wake_reason == WakeReason.REPEAT else None
 
 
+@lru_cache(maxsize=4096)
+def _with_timing(digest: str, lender_digest: str) -> JobDefinition:
+    own, lender = Revision.definition(digest), Revision.definition(lender_digest)
+    timing = {key: getattr(own, key) or getattr(lender, key) for key in Timing.model_fields}
+    return own.model_copy(update=timing)
+
+
 class Dependency(models.Model):
     """Ties a name in a job's definition to the job that it meant, so that no rename breaks it."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies", db_index=False)
     name = models.CharField(max_length=500, help_text="As the definition has it.")
-    target = models.ForeignKey(Job, models.PROTECT, related_name="+", db_index=False)
+    target = models.ForeignKey(Job, models.PROTECT, related_name="+")
+    waits = models.BooleanField(
+        default=False, help_text="The job is not retired, and comes after the target."
+    )
 
     class Meta:
         default_permissions = ()

@@ -15,6 +15,7 @@ class Node(models.Model):
     host = models.CharField(max_length=255)
     pid = models.IntegerField()
     queues = models.JSONField(default=list)
+    folders = models.JSONField(default=dict, help_text="By the id of each chain that it watches: any fault.")
     concurrency = models.PositiveIntegerField(default=0)
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField()

@@ -24,6 +24,12 @@ class Chain(Owned):
         """The definition with the present names of its owner and its groups."""
         return self._with_current_sharing(self.definition)
 
+    @property
+    def first_job(self) -> Job | None:
+        return (
+            None if self.definition.problem else self.jobs.filter(name=self.definition.steps[0].job).first()
+        )
+
 
 class OrderState(models.TextChoices):
     WAITING = "waiting"
@@ -68,3 +74,20 @@ class Order(models.Model):
     def problem(self) -> str | None:
         """Why it cannot move: its own definition, or its chain's, cannot be read."""
         return self.definition.problem or self.chain.definition.problem
+
+
+class Arrival(models.Model):
+    """A file in a chain's watched folder, as it was when it last made an order."""
+
+    chain = models.ForeignKey(Chain, models.CASCADE, related_name="arrivals", db_index=False)
+    place = models.CharField(max_length=64, help_text="A digest of its path.")
+    stamp = models.CharField(max_length=100, help_text="Its size and its times.")
+    content = models.CharField(max_length=64, help_text="A digest of its bytes.")
+    gone_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["chain", "place"], name="arrival_once")]
+
+    def __str__(self) -> str:
+        return f"arrival {self.pk}"

@@ -1,7 +1,7 @@
 """Runs. Only `scheduling.engine.transitions` changes a run's state."""
 
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import Self
 
 from django.db import models
@@ -61,6 +61,17 @@ class RunQuerySet(models.QuerySet["Run"]):
         """Those that have one of these jobs' places. The ordering keeps SQLite off the jobs' history."""
         return self.filter(job__in=sql.among(job_ids), placed_at__isnull=False).order_by("job", "state")
 
+    def span_over(self, job: Job, due: datetime) -> "Run | None":
+        """The span in which this due time of the job was passed over, if it was."""
+        planned = self.filter(job=job, trigger=Trigger.SCHEDULE, misdated=False, due_at__lte=due)
+        span = planned.order_by("-due_at").first()
+        return span if span and span.role == Role.SPAN and (span.last_due_at or span.due_at) >= due else None
+
+    def record_of(self, job: Job, due: datetime) -> "Run | None":
+        """The latest record of this due time of the job."""
+        runs = self.filter(job=job, due_at=due, misdated=False)
+        return max(runs, key=lambda run: run.pk, default=None) or self.span_over(job, due)
+
     def in_line(self, line: Line) -> Self:
         """Those that wait in this line, its head first."""
         return self.filter(state=RunState.PENDING, line=line).order_by(*Line.ORDER)
@@ -104,6 +115,12 @@ class Run(models.Model):
     params = models.JSONField(null=True, help_text="Values that override the job's.")
     args = models.JSONField(null=True)
     key = models.CharField(max_length=200, null=True, help_text="By which a caller moves or cancels it.")  # noqa: DJ001
+
+    returned = models.JSONField(null=True, help_text="Its values for the jobs that come after it.")
+    received = models.JSONField(null=True, help_text="What the jobs before it returned.")
+    arrived = models.JSONField(null=True, help_text="The requested runs that it follows, by their jobs' ids.")
+    awaited_job_id = models.BigIntegerField(null=True, help_text="One job whose success it waits for.")
+    awaited_due_at = models.DateTimeField(null=True)
 
     order = models.ForeignKey("Order", models.SET_NULL, null=True, related_name="runs", db_index=False)
     step = models.CharField(max_length=200, default="")
@@ -173,6 +190,8 @@ class Run(models.Model):
         ]
         indexes = [
             models.Index(fields=["job", "-id"], name="run_history"),
+            models.Index(fields=["job", "due_at"], name="run_due_time"),
+            _partial("awaiting", ["awaited_job_id", "awaited_due_at"], awaited_job_id__isnull=False),
             _partial("live", ["job"], finished_at=None),
             _partial("due", ["job", "state"], ~Q(reason="delay"), finished_at=None),
             _partial("placed", ["job", "state"], placed_at__isnull=False),
@@ -196,6 +215,10 @@ class Run(models.Model):
         return Revision.definition(self.revision_id)
 
     @property
+    def zone(self) -> tzinfo:
+        return (self.definition if self.definition.timezone else self.job.definition).zone
+
+    @property
     def is_resident(self) -> bool:
         return self.role == Role.RESIDENT
 
@@ -216,7 +239,9 @@ class Run(models.Model):
 
     @property
     def lateness(self) -> timedelta | None:
-        return self.started_at - self.due_at if self.started_at else None
+        """How long after its time it started. With `spread`, that counts from the offset."""
+        offset = self.not_before if self.trigger == Trigger.SCHEDULE else None
+        return self.started_at - (offset or self.due_at) if self.started_at else None
 
     @property
     def duration(self) -> timedelta | None:

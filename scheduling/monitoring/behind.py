@@ -28,6 +28,7 @@ from scheduling.models import (
 )
 from scheduling.models.states import EXCUSES
 from scheduling.monitoring import nodes
+from scheduling.monitoring.upstream import Upstreams
 from scheduling.timetables import Timetables
 
 RECENT_RUNS = 50
@@ -69,12 +70,16 @@ def owed_since(job: Job, now: datetime) -> datetime:
     return min(filter(None, (job.owed_since, job.next_due_at, job.wake_at, now)))
 
 
+def _is_told_alike(job: Job, other: Job) -> bool:
+    return (job.owner_id, set(job.definition.alert)) == (other.owner_id, set(other.definition.alert))
+
+
 class _Judge:
     """Judges at one instant, so it asks about each line, queue and job only once."""
 
     def __init__(self, now: datetime) -> None:
         self.now, self.grace = now, timedelta(seconds=conf.overdue_seconds())
-        self.timetables = Timetables()
+        self.timetables, self.upstreams = Timetables(), Upstreams()
         self.lines: dict[Line, bool] = {}
         self.queue_moves = cache(self._queue_moves)
         self.allowance = cache(self._allowance)
@@ -91,6 +96,12 @@ class _Judge:
 
     def is_behind(self, job: Job) -> bool:
         live = Run.objects.due().filter(job=job).exclude(reason__in=EXCUSES)
+        held_up = list(live.filter(reason=Reason.AFTER).order_by("due_at")[:MOST_HOLDERS])
+        if not all(self._is_accounted_for(run, job) for run in held_up):
+            return True
+        live = live.exclude(reason=Reason.AFTER)
+        if held_up and not live.exists():
+            return False
         ways = live.values_list("state", "reason", "line", "queue").annotate(Min("due_at"))
         under_way: list[datetime] = []
         stuck: list[datetime] = []
@@ -102,7 +113,22 @@ class _Judge:
         if job.min_tasks and not job.definition.order and live.count() < job.min_tasks:
             return True
         since = owed_since(job, self.now)
+        if job.definition.after:  # the time that it waited for others was theirs
+            since = max(since, live.aggregate(at=Min("placed_at"))["at"] or since)
         return self.now - since > self.allowance(job.pk) and self._is_due_again(job, since)
+
+    def _is_accounted_for(self, run: Run, job: Job) -> bool:
+        """Whether what the run waits for goes on, was excused, or is known to the same people."""
+        if not (way := self.upstreams.trace(run, job)):
+            return False
+        if way[1:] and way[0].job and _is_told_alike(job, way[0].job):
+            return True
+        if not (cause := way[-1]).job:
+            return False
+        is_known = Q(acknowledged_at=None) | Q(muted=True)
+        if cause.job.alerted and Incident.objects.open().filter(is_known, key=f"job:{cause.job.pk}").exists():
+            return _is_told_alike(job, cause.job)
+        return cause.is_live or bool(cause.record and cause.record.reason in EXCUSES)
 
     def _is_due_again(self, job: Job, since: datetime) -> bool:
         """Whether a later due time has come: of its schedule, of `repeat`, or of an order that is at it."""

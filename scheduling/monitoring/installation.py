@@ -1,6 +1,6 @@
 """Finds what is wrong with the installation itself. Each finding is an incident that is not stored yet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from scheduling.db import clock, timeouts
 from scheduling.models import (
     Alert,
     Calendar,
+    Chain,
     Duty,
     Incident,
     Job,
@@ -128,6 +129,20 @@ def ending_calendars(now: datetime) -> Iterator[Incident]:
     for calendar in in_use:
         if message := calendars.shortcoming(calendar.definition, until=(now + CALENDAR_NOTICE).date()):
             yield finding(Kind.CALENDAR, calendar.name, f"The calendar {calendar.name}: {message}", now)
+
+
+def unwatched_folders(now: datetime, known: Mapping[str, Incident]) -> Iterator[Incident]:
+    """The chains whose folder no worker can read. While no worker looks, what is `known` stands."""
+    looks = list(nodes.present().filter(role=Node.Role.WORKER).values_list("host", "folders"))
+    for chain in Chain.objects.filter(keys__has_key="watch").select_related("owner"):
+        faults = {host: folders[str(chain.pk)] for host, folders in looks if str(chain.pk) in folders}
+        found = finding(Kind.FOLDER, chain.full_name, "", now)
+        if faults and all(faults.values()):
+            host, fault = min(faults.items())
+            found.chain, found.message = chain, f"The chain {chain.name} misses files. On {host}, {fault}"
+            yield found
+        elif not faults and found.key in known:
+            yield known[found.key]
 
 
 def beat_age() -> timedelta | None:

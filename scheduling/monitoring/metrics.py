@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import Count
+from django.db.models.functions import Coalesce
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -62,17 +63,17 @@ class Metrics(Collector):
     def _recent_runs(self) -> Iterator[Metric]:
         now = clock.now()
         recent = access.runs(self.user).filter(finished_at__gt=now - WINDOW).order_by("-finished_at")
-        columns = ("job__process_class__name", "state", "trigger", "due_at", "started_at", "finished_at")
-        runs = list(recent.values_list(*columns)[:MOST_RUNS])
+        columns = ("job__process_class__name", "state", "trigger", "start", "started_at", "finished_at")
+        runs = list(recent.annotate(start=Coalesce("not_before", "due_at")).values_list(*columns)[:MOST_RUNS])
         outcomes = Counter({(state,): 0 for state in RunState.values if state not in LIVE})
         lateness, durations, since = defaultdict(list), defaultdict(list), now
-        for process_class, state, trigger, due_at, started_at, finished_at in runs:
+        for process_class, state, trigger, start, started_at, finished_at in runs:
             since = finished_at or since
             outcomes[state,] += 1
             if started_at:
                 durations[process_class].append((since - started_at).total_seconds())
             if started_at and trigger == Trigger.SCHEDULE:
-                lateness[process_class].append((started_at - due_at).total_seconds())
+                lateness[process_class].append((started_at - start).total_seconds())
         window = now - since if len(runs) == MOST_RUNS else WINDOW
         yield _gauge("window_seconds", "How far back recent runs reach.", {(): window.total_seconds()})
         yield _gauge("run_outcomes", "Recent runs by how they ended.", outcomes, "state")

@@ -19,9 +19,11 @@ FORGOTTEN_AFTER = timedelta(days=1)
 SHUT_DOWN = "it has shut down"
 
 
-def report(role: str, name: str, queues: Iterable[str] = (), concurrency: int = 0, problem: str = "") -> None:
+def report(
+    role: str, name: str, queues: Iterable[str] = (), concurrency: int = 0, problem: str = "", **more: Any
+) -> None:
     """Say that this process is there and, with a `problem`, why it cannot do its work."""
-    facts: dict[str, Any] = {"name": name, "queues": sorted(queues), "concurrency": concurrency}
+    facts: dict[str, Any] = {"name": name, "queues": sorted(queues), "concurrency": concurrency, **more}
     facts |= {"seen_at": Now(), "problem": problem, "skew": clock.skew(), "zone_edition": zones.edition()} | (
         {} if problem else {"working_at": Now()}
     )

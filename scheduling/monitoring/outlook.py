@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 from django.db.models import Q, QuerySet
@@ -23,6 +24,7 @@ from scheduling.models import (
 )
 from scheduling.models.states import PASSED_OVER, WAITING
 from scheduling.monitoring import nodes, summaries
+from scheduling.monitoring.upstream import Upstream, Upstreams
 from scheduling.timetables import Timetables, meets_windows
 
 MOST_NAMED = 5
@@ -119,6 +121,8 @@ class Narrator:
             yield from Incident.objects.open().filter(causes).values_list("message", flat=True)
         elif run.check_at and run.check_at < self.now and not nodes.alive(Node.Role.BEAT).exists():
             yield f"Its time has come, but {beat_state()}."
+        elif run.reason == Reason.AFTER and run.state == RunState.PENDING:
+            yield from self._first_cause(run)
         elif run.line:
             ahead = Run.objects.ahead_of(Line(run.line))
             shown = ahead.filter(job__in=self.sight.jobs).order_by("pk").values_list("pk", "job__name")
@@ -127,6 +131,35 @@ class Narrator:
                 names.append(f"{others:,} other run(s)")
             if names:
                 yield f"It waits behind {', '.join(names)}."
+
+    def _first_cause(self, run: Run) -> Iterator[str]:
+        """Follow the waiting back, as far as the reader sees."""
+        way = Upstreams().trace(run, self.job)
+        seen = set(self.sight.jobs.filter(pk__in=[each.job.pk for each in way if each.job]).values_list("pk"))
+        shown = list(takewhile(lambda each: each.job and (each.job.pk,) in seen, way))
+        names = [each.name for each in shown]
+        if names[MOST_NAMED:]:
+            names[2:-2] = [f"a line of {len(names) - 4:,} jobs"]
+        if len(shown) < len(way):
+            names.append("a job that is not shared with you")
+        ending = self._standing(shown[-1]) if shown and len(shown) == len(way) else "."
+        if names:
+            yield f"{self.job.name} waits for {', which waits for '.join(names)}{ending}"
+
+    def _standing(self, cause: Upstream) -> str:
+        """The end of a sentence that has just named this job."""
+        assert cause.job
+        stop = f" {cause.job.name} is {cause.job.state}." if cause.job.state != JobState.ACTIVE else ""
+        if not (record := cause.record):
+            if cause.due_at:
+                return f", which has no run for {self.written(cause.due_at)}.{stop}"
+            return f", which has {'had no due time' if cause.job.definition.schedule else 'to be run'}.{stop}"
+        state = RunState(record.state).label.lower()
+        if record.state in (RunState.FAILED, RunState.TIMED_OUT):
+            return f", whose run {record.pk} {state}.{stop}"
+        # A failure's message has a line of output, which is not for all who see this job.
+        message = "" if record.started_at else f" {summaries.message_of(record, self.served)}".rstrip()
+        return f", whose run {record.pk} {'was' if record.finished_at else 'is'} {state}.{message or stop}"
 
     def _held_orders(self) -> Iterator[str]:
         """The orders that are suspended or have failed at a step of this job."""

@@ -40,7 +40,7 @@ def job_summary(job: Job) -> dict[str, Any]:
 
 
 def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
-    zone = run.definition.zone
+    zone = run.zone
     return {
         "id": run.pk,
         "job": run.job.name,

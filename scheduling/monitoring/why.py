@@ -12,6 +12,7 @@ from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition, Timing, versions
 from scheduling.errors import HorologError
 from scheduling.models import Change, Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.monitoring import batches
 from scheduling.monitoring.behind import owed_since
 from scheduling.monitoring.outlook import Narrator, Sight, beat_state
 from scheduling.rules import referenced_names
@@ -56,7 +57,13 @@ def behind(job: Job, now: datetime) -> str:
     since = owed_since(job, now).astimezone(job.definition.zone).isoformat(" ", "seconds")
     problem = Timetables().problem(job.definition)
     causes = [problem] if problem else _Inquiry(job, Sight.of_all_who_see(job)).answer(None).lines
-    return " ".join([f"It is behind since {since}.", *causes])
+    return " ".join(filter(None, [f"It is behind since {since}.", *causes, batches.held_up_by(job)]))
+
+
+def unfinished(job: Job, due: datetime) -> str:
+    """How that due time stands, in words that all who see the job may read."""
+    inquiry = _Inquiry(job, Sight.of_all_who_see(job))
+    return " ".join((inquiry.during(due, due) if job.definition.schedule else inquiry.answer(None)).lines)
 
 
 def read_time(text: str) -> datetime | date:
@@ -218,6 +225,8 @@ class _Inquiry:
         starts = "on demand"
         if definition.order:
             starts = "when an order waits"
+        elif definition.after:
+            starts = f"when {batches.listing(batches.before(self.job), self.narrator.sight.jobs)} succeeded"
         elif definition.repeat or definition.min_tasks:
             starts = "after its last run has ended"
         lines = [f"It had no schedule and no run then: it starts only {starts}."]
@@ -246,7 +255,9 @@ class _Inquiry:
 
     def _timing(self, at: datetime) -> Timing:
         """The job's "when" as it was at that time, or as it first was."""
-        keys = audit.keys_at(at, self.edits, self.job.definition.stored())
+        keys = audit.keys_at(at, self.edits, self.job.written.stored())
+        if keys.get("after") and not keys.get("schedule"):
+            keys = self.job.definition.stored()
         return Timing.model_validate({key: keys[key] for key in Timing.model_fields if key in keys})
 
     def _timetable(self, at: datetime) -> Timetable:

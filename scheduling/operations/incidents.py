@@ -22,6 +22,8 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
         access.require(actor, "change_job", incident.job)
     elif incident.order:
         access.require(actor, "change_order", incident.order.chain)
+    elif incident.chain:
+        access.require(actor, "change_chain", incident.chain)
     elif not access.sees_all(actor.user):
         raise ForbiddenError("Only a superuser can acknowledge an incident of the installation.")
     with engine.transaction(clock.now()) as tx:
@@ -31,7 +33,7 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
             raise HorologError(f"Incident {incident.pk} is closed already.")
         if current.muted:
             return
-        if job:
+        if job and current.key == alerts.key_of(job):
             debts.excuse(tx, job, actor)
             endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))
         alerts.acknowledge(current, actor.name, tx.now)

@@ -9,6 +9,7 @@ from scheduling.engine import endings, locking, pauses, planner
 from scheduling.errors import HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable
+from scheduling.monitoring import batches
 from scheduling.timetables import Timetables
 
 LONGEST_REASON = 500
@@ -46,6 +47,8 @@ def retire(job: Job, actor: Actor) -> None:
         if chain := job.chains.first():
             named = access.mention(chain, actor.user)
             raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")
+        if names := batches.listing(batches.after(job), access.jobs(actor.user)):
+            raise HorologError(f"{job.name} is in the `after` of {names}. Take it out there first.")
         planner.plan_jobs(tx, [job])
         endings.retire(tx, job, f"by {actor.name}.", actor)
 

@@ -1,6 +1,6 @@
 """Start and cancel runs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -9,54 +9,105 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.definitions import OrderDefinition
-from scheduling.engine import debts, endings, locking
+from scheduling.engine import debts, endings, locking, planner
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.models import Job, JobState, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
-from scheduling.operations.jobs import lock_unretired, require_readable
+from scheduling.monitoring import batches
+from scheduling.operations import candidates
+from scheduling.operations.candidates import Candidate
+from scheduling.operations.jobs import require_readable, require_unretired
+from scheduling.timetables import Timetables
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A run that a person asks for. Without a `due_at` it is for now or, in a batch, the latest due time."""
+
+    due_at: datetime | None = None
+    params: dict[str, Any] | None = None
+    args: list[Any] | None = None
+    #: Pauses, stops and windows do not hold it.
+    forced: bool = True
+    #: All that comes after it runs too.
+    downstream: bool = False
 
 
 def run_now(
-    job: Job, actor: Actor, due_at: datetime | None = None, params: dict[str, Any] | None = None
+    job: Job,
+    actor: Actor,
+    due_at: datetime | None = None,
+    params: dict[str, Any] | None = None,
+    downstream: bool = False,
 ) -> Run:
     """Start a run as soon as the caps allow, also while the job is paused or stopped."""
-    access.require(actor, "change_job", job)
-    if params:
-        access.require_to_override(actor.user, job)
-    return _add(job, actor, due_at, params, forced=True)
+    return start(job, actor, Wish(due_at, params, downstream=downstream))
 
 
 def run_if_active(job: Job, actor: Actor) -> Run:
     """Start a run that pauses, stops and windows hold as they would a scheduled one."""
-    access.require(actor, "change_job", job)
-    return _add(job, actor, None, None, forced=False)
+    return start(job, actor, Wish(forced=False))
 
 
-def _add(
-    job: Job,
-    actor: Actor,
-    due_at: datetime | None,
-    params: dict[str, Any] | None,
-    *,
-    forced: bool,
-    args: list[Any] | None = None,
-) -> Run:
+def run_again(run: Run, actor: Actor, downstream: bool = False) -> Run:
+    """Start a new run with this one's due time, parameters and arguments."""
+    return start(run.job, actor, again(run, downstream))
+
+
+def again(run: Run, downstream: bool = False) -> Wish:
+    if run.step:
+        raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
+    return Wish(run.due_at, run.params, run.args, downstream=downstream)
+
+
+def preview(job: Job, actor: Actor, wish: Wish) -> list[Candidate]:
+    """The runs that the wish would add, the job's own first."""
+    _require_rights(job, actor, wish)
+    return _candidates(job, actor, wish, clock.now())
+
+
+def start(job: Job, actor: Actor, wish: Wish) -> Run:
+    """Add the runs that the wish asks for, and return the job's own."""
+    _require_rights(job, actor, wish)
     with engine.transaction(clock.now()) as tx:
-        job = lock_unretired(job)
-        values = checked_params(job, params, args)
-        if job.is_inactive and not forced:
-            raise HorologError(job.inactivity.message)
-        if job.definition.order and not job.resident:
-            raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
-        if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
-            raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
-        message = f"Asked for by {actor.name}."
-        run = tx.create(
-            job, Trigger.PERSON, due_at or tx.now, forced=forced, params=values, args=args, message=message
-        )
+        jobs = candidates.lock(job, wish.downstream)
+        job = jobs[job.pk]
+        if batches.is_member(job):
+            planner.plan_jobs(tx, jobs.values())
+            tx.flush()
+        own, *others = _candidates(job, actor, wish, tx.now)
+        values = {
+            "params": checked_params(job, wish.params, wish.args),
+            "args": wish.args,
+            "forced": wish.forced,
+        }
+        run = tx.create(job, Trigger.PERSON, own.due_at, message=f"Asked for by {actor.name}.", **values)
+        candidates.add(tx, others, Trigger.PERSON)
         tx.flush()
         tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
+        for other, count in candidates.counts(others).items():
+            tx.add(audit.record(actor, "run", other, tx.now, new={"runs": count}))
     return run
+
+
+def _require_rights(job: Job, actor: Actor, wish: Wish) -> None:
+    access.require(actor, "change_job", job)
+    if wish.params or wish.args is not None:
+        access.require_to_override(actor.user, job)
+
+
+def _candidates(job: Job, actor: Actor, wish: Wish, now: datetime) -> list[Candidate]:
+    require_unretired(job)
+    checked_params(job, wish.params, wish.args)
+    if job.is_inactive and not wish.forced:
+        raise HorologError(job.inactivity.message)
+    if job.definition.order and not job.resident:
+        raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
+    if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
+        raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
+    latest = Timetables().of(job.definition).latest(now) if batches.is_member(job) else None
+    own = Candidate(job, wish.due_at or latest or now)
+    return [own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())]
 
 
 def checked_params(
@@ -71,19 +122,10 @@ def checked_params(
         raise InvalidError(replace(problem, section="job") for problem in error.problems) from None
     if excess := definition.excess(values):
         raise InvalidError([Problem("job", job.name, *excess)])
-    if misfit := registry.misfit(definition.python, *definition.arguments(args, values), definition.order):
+    more_to_come = bool(definition.order or definition.after)
+    if misfit := registry.misfit(definition.python, *definition.arguments(args, values), more_to_come):
         raise InvalidError([Problem("job", job.name, "params", misfit)])
     return values or None
-
-
-def run_again(run: Run, actor: Actor) -> Run:
-    """Start a new run with this one's due time, parameters and arguments."""
-    if run.step:
-        raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
-    access.require(actor, "change_job", run.job)
-    if run.params or run.args is not None:
-        access.require_to_override(actor.user, run.job)
-    return _add(run.job, actor, run.due_at, run.params, forced=True, args=run.args)
 
 
 def cancel(run: Run, actor: Actor) -> None:

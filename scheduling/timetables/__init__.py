@@ -3,6 +3,7 @@
 It reads calendars from the database and writes nothing.
 """
 
-from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise, meets_windows
+from scheduling.timetables.starts import Starts, meets_windows
+from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
 
-__all__ = ["INSTANT", "Timetable", "Timetables", "localise", "meets_windows"]
+__all__ = ["INSTANT", "Starts", "Timetable", "Timetables", "localise", "meets_windows"]

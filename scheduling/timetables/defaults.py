@@ -39,6 +39,8 @@ def _midnight(moment: datetime, zone: tzinfo) -> datetime:
 
 
 def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
+    if getattr(entry.definition, "borrows_timing", False):
+        return _without_timing(entry, old)
     try:
         definition = with_defaults(entry.definition, old, timetables, now)
     except RuleError as error:
@@ -57,3 +59,13 @@ def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: d
         message = f"{definition.schedule!r} has no due time from now on{before}. Check its dates."
         raise InvalidError([entry.problem("schedule", message)])
     return definition
+
+
+def _without_timing(entry: Entry[D], old: Timing | None) -> D:
+    """The definition of a job that borrows its due times, less what was filled in while it had its own."""
+    for key in ("start_at", "end_at"):
+        value = getattr(entry.definition, key)
+        if value and not (key == "start_at" and old and old.start_at == value):
+            message = "needs a schedule. Without one, the job takes its due times from those in `after`."
+            raise InvalidError([entry.problem(key, message)])
+    return entry.definition.model_copy(update={"start_at": None, "dialect": None})

@@ -1,57 +1,110 @@
 """What a schedule means, before it is saved."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from django.utils import timezone
-
 from scheduling import conf
-from scheduling.definitions import Definition, Timing
+from scheduling.db import clock
+from scheduling.definitions import JobDefinition, Timing
+from scheduling.definitions.values import format_duration
 from scheduling.errors import HorologError
 from scheduling.rules import RuleError
-from scheduling.timetables import defaults
-from scheduling.timetables.timetable import Timetables, localise
+from scheduling.timetables import defaults, starts
+from scheduling.timetables.starts import Start, Starts
+from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
 
 MOST_TIMES = 10_000
+#: The keys of a job that a preview goes by.
+KEYS = (*Timing.model_fields, "windows", "spread", "repeat", "mode", "finish_by", "warn_after")
 
 
-class _Asked(Definition, Timing):
+class _Asked(JobDefinition):
     section = ""
 
 
 @dataclass(frozen=True)
 class Preview:
+    """`times` are the due times that will run, and `starts` has when each starts and is to be finished."""
+
     dialect: str
     timezone: str
     words: str
     warnings: list[str]
     times: list[datetime]
+    starts: list[dict[str, datetime | None]]
+    notes: list[str]
 
 
-def preview(keys: dict[str, object], after: datetime | None = None, count: int = 5) -> Preview:
-    """`keys` are a job's schedule, dialect, timezone, start_at and end_at; empty ones take their defaults."""
+def preview(
+    keys: Mapping[str, object], after: datetime | None = None, count: int = 5, name: str = ""
+) -> Preview:
+    """Preview a new job of this full name. Empty keys take their defaults."""
     if count > MOST_TIMES:
         raise HorologError(f"A preview shows up to {MOST_TIMES:,} times.")
     given = {key: value for key, value in keys.items() if value not in (None, "")}
-    definition, timetables = _Asked.read("", given), Timetables()
-    if not definition.schedule:
+    if not (str(given.get("schedule", "")).strip() or given.get("repeat")):
         raise HorologError('The schedule is empty. Write one such as "FREQ=DAILY; BYHOUR=7" or "0 7 * * *".')
+    definition, timetables = _Asked.read("", given | {"shell": "true"}), Timetables()
     try:
-        now = (
-            localise(after, Timing(timezone=definition.timezone or conf.time_zone()))
-            if after
-            else timezone.now()
-        )
+        zone = Timing(timezone=definition.timezone or conf.time_zone())
+        now = localise(after, zone) if after else clock.estimate()
         definition = defaults.with_defaults(definition, None, timetables, now)
     except RuleError as error:
         raise HorologError(str(error)) from None
-    timetable = timetables.of(definition)
-    assert timetable.rule
-    times = list(islice(timetable.after(now), count))
-    warnings = timetable.warnings + (
-        [] if times else ["It has no further due time, so a job would be refused."]
-    )
+    repeats_at = None if definition.schedule else starts.of_repeat(definition, now)
+    return of(Starts(definition, name, timetables.of(definition), now + INSTANT, repeats_at), now, count)
+
+
+def of(coming: Starts, now: datetime, count: int = 5) -> Preview:
+    """Preview these starts, with what becomes of the due times between them."""
+    definition, timetable = coming.definition, coming.timetable
+    found = list(islice(coming, count))
+    local = [
+        {key: moment and moment.astimezone(definition.zone) for key, moment in start._asdict().items()}
+        for start in found
+    ]
+    warnings = list(timetable.warnings)
+    if timetable.rule and not timetable.next_after(now):
+        warnings.append("It has no further due time, so a job would be refused.")
+    elif not starts.meets_windows(timetable, definition, now):
+        warnings.append("None of its due times lies within its windows, so it will never run.")
     return Preview(
-        timetable.rule.dialect, str(definition.timezone), timetable.rule.describe(), warnings, times
+        timetable.rule.dialect if timetable.rule else "",
+        str(definition.timezone),
+        words(definition, timetable),
+        warnings,
+        [start.due_at.astimezone(definition.zone) for start in found],
+        local,
+        _notes(coming, found, now),
     )
+
+
+def words(definition: JobDefinition, timetable: Timetable) -> str:
+    """What starts the job."""
+    parts = [timetable.rule.describe()] if timetable.rule else []
+    if definition.repeat:
+        parts.append(f"{format_duration(definition.repeat)} after each run")
+    return "; and ".join(parts) or ("when an order waits" if definition.order else "on demand")
+
+
+def _notes(coming: Starts, found: list[Start], now: datetime) -> list[str]:
+    definition, notes = coming.definition, []
+    if found and coming.since and not definition.runs_once:
+        first, last = max(now, coming.since), found[-1].due_at
+        if skipped := coming.timetable.count_in(first, last) - coming.count_in(first, last):
+            notes.append(
+                f"Until the last of these, {skipped:,} due time(s) lie outside its windows and are skipped."
+            )
+    if definition.runs_once:
+        notes.append("It runs once, since its mode is single.")
+    if definition.repeat:
+        notes.append("Each repetition comes later by as long as the runs before it take.")
+    if definition.spread and not coming.full_name:
+        notes.append("The offset depends on the job's name, which was not given.")
+    if definition.warn_after:
+        notes.append(
+            f"A run that lasts longer than {format_duration(definition.warn_after)} opens an incident."
+        )
+    return notes

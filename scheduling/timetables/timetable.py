@@ -6,12 +6,11 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from scheduling.definitions import CalendarDefinition, JobDefinition, OrderDefinition, Timing
-from scheduling.definitions.windows import earliest_start
 from scheduling.rules import Rule, RuleError, parse, referenced_names
 from scheduling.timetables import calendars
 
-WINDOWS_TRIED = 400
 INSTANT = timedelta(microseconds=1)
+LONG_AGO = datetime(1900, 1, 2, tzinfo=UTC)
 
 
 def localise(moment: datetime, timing: Timing) -> datetime:
@@ -45,21 +44,13 @@ class Timetable:
         last = min(last, self._end)
         return self.rule.last_between(first - INSTANT, last) if self.rule and first <= last else None
 
+    def latest(self, instant: datetime) -> datetime | None:
+        """The last due time up to that instant."""
+        return self.last_in(LONG_AGO, instant)
+
     def count_in(self, first: datetime, last: datetime) -> int:
         last = min(last, self._end)
         return self.rule.count_between(first - INSTANT, last) if self.rule and first <= last else 0
-
-
-def meets_windows(timetable: Timetable, definition: JobDefinition, now: datetime) -> bool:
-    """False if the job has due times to come, but none within its windows for a year or more."""
-    after = now
-    for _ in range(WINDOWS_TRIED if definition.windows else 0):
-        if not (due := timetable.next_after(after)):
-            return after == now
-        if (opens := earliest_start(definition.windows, definition.zone, due)) == due:
-            return True
-        after = opens - INSTANT
-    return not definition.windows
 
 
 class Timetables:

@@ -53,7 +53,7 @@ def run(options):
         Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster,
     ):
         trial = Trial(cluster)
-        trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults)))
+        trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults), cluster.folder))
         trial.suffer(faults, options.at_once, tell)
         evidence = trial.finish(patience=180)
         print(f"\nSeed {options.seed}: {len(faults)} faults in {time.monotonic() - began:.0f} s")
@@ -84,6 +84,8 @@ def report(faults, evidence, doubled):
     print(f"Work:     {len(rules.jobs)} jobs, {due_times} due times, {len(evidence.starts)} starts")
     print(f"Records:  {listed(states)}")
     print(f"Orders:   {listed(Counter(order.state for order in evidence.orders))}")
+    followers = sum("after" in rules.jobs[start["job"]] for start in evidence.starts)
+    print(f"Batches:  {followers} starts after other jobs; {rules.files.total()} files delivered")
     spells, kinds = list(checker.spells_behind(evidence)), Counter(each.kind for each in evidence.incidents)
     print(f"Trouble:  {len(spells)} spells behind; incidents: {listed(kinds)}")
     late = [

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from tests.faults.workload import PULSE, RESIDENT
+from tests.faults.workload import PULSE, RESIDENT, THOROUGH
 
 CUT_SHORT = ("lost", "interrupted")
 FAILURES = ("failed", "timed_out")
@@ -134,6 +134,40 @@ def orders_take_each_step_in_turn(evidence):
             yield f"{name} began its steps as {begun}"
 
 
+def nothing_starts_before_the_jobs_that_it_comes_after(evidence):
+    """By the journal's order: each of them has begun, is no longer there, wrote its end and is a success."""
+    succeeded = {run.pk for run in evidence.runs if run.state == "succeeded"} & {
+        end["run"] for end in evidence.ends
+    }
+    done = {}
+    for start in evidence.starts:
+        for name in evidence.workload.jobs[start["job"]].get("after", ()):
+            if done.get((name, _due(start))) in (None, *start["beside"]):
+                yield f"run {start['run']} of {start['job']} started before {name} had succeeded"
+        if start["run"] in succeeded:
+            done[start["job"], _due(start)] = start["key"]
+
+
+def a_batch_that_keeps_its_due_times_completes_each(evidence):
+    if (last := f"{THOROUGH}_bottom") in evidence.workload.jobs:
+        done = {run.due_at for run in evidence.runs if (run.job.name, run.state) == (last, "succeeded")}
+        yield from set(evidence.workload.due_times(last, evidence.closed)) - done
+
+
+def each_file_makes_one_order(evidence):
+    delivered, read = evidence.workload.files, orders_by_file(evidence.starts)
+    stored = Counter(order.params["file"] for order in evidence.orders if "file" in order.params)
+    for path in {*delivered, *read, *stored}:
+        if not delivered[path] == read[path] == stored[path]:
+            yield f"{path}: {delivered[path]} delivered, {stored[path]} order(s), {read[path]} read"
+
+
+def orders_by_file(starts):
+    return Counter(
+        path for path, _ in {(start["file"], start["order_id"]) for start in starts if start.get("file")}
+    )
+
+
 def each_job_that_was_behind_has_an_incident(evidence):
     incidents = _grouped(evidence.incidents, lambda incident: incident.job and incident.job.name)
     for name, begin, end in spells_behind(evidence):
@@ -152,6 +186,8 @@ def spells_behind(evidence):
     closing = evidence.closing.timestamp()
     for name in evidence.workload.grids:
         keys = evidence.workload.jobs[name]
+        if "after" in keys:  # the job before it answers for it
+            continue
         good = [
             (start["at"], ends[start["key"]])
             for start in starts[name]
@@ -218,6 +254,9 @@ CHECKS = (
     the_table_tells_what_happened,
     further_attempts_follow_the_rules,
     orders_take_each_step_in_turn,
+    nothing_starts_before_the_jobs_that_it_comes_after,
+    a_batch_that_keeps_its_due_times_completes_each,
+    each_file_makes_one_order,
     each_job_that_was_behind_has_an_incident,
     jobs_go_on_after_each_fault,
     nothing_starts_before_its_time,

@@ -89,6 +89,7 @@ class Trial:
                     latest[part].result()
                 room.acquire()
                 tell(fault)
+                self._deliver_file()
                 latest[part] = threads.submit(self._inject, fault, part)
                 latest[part].add_done_callback(lambda _: room.release())
         connection.close()
@@ -96,6 +97,13 @@ class Trial:
     def finish(self, patience=DEADLINE):
         """What does not clear up within `patience` seconds is left for the checker to find."""
         _sleep_until(max(first for first, _ in self.workload.grids.values()))
+        if self.workload.folder:
+            _sleep_until(self.workload.ends_at)
+            with suppress(AssertionError):
+                wait_for(
+                    lambda: checker.orders_by_file(self.journal.read("start")) >= self.workload.files,
+                    patience,
+                )
         starved = [name for name, keys in self.workload.jobs.items() if keys.get("max_instances") == 0]
         with suppress(AssertionError):
             wait_for(lambda: Incident.objects.filter(job__name__in=starved).count() == len(starved), patience)
@@ -137,6 +145,17 @@ class Trial:
         dial = Dial(self.cluster.folder, (0, 3 * 86_400, -3600)[number % 3])
         self.dials[part := start(env=dial.env)] = dial
         return part
+
+    def _deliver_file(self):
+        """A new file or, every fourth time, new content for one that has been read."""
+        if not self.workload.folder:
+            return
+        files, read = self.workload.files, checker.orders_by_file(self.journal.read("start"))
+        replaceable = [path for path in files if read[path] == files[path] and files.total() % 4 == 3]
+        path = replaceable[-1] if replaceable else str(self.workload.folder / f"{len(files)}.csv")
+        files[path] += 1
+        (draft := self.workload.folder / ".draft").write_text(f"version {files[path]}")
+        draft.rename(path)
 
     def _inject(self, fault, part):
         began = time.time()

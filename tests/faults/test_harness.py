@@ -25,12 +25,12 @@ def evidence(make_cluster):
     faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 18, 0.7, kinds)]
     with Postgres() as postgres, make_cluster("postgresql", postgres=postgres, env=SETTINGS) as cluster:
         trial = Trial(cluster)
-        trial.begin(workload.mixed(dice, 10))
+        trial.begin(workload.mixed(dice, 10, cluster.folder))
         trial.suffer(faults)
         return trial.finish()
 
 
-def test_a_hundred_jobs_and_two_chains_come_through_random_faults(evidence):
+def test_a_hundred_jobs_two_diamonds_and_three_chains_come_through_random_faults(evidence):
     assert checker.violations(evidence) == {}
     assert len(evidence.workload.jobs) >= 100
     assert sum(run.state == "succeeded" for run in evidence.runs) >= 50
@@ -64,8 +64,28 @@ def skip_a_step(evidence):
     evidence.runs.remove(a_run(evidence, step="fetch", state="succeeded"))
 
 
+def start_too_early(evidence):
+    evidence.starts.sort(key=lambda start: start["job"] != "thorough_bottom")
+
+
+def forget_a_release(evidence):
+    next(
+        run for run in evidence.runs if (run.job.name, run.state) == ("thorough_bottom", "succeeded")
+    ).state = "lost"
+
+
+def lose_a_file(evidence):
+    evidence.workload.files["forgotten"] = 1
+
+
+def take_a_file_twice(evidence):
+    evidence.starts.append(
+        next(start for start in evidence.starts if start.get("file")) | {"order_id": "other"}
+    )
+
+
 def lose_an_order(evidence):
-    evidence.orders.pop()
+    evidence.orders = [order for order in evidence.orders if order.name != "order0"]
 
 
 def leave_a_run(evidence):
@@ -103,6 +123,10 @@ def crowd(*breeds):
         (drop_the_retries, checker.further_attempts_follow_the_rules),
         (skip_a_step, checker.orders_take_each_step_in_turn),
         (lose_an_order, checker.orders_take_each_step_in_turn),
+        (start_too_early, checker.nothing_starts_before_the_jobs_that_it_comes_after),
+        (forget_a_release, checker.a_batch_that_keeps_its_due_times_completes_each),
+        (lose_a_file, checker.each_file_makes_one_order),
+        (take_a_file_twice, checker.each_file_makes_one_order),
         (keep_quiet, checker.each_job_that_was_behind_has_an_incident),
         (stand_still, checker.jobs_go_on_after_each_fault),
         (start_early, checker.nothing_starts_before_its_time),

@@ -83,9 +83,9 @@ def own_facts():
     return told | {"run": int(os.environ["HOROLOG_RUN_ID"]), "attempt": int(os.environ["HOROLOG_ATTEMPT"])}
 
 
-def work(seconds=0, failures=0, held=False):
+def work(seconds=0, failures=0, held=False, file=None):
     """Take `seconds` and, if `held`, wait to be released. The first `failures` attempts return False."""
-    journal, facts = Journal(), own_facts()
+    journal, facts = Journal(), own_facts() | {"file": file}
     with journal.present(facts):
         time.sleep(seconds)
         while held and not journal.has_flag(f"release-{facts['run']}"):

@@ -3,8 +3,10 @@
 import itertools
 import shlex
 import sys
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import tomli_w
 
@@ -39,12 +41,16 @@ BREEDS = {
 }
 PULSE, CATCHING_UP = "pulse", "catching_up"
 UNHINDERED = ("next", "asap", "fixed", "single")
+#: The first diamond must complete every due time. The second has the defaults, and gives up in time.
+DIAMONDS = THOROUGH, HASTY = "thorough", "hasty"
+DIAMOND = {"left": ["top"], "right": ["top"], "bottom": ["left", "right"]}
 STEPS = {
     "fetch": SHELL | {"max_instances": 2, "retry_lost": True, "params": {"seconds": 0.3}},
     "parse": RESIDENT
     | {"max_instances": 2, "retry_lost": True, "min_tasks": 1, "idle_timeout": 2, "params": {"seconds": 0.3}},
     "store": PYTHON | {"retry_lost": True, "locks": ["file"], "params": {"seconds": 0.2}},
     "charge": RESIDENT | {"idle_timeout": 1, "params": {"seconds": 1}},
+    "read": PYTHON | {"retry_lost": True, "params": {"seconds": 0.1}},
     "mail": SHELL | {"process_class": "pair", "params": {"seconds": 0.5}},
 }
 
@@ -59,13 +65,28 @@ class Workload:
     locks: dict = field(default_factory=dict)
     chains: dict = field(default_factory=dict)
     orders: dict = field(default_factory=dict)
+    #: The folder that the chain `feed` watches, and how many contents each of its files has had.
+    folder: Path | None = None
+    files: Counter = field(default_factory=Counter)
+    #: The diamonds' schedules end by themselves.
+    ends_at: datetime | None = None
 
     def add(self, name, keys, first, period, schedule=SCHEDULES[0]):
         self.jobs[name] = keys | {"schedule": schedule.format(period), "start_at": first}
         self.grids[name] = first, timedelta(seconds=period)
 
+    def add_diamond(self, name, keys, first, period):
+        kinds = itertools.cycle([SHELL, PYTHON])
+        self.add(f"{name}_top", next(kinds) | keys | {"end_at": self.ends_at}, first, period)
+        for corner, before in DIAMOND.items():
+            self.jobs[f"{name}_{corner}"] = (
+                next(kinds) | keys | {"after": [f"{name}_{each}" for each in before]}
+            )
+            self.grids[f"{name}_{corner}"] = self.grids[f"{name}_top"]
+
     def due_times(self, name, until):
         first, period = self.grids[name]
+        until = min(until, self.ends_at) if name.startswith(DIAMONDS) else until
         if self.jobs[name].get("mode") == "single":
             return [first]
         return [first + period * number for number in range((until - first) // period + 1)]
@@ -83,6 +104,7 @@ class Workload:
         orders = {chain: {} for chain in self.chains}
         for name, (chain, start_at) in self.orders.items():
             orders[chain][name] = {"start_at": start_at}
+        feed = {"steps": [{"job": "read"}], "watch": {"folder": str(self.folder), "settle": 0.5}}
         return tomli_w.dumps(
             {
                 "classes": {name: {"max_processes": most} for name, most in self.classes.items()},
@@ -90,7 +112,8 @@ class Workload:
                 "jobs": self.jobs,
                 "chains": {
                     name: {"steps": [{"job": job} for job in jobs]} for name, jobs in self.chains.items()
-                },
+                }
+                | ({"feed": feed} if self.folder else {}),
                 "orders": orders,
             }
         )
@@ -100,7 +123,7 @@ class Workload:
         jobs = {
             name: {key: value for key, value in keys.items() if key not in OPEN_ENDED}
             for name, keys in self.jobs.items()
-            if keys.get("mode") != "single"
+            if keys.get("mode") != "single" and not name.startswith(DIAMONDS)
         }
         return tomli_w.dumps({"jobs": jobs})
 
@@ -109,8 +132,8 @@ def whole_second(ahead):
     return datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=ahead)
 
 
-def mixed(dice, seconds):
-    """A hundred scheduled jobs of every mode, and two chains, for a trial of about this length."""
+def mixed(dice, seconds, folder):
+    """A hundred jobs of every mode, two diamonds and three chains, for a trial of about this length."""
     workload = Workload(
         jobs={name: keys | {"order": True} for name, keys in STEPS.items()},
         classes={"pair": 2, "solo": 1},
@@ -130,6 +153,11 @@ def mixed(dice, seconds):
             schedule = SCHEDULES[1] if on_the_minutes_grid else dice.choice(SCHEDULES[::2])
             own = {"retry_lost": dice.random() < 0.5, "params": params, **next(kinds), **keys}
             workload.add(f"{breed}{number}", own, first, period, schedule)
+    workload.folder, workload.ends_at = folder / "incoming", begin + timedelta(seconds=int(seconds))
+    workload.folder.mkdir()
+    brief = {"params": {"seconds": 0.2}}
+    workload.add_diamond(THOROUGH, brief | {"mode": "asap", "catch_up": "all", "retry_lost": True}, begin, 8)
+    workload.add_diamond(HASTY, brief | {"start_deadline": 15}, begin, 6)
     workload.add(PULSE, PYTHON | {"params": {}, "retry_lost": True}, begin, 2)
     for number in range(4):  # each has a due time to catch up on for every second of the trial, up to 900
         first = begin - timedelta(minutes=int(min(seconds, 900)))

@@ -109,3 +109,9 @@ class Loader:
 @scheduling.job
 def added_by_a_deploy(context):
     return "done"
+
+
+@scheduling.job
+def load(context):
+    context.params["rows"] = 7
+    return {"loaded": context.params["orders_file"]}

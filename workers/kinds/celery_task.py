@@ -195,10 +195,10 @@ class _Call:
         return published | {"body": kombu.utils.json.loads(kombu.utils.json.dumps(published["body"]))}
 
     def _keywords(self) -> dict[str, Any]:
-        """An order may have parameters that are meant for other steps."""
+        """An order, or the jobs before this one, may have parameters that are meant for others."""
         accepted = inspect.signature(self._task.run).parameters
         takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())
-        if takes_any or not self._request.step:
+        if takes_any or not (self._request.step or self._request.definition.after):
             return self._request.params
         return {name: value for name, value in self._request.params.items() if name in accepted}
 

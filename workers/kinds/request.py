@@ -23,6 +23,7 @@ from scheduling.models.outcomes import Outcome, storable
 from workers.protocol.messages import Launch
 
 LARGEST_REPORT = 25_000_000
+LARGEST_RETURN = 1_000_000
 
 
 class Request(NamedTuple):
@@ -49,13 +50,15 @@ class Request(NamedTuple):
     claimed_at: float
     queue: str
     first_attempt_id: int
+    #: Other jobs come after its job, so what it returns is kept.
+    is_followed: bool
     #: How the run was ended from outside. Then the request is only to tell its Celery task of that.
     ending: Outcome | None = None
 
     @classmethod
     def of(cls, claim: Claim) -> Self:
         run, definition = claim.run, claim.definition
-        args, params = definition.arguments(run.args, run.params)
+        args, params = definition.arguments(run.args, (run.received or {}) | (run.params or {}))
         return cls(
             definition,
             claim.job.name,
@@ -76,6 +79,7 @@ class Request(NamedTuple):
             claim.made_at,
             run.queue or claim.job.process_class.queue,
             run.first_attempt_id or run.pk,
+            claim.job.followed,
         )
 
     @property
@@ -141,17 +145,23 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
     outcome = _catching(work, context)
     if log.error and request.definition.fail_on_error_log and outcome.state == RunState.SUCCEEDED:
         outcome = replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=log.error)
-    if not (request.step or outcome.actions or context.actions):
+    hands_on = request.step or request.is_followed
+    if not (hands_on or outcome.actions or context.actions):
         return outcome
     added = {
         name: value for name, value in context.params.items() if (name, value) not in request.params.items()
     }
     try:
-        params, actions = plain([added if request.step else {}, [*outcome.actions, *context.actions]])
+        params, actions = plain(
+            [added | outcome.params if hands_on else {}, [*outcome.actions, *context.actions]]
+        )
     except (TypeError, ValueError, RecursionError) as error:
         return Outcome(
             RunState.FAILED, Reason.EXCEPTION, f"Its parameters or actions cannot be stored: {error}"
         )
+    if request.is_followed and len(json.dumps(params)) > LARGEST_RETURN:
+        message = f"What it returned is larger than {LARGEST_RETURN:,} characters. Return a file's name."
+        return Outcome(RunState.FAILED, Reason.RESULT, message, actions=actions)
     return replace(outcome, params=params, actions=actions)
 
 
@@ -182,7 +192,8 @@ def returned(request: Request, value: object) -> Outcome:
     if value is None or isinstance(value, bool):
         return Outcome(RunState.SUCCEEDED)
     message = value[:2000] if isinstance(value, str) else reprlib.repr(value)
-    return Outcome(RunState.SUCCEEDED, message=message)
+    values = value if request.is_followed and isinstance(value, dict) else {}
+    return Outcome(RunState.SUCCEEDED, message=message, params=values)
 
 
 def described(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Shell jobs: their script, their environment, and the parameters that they hand back to an order."""
+"""Shell jobs: their script, their environment, and the parameters that they hand on."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,17 +14,16 @@ from django.conf import settings
 from scheduling.definitions.shell import with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
-from workers.kinds.request import Request
+from workers.kinds.request import LARGEST_RETURN, Request
 from workers.protocol.messages import Launch
 from workers.transport import broker
 
 OURS = ("HOROLOG_", "_HOROLOG_", "CELERY_", "FLOWER_", "DJANGO_")
 HARMLESS = ("HOROLOG_HOME", "HOROLOG_TIME_ZONE")
-LARGEST_RETURN_FILE = 1_000_000
 
 
 def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]) -> Outcome:
-    """Have `start` run the script. A step also gets a file in which to hand parameters to its order."""
+    """Have `start` run the script. It gets a file in which to hand parameters to its order or batch."""
     definition = request.definition
     if excess := definition.excess(request.params):
         return Outcome(RunState.FAILED, Reason.TOO_LARGE, f"It could not start: {excess.message}")
@@ -35,13 +34,12 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
             if script := with_shebang(str(definition.shell)):
                 # The interpreter is started, and not the file, whose folder may be mounted noexec.
                 argv = [*script.command, str(files.enter_context(_private_file("script", script.text)))]
-            returns = files.enter_context(_private_file("return", "")) if request.step else None
+            returns = files.enter_context(_private_file("return", ""))
         except OSError as error:
             return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
-        if returns:
-            env["HOROLOG_RETURN_FILE"] = str(returns)
+        env["HOROLOG_RETURN_FILE"] = str(returns)
         outcome = start(replace(launch, env=env, argv=argv, stdin=definition.stdin))
-        return _with_returned(outcome, returns) if returns else outcome
+        return _with_returned(outcome, returns)
 
 
 @cache
@@ -71,11 +69,11 @@ def _with_returned(outcome: Outcome, path: Path) -> Outcome:
     try:
         if not path.is_file():
             return outcome
-        if path.stat().st_size <= LARGEST_RETURN_FILE:
+        if path.stat().st_size <= LARGEST_RETURN:
             return replace(outcome, params=_returned(path))
         reason, message = (
             Reason.TOO_LARGE,
-            f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN_FILE:,} bytes.",
+            f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN:,} bytes.",
         )
     except (OSError, ValueError) as error:
         reason, message = Reason.RESULT, str(error)

@@ -31,6 +31,7 @@ from scheduling.monitoring import nodes
 from workers import background, kinds, shutdown
 from workers.background import Chore, logging_failures
 from workers.lookout import Lookout
+from workers.main.folders import Folders
 from workers.main.serving import Serving
 from workers.writer import settling
 from workers.writer.keeper import Keeper
@@ -47,6 +48,7 @@ class MainProcess:
         self._serving = Serving(worker, options)
         self._stopping = threading.Event()
         self._lookout = Lookout(forks=True)
+        self._folders = Folders(self._stopping)
         self._consuming_at = 0.0
         self._served: set[str] = set()
         self._revoked: dict[str, int] = {}
@@ -119,7 +121,8 @@ class MainProcess:
         self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
             name, concurrency = self._worker.hostname, self._worker.concurrency
-            nodes.report(Node.Role.WORKER, name, self._served, concurrency, self._problem())
+            folders = self._folders.follow(self._served)
+            nodes.report(Node.Role.WORKER, name, self._served, concurrency, self._problem(), folders=folders)
 
     def _note_consuming(self) -> None:
         """Celery's event loop calls this, which it does only while its consumer is connected."""

@@ -1,8 +1,8 @@
 // The job form: only the chosen kind's fields, the schedule's preview, and the picker.
 "use strict";
 {
-  const TIMING = ["schedule", "dialect", "timezone", "start_at", "end_at"];
-  const fields = document.getElementById("definition").elements;
+  const form = document.getElementById("definition");
+  const fields = form.elements;
   const preview = document.getElementById("preview");
   const picker = document.getElementById("picker");
   const types = JSON.parse(picker.dataset.types);
@@ -18,7 +18,7 @@
   async function showPreview() {
     request?.abort();
     request = new AbortController();
-    const body = new URLSearchParams([...TIMING, "csrfmiddlewaretoken"].map((name) => [name, fields[name].value]));
+    const body = new URLSearchParams(new FormData(form));
     try {
       const response = await fetch(preview.dataset.url, { method: "POST", body, signal: request.signal });
       if (!response.ok || response.redirected) throw new Error("reload the page");
@@ -39,7 +39,7 @@
     if (!values.delete(value)) values.add(value);
     fields.schedule.value = values.size ? `${type}=${[...values].sort((a, b) => a - b)}` : "";
     fields.dialect.value = "";
-    fields.schedule.dispatchEvent(new Event("input"));
+    fields.schedule.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
   function showValues(type) {
@@ -70,12 +70,10 @@
     document.getElementById("picker-types").append(label);
   }
   for (const radio of document.querySelectorAll("[name=kind]")) radio.onchange = showKind;
-  for (const name of TIMING) {
-    fields[name].addEventListener("input", () => {
-      clearTimeout(timer);
-      timer = setTimeout(showPreview, 200);
-    });
-  }
+  form.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(showPreview, 200);
+  });
   fields.schedule.addEventListener("input", markValues);
 
   picker.open = Boolean(picked().type);

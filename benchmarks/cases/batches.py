@@ -1,0 +1,98 @@
+"""How soon a job starts after the one before it, and how wide batches, long ones and full folders grow."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import pairwise
+from statistics import median
+
+from django.utils import timezone
+
+from benchmarks.bench import PATIENCE, Bench, expect, start_horolog
+from benchmarks.report import Row, growth, under
+from scheduling.models import Node, Order, Run, RunState
+from tests.rig.cluster import Cluster
+from tests.rig.waiting import wait_for
+
+CONCURRENCY = 8
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    sizes: dict[str, tuple[int, Callable[[Cluster, int], dict[str, float]]]] = {
+        "A fan-in of {:,}, from its due time to the last end": (1000, _fan_in),
+        "A line of {:,}, from its due time to the last end": (100, _line),
+        "A folder of {:,} files, until each has its order": (10_000, _folder),
+    }
+    for work, (full, trial) in sizes.items():
+        counts = bench.size(full // 10), bench.size(full)
+        small, large = bench.medians(
+            {work.format(n): partial(_trial, bench, trial, n) for n in counts}
+        ).values()
+        yield growth(work.format(counts[1]), large["all"], f"{counts[0]:,}", small["all"], 12)
+        if "gap" in large:
+            yield under("The same: from the last end before a job to its start", large["gap"], 0.25)
+
+
+def _trial(bench: Bench, trial: Callable[[Cluster, int], dict[str, float]], count: int) -> dict[str, float]:
+    with bench.cluster() as cluster:
+        start_horolog(cluster, CONCURRENCY)
+        return trial(cluster, count)
+
+
+def _fan_in(cluster: Cluster, count: int) -> dict[str, float]:
+    *before, last = _batch(cluster, [*([[]] * count), list(range(count))])
+    return {
+        "all": _span(last.due_at, last.finished_at),
+        "gap": min(_span(run.finished_at, last.started_at) for run in before),
+    }
+
+
+def _line(cluster: Cluster, count: int) -> dict[str, float]:
+    runs = _batch(cluster, [[], *([number] for number in range(count - 1))])
+    gaps = [_span(earlier.finished_at, later.started_at) for earlier, later in pairwise(runs)]
+    return {"all": _span(runs[0].due_at, runs[-1].finished_at), "gap": median(gaps)}
+
+
+def _batch(cluster: Cluster, before: list[list[int]]) -> list[Run]:
+    """Run a batch once. Each job is given by the numbers of those that it comes after."""
+    due = (timezone.now() + timedelta(seconds=2 + len(before) / 400)).replace(microsecond=0)
+    keys = [
+        f"after = {[f'job-{each}' for each in numbers]}"
+        if numbers
+        else f'schedule = "FREQ=DAILY", start_at = {due}'
+        for numbers in before
+    ]
+    cluster.apply(
+        "\n".join(f'jobs.job-{n} = {{ python = "nothing", {each} }}' for n, each in enumerate(keys))
+    )
+    last = Run.objects.filter(job=cluster.jobs()[f"job-{len(before) - 1}"], state=RunState.SUCCEEDED)
+    wait_for(last.exists, PATIENCE, every=0.25)
+    runs = list(Run.objects.filter(state=RunState.SUCCEEDED).order_by("job"))
+    expect("successes", len(runs), len(before))
+    return runs
+
+
+def _folder(cluster: Cluster, count: int) -> dict[str, float]:
+    """The step is paused, so that only the watching is timed."""
+    (draft := cluster.folder / "draft").mkdir()
+    for number in range(count):
+        (draft / f"{number}.csv").write_text(f"{number}\n" * 100)
+    (folder := cluster.folder / "in").mkdir()
+    cluster.apply(f"""
+        jobs.read = {{ python = "nothing", order = true, paused = true }}
+        chains.feed = {{ steps = [{{ job = "read" }}], watch = {{ folder = "{folder}", settle = 0 }} }}
+    """)
+    wait_for(Node.objects.exclude(folders={}).exists)
+    began = time.monotonic()
+    draft.rename(folder)
+    wait_for(lambda: Order.objects.count() >= count, PATIENCE, every=0.2)
+    taken = time.monotonic() - began
+    expect("orders", Order.objects.count(), count)
+    return {"all": taken}
+
+
+def _span(first: datetime | None, last: datetime | None) -> float:
+    assert first
+    assert last
+    return (last - first).total_seconds()

@@ -1,0 +1,86 @@
+"""Releases the runs that come after a job, in the transaction that stores its success."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from django.db.models import Q
+
+from scheduling.db import sql
+from scheduling.engine import gates, locking, release
+from scheduling.engine.gates import Ledger
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
+from scheduling.monitoring import batches
+
+
+def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:
+    """Lock what comes right after each of the `succeeding` jobs. None for one whose followers are not free.
+
+    So a follower's run either sees the success, or is seen by it.
+    """
+    followed = [key for key in succeeding if key in jobs and jobs[key].followed]
+    if not followed:
+        return {}
+    ids = defaultdict(list)
+    for target, follower in batches.followers(followed).values_list("target", "job"):
+        ids[target].append(follower)
+    wanted = {follower for keys in ids.values() for follower in keys} - jobs.keys()
+    free = locking.lock_jobs(Job.objects.filter(pk__in=sql.among(wanted)), skip_locked=True)
+    locked = {job.pk: job for job in free} | dict(jobs)
+    Revision.definitions(job.revision_id for job in free)
+    return {
+        target: [locked[key] for key in keys] if locked.keys() >= set(keys) else None
+        for target, keys in ids.items()
+    }
+
+
+def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]]) -> None:
+    """Put before the gates whatever waits for these runs. Each comes with its job's locked followers."""
+    tx.flush()
+    jobs = {job.pk: job for _, followers in successes for job in followers}
+    woken: dict[int, Run] = {}
+    for run, followers in successes:
+        for job in followers:
+            if not job.definition.schedule and (joined := _arrive(tx, job, run)):
+                woken[joined.pk] = joined
+    awaited = Q(pk__in=[])
+    for run, _ in successes:
+        awaited |= Q(awaited_job_id=run.job_id) & (Q(awaited_due_at=run.due_at) | Q(awaited_due_at=None))
+    waiting = Run.objects.filter(awaited, awaited_job_id__isnull=False)
+    woken = {run.pk: run for run in waiting if run.job_id in jobs} | woken
+    if not woken:
+        return
+    ledger = Ledger([jobs[key] for key in {run.job_id for run in woken.values()}])
+    lines = sql.among({str(Line.of_job(run.job_id)) for run in woken.values()})
+    taken = set(
+        Run.objects.filter(state=RunState.PENDING, line__in=lines).values_list("line", flat=True).distinct()
+    )
+    for run in sorted(woken.values(), key=lambda run: (run.due_at, run.pk)):
+        job = jobs[run.job_id]
+        verdict = ledger.verdict(run, job, tx.now, first_in_line=Line.of_job(job.pk) not in taken)
+        release.apply_verdict(tx, ledger, run, job, verdict)
+
+
+def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
+    """Give a requested run's success to a job that follows requests. Returns the run that takes it.
+
+    That is the oldest which still lacks it. Without one, a waiting run takes it in place of the earlier
+    success, unless the job keeps every due time.
+    """
+    waiting = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
+    key, unreleased = str(success.job_id), list(waiting.filter(line="").order_by("pk"))
+    if asked := [
+        run for run in unreleased if run.arrived is None and run.reason in (Reason.NEW, Reason.AFTER)
+    ]:
+        return asked[0]  # a person's run goes by the latest successes
+    gathering = [run for run in unreleased if run.arrived is not None]
+    run = next((run for run in gathering if key not in (run.arrived or {})), None)
+    if not run and not job.definition.keeps_due_times:
+        run = next((run for run in gathering if run.reason == Reason.AFTER), None)
+    if not run and waiting.count() >= max(job.definition.max_backlog, 1):
+        tx.pass_over(job, Trigger.AFTER, success.due_at, success.due_at, 1, gates.backlog_full(job))
+        return None
+    run = run or tx.create(job, Trigger.AFTER, success.due_at, expires_at=job.definition.expiry(tx.now))
+    tx.set(run, arrived=(run.arrived or {}) | {key: success.pk})
+    tx.flush()
+    return run

@@ -1,0 +1,80 @@
+"""Follows the links that `after` makes. A batch is all the jobs that are linked, either way round."""
+
+from collections.abc import Collection
+
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
+
+from scheduling import access
+from scheduling.db import sql
+from scheduling.models import Dependency, Job
+
+MOST_NAMED = 10
+
+_REACHED = """WITH RECURSIVE reached(id) AS (
+    {first} UNION SELECT {far} FROM scheduling_dependency link JOIN reached ON {near} WHERE link.waits
+) SELECT id FROM reached"""
+
+
+def links() -> QuerySet[Dependency]:
+    return Dependency.objects.filter(waits=True)
+
+
+def followers(job_ids: Collection[int]) -> QuerySet[Dependency]:
+    """The links of the jobs that come right after these."""
+    return links().filter(target__in=sql.among(job_ids))
+
+
+def before(job: Job) -> QuerySet[Job]:
+    """The jobs that this one comes right after."""
+    return Job.objects.filter(pk__in=links().filter(job=job).values("target"))
+
+
+def after(job: Job) -> QuerySet[Job]:
+    """The jobs that come right after this one."""
+    return Job.objects.filter(pk__in=followers([job.pk]).values("job"))
+
+
+def downstream(job_ids: Collection[int]) -> QuerySet[Job]:
+    """The jobs that come after these, however far."""
+    return _reached(followers(job_ids).values("job"), "link.target_id = reached.id", "link.job_id")
+
+
+def upstream(job_ids: Collection[int]) -> QuerySet[Job]:
+    """The jobs that these come after, however far."""
+    first = links().filter(job__in=sql.among(job_ids)).values("target")
+    return _reached(first, "link.job_id = reached.id", "link.target_id")
+
+
+def members(job: Job) -> QuerySet[Job]:
+    """The jobs of this one's batch, itself among them."""
+    near = "link.job_id = reached.id OR link.target_id = reached.id"
+    far = "CASE WHEN link.job_id = reached.id THEN link.target_id ELSE link.job_id END"
+    return _reached(Job.objects.filter(pk=job.pk).values("pk"), near, far)
+
+
+def is_member(job: Job) -> bool:
+    return bool(job.definition.after) or (job.followed and followers([job.pk]).exists())
+
+
+def listing(jobs: QuerySet[Job], seen: QuerySet[Job]) -> str:
+    """Some jobs in words, such as "load, report and 2 other job(s)". Only those that are `seen` are named."""
+    names = list(jobs.filter(pk__in=seen).order_by("name").values_list("name", flat=True)[:MOST_NAMED])
+    if (others := jobs.count() - len(names)) > 0:
+        names.append(f"{others:,} other job(s)")
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def held_up_by(job: Job) -> str:
+    """A sentence for the job's incident that names what comes after it, or nothing."""
+    held = job.followed and listing(downstream([job.pk]), access.seen_with(Job, job))
+    return f"It holds up {held}." if held else ""
+
+
+def _reached(
+    first: QuerySet[Dependency, object] | QuerySet[Job, object], near: str, far: str
+) -> QuerySet[Job]:
+    if not first.exists():
+        return Job.objects.none()
+    text, values = first.query.sql_with_params()
+    return Job.objects.filter(pk__in=RawSQL(_REACHED.format(first=text, near=near, far=far), values))

@@ -1,0 +1,68 @@
+"""A batch as it stands for one due time: each job with the record that belongs to it."""
+
+from collections import defaultdict, deque
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from scheduling import access
+from scheduling.db import sql
+from scheduling.models import Job, Reason, Revision, Role, Run
+from scheduling.monitoring import batches
+from scheduling.timetables import INSTANT, Timetables
+
+MOST_JOBS = 200
+
+
+class Member(NamedTuple):
+    job: Job
+    due_at: datetime | None
+    record: Run | None
+
+
+class Graph(NamedTuple):
+    members: dict[int, Member]
+    #: Pairs of ids: a job, and one that comes right after it.
+    links: list[tuple[int, int]]
+    #: How many jobs are left out, because the reader does not see them or they are too far off.
+    others: int
+
+
+def of(job: Job, at: datetime, user: Any) -> Graph:
+    """The job's batch for its latest due time up to `at`."""
+    everyone = batches.members(job)
+    seen = access.of_jobs(everyone, user, "pk").values("pk")
+    links = list(batches.links().filter(job__in=seen, target__in=seen).values_list("target", "job"))
+    reached = _nearest(job.pk, links)
+    rows = Job.objects.filter(pk__in=sql.among(reached.keys())).select_related("process_class")
+    jobs, timetables = {each.pk: each for each in Revision.preloading(rows)}, Timetables()
+    members: dict[int, Member] = {}
+    for key, (neighbour, comes_after) in reached.items():
+        moment = (members[neighbour].due_at if neighbour in members else None) or at
+        members[key] = _member(jobs[key], moment, comes_after, timetables)
+    drawn = [link for link in links if members.keys() >= set(link)]
+    return Graph(members, drawn, everyone.count() - len(members))
+
+
+def _nearest(first: int, links: list[tuple[int, int]]) -> dict[int, tuple[int, bool]]:
+    """The nearest jobs first, each with the neighbour that led to it and whether it comes after that."""
+    neighbours = defaultdict(list)
+    for earlier, later in links:
+        neighbours[earlier].append((later, True))
+        neighbours[later].append((earlier, False))
+    reached, waiting = {first: (0, False)}, deque([first])
+    while waiting:
+        for key, comes_after in neighbours[near := waiting.popleft()]:
+            if key not in reached and len(reached) < MOST_JOBS:
+                reached[key] = near, comes_after
+                waiting.append(key)
+    return reached
+
+
+def _member(job: Job, moment: datetime, comes_after: bool, timetables: Timetables) -> Member:
+    """The job's due time that waits for that moment if it `comes_after`, or else its latest up to it."""
+    if not job.definition.schedule or timetables.problem(job.definition):
+        asked = Run.objects.filter(job=job, due_at__lte=moment, misdated=False).exclude(reason=Reason.DELAY)
+        return Member(job, None, asked.exclude(role=Role.RESIDENT).order_by("-pk").first())
+    timetable = timetables.of(job.definition)
+    due = timetable.next_after(moment - INSTANT) if comes_after else timetable.latest(moment)
+    return Member(job, due, Run.objects.record_of(job, due) if due else None)

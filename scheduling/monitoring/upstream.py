@@ -1,0 +1,145 @@
+"""How the jobs that a run comes after stand, and what its wait goes back to."""
+
+from collections import defaultdict, deque
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import Max
+
+from scheduling import access
+from scheduling.db import sql
+from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.timetables import Timetables
+
+
+class Upstream(NamedTuple):
+    """One of the jobs that a run comes after, with the due time and the latest run that count."""
+
+    name: str
+    #: None if the follower's owner no longer sees it.
+    job: Job | None = None
+    due_at: datetime | None = None
+    run: Run | None = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return bool(self.run and self.run.state == RunState.SUCCEEDED)
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.run and not self.run.finished_at)
+
+    @property
+    def record(self) -> Run | None:
+        """Its run or, if it has none, the span in which its due time was passed over."""
+        return self.run or (self.job and self.due_at and Run.objects.span_over(self.job, self.due_at)) or None
+
+
+class Upstreams:
+    """Answers for one decision, so it reads each job's links and each run's upstreams only once."""
+
+    def __init__(self) -> None:
+        self._timetables = Timetables()
+        self._links: dict[int, list[Upstream]] = {}
+        self._found: dict[tuple[int, datetime, int | None], list[Upstream]] = {}
+
+    def of(self, run: Run, job: Job) -> list[Upstream]:
+        """In the order in which `after` names them."""
+        key = (job.pk, run.due_at, run.pk)
+        if key not in self._found:
+            find = self._for_due_time if job.definition.schedule else self._for_request
+            self._found[key] = find(run, self._named_by(job))
+        return self._found[key]
+
+    def unmet(self, run: Run, job: Job) -> list[Upstream]:
+        return [each for each in self.of(run, job) if not each.has_succeeded]
+
+    def received(self, run: Run, job: Job) -> dict[str, Any]:
+        """What they returned. The later name wins."""
+        ids = [each.run.pk for each in self.of(run, job) if each.run]
+        returned = dict(Run.objects.filter(pk__in=sql.among(ids)).values_list("pk", "returned"))
+        return {name: value for key in ids for name, value in (returned.get(key) or {}).items()}
+
+    def trace(self, run: Run, job: Job) -> list[Upstream]:
+        """The way from a waiting run to its first cause. One that has ended goes before one that goes on."""
+        seen = {run.pk}
+        ways: deque[tuple[Run, Job, list[Upstream]]] = deque([(run, job, [])])
+        going_on: list[Upstream] = []
+        while ways:
+            run, job, way = ways.popleft()
+            for each in self.unmet(run, job):
+                if not (each.job and each.run and each.is_live):
+                    return [*way, each]
+                if each.run.reason != Reason.AFTER:
+                    going_on = going_on or [*way, each]
+                elif each.run.pk not in seen:
+                    seen.add(each.run.pk)
+                    ways.append((each.run, each.job, [*way, each]))
+        return going_on
+
+    def will_be_released(self, run: Run, job: Job) -> bool:
+        """Whether what it waits for goes on, and will not give way to a newer due time itself."""
+        if not (way := self.trace(run, job)):
+            return True
+        cause = way[-1]
+        if not (cause.job and cause.run and cause.is_live):
+            return False
+        is_untaken = cause.run.trigger == Trigger.SCHEDULE and not cause.run.started_at
+        return not (is_untaken and cause.job.definition.prefers_newer_due_time)
+
+    def due_time_of(self, job: Job, moment: datetime) -> datetime | None:
+        """The job's own latest due time up to that moment."""
+        definition = job.definition
+        return (
+            None if self._timetables.problem(definition) else self._timetables.of(definition).latest(moment)
+        )
+
+    def _named_by(self, job: Job) -> list[Upstream]:
+        if job.pk not in self._links:
+            links = {link.name: link for link in access.dependencies(job).filter(waits=True)}
+            Revision.definitions(link.target.revision_id for link in links.values())
+            self._links[job.pk] = [
+                Upstream(links[name].current_name, links[name].target) if name in links else Upstream(name)
+                for name in job.definition.after
+            ]
+        return self._links[job.pk]
+
+    def _for_due_time(self, run: Run, named: list[Upstream]) -> list[Upstream]:
+        """A run at this very due time counts first, since that job's schedule may have been edited since."""
+        jobs = {each.job.pk: each.job for each in named if each.job}
+        runs = _latest_runs(list(jobs), run.due_at)
+        due_times: dict[int, datetime | None] = dict.fromkeys(runs, run.due_at)
+        earlier = defaultdict(list)
+        for key in jobs.keys() - runs.keys():
+            due_times[key] = due = self.due_time_of(jobs[key], run.due_at)
+            if due and due != run.due_at:
+                earlier[due].append(key)
+        for due, keys in earlier.items():
+            runs |= _latest_runs(keys, due)
+        return [
+            each._replace(due_at=due_times[each.job.pk], run=runs.get(each.job.pk)) if each.job else each
+            for each in named
+        ]
+
+    def _for_request(self, run: Run, named: list[Upstream]) -> list[Upstream]:
+        """Each job's run that has arrived for this one, or else its latest, unless that was used up."""
+        arrived = {int(key): run_id for key, run_id in (run.arrived or {}).items()}
+        others = [each.job.pk for each in named if each.job and each.job.pk not in arrived]
+        asked = _attempts().filter(job__in=sql.among(others)).exclude(reason=Reason.DELAY)
+        latest = dict(asked.values_list("job").annotate(Max("pk")))
+        ids = [*arrived.values(), *latest.values()]
+        runs = {each.job_id: each for each in _attempts().filter(pk__in=sql.among(ids))}
+        if run.arrived is not None:
+            runs = {
+                key: each for key, each in runs.items() if key in arrived or each.state != RunState.SUCCEEDED
+            }
+        return [each._replace(run=runs.get(each.job.pk)) if each.job else each for each in named]
+
+
+def _attempts() -> Any:
+    return Run.objects.filter(misdated=False).exclude(role=Role.SPAN).defer("returned", "received", "params")
+
+
+def _latest_runs(job_ids: list[int], due: datetime) -> dict[int, Run]:
+    runs = _attempts().filter(job__in=sql.among(job_ids), due_at=due)
+    return {run.job_id: run for run in sorted(runs, key=lambda run: run.pk)}

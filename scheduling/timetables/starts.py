@@ -1,0 +1,154 @@
+"""When a job starts by itself. The planner goes by these rules, and so does every preview."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+from typing import NamedTuple, Self
+
+from scheduling.definitions import JobDefinition
+from scheduling.definitions.windows import closing, earliest_start, next_opening, since_midnight
+from scheduling.models import Job, JobState
+from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
+
+WINDOWS_TRIED = 400
+
+
+class Start(NamedTuple):
+    due_at: datetime
+    at: datetime
+    finish_by: datetime | None
+
+
+def opening(definition: JobDefinition, moment: datetime) -> datetime:
+    """That moment if the job may start then, or else when its next window opens."""
+    return earliest_start(definition.windows, definition.zone, moment)
+
+
+def of_due_time(definition: JobDefinition, full_name: str, due: datetime) -> datetime:
+    """When the run of a due time within the job's windows starts. `spread` never carries it out of them."""
+    due = due.astimezone(UTC)
+    offset = definition.offset(full_name)
+    if offset and opening(definition, due + offset) > due + offset:
+        offset %= (closing(definition.windows, definition.zone, due) or due + offset) - due
+    return due + offset
+
+
+def of_repeat(definition: JobDefinition, ended: datetime) -> datetime | None:
+    """When `repeat` starts the job after a run that ended then. A window may open sooner."""
+    if not definition.repeat:
+        return None
+    again = ended + timedelta(seconds=definition.repeat)
+    again = min(again, next_opening(definition.windows, definition.zone, ended) or again)
+    again = opening(definition, max(again, beginning(definition) or again))
+    return None if is_over(definition, again) else again
+
+
+def beginning(definition: JobDefinition) -> datetime | None:
+    return definition.start_at and localise(definition.start_at, definition)
+
+
+def is_over(definition: JobDefinition, moment: datetime) -> bool:
+    return definition.end_at is not None and moment > localise(definition.end_at, definition)
+
+
+def deadline(definition: JobDefinition, due: datetime) -> datetime | None:
+    """The first `finish_by` after that due time."""
+    return next((moment for moment in _deadlines(definition, due) if moment > due), None)
+
+
+def last_deadline(definition: JobDefinition, now: datetime) -> datetime | None:
+    return max((moment for moment in _deadlines(definition, now) if moment <= now), default=None)
+
+
+def _deadlines(definition: JobDefinition, around: datetime) -> Iterator[datetime]:
+    midnight = datetime.combine(around.astimezone(definition.zone).date(), time())
+    for days in range(-2, 2) if definition.finish_by else ():
+        yield localise(midnight + timedelta(days) + since_midnight(str(definition.finish_by)), definition)
+
+
+@dataclass(frozen=True)
+class Starts:
+    """A job's coming starts, as things stand, if its runs take no time and wait for nothing."""
+
+    definition: JobDefinition
+    full_name: str
+    timetable: Timetable
+    #: No earlier due time is still to run. None if none is, as in a pause without an end.
+    since: datetime | None
+    #: When `repeat` starts it next.
+    repeats_at: datetime | None = None
+
+    @classmethod
+    def of(cls, job: Job, timetables: Timetables) -> Self:
+        definition = job.definition
+        resumes_at = _resumes_at(job)
+        if timetables.problem(definition) or not resumes_at:
+            return cls(definition, job.full_name, Timetable(None, None), None)
+        timetable, since = timetables.of(definition), job.next_due_at and max(job.next_due_at, resumes_at)
+        repeats_at = job.repeats_at
+        if job.is_inactive and not (repeats_at and repeats_at >= resumes_at):
+            awaits_first_due_time = definition.schedule and not job.last_outcome
+            repeats_at = None if awaits_first_due_time else of_repeat(definition, resumes_at)
+        return cls(definition, job.full_name, timetable, since, repeats_at)
+
+    def __iter__(self) -> Iterator[Start]:
+        scheduled, timer = self.scheduled(), self.repeats_at
+        coming = next(scheduled, None)
+        while coming or timer:
+            if timer and not (coming and coming.at <= timer):
+                start = Start(timer, timer, deadline(self.definition, timer))
+            else:
+                assert coming
+                start, coming = coming, next(scheduled, None)
+            yield start
+            timer = of_repeat(self.definition, start.at)
+
+    def first(self) -> Start | None:
+        return next(iter(self), None)
+
+    def scheduled(self, since: datetime | None = None) -> Iterator[Start]:
+        """The starts that the schedule gives, for the due times from `since` on."""
+        definition = self.definition
+        due = self.since and self._first_to_run(self.since)
+        if due and since and due < since:
+            due = None if definition.runs_once else self._first_to_run(since)
+        while due:
+            yield Start(due, of_due_time(definition, self.full_name, due), deadline(definition, due))
+            due = None if definition.runs_once else self._first_to_run(due + INSTANT)
+
+    def count_in(self, first: datetime, last: datetime) -> int:
+        """How many of the due times in that span will run."""
+        definition = self.definition
+        if not self.since or definition.runs_once:
+            return sum(start.due_at <= last for start in self.scheduled(first))
+        count, moment = 0, max(first, self.since)
+        while (opens := opening(definition, moment)) <= last:
+            moment = closing(definition.windows, definition.zone, opens) or last + INSTANT
+            count += self.timetable.count_in(opens, min(moment - INSTANT, last))
+        return count
+
+    def _first_to_run(self, since: datetime) -> datetime | None:
+        """The first due time from then on that lies within the windows."""
+        for _ in range(WINDOWS_TRIED):
+            if not (due := self.timetable.next_after(since - INSTANT)):
+                return None
+            if (since := opening(self.definition, due)) == due:
+                return due.astimezone(UTC)
+        return None
+
+
+def meets_windows(timetable: Timetable, definition: JobDefinition, now: datetime) -> bool:
+    """False if the job has due times to come, but none within its windows for a year or more."""
+    if not (definition.windows and timetable.next_after(now)):
+        return True
+    return bool(Starts(definition, "", timetable, now + INSTANT).first())
+
+
+def _resumes_at(job: Job) -> datetime | None:
+    """From when the job is active. None if that takes a person."""
+    if job.state in (JobState.STOPPED, JobState.FINISHED):
+        return None
+    ends = [job.paused_until] if job.state == JobState.PAUSED else []
+    if job.process_class.paused:
+        ends.append(job.process_class.paused_until)
+    return max(filter(None, [job.created_at, *ends])) if all(ends) else None

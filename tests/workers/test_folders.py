@@ -1,0 +1,119 @@
+"""A watched folder, as two workers that look by turns see it."""
+
+import os
+import threading
+
+import pytest
+from django.db import connection
+
+from scheduling import catalog
+from scheduling.access.audit import Actor
+from scheduling.catalog import arrivals
+from scheduling.definitions import Bundle, ChainDefinition, Entry
+from scheduling.errors import InvalidError
+from scheduling.models import Chain, Order
+from tests.scheduling.support import job, user
+from workers.main import folders
+from workers.main.folders import Folder
+
+
+@pytest.fixture
+def inbox(cluster):
+    (folder := cluster.folder / "in").mkdir()
+    cluster.apply(f"""
+        jobs.read = {{ shell = "true", order = true }}
+        chains.feed.steps = [{{ job = "read" }}]
+        chains.feed.watch = {{ folder = "{folder}", pattern = "*.csv", settle = 0 }}
+    """)
+    return folder
+
+
+def look(*watchers):
+    """By default a worker that has just started looks."""
+    for watcher in watchers or [Folder(Chain.objects.get())]:
+        watcher.look()
+    return [os.path.basename(order.params["file"]) for order in Order.objects.order_by("pk")]  # noqa: PTH119
+
+
+def test_a_file_makes_one_order_for_each_content_and_each_delivery(inbox):
+    both = [Folder(Chain.objects.get()) for _ in range(2)]
+    name = "a $(touch x) 'b'\n<i>ü.csv"
+    for ignored in (".hidden.csv", "half.csv.part"):
+        (inbox / ignored).write_text("1")
+    (inbox / "folder.csv").mkdir()
+    (file := inbox / name).write_text("1")
+    assert look(*both) == look() == [name]
+    os.utime(file, (5, 5))
+    assert look(*both) == [name]
+    file.write_text("2")
+    os.utime(file, (5, 5))
+    assert look(*both) == [name] * 2
+    file.rename(inbox / "aside")
+    look(*both)
+    (inbox / "aside").rename(file)
+    assert look(*both) == [name] * 2
+    file.unlink()
+    look(*both)
+    file.write_text("2")
+    assert look(*both) == look() == [name] * 3
+
+
+def test_workers_that_look_at_once_make_one_order_for_each_file(inbox):
+    for number in range(120):
+        (inbox / f"{number}.csv").write_text("same")
+    together = threading.Barrier(3)
+
+    def look_with_the_others(watcher):
+        together.wait()
+        watcher.look()
+        connection.close()
+
+    threads = [
+        threading.Thread(target=look_with_the_others, args=[Folder(Chain.objects.get())]) for _ in range(3)
+    ]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert Order.objects.count() == len(set(look())) == 120
+
+
+def test_a_worker_that_was_slow_does_not_bring_back_the_old_content(inbox, monkeypatch):
+    (file := inbox / "a.csv").write_text("old")
+    held = []
+    with monkeypatch.context() as patch:
+        patch.setattr(arrivals, "take", lambda chain, sightings: held.extend(sightings))
+        look()
+    file.write_text("newer")
+    look()
+    arrivals.take(Chain.objects.get(), held)
+    assert look() == ["a.csv"]
+
+
+def test_a_file_that_still_grows_waits(inbox, monkeypatch):
+    watcher, now = Folder(Chain.objects.get()), [0]
+    watcher.watch = watcher.watch.model_copy(update={"settle": 5})
+    monkeypatch.setattr(folders, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    for now[0], text in ((0, "1"), (4, "12"), (8, None)):
+        if text:
+            (inbox / "a.csv").write_text(text)
+        assert look(watcher) == []
+    now[0] = 9
+    assert look(watcher) == ["a.csv"]
+
+
+def test_what_cannot_be_taken_is_named_and_holds_up_no_other_file(inbox, monkeypatch):
+    (inbox / os.fsdecode(b"caf\xe9.csv")).write_text("1")
+    (inbox / "good.csv").write_text("1")
+    watcher = Folder(Chain.objects.get())
+    assert look(watcher) == ["good.csv"]
+    assert watcher.fault.endswith("its name is not UTF-8. Rename it.")
+    monkeypatch.setattr(folders, "MOST_ENTRIES", 1)
+    watcher.look()
+    assert "it has more than 1 entries" in watcher.fault
+
+
+def test_watching_needs_the_right_to_define_shell_jobs(db):
+    ada = user("ada", ["add_chain", "view_job"])
+    job("read", order=True, owner="ada")
+    entry = Entry.read(ChainDefinition, "feed", {"steps": [{"job": "read"}], "watch": "/etc"})
+    with pytest.raises(InvalidError, match="needs the permission to define shell jobs"):
+        catalog.apply(Bundle(chains=[entry]), Actor.of(ada, "admin"))

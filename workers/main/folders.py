@@ -1,0 +1,185 @@
+"""Watches chains' folders, by listing them: a network mount sends no events for what other hosts write."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from django.db import connection
+
+from scheduling.catalog import arrivals
+from scheduling.catalog.arrivals import Sighting, Stamp
+from scheduling.errors import HorologError, one_line
+from scheduling.models import Arrival, Chain
+from scheduling.models.outcomes import storable
+from workers import background
+from workers.background import delaying_forks, logging_failures
+
+MOST_ENTRIES = 100_000
+BATCH = 100
+SHORTEST_PAUSE = 0.5
+#: The pause between two listings is this many times as long as a listing takes.
+PAUSE_FACTOR = 10
+#: Even if nothing changes here, what other workers have stored is compared this often.
+COMPARE_SECONDS = 60
+SILENT_SECONDS = 120
+
+
+class _Seen(NamedTuple):
+    stamp: Stamp
+    #: On the monotonic clock. A file's own times may be another host's, or those of its original.
+    since: float
+
+
+class Folder:
+    """One worker's view of one chain's folder. `look` is one pass."""
+
+    def __init__(self, chain: Chain) -> None:
+        assert chain.definition.watch
+        self.chain, self.watch = chain, chain.definition.watch
+        #: Why files may be missed. None before the first look has ended.
+        self.fault: str | None = None
+        self.listing_seconds = 0.0
+        self.active_at = time.monotonic()
+        self._seen: dict[str, _Seen] = {}
+        self._taken: dict[str, Stamp] = {}
+        self._compared_at = -float(COMPARE_SECONDS)
+
+    def look(self) -> None:
+        began = self.active_at = time.monotonic()
+        try:
+            stamps = self._list()
+        except (OSError, HorologError) as error:
+            self.fault = f"the folder {self.watch.folder} cannot be read: {_cause(error)}"
+            return
+        now = time.monotonic()
+        self.listing_seconds = now - began
+        self._seen = {path: self._since(path, stamp, now) for path, stamp in stamps.items()}
+        settled = {
+            path: stamp for path, (stamp, since) in self._seen.items() if now - since >= self.watch.settle
+        }
+        if settled != self._taken or now - self._compared_at >= COMPARE_SECONDS:
+            self._compare(settled)
+            self._compared_at = now
+        else:
+            self.fault = ""
+
+    def _list(self) -> dict[str, Stamp]:
+        pattern, stamps = self.watch.pattern, {}
+        with os.scandir(self.watch.folder) as found:
+            entries = list(islice(found, MOST_ENTRIES + 1))
+        if len(entries) > MOST_ENTRIES:
+            raise HorologError(f"it has more than {MOST_ENTRIES:,} entries. Move finished files out of it.")
+        for entry in entries:
+            is_hidden = entry.name.startswith(".") and not pattern.startswith(".")
+            try:
+                if not is_hidden and fnmatchcase(entry.name, pattern) and entry.is_file():
+                    stamps[entry.path] = _stamp(entry.stat())
+            except FileNotFoundError:
+                continue
+            self.active_at = time.monotonic()
+        return stamps
+
+    def _since(self, path: str, stamp: Stamp, now: float) -> _Seen:
+        earlier = self._seen.get(path)
+        return earlier if earlier and earlier.stamp == stamp else _Seen(stamp, now)
+
+    def _compare(self, settled: dict[str, Stamp]) -> None:
+        """Make orders of the settled files that are not stored as they are, the oldest first."""
+        with delaying_forks():
+            known = arrivals.known(self.chain)
+        taken, faults, sightings = {}, [], []
+        for path in sorted(settled, key=lambda path: (settled[path].modified, path)):
+            row = known.get(arrivals.place_of(path))
+            if row and row.stamp == str(settled[path]):
+                taken[path] = settled[path]
+                continue
+            try:
+                sightings += self._read(path, settled[path], row)
+            except (OSError, HorologError) as error:
+                faults.append(f"the file {storable(path)} cannot be taken: {_cause(error)}")
+            if len(sightings) == BATCH:
+                self._take(sightings)
+        self._take(sightings)
+        unsettled = {arrivals.place_of(path) for path in self._seen.keys() - taken.keys()}
+        rows = [row for row in known.values() if row.place not in unsettled]
+        with delaying_forks():
+            arrivals.note_presence(rows, set(map(arrivals.place_of, taken)))
+        self._taken, self.fault = taken, next(iter(faults), "")
+
+    def _read(self, path: str, stamp: Stamp, row: Arrival | None) -> list[Sighting]:
+        """The file with a digest of its content, unless it has changed or gone since the listing."""
+        if storable(path) != path:
+            raise HorologError("its name is not UTF-8. Rename it.")
+        digest = hashlib.sha256()
+        try:
+            with Path(path).open("rb", buffering=0) as file:
+                while data := file.read(1 << 20):
+                    digest.update(data)
+                    self.active_at = time.monotonic()
+                is_unchanged = _stamp(os.fstat(file.fileno())) == stamp
+        except FileNotFoundError:
+            return []
+        return [Sighting(path, stamp, digest.hexdigest(), row)] if is_unchanged else []
+
+    def _take(self, sightings: list[Sighting]) -> None:
+        if sightings:
+            with delaying_forks():
+                arrivals.take(self.chain, sightings)
+            self.active_at = time.monotonic()
+            sightings.clear()
+
+
+class Folders:
+    """Gives each folder a thread, so that a mount that hangs delays no other."""
+
+    def __init__(self, stopping: threading.Event) -> None:
+        self._stopping = stopping
+        self._folders: dict[int, Folder] = {}
+
+    def follow(self, queues: Collection[str]) -> dict[str, str]:
+        """Watch for the chains whose first step this worker could run. Returns their faults."""
+        wanted = {}
+        for chain in Chain.objects.filter(keys__has_key="watch"):
+            if (job := chain.first_job) and job.process_class.queue in queues:
+                old = self._folders.get(chain.pk)
+                wanted[chain.pk] = old if old and old.watch == chain.definition.watch else Folder(chain)
+        new = [folder for key, folder in wanted.items() if self._folders.get(key) is not folder]
+        self._folders = wanted
+        for folder in new:
+            background.thread("folder", partial(self._watch, folder))
+        faults = {str(key): _fault_of(folder) for key, folder in wanted.items()}
+        return {key: fault for key, fault in faults.items() if fault is not None}
+
+    def _watch(self, folder: Folder) -> None:
+        while self._folders.get(folder.chain.pk) is folder and not self._stopping.is_set():
+            with logging_failures("watching_folder"):
+                try:
+                    folder.look()
+                except Exception as error:
+                    folder.fault = f"its files cannot be made orders: {_cause(error)}"
+                    raise
+            connection.close()  # it is seldom needed, and a worker may have many folders
+            self._stopping.wait(
+                min(max(SHORTEST_PAUSE, PAUSE_FACTOR * folder.listing_seconds), COMPARE_SECONDS)
+            )
+
+
+def _fault_of(folder: Folder) -> str | None:
+    if time.monotonic() - folder.active_at > SILENT_SECONDS:
+        return f"the folder {folder.watch.folder} has given no answer for {SILENT_SECONDS} s."
+    return folder.fault
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _cause(error: Exception) -> str:
+    return f"{error.strerror}." if isinstance(error, OSError) and error.strerror else one_line(error)
