@@ -30,3 +30,4 @@ def _secure_flower(**_: Any) -> None:
         from project import flower
 
         flower.secure()
+        flower.remember()

@@ -26,7 +26,7 @@ class Commands(ManagementUtility):
             raise self.settings_exception
         ours = {name: app for name, app in sorted(get_commands().items()) if app in OUR_APPS}
         summaries = [
-            f"  {name:<10}{_first_line(load_command_class(app, name).help)}" for name, app in ours.items()
+            f"  {name:<13}{_first_line(load_command_class(app, name).help)}" for name, app in ours.items()
         ]
         return "\n".join(
             [

@@ -50,6 +50,8 @@ DATABASES = {
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 CACHES = {"default": read("HOROLOG_CACHE_URL", environment.cache, HOROLOG_REDIS_URL)}
 
+HOROLOG_FLOWER_NOTES_TASKS = True
+
 USE_TZ = True
 TIME_ZONE = read("HOROLOG_TIME_ZONE", environment.django_zone, "UTC")
 

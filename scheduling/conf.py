@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections.abc import Collection
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -74,3 +75,18 @@ def resources(kind: str) -> dict[str, str]:
     if kind == "secret":
         found.pop("key", None)  # HOROLOG_SECRET_KEY is Django's signing key, which no job may ask for
     return found
+
+
+def forget_secrets(but: Collection[str]) -> None:
+    """Take the settings of all other secrets from this process, which is about to run a job's code."""
+    for name in {RESOURCE_PREFIXES["secret"] + name.upper() for name in resources("secret")}.difference(but):
+        os.environ.pop(name, None)
+        if hasattr(settings, name):
+            setattr(settings, name, None)
+
+
+def is_on(name: str) -> bool:
+    value = text(name, "off").strip().lower()
+    if value not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ImproperlyConfigured(f"{name} is {value!r}; it must be on or off.")
+    return value in ("1", "true", "yes", "on")

@@ -78,7 +78,10 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
             raise NotFoundError(f"{order.chain.name} has no step {step!r}.{suggestion(step, chain.labels)}")
         order_steps.withdraw(tx, order, actor)
         tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
-        order_steps.move_on(tx, order, chain.step(step), OrderState.DONE, f"Moved by {actor.name}.")
+        target = chain.step(step)
+        order_steps.move_on(
+            tx, order, target, order_steps.ending_at(order, target), f"Moved by {actor.name}."
+        )
 
 
 def remove(order: Order, actor: Actor | None = None) -> None:
@@ -98,6 +101,7 @@ def _changing(
     with engine.transaction(clock.now()) as tx:
         if not (locked := order_steps.lock(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
+        access.require_unchanged(actor, locked)
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")
         old = {"state": locked.state, "step": locked.step}

@@ -42,6 +42,7 @@ def _own_settings() -> Iterator[checks.CheckMessage]:
     try:
         for name in NUMBERS:
             conf.number(f"HOROLOG_{name}", 30)
+        conf.is_on("HOROLOG_LOG_OUTPUT")
         if conf.lease_seconds() < SHORTEST_LEASE:
             hint = f"Set it to {SHORTEST_LEASE} or more; the default is 30."
             yield checks.Error(

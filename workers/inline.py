@@ -124,5 +124,7 @@ def _execute(request: Request, launch: Launch, output: Capture) -> Outcome:
 
 
 def _settle(claim: Claim, outcome: Outcome, output: Capture) -> None:
-    run, printed, now = claim.run, output.parts() if output.length else None, clock.now()
+    run, masker, now = claim.run, Request.of(claim).masker, clock.now()
+    printed = (masker(output.head), output.parts()[1], masker(output.tail)) if output.length else None
+    outcome = verdicts.masked(outcome, masker)
     claims.settle([Settlement(run.job_id, run.pk, run.holder, outcome, now, printed)], now)

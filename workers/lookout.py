@@ -16,6 +16,7 @@ from scheduling.monitoring import nodes
 from workers import background
 from workers.background import Chore, delaying_forks, logging_failures
 from workers.transport import broker
+from workers.transport.marks import Marks
 
 MOST_MAILS_AT_ONCE = 4
 PING_SECONDS = 60
@@ -30,6 +31,7 @@ class Lookout:
     def __init__(self, forks: bool) -> None:
         self._forks, self._token = forks, uuid.uuid4().hex
         self._watch = alerts.Watch(broker.refusal)
+        self.marks = Marks()
         self._couriers: dict[str, threading.Thread] = {}
 
     def chores(self) -> list[Chore]:
@@ -41,6 +43,7 @@ class Lookout:
 
     def _watch_if_on_duty(self, now: datetime) -> None:
         """Only one process watches: two that see Redis differently would open and close by turns."""
+        self.marks.check(now)  # each host has a mark of its own
         seconds = max(conf.lease_seconds() / 2, 5)
         if not nodes.keep_duty("watch", self._token, seconds):
             self._watch = alerts.Watch(broker.refusal)  # what it saw before says nothing of the time between

@@ -70,7 +70,7 @@ def _on_pool_process_init(**_: Any) -> None:
 @signals.task_prerun.connect
 def admit(sender: Any, task_id: str, args: list[Any], **_: Any) -> None:
     if sender.name == broker.TASK and pool_process.current:
-        pool_process.current.admit(args[0], args[1], task_id)
+        pool_process.current.admit(args[0], args[1], task_id, sender.request.hostname)
 
 
 @signals.task_postrun.connect

@@ -3,6 +3,7 @@
 It only reads users, grants and owners; the admin, the API and the worker ask here and decide nothing.
 """
 
+from scheduling.access.freshness import require_unchanged, version_of
 from scheduling.access.permissions import (
     granted,
     holds_grant,
@@ -61,8 +62,10 @@ __all__ = [
     "refusals_to_edit",
     "require",
     "require_to_override",
+    "require_unchanged",
     "required_jobs",
     "runs",
     "seen_with",
     "sees_all",
+    "version_of",
 ]

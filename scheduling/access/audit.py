@@ -18,10 +18,12 @@ class Actor:
     name: str
     via: str
     user: Any = None
+    #: The version of the row that they were looking at. If it has another by now, they are refused.
+    seen: str = ""
 
     @classmethod
-    def of(cls, user: Any, via: str) -> Self:
-        return cls(user.get_username(), via, user)
+    def of(cls, user: Any, via: str, seen: str = "") -> Self:
+        return cls(user.get_username(), via, user, seen)
 
     @classmethod
     def local(cls, via: str) -> Self:

@@ -21,6 +21,7 @@ EVERYONES = (
     Incident.Kind.DATABASE,
     Incident.Kind.CLOCK,
     Incident.Kind.MISDATED,
+    Incident.Kind.RESTORED,
 )
 
 

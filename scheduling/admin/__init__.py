@@ -3,6 +3,17 @@
 It reads through `access`, and writes only by calling an operation or the catalog.
 """
 
-from scheduling.admin import changes, grants, inbox, incidents, jobs, orders, resources, runs, tokens
+from scheduling.admin import changes, grants, hosts, inbox, incidents, jobs, orders, resources, runs, tokens
 
-__all__ = ["changes", "grants", "inbox", "incidents", "jobs", "orders", "resources", "runs", "tokens"]
+__all__ = [
+    "changes",
+    "grants",
+    "hosts",
+    "inbox",
+    "incidents",
+    "jobs",
+    "orders",
+    "resources",
+    "runs",
+    "tokens",
+]

@@ -13,13 +13,14 @@ from django.utils.http import urlencode
 
 from scheduling import access
 from scheduling.admin import layering
+from scheduling.admin.asking import actor_of, seen_mark
 from scheduling.admin.buttons import CONFIRMED, Question, moment_field
-from scheduling.admin.console import Console, actor_of
+from scheduling.admin.console import Console
 from scheduling.admin.lists import whole_number
 from scheduling.errors import HorologError
 from scheduling.models import Job, RunState
 from scheduling.monitoring import graph
-from scheduling.operations import backfill, runs
+from scheduling.operations import backfill, effects, runs
 from scheduling.operations.candidates import Candidate
 from scheduling.templatetags.horolog import page_url
 from scheduling.timetables import INSTANT, Timetables
@@ -48,7 +49,7 @@ def backfill_page(console: Console, request: HttpRequest, job: Job) -> HttpRespo
     found: list[Candidate] = []
     try:
         if is_valid and CONFIRMED in request.POST:
-            count = _count(backfill.start(job, actor=actor_of(request), **form.cleaned_data))
+            count = _count(backfill.start(job, actor=actor_of(request, job), **form.cleaned_data))
             messages.success(request, f"Runs added: {count:,}. They start in order, as the caps allow.")
             return redirect(page_url(job))
         found = backfill.preview(job, **form.cleaned_data, user=request.user) if is_valid else []
@@ -61,7 +62,8 @@ def backfill_page(console: Console, request: HttpRequest, job: Job) -> HttpRespo
 def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
     """Runs the job, or the `run` of it again, with all that comes after it unless it is to run `alone`."""
     console.require(request, "change_job")
-    wish, found, refusal = runs.Wish(downstream=True), [], ""
+    wish, refusal, effect = runs.Wish(downstream=True), "", ""
+    found: list[Candidate] = []
     try:
         if "run" in request.GET:
             run = get_object_or_404(job.runs, pk=whole_number(request.GET["run"]) or 0)
@@ -70,14 +72,25 @@ def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpRes
             wish = replace(wish, due_at=asked.cleaned_data["at"])  # a span has many due times
         if CONFIRMED in request.POST:
             started = runs.start(
-                job, actor_of(request), replace(wish, downstream="alone" not in request.POST)
+                job,
+                actor_of(request, wish.again or job),
+                replace(wish, downstream="alone" not in request.POST),
             )
             messages.success(request, f"Asked to run: {job}.")
             return redirect(graph_url(job, started.due_at if job.definition.schedule else None))
-        found = runs.preview(job, actor_of(request), wish)
+        found, effect = (
+            runs.preview(job, actor_of(request), wish),
+            effects.of_run(job, request.user, wish.due_at),
+        )
     except HorologError as error:
         refusal = str(error)
-    context = {"candidates": found, "count": _count(found), "refusal": refusal}
+    context = {
+        "effect": effect,
+        "candidates": found,
+        "count": _count(found),
+        "refusal": refusal,
+        "shown": seen_mark(wish.again or job),
+    }
     return console.render(request, "downstream", f"Run {job} and what follows", job, **context)
 
 

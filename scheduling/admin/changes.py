@@ -14,7 +14,19 @@ from scheduling.admin.lists import belonging_to, cell, one_of
 from scheduling.models import Change
 from scheduling.templatetags.horolog import clock, differences, relative
 
-SECTIONS = ("job", "class", "calendar", "lock", "chain", "order", "grant", "token", "incident")
+SECTIONS = (
+    "job",
+    "class",
+    "calendar",
+    "lock",
+    "chain",
+    "order",
+    "grant",
+    "token",
+    "incident",
+    "host",
+    "maintenance",
+)
 WAYS_IN = ("admin", "api", "file", "command", "python", "scheduler")
 
 
@@ -22,7 +34,7 @@ WAYS_IN = ("admin", "api", "file", "command", "python", "scheduler")
 class ChangeAdmin(Console):
     heading = "Audit trail"
     when_empty = "Nothing has been changed yet."
-    list_display = ("when", "by", "what", "old_and_new")
+    list_display = ("what", "old_and_new", "when", "by")
     list_filter = (
         belonging_to("job", access.jobs),
         one_of("section", [(section, section) for section in SECTIONS], "subject"),

@@ -12,17 +12,16 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.db.transaction import non_atomic_requests
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
 from scheduling import access
-from scheduling.access.audit import Actor
+from scheduling.admin.asking import Asking, seen_mark
 from scheduling.admin.buttons import Button
 from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
-from scheduling.errors import HorologError
 from scheduling.models import Run
 from scheduling.templatetags.horolog import page_url
 
@@ -31,15 +30,10 @@ if TYPE_CHECKING:
 else:
     ModelAdmin = admin.ModelAdmin
 
-MOST_AT_ONCE = 500  # the confirmation posts each id back, and Django takes 1,000 fields
-MOST_REFUSALS_SHOWN = 10
+MOST_AT_ONCE = 450  # the confirmation posts each id back, perhaps twice, and Django takes 1,000 fields
 
 # A route, its name and its view. The view of a route with a `pk` is given the row.
 Page = tuple[str, str, Callable[..., HttpResponse]]
-
-
-def actor_of(request: HttpRequest) -> Actor:
-    return Actor.of(request.user, "admin")
 
 
 class Console(ModelAdmin):
@@ -48,6 +42,8 @@ class Console(ModelAdmin):
     template = ""
     heading = ""
     when_empty = ""
+    #: The labels and names of other pages, to offer on the list.
+    list_links: Sequence[tuple[str, str]] = ()
 
     change_list_template = "scheduling/list.html"
     list_per_page = 50
@@ -78,8 +74,10 @@ class Console(ModelAdmin):
             yield f"<int:pk>/{button.name}/", button.name, partial(self._operate_on_one, button)
 
     def row_page(self, request: HttpRequest, row: Any) -> HttpResponse:
-        offered = [button for button in self._permitted(request) if button.applies(row)]
-        context = {"buttons": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
+        offered = [
+            Asking(request, button, [row]) for button in self._permitted(request) if button.applies(row)
+        ]
+        context = {"offered": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
         return self.render(request, self.template, "", row, **context)
 
     def render(
@@ -90,9 +88,10 @@ class Console(ModelAdmin):
             "opts": self.opts,
             "heading": self._heading,
             "row": row,
+            "seen": row and seen_mark(row),
             "row_url": row and self.template and page_url(row),
             "subpage": title,
-            "title": title or str(row),
+            "title": title or (str(row) if row else self._heading),
             "back": self.home_of(row),
         }
         return TemplateResponse(
@@ -116,7 +115,8 @@ class Console(ModelAdmin):
         return [
             button
             for button in self.buttons
-            if not button.permission or access.permits(request.user, button.permission)
+            if not button.permissions
+            or any(access.permits(request.user, each) for each in button.permissions)
         ]
 
     def _serve(
@@ -131,26 +131,16 @@ class Console(ModelAdmin):
         )
 
     def _operate_on_one(self, button: Button, request: HttpRequest, row: Any) -> HttpResponse:
-        self.require(request, button.permission)
-        if request.method != "POST" and not button.asks([row]):
-            return HttpResponseNotAllowed(["POST"])
-        form = button.form_for(request, [row])
-        if form.is_valid():
-            try:
-                result = button.perform(row, actor_of(request), **form.cleaned_data)
-            except HorologError as error:
-                if not button.asks([row]):
-                    messages.error(request, f"Refused: {error}")
-                    return redirect(self.home_of(row))
-                form.add_error(None, str(error))
-            else:
-                messages.success(request, f"{button.done}: {row}.")
-                if isinstance(result, Run) and access.permits(request.user, "view_run"):
-                    return redirect(page_url(result))
-                return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
-        return self.render(
-            request, "ask", button.label, row, button=button, form=form, rows=[(row, button.details(row))]
-        )
+        if button not in self._permitted(request):
+            raise PermissionDenied
+        asking = Asking(request, button, [row])
+        if not asking.carry_out():
+            return self.render(
+                request, "ask", button.label, row, asking=asking, button=button, form=asking.form
+            )
+        if isinstance(result := asking.results[0], Run) and access.may_view(request.user, "run"):
+            return redirect(page_url(result))
+        return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
 
     def _operate_on_many(
         self, button: Button, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
@@ -159,21 +149,10 @@ class Console(ModelAdmin):
         if not 0 < len(rows) <= MOST_AT_ONCE:
             messages.error(request, f"Nothing was changed: select from 1 to {MOST_AT_ONCE} rows.")
             return None
-        form = button.form_for(request, rows)
-        if not form.is_valid():
-            listed = [(row, button.details(row)) for row in rows]
-            return self.render(request, "ask", button.label, button=button, form=form, rows=listed)
-        refusals = []
-        for row in rows:
-            try:
-                button.perform(row, actor_of(request), **form.cleaned_data)
-            except HorologError as error:
-                refusals.append(f"Refused: {error}")
-        level = messages.WARNING if refusals else messages.SUCCESS
-        messages.add_message(request, level, f"{button.done}: {len(rows) - len(refusals)} of {len(rows)}.")
-        for refusal in list(dict.fromkeys(refusals))[:MOST_REFUSALS_SHOWN]:
-            messages.error(request, refusal)
-        return None
+        asking = Asking(request, button, rows)
+        if asking.carry_out():
+            return None
+        return self.render(request, "ask", button.label, asking=asking, button=button, form=asking.form)
 
     # What follows are Django's hooks.
 
@@ -192,7 +171,6 @@ class Console(ModelAdmin):
         return {
             button.name: (partial(self._operate_on_many, button), button.name, button.label)
             for button in self._permitted(request)
-            if button.in_bulk
         }
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:
@@ -204,7 +182,14 @@ class Console(ModelAdmin):
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        context = {"title": self._heading, "heading": self._heading, "frame": "admin/change_list.html"}
+        context: dict[str, Any] = {
+            "title": self._heading,
+            "heading": self._heading,
+            "frame": "admin/change_list.html",
+        }
+        context["list_links"] = [
+            (label, reverse(f"admin:scheduling_{page}")) for label, page in self.list_links
+        ]
         return super().changelist_view(request, context)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:

@@ -14,13 +14,15 @@ from django.shortcuts import redirect
 
 from scheduling import access, catalog
 from scheduling.access.audit import Actor
+from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button
-from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.console import Console, Page
 from scheduling.admin.fields import Text, fields_of
 from scheduling.definitions import Bundle, Definition, Entry
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.files.sections import OWNED, SECTIONS
 from scheduling.models import Chain, Job
+from scheduling.operations import effects
 from scheduling.templatetags.horolog import page_url
 
 
@@ -43,6 +45,7 @@ class DefinitionForm(forms.Form):
 
     name = forms.CharField(label="name", max_length=200, widget=forms.TextInput({"spellcheck": "false"}))
     seen = forms.CharField(widget=forms.HiddenInput, required=False)
+    shown = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def __init__(self, data: Any, user: Any, row: Any = None) -> None:
         super().__init__(data, label_suffix="")
@@ -50,7 +53,7 @@ class DefinitionForm(forms.Form):
         self.model: type[Definition] = SECTIONS[self.part]
         self.keys = dict(fields_of(self.model))
         self.stored = self.stored_keys() if row else {}
-        self.version = hashlib.sha256(repr(row and (row.name, _keys_of(row))).encode()).hexdigest()
+        self.version = self.version_of(row) if row else ""
         self.initial = {"name": row.name if row else "", "seen": self.version}
         if self.part in OWNED:
             self._adapt_sharing()
@@ -64,6 +67,10 @@ class DefinitionForm(forms.Form):
         self.offers = {key: sorted(values) for key, values in self.suggestions().items()}
         for key in self.offers:
             self.fields[key].widget.attrs |= {"list": f"offers-{key}", "autocomplete": "off"}
+
+    def version_of(self, row: Any) -> str:
+        """A digest of all that saving would overwrite."""
+        return hashlib.sha256(repr((row.name, _keys_of(row))).encode()).hexdigest()
 
     def stored_keys(self) -> dict[str, Any]:
         flat: dict[str, Any] = {}
@@ -104,7 +111,7 @@ class DefinitionForm(forms.Form):
 
     def clean(self) -> dict[str, Any]:
         if self.row and self.cleaned_data.get("seen") not in ("", self.version):
-            self.data = {**{key: self[key].data for key in self.fields}, "seen": self.version}
+            self._resend(seen=self.version)
             raise forms.ValidationError(
                 "Someone changed this since you opened the form. Look at the change in another tab: "
                 "saving again overwrites it."
@@ -132,6 +139,26 @@ class DefinitionForm(forms.Form):
                 raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
         self.row = next(iter([*report.jobs, *report.chains]), self.row)
         return report.warnings
+
+    def effects(self) -> list[str]:
+        """What saving would do to other things. If there is anything, it is shown first."""
+        return []
+
+    def needs_a_look(self) -> bool:
+        """Whether there are effects that the person has not seen yet. The next save goes through."""
+        self.unseen_effects = self.effects()
+        digest = hashlib.sha256(repr(self.unseen_effects).encode()).hexdigest()
+        if not self.unseen_effects or self.cleaned_data.get("shown") == digest:
+            self.unseen_effects = []
+            return False
+        self._resend(shown=digest)
+        return True
+
+    def _resend(self, **hidden: str) -> None:
+        """Have the page that is shown again send these values, beside all that was typed."""
+        data: Any = self.data
+        self.data = data = data.copy()
+        data.update(hidden)
 
     def blame(self, error: HorologError) -> None:
         if not isinstance(error, InvalidError):
@@ -194,30 +221,29 @@ class Editable(Console):
     def edit_page(self, request: HttpRequest, row: Any = None) -> HttpResponse:
         self.require(request, f"{'change' if row else 'add'}_{self.opts.model_name}")
         form = self.definition_form(request.POST or None, request.user, row)
-        if form.is_valid():
-            try:
+        try:
+            if form.is_valid() and not form.needs_a_look():
                 warnings = form.save(actor_of(request))
-            except HorologError as error:
-                form.blame(error)
-            else:
                 messages.success(request, f"Saved: {form.cleaned_data['name']}.")
                 for warning in warnings:
                     messages.warning(request, f"Mind the {warning.field}: {warning.message}")
                 return redirect(self.home_of(form.row))
+        except HorologError as error:
+            form.blame(error)
         if not row:
             form.initial.update({key: request.GET[key] for key in form.prefillable if key in request.GET})
         title = f"Edit {row}" if row else f"Add {self.opts.verbose_name}"
         return self.render(request, self.form_template, title, row, form=form)
 
 
-def removal(model_name: str, consequence: str = "") -> Button:
-    question = f"This cannot be undone, and is refused for what is still in use. {consequence}"
+def removal(model_name: str) -> Button:
     return Button(
-        "remove",
-        "Delete",
-        "Deleted",
-        f"delete_{model_name}",
-        catalog.remove,
-        question=question,
-        tone="danger",
+        "remove", "Delete", "Deleted", (f"delete_{model_name}",), catalog.remove, _removing, tone="danger"
     )
+
+
+def _removing(row: Any, user: Any) -> str:
+    if obstacle := catalog.obstacle(row):
+        return f"It is refused. {obstacle}"
+    effect = effects.of_remove_chain(row) if isinstance(row, Chain) else "Nothing uses it."
+    return f"{effect} This cannot be undone."

@@ -1,7 +1,6 @@
 """Form fields made from a definition's keys. They only turn text into values: the definition judges them."""
 
 import json
-import re
 import tomllib
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
@@ -28,11 +27,10 @@ class Text(forms.CharField):
 
 
 class Words(Text):
+    """A list on one line, which the definition splits."""
+
     def write(self, value: Any) -> str:
         return ", ".join(map(str, value))
-
-    def read(self, text: str) -> Any:
-        return [word.strip() for word in re.split(r"[,\n]", text) if word.strip()]
 
 
 class Lines(Text):
@@ -96,6 +94,9 @@ def _field(key: str, info: FieldInfo, holds_tables: bool) -> forms.Field:
     default = None if info.is_required() else info.default
     if info.annotation is bool:
         return forms.BooleanField(initial=default, **options)
+    if info.annotation == bool | None:
+        widget = forms.Select(choices=[("", "default"), (True, "yes"), (False, "no")])
+        return forms.NullBooleanField(widget=widget, **options)
     if literal := next((kind for kind in _types_in(info.annotation) if get_origin(kind) is Literal), None):
         choices = [*([] if default else [("", "automatic")]), *((word, word) for word in get_args(literal))]
         return forms.ChoiceField(choices=choices, initial=default, **options)

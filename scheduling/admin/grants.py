@@ -14,8 +14,9 @@ from django.utils import timezone
 from scheduling import access, conf
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button
-from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import one_of
 from scheduling.errors import suggestion
 from scheduling.models import Grant, Lock, ProcessClass
@@ -55,9 +56,9 @@ class GrantAdmin(Console):
             "remove",
             "Withdraw",
             "Withdrawn",
-            "delete_grant",
+            ("delete_grant",),
             withdraw,
-            question="Jobs whose owners need the grant can no longer run.",
+            lambda grant, user: "Jobs whose owners need the grant can no longer run.",
             tone="danger",
         ),
     )

@@ -36,8 +36,16 @@ class InboxAdmin(Console):
     heading = "Inbox"
     when_empty = "No job has sent you a notification."
     buttons = (
-        Button("read", "Mark as read", "Marked as read", "", mark_read),
-        Button("remove", "Delete", "Deleted", "", discard, question="This cannot be undone.", tone="danger"),
+        Button("read", "Mark as read", "Marked as read", (), mark_read, lambda row, user: ""),
+        Button(
+            "remove",
+            "Delete",
+            "Deleted",
+            (),
+            discard,
+            lambda row, user: "This cannot be undone.",
+            tone="danger",
+        ),
     )
     list_display = ("when", "status", "notice", "sent_by")
     list_filter = (Unread,)

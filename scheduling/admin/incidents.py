@@ -14,6 +14,7 @@ from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Alert, Incident
+from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, page_url, relative, span
 from scheduling.templatetags.horolog_overview import may_see
 
@@ -31,12 +32,15 @@ class IncidentAdmin(Console):
     when_empty = "There has been no incident."
     buttons = (
         Button(
-            "ack",
-            "Acknowledge",
-            "Acknowledged",
-            "change_job",
-            operations.acknowledge,
-            lambda incident: not (incident.closed_at or incident.muted),
+            *(
+                "ack",
+                "Acknowledge",
+                "Acknowledged",
+                ("change_job",),
+                operations.acknowledge,
+                effects.of_acknowledge,
+            ),
+            applies=lambda incident: not (incident.closed_at or incident.muted),
             tone="main",
         ),
     )

@@ -16,21 +16,24 @@ from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
 from scheduling import access, catalog, operations
-from scheduling.admin import batch_pages
+from scheduling.admin import batch_pages, forecast_page
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
 from scheduling.admin.editing import Editable
 from scheduling.admin.job_form import JobForm
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
+from scheduling.admin.run_form import RunForm
 from scheduling.admin.runs import explained
 from scheduling.definitions import KINDS
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
 from scheduling.models.states import FAILURES, TROUBLE
-from scheduling.monitoring import batches, summaries, why
+from scheduling.monitoring import batches, why
+from scheduling.operations import effects
+from scheduling.operations.runs import start
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.templatetags.horolog_overview import latest_runs
-from scheduling.timetables import Timetables, previews
+from scheduling.timetables import Starts, Timetables, previews
 
 STRIP, CHART, RECENT = 12, 60, 10
 RESUMABLE = (JobState.PAUSED, JobState.STOPPED)
@@ -80,35 +83,23 @@ class JobAdmin(Editable):
     when_empty = "There is no job yet. Add one here, or apply a job file."
     buttons = (
         Button(
-            "resume",
-            "Resume",
-            "Resumed",
-            "change_job",
-            operations.resume,
-            lambda job: job.state in RESUMABLE,
+            *("resume", "Resume", "Resumed", ("change_job",), operations.resume, effects.of_resume),
+            applies=lambda job: job.state in RESUMABLE,
             tone="main",
         ),
         Button(
-            "run", "Run now", "Asked to run", "change_job", operations.run_now, lambda job: not job.retired_at
+            *("run", "Run now", "Asked to run", ("change_job", "run_job"), start, effects.of_run),
+            applies=lambda job: not job.retired_at,
+            form=RunForm,
         ),
         Button(
-            "pause",
-            "Pause",
-            "Paused",
-            "change_job",
-            operations.pause,
-            lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
-            question="Running runs finish and new due times are skipped. Waiting runs stay in mode asap.",
+            *("pause", "Pause", "Paused", ("change_job",), operations.pause, effects.of_pause),
+            applies=lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
             form=PauseForm,
         ),
         Button(
-            "retire",
-            "Retire",
-            "Retired",
-            "delete_job",
-            operations.retire,
-            lambda job: not job.retired_at,
-            question="A retired job never runs. Its history stays, and saving it brings it back.",
+            *("retire", "Retire", "Retired", ("delete_job",), operations.retire, effects.of_retire),
+            applies=lambda job: not job.retired_at,
             tone="danger",
         ),
     )
@@ -134,6 +125,7 @@ class JobAdmin(Editable):
         runs, timetables = latest_runs(rows, STRIP), Timetables()
         for job in Revision.preloading(rows):
             job.strip, job.words = runs[job.pk], _words(job, timetables)
+            job.coming = Starts.of(job, timetables).first()
 
     @admin.display(ordering="name")
     def job(self, job: Job) -> str:
@@ -151,9 +143,8 @@ class JobAdmin(Editable):
         return cell(brief(job.words), zone if job.definition.schedule and zone != self._zone else "")
 
     @admin.display(ordering=F("next_due_at").asc(nulls_last=True))
-    def next_due(self, job: Job) -> str:
-        due = summaries.next_due_at(job)
-        return cell(relative(due), clock(due)) if due else ""
+    def next_due(self, job: Any) -> str:
+        return cell(relative(job.coming.at), clock(job.coming.at)) if job.coming else ""
 
     @admin.display(description="recent runs")
     def recent(self, job: Any) -> str:
@@ -168,6 +159,7 @@ class JobAdmin(Editable):
     def pages(self) -> Iterator[Page]:
         yield from super().pages()
         yield "preview/", "preview", self.preview_page
+        yield "forecast/", "forecast", partial(forecast_page.show, self)
         yield "<int:pk>/why/", "why", self.why_page
         yield "<int:pk>/backfill/", "backfill", partial(batch_pages.backfill_page, self)
         yield "<int:pk>/downstream/", "downstream", partial(batch_pages.downstream_page, self)
@@ -188,12 +180,14 @@ class JobAdmin(Editable):
 
     def facts(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         runs = list(access.runs(request.user).filter(job=row).order_by("-pk")[:CHART])
+        coming = Starts.of(row, Timetables())
         return {
             "state": _state(row),
             "inactive": row.inactivity.message if row.is_inactive else "",
             "last_failure": next((run for run in runs if run.state in FAILURES), None),
             "words": _words(row, Timetables()),
-            "next_due_at": summaries.next_due_at(row),
+            "coming": coming.first(),
+            "notes": previews.of(coming, timezone.now(), 1).notes,
             "drift": catalog.drift(row),
             "runs": runs,
             "recent": explained(runs[:RECENT]),

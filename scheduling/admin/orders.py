@@ -1,6 +1,7 @@
 """Chains, and the orders that move through them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -18,9 +19,11 @@ from scheduling.admin.lists import belonging_to, brief, cell, one_of
 from scheduling.admin.runs import MOST_RELATED, explained
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Order, OrderState, Revision
+from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, link, relative
 
 UNDER_WAY = (OrderState.WAITING, OrderState.RUNNING)
+MOST_MOVES = 30
 
 
 class ChainForm(DefinitionForm):
@@ -52,31 +55,47 @@ class OrderForm(DefinitionForm):
         )
         self.fields["chain"].label_from_instance = lambda chain: chain.full_name  # type: ignore[attr-defined]
 
+    def version_of(self, row: Any) -> str:
+        """Saving replaces the order, so it matters how far that has come."""
+        return access.version_of(row)
+
     def save(self, actor: Actor) -> list[Problem]:
         chain, name = self.cleaned_data["chain"], self.cleaned_data["name"]
         if not self.row and chain.orders.filter(name=name).exists():
             raise InvalidError(
                 [Problem("order", name, "name", "is taken. Choose another, or edit that one.")]
             )
-        self.row = orders.add(chain, name or None, actor=actor, **self.definition_keys)
+        self.row = orders.add(
+            chain, name or None, actor=replace(actor, seen=self.version), **self.definition_keys
+        )
         self.cleaned_data["name"] = self.row.name
         return []
 
 
 class MoveForm(Question):
-    def __init__(self, data: Any, rows: Sequence[Order]) -> None:
-        super().__init__(data, rows)
-        labels = dict.fromkeys(label for order in rows for label in order.chain.definition.labels)
+    def add_fields(self) -> None:
+        labels = dict.fromkeys(label for order in self.rows for label in order.chain.definition.labels)
         self.fields["step"] = forms.ChoiceField(
-            choices=[(label, label) for label in labels], initial=rows[0].step
+            choices=[(label, label) for label in labels], initial=self.rows[0].step
         )
+
+
+def _move(order: Order, actor: Actor, step: str) -> None:
+    orders.move(order, step, actor)
+
+
+def _moving(order: Order, user: Any) -> str:
+    moves = [
+        f"To {label}: {effects.of_move(order, label)}" for label in order.chain.definition.labels[:MOST_MOVES]
+    ]
+    return "\n".join([f"It is {order.state} at {order.step}.", *moves])
 
 
 @admin.register(Chain)
 class ChainAdmin(Editable):
     template, definition_form = "chain", ChainForm
     when_empty = "A chain is a series of order jobs, through which orders move."
-    buttons = (removal("chain", "A chain's finished orders go with it."),)
+    buttons = (removal("chain"),)
     list_display = ("chain", "steps", "unfinished")
     search_fields = ("name", "title")
     ordering = ("name",)
@@ -117,38 +136,24 @@ class OrderAdmin(Editable):
     when_empty = "An order is a work item that moves through a chain."
     buttons = (
         Button(
-            "resume",
-            "Resume",
-            "Resumed",
-            "change_order",
-            orders.resume,
-            lambda order: order.suspending or order.state in (OrderState.SUSPENDED, OrderState.FAILED),
+            *("resume", "Resume", "Resumed", ("change_order",), orders.resume, effects.of_resume_order),
+            applies=lambda order: (
+                order.suspending or order.state in (OrderState.SUSPENDED, OrderState.FAILED)
+            ),
             tone="main",
         ),
         Button(
-            "suspend",
-            "Suspend",
-            "Suspended",
-            "change_order",
-            orders.suspend,
-            lambda order: order.state in UNDER_WAY and not order.suspending,
+            *("suspend", "Suspend", "Suspended", ("change_order",), orders.suspend, effects.of_suspend_order),
+            applies=lambda order: order.state in UNDER_WAY and not order.suspending,
         ),
-        Button(
-            "move",
-            "Move",
-            "Moved",
-            "change_order",
-            lambda order, actor, step: orders.move(order, step, actor),
-            question="A suspended order stays suspended at its new step. Any other starts there at once.",
-            form=MoveForm,
-        ),
+        Button("move", "Move", "Moved", ("change_order",), _move, _moving, form=MoveForm),
         Button(
             "remove",
             "Remove",
             "Removed",
-            "delete_order",
+            ("delete_order",),
             orders.remove,
-            question="This cannot be undone. The runs stay in their jobs' history.",
+            effects.of_remove_order,
             tone="danger",
         ),
     )

@@ -17,8 +17,9 @@ from scheduling.admin.buttons import Button, PauseForm
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import brief, cell
 from scheduling.admin.runs import explained
-from scheduling.definitions import Timing
+from scheduling.definitions import CalendarDefinition, Entry, Timing
 from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run
+from scheduling.operations import effects
 from scheduling.rules import Days, RuleError
 from scheduling.templatetags.horolog import as_written, badge, link
 from scheduling.timetables import Timetables, calendars
@@ -36,6 +37,12 @@ class LockForm(DefinitionForm):
 
 class CalendarForm(DefinitionForm):
     part = "calendars"
+
+    def effects(self) -> list[str]:
+        if not self.row:
+            return []
+        entry = Entry.read(CalendarDefinition, self.row.name, self.definition_keys)
+        return effects.of_calendar(self.row, entry.definition, self.user)
 
 
 class Shared(Editable):
@@ -80,21 +87,26 @@ class ClassAdmin(Shared):
     when_empty = "The default class appears with the first job."
     buttons = (
         Button(
-            "resume",
-            "Resume",
-            "Resumed",
-            "change_processclass",
-            operations.resume_class,
-            lambda row: row.paused,
+            *(
+                "resume",
+                "Resume",
+                "Resumed",
+                ("change_processclass",),
+                operations.resume_class,
+                effects.of_resume_class,
+            ),
+            applies=lambda row: row.paused,
             tone="main",
         ),
         Button(
-            "pause",
-            "Pause",
-            "Paused",
-            "change_processclass",
-            operations.pause_class,
-            question="This holds every job of the class, whoever owns it. Running runs finish.",
+            *(
+                "pause",
+                "Pause",
+                "Paused",
+                ("change_processclass",),
+                operations.pause_class,
+                effects.of_pause_class,
+            ),
             form=PauseForm,
         ),
         removal("processclass"),

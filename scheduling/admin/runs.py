@@ -1,27 +1,30 @@
 """The run list and a run's page. History is read-only."""
 
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
 from django.contrib import admin
 from django.db.models import F, Q, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, conf, operations
 from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
-from scheduling.admin.console import Console
+from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
-from scheduling.monitoring import batches, nodes, summaries
-from scheduling.templatetags.horolog import as_written, badge, clock, link, page_url, relative, span
+from scheduling.monitoring import batches, flower_tasks, nodes, stats, summaries
+from scheduling.operations import effects
+from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
+MOST_STATS, PERIODS = 500, (1, 7, 14)
 
 
 class State(Choice):
@@ -45,35 +48,27 @@ def explained(runs: Iterable[Any]) -> list[Any]:
     return runs
 
 
-def _own_values(run: Run) -> str:
-    """What running it again would pass in place of the job's own values."""
-    values = {"the parameters": run.params, "the arguments": run.args}
-    given = " and ".join(f"{name} {as_written(value)}" for name, value in values.items() if value)
-    return f"runs again with {given}" if given else ""
-
-
 @admin.register(Run)
 class RunAdmin(Console):
     template = "run"
+    list_links = (("Statistics", "run_stats"),)
     when_empty = "Nothing has run yet."
     buttons = (
         Button(
-            "cancel",
-            "Cancel",
-            "Asked to end",
-            "change_job",
-            operations.cancel,
-            lambda run: not run.finished_at,
+            *("cancel", "Cancel", "Asked to end", ("change_job",), operations.cancel, effects.of_cancel),
+            applies=lambda run: not run.finished_at,
             tone="danger",
         ),
         Button(
-            "again",
-            "Run again",
-            "Asked to run again, for the same due time",
-            "change_job",
-            operations.run_again,
-            lambda run: run.finished_at and not run.step and not run.job.retired_at,
-            details=_own_values,
+            *(
+                "again",
+                "Run again",
+                "Asked to run again",
+                ("change_job",),
+                operations.run_again,
+                effects.of_run_again,
+            ),
+            applies=lambda run: run.finished_at and not run.step and not run.job.retired_at,
         ),
     )
     list_display = ("run", "of_job", "status", "due", "took", "says")
@@ -117,10 +112,33 @@ class RunAdmin(Console):
     def says(self, run: Any) -> str:
         return brief(run.says)
 
+    def pages(self) -> Iterator[Page]:
+        yield from super().pages()
+        yield "stats/", "stats", self.stats_page
+        yield "<int:pk>/output/", "output", self.output_page
+
+    def output_page(self, request: HttpRequest, run: Run) -> HttpResponse:
+        headers = {
+            "Content-Disposition": f'attachment; filename="run-{run.pk}.txt"',
+            "X-Content-Type-Options": "nosniff",
+        }
+        return HttpResponse(
+            str(Output.objects.filter(run=run).first() or ""), "text/plain; charset=utf-8", headers=headers
+        )
+
+    def stats_page(self, request: HttpRequest) -> HttpResponse:
+        days = next((days for days in PERIODS if str(days) == request.GET.get("days")), stats.WEEK.days)
+        found = list(stats.of_jobs(request.user, timezone.now(), timedelta(days)))
+        found.sort(key=lambda each: (-each.failures, -abs(each.median_change or 0)))
+        context = {"found": found[:MOST_STATS], "count": len(found), "days": days, "periods": PERIODS}
+        return self.render(request, "stats", "Statistics", **context)
+
     def links(self, request: HttpRequest, row: Run) -> Iterator[tuple[str, str]]:
         if batches.is_member(row.job):
             yield "Its batch", graph_url(row.job, row.due_at)
-        if row.celery_id and (flower := conf.text("HOROLOG_FLOWER_URL")):
+        if row.started_at:
+            yield "Download output", page_url(row, "output")
+        if (flower := conf.text("HOROLOG_FLOWER_URL")) and flower_tasks.has(row.celery_id):
             yield "Task in Flower", f"{flower.rstrip('/')}/task/{quote(row.celery_id)}"
 
     def facts(self, request: HttpRequest, row: Run) -> dict[str, Any]:
@@ -131,6 +149,7 @@ class RunAdmin(Console):
         return {
             "run": explained([row])[0],
             "output": output.since(whole_number(request.GET.get("since", "")) or 0),
+            "received": summaries.received_by(row, request.user),
             "output_end": output.end,
             "attempts": explained([*runs.filter(pk=first), *later[:MOST_RELATED]]),
             "blocker": runs.filter(pk=row.blocked_by_id or 0).first(),

@@ -10,8 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from scheduling import access
+from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button, Question
-from scheduling.admin.console import Console, Page, actor_of
+from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import cell, one_of
 from scheduling.errors import HorologError
 from scheduling.models import Token
@@ -36,9 +37,9 @@ class TokenAdmin(Console):
             "revoke",
             "Revoke",
             "Revoked",
-            "",
+            (),
             tokens.revoke,
-            question="Whatever uses it is refused from now on. This cannot be undone.",
+            lambda token, user: "Whatever uses it is refused from now on. This cannot be undone.",
             tone="danger",
         ),
     )

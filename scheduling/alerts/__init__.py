@@ -8,12 +8,14 @@ from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
 from scheduling.alerts.reacting import (
     clock_was_ahead,
     close_acknowledged,
+    database_restored,
     job_caught_up,
     job_retired,
     job_stopped,
     order_closed,
     order_in_trouble,
     order_removed,
+    restore_answered,
     run_ended,
 )
 from scheduling.alerts.sending import deliver, deliver_to, recipients_due
@@ -26,6 +28,7 @@ __all__ = [
     "attended",
     "clock_was_ahead",
     "close_acknowledged",
+    "database_restored",
     "deliver",
     "deliver_to",
     "job_caught_up",
@@ -37,6 +40,7 @@ __all__ = [
     "order_removed",
     "prune",
     "recipients_due",
+    "restore_answered",
     "run_ended",
     "run_lasted",
 ]

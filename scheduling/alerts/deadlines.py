@@ -8,7 +8,7 @@ from scheduling.alerts import incidents
 from scheduling.alerts.reacting import close_job, report_job
 from scheduling.db import sql
 from scheduling.definitions.values import format_duration
-from scheduling.models import Incident, Job, Reason, Revision, Role, Run, RunState
+from scheduling.models import Incident, Job, Maintenance, Revision, Role, Run, RunState
 from scheduling.models.states import EXCUSES
 from scheduling.monitoring import batches, why
 from scheduling.timetables import INSTANT, Timetables, starts
@@ -29,12 +29,10 @@ def check_finish_by(now: datetime) -> None:
 
 
 def check_warn_after(now: datetime) -> None:
-    """Look at the runs that are going, unless their job is known to be slow for that run or a later one."""
+    """Look at the runs that are going."""
     running = list(Run.objects.running().only("job", "revision", "role", "started_at", "finished_at"))
     Revision.definitions(run.revision_id for run in running)
-    for run in (run for run in running if _is_slow(run, now)):
-        if Incident.objects.open().filter(kind=Kind.SLOW, job=run.job_id, run_id__gte=run.pk).exists():
-            continue
+    for run in (run for run in running if _is_slow(run, now) and not _is_known(run)):
         with sql.atomic():
             for job in Job.objects.filter(pk=run.job_id).select_for_update(no_key=True, skip_locked=True):
                 for still_running in Run.objects.running().filter(pk=run.pk):
@@ -43,9 +41,9 @@ def check_warn_after(now: datetime) -> None:
 
 def run_lasted(job: Job, run: Run, now: datetime) -> None:
     """Close what the end of this run puts right. A slow one that nobody saw in time is still told of."""
-    if _is_slow(run, now):
-        if not Incident.objects.open().filter(kind=Kind.SLOW, job=job, run_id__gte=run.pk).exists():
-            _report_slow(job, run, now)
+    if _is_slow(run, now) and not _is_known(run):
+        _report_slow(job, run, now)
+    if job.alerted:
         others = Run.objects.placed([job.pk]).running().exclude(pk=run.pk)
         if not any(_is_slow(other, now) for other in others):
             close_job(job, "is no longer slow", f"Run {run.pk} ended as {run.state}.", run, now, Kind.SLOW)
@@ -62,6 +60,11 @@ def _is_slow(run: Run, now: datetime) -> bool:
     return (run.finished_at or now) - run.started_at > timedelta(seconds=limit)
 
 
+def _is_known(run: Run) -> bool:
+    """Whether its job is known to be slow, for this run or a later one."""
+    return Incident.objects.open().filter(kind=Kind.SLOW, job=run.job_id, run_id__gte=run.pk).exists()
+
+
 def _report_slow(job: Job, run: Run, now: datetime) -> None:
     limit = format_duration(run.definition.warn_after or 0)
     cause = f"Run {run.pk} has lasted longer than its warn_after of {limit}. It is not ended for that."
@@ -75,7 +78,7 @@ def _check_deadline(job: Job, now: datetime) -> None:
         return
     due = _latest_due_time(job, deadline)
     own_deadline = due and starts.deadline(definition, due)
-    if not (due and own_deadline) or own_deadline < job.deadline_at or not _is_late(job, due):
+    if not (due and own_deadline) or own_deadline < job.deadline_at or not _is_late(job, due, now):
         return
     cause = f"It was to have finished by {definition.finish_by}. {why.unfinished(job, due)}"
     run = Run.objects.record_of(job, due)
@@ -95,11 +98,12 @@ def _latest_due_time(job: Job, deadline: datetime) -> datetime | None:
     return latest
 
 
-def _is_late(job: Job, due: datetime) -> bool:
+def _is_late(job: Job, due: datetime, now: datetime) -> bool:
     """Whether that due time has neither succeeded nor been excused."""
+    is_held = job.is_paused or Maintenance.is_on_at(now)
     if not job.definition.schedule:
-        return not (job.last_success_at and job.last_success_at >= due) and not job.is_paused
+        return not (job.last_success_at and job.last_success_at >= due) and not is_held
     if Run.objects.filter(job=job, due_at__gte=due, state=RunState.SUCCEEDED, misdated=False).exists():
         return False
     record = Run.objects.record_of(job, due)
-    return not (record.reason in EXCUSES and record.reason != Reason.DELAY if record else job.is_paused)
+    return not (record.reason in EXCUSES if record and record.finished_at else is_held)

@@ -24,6 +24,10 @@ SUBJECTS: dict[str, tuple[str, str]] = {
     Kind.REDIS: ("{} cannot be used", "{} has recovered"),
     Kind.CLOCK: ("the clock of {} is wrong", "the clock of {} is right again"),
     Kind.MISDATED: ("the clock was ahead", "the wrong clock was acknowledged"),
+    Kind.RESTORED: (
+        "the database went back in time, and no run starts",
+        "runs start again after the restore",
+    ),
     Kind.UNDELIVERED: ("alerts do not reach {}", "alerts reach {} again"),
     Kind.CALENDAR: ("the calendar {} runs out", "the calendar {} no longer runs out"),
     Kind.FOLDER: (

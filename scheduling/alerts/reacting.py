@@ -99,7 +99,23 @@ def clock_was_ahead(wrong: datetime | None, now: datetime) -> None:
         "are recorded as not run. Check one-off jobs, pauses with an end and jobs that were saved then, "
         "and acknowledge this."
     )
-    found = Incident(kind=Kind.MISDATED, key=f"{Kind.MISDATED}:clock", message=message)
+    _tell_operators(Incident(kind=Kind.MISDATED, key=f"{Kind.MISDATED}:clock", message=message), now)
+
+
+def database_restored(forgotten: str, now: datetime) -> None:
+    message = (
+        f"{forgotten} It was probably restored from a backup. Runs of that time would start again, so "
+        "maintenance has begun. `maintenance end` catches up, and `maintenance end --skip` runs none."
+    )
+    _tell_operators(Incident(kind=Kind.RESTORED, key=f"{Kind.RESTORED}:database", message=message), now)
+
+
+def restore_answered(now: datetime) -> None:
+    if incident := incidents.find_open(f"{Kind.RESTORED}:database"):
+        close_acknowledged(incident, now)
+
+
+def _tell_operators(found: Incident, now: datetime) -> None:
     if not incidents.find_open(found.key) and (incident := incidents.report(found, now)):
         incidents.tell(incident, Directory().operators(), messages.about_installation(incident), now)
 

@@ -22,6 +22,7 @@ from scheduling.monitoring import behind, installation, why
 Kind = Incident.Kind
 
 BATCH = 200
+CLOSED_BY_A_PERSON = (Kind.MISDATED, Kind.RESTORED)
 #: A pass leaves the remaining jobs to the next one after this many seconds.
 PASS_SECONDS = 3
 
@@ -58,7 +59,7 @@ class Watch:
         _tell_withheld(outage_keys, now)
 
     def _watch_installation(self, now: datetime) -> None:
-        stored = Incident.objects.open().filter(job=None, order=None).exclude(kind=Kind.MISDATED)
+        stored = Incident.objects.open().filter(job=None, order=None).exclude(kind__in=CLOSED_BY_A_PERSON)
         known = {each.key: each for each in stored}
         found = {each.key: each for each in self._findings(now, known)}
         self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}

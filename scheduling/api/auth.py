@@ -30,7 +30,7 @@ class Bearer(HttpBearer):
 class ApiToken(Bearer):
     def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
         found = super().authenticate(request, token)
-        return Actor.of(found.user, "api") if found else None
+        return _actor(found.user, request) if found else None
 
 
 class Session(SessionAuth):
@@ -40,10 +40,15 @@ class Session(SessionAuth):
         # Left to itself, ninja answers an anonymous POST with a CSRF failure instead of a 401.
         may_log_in = not has_token(request) and request.user.is_active and request.user.is_staff
         user = may_log_in and super().__call__(request)
-        return Actor.of(user, "api") if user else None
+        return _actor(user, request) if user else None
 
 
 USERS = [ApiToken(Token.Kind.API), Session()]
+
+
+def _actor(user: Any, request: HttpRequest) -> Actor:
+    seen = request.headers.get("If-Match", "").strip('"* ')
+    return Actor.of(user, "api", seen)
 
 
 def has_token(request: HttpRequest) -> bool:

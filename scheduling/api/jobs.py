@@ -1,6 +1,7 @@
 """Jobs, and previews of schedules."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ninja import Body, Query, Router
@@ -13,8 +14,8 @@ from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.models import Job, JobState, Revision
 from scheduling.monitoring import summaries, why
-from scheduling.operations import backfill
-from scheduling.timetables import localise, previews
+from scheduling.operations import backfill, effects
+from scheduling.timetables import Timetables, localise, previews
 
 NO_REASON = schemas.Pause()
 
@@ -28,7 +29,8 @@ def list_jobs(request: Call, paging: Query[Paging], state: JobState | None = Non
     jobs = access.jobs(request.auth.user).select_related("process_class")
     jobs = jobs if all else jobs.filter(listed=True)
     jobs = jobs.filter(state=state) if state else jobs
-    return page(jobs, paging, lambda found: map(summaries.job_summary, Revision.preloading(found)))
+    summary = partial(summaries.job_summary, timetables=Timetables())
+    return page(jobs, paging, lambda found: map(summary, Revision.preloading(found)))
 
 
 @router.post("/jobs", response={201: SavedJob})
@@ -64,7 +66,7 @@ def retire_job(request: Call, name: Text, owner: Owner = None) -> Any:
 def pause_job(request: Call, name: Text, asked: schemas.Pause = NO_REASON, owner: Owner = None) -> Any:
     job = lookups.job(request, name, owner)
     until = asked.until and localise(asked.until, job.definition).astimezone(job.definition.zone)
-    operations.pause(job, request.auth, asked.reason, until)
+    operations.pause(job, request.auth, asked.reason, until, asked.shorten)
     return _detail(job)
 
 
@@ -85,6 +87,20 @@ def backfill_job(request: Call, name: Text, asked: schemas.Backfill, owner: Owne
     else:
         found = backfill.start(job, *span, request.auth, *choices)
     return list(map(schemas.Candidate.of, found))
+
+
+@router.get("/jobs/{name}/effects", response=dict[str, str])
+def job_effects(request: Call, name: Text, owner: Owner = None) -> Any:
+    """What each operation would do now."""
+    require_view(user := request.auth.user, "job")
+    job = lookups.job(request, name, owner)
+    told = {
+        "run": effects.of_run,
+        "pause": effects.of_pause,
+        "resume": effects.of_resume,
+        "retire": effects.of_retire,
+    }
+    return {operation: effect(job, user) for operation, effect in told.items()}
 
 
 @router.get("/jobs/{name}/why", response=schemas.Explanation)
@@ -119,4 +135,4 @@ def _save(request: Call, entry: Entry[JobDefinition]) -> dict[str, Any]:
 
 def _detail(job: Job) -> dict[str, Any]:
     job = Job.objects.select_related("process_class").get(pk=job.pk)
-    return summaries.job_summary(job) | {"definition": job.current_definition.stored()}
+    return summaries.job_summary(job, Timetables()) | {"definition": job.current_definition.stored()}

@@ -11,6 +11,7 @@ from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import OrderSummary, Owner, Text
 from scheduling.models import Order, OrderState
 from scheduling.monitoring import summaries
+from scheduling.operations import effects
 
 router = Router(tags=["orders"])
 
@@ -41,6 +42,20 @@ def add_order(request: Call, chain: Text, body: Body[schemas.NewOrderBody], owne
 def read_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
     require_view(request.auth.user, "order")
     return summaries.order_summary(_find(request, chain, id, owner))
+
+
+@router.get("/orders/{chain}/{id}/effects", response=dict[str, str])
+def order_effects(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
+    """What each operation would do now. A move is given for each step, as `move STEP`."""
+    require_view(user := request.auth.user, "order")
+    order = _find(request, chain, id, owner)
+    told = {
+        "suspend": effects.of_suspend_order,
+        "resume": effects.of_resume_order,
+        "remove": effects.of_remove_order,
+    }
+    moves = {f"move {step}": effects.of_move(order, step) for step in order.chain.definition.labels}
+    return {operation: effect(order, user) for operation, effect in told.items()} | moves
 
 
 @router.delete("/orders/{chain}/{id}", response={204: None})

@@ -1,5 +1,6 @@
 """Runs: starting, reading and cancelling them."""
 
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import Prefetch, QuerySet
@@ -13,7 +14,7 @@ from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Job, Output, Revision, Run, RunState, Token
 from scheduling.monitoring import nodes, summaries
-from scheduling.operations import tokens
+from scheduling.operations import effects, tokens
 from scheduling.operations.runs import Wish, again, preview, start
 
 AS_DEFINED, ALONE = schemas.Start(), schemas.Again()
@@ -33,7 +34,7 @@ class TriggerKey(Bearer):
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
     """It starts as soon as the caps allow, also while the job is paused or stopped."""
     wish = Wish(params=asked.params, downstream=asked.downstream)
-    return _start(request, lookups.job(request, name, owner), wish, asked.dry_run)
+    return _start(request, lookups.job(request, name, owner), wish, asked)
 
 
 @router.post("/trigger", response={201: schemas.Started}, auth=TriggerKey(Token.Kind.TRIGGER))
@@ -73,6 +74,14 @@ def read_log(request: Call, id: Number, position: Number = 0) -> Any:
     return {"text": output.since(position), "position": output.end, "ended": bool(run.finished_at)}
 
 
+@router.get("/runs/{id}/effects", response=dict[str, str])
+def run_effects(request: Call, id: Number) -> Any:
+    """What each operation would do now."""
+    require_view(user := request.auth.user, "run")
+    run = lookups.run(request, id)
+    return {"cancel": effects.of_cancel(run, user), "again": effects.of_run_again(run, user)}
+
+
 @router.post("/runs/{id}/cancel", response=RunDetail)
 def cancel_run(request: Call, id: Number) -> Any:
     """A waiting run ends at once, a running one within about a second."""
@@ -84,12 +93,13 @@ def cancel_run(request: Call, id: Number) -> Any:
 def run_again(request: Call, id: Number, asked: schemas.Again = ALONE) -> Any:
     """A new run with the same due time and parameters."""
     run = lookups.run(request, id)
-    return _start(request, run.job, again(run, asked.downstream), asked.dry_run)
+    return _start(request, run.job, again(run, asked.downstream), asked)
 
 
-def _start(request: Call, job: Job, wish: Wish, dry_run: bool) -> Any:
+def _start(request: Call, job: Job, wish: Wish, asked: schemas.Again) -> Any:
+    wish = replace(wish, despite_maintenance=asked.force)
     found = list(map(schemas.Candidate.of, preview(job, request.auth, wish)))
-    if dry_run:
+    if asked.dry_run:
         return JsonResponse([each.model_dump(mode="json") for each in found], safe=False)
     return _detail(request, start(job, request.auth, wish)) | {"downstream": found[1:]}
 
@@ -104,8 +114,9 @@ def _detail(request: Call, run: Run) -> dict[str, Any]:
     run = _visible(request).get(pk=run.pk)
     return summaries.run_summary(run, nodes.served_queues()) | {
         "definition": run.definition.stored(),
+        "version": access.version_of(run),
         "params": run.params,
         "args": run.args,
-        "received": run.received,
+        "received": summaries.received_by(run, request.auth.user),
         "returned": run.returned,
     }

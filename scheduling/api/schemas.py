@@ -15,6 +15,7 @@ from scheduling.operations import candidates
 Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Owner = Annotated[Text, Field(description="Where a name alone is ambiguous; empty for no owner.")] | None
+Version = Annotated[str, Field(description="Send it as `If-Match`, to be refused if it has changed since.")]
 
 
 class Asked(BaseModel):
@@ -31,6 +32,7 @@ class NewOrder(OrderDefinition):
 
 class Again(Asked):
     downstream: bool = Field(False, description="Also run all that comes after it, for the same due time.")
+    force: bool = Field(False, description="Start it also during maintenance.")
     dry_run: bool = Field(False, description="Only answer, with 200, the list of what would run.")
 
 
@@ -41,6 +43,7 @@ class Start(Again):
 class Pause(Asked):
     reason: Text = ""
     until: Moment | None = Field(None, description="Local to the job, unless it has an offset.")
+    shorten: bool = Field(False, description="Even if that ends an earlier pause sooner.")
 
 
 def _end_of_day(value: object) -> object:
@@ -99,6 +102,7 @@ class JobSummary(BaseModel):
     process_class: str
     next_due_at: datetime | None
     last_outcome: str | None
+    version: Version
     drifted: bool
     unreadable: bool = Field(description="Its stored definition cannot be read; `reason` says why.")
 
@@ -132,12 +136,14 @@ class RunSummary(BaseModel):
     exit_code: int | None
     signal: str | None
     host: str | None
+    worker: str | None
     blocked_by: int | None
     order: str | None
     step: str | None
 
 
 class RunDetail(RunSummary):
+    version: Version
     params: dict[str, Any] | None = Field(description="Values that override the job's.")
     args: list[Any] | None
     received: dict[str, Any] | None = Field(description="What the jobs before it returned.")
@@ -179,6 +185,7 @@ class OrderSummary(BaseModel):
     state: OrderState
     reason: str
     params: dict[str, Any]
+    version: Version
     priority: int
     due_at: datetime
 
@@ -187,6 +194,7 @@ class IncidentSummary(BaseModel):
     id: int | None = Field(description="Null if no Beat or worker has stored it yet.")
     kind: Incident.Kind
     subject: str
+    version: Version
     job: str | None
     owner: str | None
     run: int | None

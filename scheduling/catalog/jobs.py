@@ -72,6 +72,8 @@ class JobStore:
 
     def _check(self, entry: Entry[JobDefinition]) -> _Edit:
         job, given = self.owners.existing(entry), entry.definition
+        if job:
+            access.require_unchanged(self.applying.actor, job)
         old = _last_known(job) if job else None
         # Rights come first: the other errors suggest names, which are not for everyone.
         _refuse(entry, self._refusals(job, given))

@@ -15,6 +15,8 @@ def store(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: A
     """Add the order, or replace the one that has its id."""
     existing = order_steps.lock(tx, chain, entry.name)
     access.require(actor, "change_order" if existing else "add_order", chain)
+    if existing:
+        access.require_unchanged(actor, existing)
     chain = Chain.objects.get(pk=chain.pk)
     timetables = Timetables()
     definition = complete(entry, chain, existing, timetables, tx)

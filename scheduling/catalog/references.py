@@ -78,8 +78,9 @@ class References:
             if job.args:
                 yield "args", f"{name} takes a context and no arguments. Use params."
         else:
+            given = job.arguments(None, None)[1] if job.schedule else dict.fromkeys(job.inputs) | job.params
             starts_by_itself = not (job.order or job.after) and (job.schedule or job.repeat or job.min_tasks)
-            if misfit := registry.misfit(name, job.args, job.params, more_to_come=not starts_by_itself):
+            if misfit := registry.misfit(name, job.args, given, more_to_come=not starts_by_itself):
                 yield "args" if job.args else "params", misfit
 
     def misrouted(self, job: JobDefinition) -> Remarks:

@@ -33,7 +33,8 @@ def remove(row: Removable, actor: Actor) -> None:
     with sql.atomic():
         if isinstance(row, ProcessClass):  # its retired jobs move to the default class
             locking.lock_jobs(row.jobs.exclude(retired_at=None).order_by("pk"))
-        list(type(row).objects.filter(pk=row.pk).select_for_update().values_list("pk"))
+        for locked in type(row).objects.filter(pk=row.pk).select_for_update():
+            access.require_unchanged(actor, locked)
         if cause := obstacle(row):
             raise HorologError(cause)
         audit.record(

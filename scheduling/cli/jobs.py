@@ -4,18 +4,17 @@ import argparse
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, conf, operations
+from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, moment, parameter
+from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision
 from scheduling.monitoring import summaries
-from scheduling.operations import backfill
+from scheduling.operations import backfill, effects
 from scheduling.operations.runs import Wish
-from scheduling.rules import parse_zone
-from scheduling.timetables import localise
+from scheduling.timetables import Timetables, in_project_zone, localise
 
 
 def register(subparsers: Any) -> None:
@@ -33,7 +32,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--key", help="move the run that has this key, if it has not started")
 
     _add_pause_options(_named(subparsers, "pause", pause, "skip the job's due times until it is resumed"))
-    _named(subparsers, "resume", resume, "make a paused or stopped job active")
+    add_dry_run(_named(subparsers, "resume", resume, "make a paused or stopped job active"))
 
     parser = _named(subparsers, "backfill", backfill_job, "run the job for past due times")
     parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
@@ -48,7 +47,7 @@ def register_classes(subparsers: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     parser.set_defaults(handler=list_classes)
     _add_pause_options(_named(subparsers, "pause", pause_class, "pause all the jobs of a class"))
-    _named(subparsers, "resume", resume_class, "end the pause of a class")
+    add_dry_run(_named(subparsers, "resume", resume_class, "end the pause of a class"))
 
 
 def _named(subparsers: Any, name: str, handler: Any, help: str) -> Any:
@@ -61,6 +60,8 @@ def _named(subparsers: Any, name: str, handler: Any, help: str) -> Any:
 def _add_pause_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reason", default="", help="shown with every due time that is skipped")
     parser.add_argument("--until", type=moment, help="resume by itself at this local time")
+    parser.add_argument("--shorten", action="store_true", help="even if that ends an earlier pause sooner")
+    add_dry_run(parser)
 
 
 def _end(text: str) -> datetime:
@@ -72,7 +73,8 @@ def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
     jobs = Job.objects.select_related("process_class")
     if not options.all:
         jobs = jobs.filter(listed=True)
-    rows = map(summaries.job_summary, Revision.preloading(paged(jobs, "name")))
+    timetables = Timetables()
+    rows = (summaries.job_summary(job, timetables) for job in Revision.preloading(paged(jobs, "name")))
     owned = ["owner"] if jobs.exclude(owner=None).exists() else []
     terminal.rows(
         rows, ["name", *owned, "state", "schedule", "next_due_at", "last_outcome", "reason"], options.json
@@ -84,8 +86,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
     if not (options.at or options.key is not None):
         runs.start(job, Wish(params=params, downstream=options.downstream), options, terminal)
         return
-    if options.downstream or options.dry_run:
-        raise HorologError("--at and --key cannot go with --downstream or --dry-run.")
+    if options.downstream or options.dry_run or options.force:
+        raise HorologError("--at and --key cannot go with --downstream, --dry-run or --force.")
     started = operations.run_at(job, actor, options.at, params or None, options.key)
     due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
     terminal.out(f"Run {started.pk} of {options.name} is due at {due}.")
@@ -96,13 +98,15 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
 def pause(options: argparse.Namespace, terminal: Terminal) -> None:
     job = _job(options)
     until = options.until and localise(options.until, job.definition).astimezone(job.definition.zone)
-    operations.pause(job, Actor.local("command"), options.reason, until)
-    terminal.out(f"{job.full_name} is paused.")
+    if terminal.goes_ahead(effects.of_pause(job, None), options):
+        operations.pause(job, Actor.local("command"), options.reason, until, options.shorten)
+        terminal.out(f"{job.full_name} is paused.")
 
 
 def resume(options: argparse.Namespace, terminal: Terminal) -> None:
-    operations.resume(job := _job(options), Actor.local("command"))
-    terminal.out(f"{job.full_name} is {_job(options).state}.")
+    if terminal.goes_ahead(effects.of_resume(job := _job(options), None), options):
+        operations.resume(job, Actor.local("command"))
+        terminal.out(f"{job.full_name} is {_job(options).state}.")
 
 
 def backfill_job(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -122,16 +126,16 @@ def list_classes(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def pause_class(options: argparse.Namespace, terminal: Terminal) -> None:
-    until = options.until and options.until.replace(
-        tzinfo=options.until.tzinfo or parse_zone(conf.time_zone())
-    )
-    operations.pause_class(_class(options), Actor.local("command"), options.reason, until)
-    terminal.out(f"The class {options.name} is paused.")
+    if terminal.goes_ahead(effects.of_pause_class(found := _class(options), None), options):
+        until = in_project_zone(options.until)
+        operations.pause_class(found, Actor.local("command"), options.reason, until, options.shorten)
+        terminal.out(f"The class {options.name} is paused.")
 
 
 def resume_class(options: argparse.Namespace, terminal: Terminal) -> None:
-    operations.resume_class(_class(options), Actor.local("command"))
-    terminal.out(f"The class {options.name} is active.")
+    if terminal.goes_ahead(effects.of_resume_class(found := _class(options), None), options):
+        operations.resume_class(found, Actor.local("command"))
+        terminal.out(f"The class {options.name} is active.")
 
 
 def _job(options: argparse.Namespace) -> Job:

@@ -6,15 +6,16 @@ from typing import Any
 from scheduling import access, orders
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, moment, parameter
+from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.models import Chain, Order
 from scheduling.monitoring import summaries
+from scheduling.operations import effects
 
 CHANGES = {
-    "suspend": (orders.suspend, "hold an order at its step"),
-    "resume": (orders.resume, "let a suspended or failed order try its step again"),
-    "move": (orders.move, "put an order at another step"),
-    "remove": (orders.remove, "delete an order; its runs stay"),
+    "suspend": (orders.suspend, effects.of_suspend_order, "hold an order at its step"),
+    "resume": (orders.resume, effects.of_resume_order, "let a suspended or failed order try its step again"),
+    "move": (orders.move, effects.of_move, "put an order at another step"),
+    "remove": (orders.remove, effects.of_remove_order, "delete an order; its runs stay"),
 }
 
 
@@ -35,13 +36,14 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     parser.set_defaults(handler=list_orders)
 
-    for name, (operation, help) in CHANGES.items():
+    for name, (operation, effect, help) in CHANGES.items():
         parser = subparsers.add_parser(name, help=help)
         parser.add_argument("chain", metavar="CHAIN")
         parser.add_argument("id", metavar="ID")
         if name == "move":
             parser.add_argument("step", metavar="STEP")
-        parser.set_defaults(handler=change, operation=operation)
+        add_dry_run(parser)
+        parser.set_defaults(handler=change, effect=effect, operation=operation)
 
 
 def add(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -64,6 +66,8 @@ def list_orders(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def change(options: argparse.Namespace, terminal: Terminal) -> None:
     order = orders.find(options.chain, options.id)
+    if not terminal.goes_ahead(options.effect(order, getattr(options, "step", None)), options):
+        return
     options.operation(order, *([options.step] if "step" in options else []), Actor.local("command"))
     changed = Order.objects.filter(pk=order.pk).first()
     terminal.out(

@@ -2,17 +2,19 @@
 
 import argparse
 import time
+from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import Any
 
 from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, count
+from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
+from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Job, Output, Reason, Revision, Run, RunState
-from scheduling.monitoring import batches, nodes, summaries
-from scheduling.operations import runs
+from scheduling.models import Job, Output, Revision, Run, RunState
+from scheduling.monitoring import nodes, stats, summaries
+from scheduling.operations import effects, runs
 from scheduling.operations.candidates import Candidate
 from scheduling.operations.runs import Wish
 
@@ -41,13 +43,21 @@ def register(subparsers: Any) -> None:
 
     parser = subparsers.add_parser("cancel", help="end a waiting or running run")
     parser.add_argument("id", metavar="ID", type=count)
+    add_dry_run(parser)
     parser.set_defaults(handler=cancel)
+
+    parser = subparsers.add_parser("stats", help="show each job's count, failures and durations")
+    parser.add_argument("--job", metavar="NAME")
+    parser.add_argument("--period", type=duration, default=stats.WEEK, help="how far back (7d)")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=show_stats)
 
 
 def add_start_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
     parser.add_argument("--downstream", action="store_true", help="also run all that comes after it")
-    parser.add_argument("--dry-run", action="store_true", help="only show what would run")
+    parser.add_argument("--force", action="store_true", help="start it also during maintenance")
+    add_dry_run(parser)
 
 
 def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -59,6 +69,12 @@ def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
     terminal.rows(
         (summaries.run_summary(run, served) for run in Revision.preloading(found)), COLUMNS, options.json
     )
+
+
+def show_stats(options: argparse.Namespace, terminal: Terminal) -> None:
+    job = access.find(Job.objects.all(), options.job) if options.job else None
+    columns = [field.name for field in fields(stats.Stats)]
+    terminal.rows(map(asdict, stats.of_jobs(None, clock.now(), options.period, job)), columns, options.json)
 
 
 def log(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -82,16 +98,11 @@ def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal)
     actor = Actor.local("command")
     if wish.downstream or options.dry_run:
         show_candidates(runs.preview(job, actor, wish), terminal, with_names=True)
-    if options.dry_run:
+    effect = effects.of_run_again(wish.again, None) if wish.again else effects.of_run(job, None)
+    if not terminal.goes_ahead("" if options.force else effect, options):
         return
-    started = runs.start(job, actor, wish)
-    due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
-    terminal.out(
-        f"Run {started.pk} of {job.name} was added{f', for {due}' if batches.is_member(job) else ''}."
-    )
-    started.refresh_from_db()
-    if started.reason == Reason.AFTER:
-        terminal.out(started.message)
+    started = runs.start(job, actor, replace(wish, despite_maintenance=options.force))
+    terminal.out(f"Run {started.pk} of {job.name} was added.")
     if options.wait:
         wait_for_success(started, terminal)
 
@@ -129,6 +140,8 @@ def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
 
 
 def cancel(options: argparse.Namespace, terminal: Terminal) -> None:
+    if not terminal.goes_ahead(effects.of_cancel(_run(options), None), options):
+        return
     operations.cancel(_run(options), Actor.local("command"))
     terminal.out(f"Run {options.id} {'is cancelled' if _run(options).finished_at else 'is being cancelled'}.")
 

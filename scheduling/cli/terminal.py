@@ -4,13 +4,14 @@ import argparse
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain, islice
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
 from scheduling.db import schema, timeouts
+from scheduling.definitions.values import parse_duration
 from scheduling.errors import HorologError
 from scheduling.rules import RuleError
 
@@ -38,6 +39,12 @@ class Terminal:
 
     def err(self, text: str) -> None:
         self._stderr.write(harmless(text), style_func=str)
+
+    def goes_ahead(self, effect: str, options: argparse.Namespace) -> bool:
+        """Say what an operation will do. With `--dry-run` that is the output, and it is not to be done."""
+        if effect:
+            (self.out if options.dry_run else self.err)(effect)
+        return not options.dry_run
 
     def job_output(self, text: str) -> None:
         """Print what a job printed: exactly, unless it goes to a terminal."""
@@ -105,6 +112,10 @@ class TerminalCommand(BaseCommand):
             raise CommandError(harmless(str(error))) from None
 
 
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only say what it would do")
+
+
 def moment(text: str) -> datetime:
     try:
         parsed = datetime.fromisoformat(text.strip())
@@ -113,6 +124,13 @@ def moment(text: str) -> datetime:
     if not 1900 <= parsed.year <= 9000:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time. Write 2027-03-01 or 2027-03-01T18:00.")
     return parsed
+
+
+def duration(text: str) -> timedelta:
+    try:
+        return timedelta(seconds=parse_duration(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is {error}") from None
 
 
 def count(text: str) -> int:

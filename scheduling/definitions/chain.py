@@ -83,6 +83,20 @@ class ChainDefinition(Definition):
                 waiting += [step.error, following.label if following else None]
         return list(found.values())
 
+    def ends_in_failure(self, last: str, entry: str | None) -> bool:
+        """Whether only an error leads to this last step, for an order that enters at `entry`."""
+        return last in self._led_to(entry, by_errors=True) - self._led_to(entry, by_errors=False)
+
+    def _led_to(self, entry: str | None, by_errors: bool) -> set[str]:
+        found: set[str] = set()
+        steps, waiting = {step.label: step for step in self.steps}, [self.steps[0].label, entry]
+        while waiting:
+            if (step := steps.get(waiting.pop() or "")) and step.label not in found:
+                found.add(step.label)
+                following = self.after(step) if step.job else None
+                waiting += [following.label if following else None, step.error if by_errors else None]
+        return found
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         labels = self.labels

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_v
 
 from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.inputs import Input, InputName, read
 from scheduling.definitions.shell import LONGEST_SCRIPT, Excess, excess, param_variable
 from scheduling.definitions.tables import Http, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
@@ -44,7 +45,11 @@ def _connection(name: str) -> list[Resource]:
 
 
 def _secrets(http: Http) -> list[Resource]:
-    return [Resource("secret", name) for name in http.secret_headers.values()]
+    return _named_secrets(http.secret_headers)
+
+
+def _named_secrets(names: dict[str, str]) -> list[Resource]:
+    return [Resource("secret", name) for name in names.values()]
 
 
 def _channels(recipients: tuple[str, ...]) -> list[Resource]:
@@ -94,6 +99,11 @@ class JobDefinition(Definition, Timing):
     params: Annotated[
         values.Params, Key(Topic.INPUT, Affects.WORK), Example('region = "eu"\nlimit = 500')
     ] = Field({}, description="HOROLOG_PARAM_<NAME>, context.params or a task's keywords.")
+    inputs: Annotated[
+        dict[InputName, Input],
+        Key(Topic.INPUT, Affects.WORK),
+        Example('amount = { type = "number", required = true, help = "In euros" }'),
+    ] = Field({}, max_length=100, description="The parameters that a person may give it. It refuses others.")
     args: Annotated[
         values.Args, Key(Topic.INPUT, Affects.WORK, only_for=("python",)), Example('["eu", 500]')
     ] = Field((), description="Positional arguments of a Celery task.")
@@ -102,6 +112,11 @@ class JobDefinition(Definition, Timing):
         Key(Topic.INPUT, Affects.WORK, permission="set_job_env"),
         Example('LANG = "C.UTF-8"'),
     ] = Field({}, description="More environment variables.")
+    secret_env: Annotated[
+        dict[values.Variable, Annotated[Name, LowerCase]],
+        Key(Topic.INPUT, Affects.WORK, only_for=("shell", "python"), needs=_named_secrets),
+        Example('PGPASSWORD = "dbpw"'),
+    ] = Field({}, description="Variables whose value is HOROLOG_SECRET_<NAME>, by that name.")
     cwd: Annotated[Line | None, Key(Topic.INPUT, Affects.WORK, permission="set_job_env")] = Field(
         None, description="The working folder."
     )
@@ -147,7 +162,10 @@ class JobDefinition(Definition, Timing):
         None, description="Start each due time's run at a fixed offset within this long."
     )
     after: Annotated[
-        tuple[Line, ...], OneOrMany, Key(Topic.BATCH, Affects.DUE_TIMES), Example("orders, stock")
+        tuple[Line, ...],
+        values.split_at(r",\n"),
+        Key(Topic.BATCH, Affects.DUE_TIMES),
+        Example("orders, stock"),
     ] = Field((), max_length=WIDEST_BATCH, description="A run waits until these jobs have succeeded.")
     requires: Annotated[
         tuple[Requirement, ...], OneOrMany, Key(Topic.BATCH), Example('{ job = "backup", within = "12h" }')
@@ -171,8 +189,8 @@ class JobDefinition(Definition, Timing):
     timeout: Annotated[Duration | None, Key(Topic.FAILURES), Example("90s, 5m, 2h or 01:30")] = Field(
         None, description="0 is no limit, the default except for http (180 s)."
     )
-    stop_on_error: Annotated[bool, Key(Topic.FAILURES)] = Field(
-        True, description="A failure stops the job until a person resumes it."
+    stop_on_error: Annotated[bool | None, Key(Topic.FAILURES)] = Field(
+        None, description="A failure stops the job until it is resumed; by default unless a chain handles it."
     )
     fail_on_error_log: Annotated[bool, Key(Topic.FAILURES)] = Field(
         True, description="An ERROR record or an [ERROR] line fails the run."
@@ -180,13 +198,13 @@ class JobDefinition(Definition, Timing):
     ignore_signals: Annotated[values.Signals, Key(Topic.FAILURES)] = Field(
         (), description='"all", or signals whose kill does not stop the job.'
     )
-    retries: Annotated[tuple[Duration, ...], OneOrMany, Key(Topic.FAILURES), Example("10s, 1m, 5m")] = Field(
+    retries: Annotated[values.Durations, Key(Topic.FAILURES), Example("10s, 1m, 5m")] = Field(
         (), max_length=1000, description="One delay for each further attempt after a failure."
     )
     retry_lost: Annotated[bool, Key(Topic.FAILURES)] = Field(
         False, description="Try a lost or interrupted run again."
     )
-    alert: Annotated[tuple[Line, ...], OneOrMany, Key(Topic.FAILURES, needs=_channels)] = Field(
+    alert: Annotated[tuple[Line, ...], values.Words, Key(Topic.FAILURES, needs=_channels)] = Field(
         (), description="Mail addresses, or names of HOROLOG_ALERT_<NAME> channels."
     )
     alert_after: Annotated[Count, Field(ge=1), Key(Topic.FAILURES)] = Field(
@@ -321,9 +339,19 @@ class JobDefinition(Definition, Timing):
         self, args: list[Any] | None, params: dict[str, Any] | None
     ) -> tuple[list[Any], dict[str, Any]]:
         """What a run with these values of its own is called with. One with `args` is a task's whole retry."""
-        if args is None:
-            return list(self.args), self.params | (params or {})
-        return args, params or {}
+        if args is not None:
+            return args, params or {}
+        typed = read(self.inputs, self.params, params or {})[0] if self.inputs else {}
+        return list(self.args), self.params | (params or {}) | typed
+
+    def input_faults(self, params: Mapping[str, Any]) -> dict[str, str]:
+        """What is wrong with each input, if a run has these values."""
+        return read(self.inputs, self.params, params)[1]
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """The names of the secrets that a run is given."""
+        return [resource.name for _, resource in self.resources if resource.kind == "secret"]
 
     def excess(self, params: Mapping[str, Any]) -> Excess | None:
         """What would be too large to start the job with these further parameters. Only a shell has limits."""
@@ -356,8 +384,8 @@ class JobDefinition(Definition, Timing):
     def _check_shell(self) -> Self:
         if self.shell and len(self.shell.encode()) > LONGEST_SCRIPT:
             raise FieldError("shell", f"is longer than {LONGEST_SCRIPT:,} bytes; keep the script in a file.")
-        if self.shell and len(self.params) > 1:
-            [(variable, count)] = Counter(map(param_variable, self.params)).most_common(1)
+        if self.shell and len(names := {*self.params, *self.inputs}) > 1:
+            [(variable, count)] = Counter(map(param_variable, names)).most_common(1)
             if count > 1:
                 raise FieldError("params", f"two of them would both be {variable}; rename one.")
         return self
@@ -374,6 +402,20 @@ class JobDefinition(Definition, Timing):
             raise FieldError(key, "an order job starts only when an order waits; schedule the order instead.")
         if len({lock.name for lock in self.locks}) < len(self.locks):
             raise FieldError("locks", "names a lock twice; keep one.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        if both := self.env.keys() & self.secret_env.keys():
+            raise FieldError("secret_env", f"{min(both)} is in env too; keep one.")
+        starts_by_itself = not (self.order or self.after) and (self.schedule or self.repeat or self.min_tasks)
+        for name, fault in self.input_faults({}).items():
+            if name in self.params:
+                raise FieldError("params", f"{name}: {fault}")
+            if starts_by_itself:
+                raise FieldError(
+                    f"inputs.{name}", "is required, but nobody gives a due time's run a value. Set a default."
+                )
         return self
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from scheduling.definitions.base import Definition, FieldError
 from scheduling.definitions.traits import Example
-from scheduling.definitions.values import Count, Line, Moment, Name, Schedule
+from scheduling.definitions.values import Count, Line, Moment, Name, Schedule, Words
 
 Code = Annotated[Line, AfterValidator(str.strip)]
 
@@ -37,7 +37,7 @@ class CalendarDefinition(Definition):
         None, description="Public holidays of this country, such as DE."
     )
     subdivision: Code | None = Field(None, description="A state or province of that country, such as BE.")
-    dates: Annotated[tuple[date, ...], Example("2027-12-24, 2027-12-31")] = Field(
+    dates: Annotated[tuple[date, ...], Words, Example("2027-12-24, 2027-12-31")] = Field(
         (), description="Days to list beside the holidays, or alone."
     )
     schedule: Annotated[Schedule | None, Example("FREQ=WEEKLY; BYDAY=SAT,SUN")] = Field(

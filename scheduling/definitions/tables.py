@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from scheduling.definitions.base import Part, Shorthand
 from scheduling.definitions.traits import Example
-from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Text
+from scheduling.definitions.values import Duration, Line, LowerCase, Name, Text, Words
 
 Identifier = r"[A-Za-z_][A-Za-z0-9_$]*"
 
@@ -71,8 +71,8 @@ class Http(Shorthand):
         dict[Header, Annotated[Name, LowerCase]], Example('Authorization = "billing_token"')
     ] = Field({}, description="Headers whose value is HOROLOG_SECRET_<NAME>, by that name.")
     body: Annotated[str | None, Example(is_long=True)] = None
-    expect: Annotated[tuple[Annotated[int, Field(ge=100, le=599)], ...], OneOrMany, Example("200, 204")] = (
-        Field((), description="The statuses that count as success; by default any 2xx.")
+    expect: Annotated[tuple[Annotated[int, Field(ge=100, le=599)], ...], Words, Example("200, 204")] = Field(
+        (), description="The statuses that count as success; by default any 2xx."
     )
 
 

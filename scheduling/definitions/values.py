@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import date, datetime, time
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, WithJsonSchema
@@ -11,6 +12,11 @@ from scheduling.errors import suggestion
 from scheduling.rules import normalise, parse_zone
 
 UNITS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+UNIT_WORDS = {
+    word: UNITS[name[0]]
+    for name, short in {"week": "wk", "day": "day", "hour": "hr", "minute": "min", "second": "sec"}.items()
+    for word in (name[0], name, f"{name}s", short, f"{short}s")
+}
 LONGEST_DURATION = 100 * 366 * UNITS["d"]
 PRIORITIES = {"idle": 19, "below_normal": 10, "normal": 0, "above_normal": -5, "high": -10}
 SIGNALS = frozenset(
@@ -25,22 +31,56 @@ NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
 
 
 def parse_duration(value: object) -> float:
-    text = "".join(str(value).lower().split())
+    text = str(value).strip().lower()
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e18:
         seconds = float(value)
     elif re.fullmatch(NUMBER, text):
         seconds = float(text)
     elif clock := re.fullmatch(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?", text):
         seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
-    elif re.fullmatch(f"(?:{NUMBER}[wdhms]){{1,5}}", text):
-        seconds = sum(float(count) * UNITS[unit] for count, unit in re.findall(f"({NUMBER})(\\w)", text))
     else:
-        seconds = math.nan
+        seconds = _sum_of_units(text)
     if not 0 <= seconds <= LONGEST_DURATION:
         raise ValueError(
             'not a duration. Write seconds, "HH:MM", "HH:MM:SS" or "90s", "5m", "2h", "7d", up to 100 years.'
         )
     return round(float(seconds), 3)
+
+
+def _sum_of_units(text: str) -> float:
+    """The seconds of "1h 30m" or "2 hours". Units must descend: "10s 1m" is two durations."""
+    if not re.fullmatch(rf"(?:{NUMBER}\s*[a-z]{{1,7}}\s*){{1,5}}", text):
+        return math.nan
+    parts = [
+        (float(count), UNIT_WORDS.get(unit, math.nan))
+        for count, unit in re.findall(rf"({NUMBER})\s*([a-z]+)", text)
+    ]
+    descends = all(larger > smaller for (_, larger), (_, smaller) in pairwise(parts))
+    return sum(count * size for count, size in parts) if descends else math.nan
+
+
+def _durations(value: object) -> object:
+    """Split "10 60 300" and "10s, 1m". "1h 30m" stays one duration."""
+    if not isinstance(value, str):
+        return [value] if isinstance(value, int | float) else value
+    if re.search(r"\d,0\d\d|(?<![\d.:])\d+,\d+\s*[a-z]", value, re.IGNORECASE):
+        raise ValueError("a comma parts two durations. Put a blank after it, or write 1.5h or 1000.")
+    found: list[str] = []
+    for item in filter(None, map(str.strip, re.split(r"[,;\n]", value))):
+        is_one = not math.isnan(_sum_of_units(item.lower()))
+        found += [item] if is_one else re.split(r"\s+(?=\d)", item)
+    return found
+
+
+def split_at(separators: str) -> BeforeValidator:
+    """Reads one text as a list, with any of these characters between its values."""
+
+    def split(value: object) -> object:
+        if isinstance(value, str):
+            return [word.strip() for word in re.split(f"[{separators}]", value) if word.strip()]
+        return [value] if isinstance(value, int | date) else value
+
+    return BeforeValidator(split)
 
 
 def format_duration(seconds: float) -> str:
@@ -78,7 +118,7 @@ def _variable(value: str) -> str:
 
 
 def _signals(value: object) -> object:
-    names = re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
+    names = re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
     if not isinstance(names, list | tuple):
         return names
     if [str(name).lower() for name in names] == ["all"]:
@@ -104,12 +144,12 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _plain(value: Any) -> Any:
-    """TOML has dates and times, which JSON lacks."""
+def plain(value: Any) -> Any:
+    """The value as JSON has it: TOML also has dates and times."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("a number must be finite.")
     return value.isoformat() if isinstance(value, date | time) else value
@@ -120,6 +160,7 @@ def _either(*types: str) -> WithJsonSchema:
 
 
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float | dict) else value)
+Words = split_at(r",;\s")
 LowerCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 Duration = Annotated[
@@ -128,6 +169,7 @@ Duration = Annotated[
     PlainSerializer(format_duration, when_used="json"),
     _either("string", "number"),
 ]
+Durations = Annotated[tuple[Duration, ...], BeforeValidator(_durations)]
 Moment = Annotated[datetime, BeforeValidator(_moment), _either("string")]
 Zone = Annotated[str, BeforeValidator(_zone), _either("string", "integer")]
 Schedule = Annotated[str, AfterValidator(normalise)]
@@ -138,5 +180,5 @@ Signals = Annotated[tuple[str, ...], BeforeValidator(_signals), _either("string"
 Priority = Annotated[int | str, BeforeValidator(_priority)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Variable = Annotated[str, AfterValidator(_variable)]
-Params = Annotated[dict[str, JsonValue], BeforeValidator(_plain)]
-Args = Annotated[tuple[JsonValue, ...], BeforeValidator(_plain)]
+Params = Annotated[dict[str, JsonValue], BeforeValidator(plain)]
+Args = Annotated[tuple[JsonValue, ...], BeforeValidator(plain)]

@@ -15,6 +15,7 @@ from scheduling.engine.gates import Ledger
 from scheduling.engine.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
+from scheduling.monitoring.upstream import Upstreams
 
 SEND_AGAIN = timedelta(seconds=1)
 LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")
@@ -95,11 +96,27 @@ def delivered(run_ids: Collection[int]) -> dict[int, Delivered]:
     }
 
 
+def is_drained(holder: Holder) -> bool:
+    return bool(
+        sql.execute("SELECT 1 FROM scheduling_drain WHERE name IN (%s, %s)", holder.worker, holder.host)
+    )
+
+
+def hand_back(bid: Bid, now: datetime) -> Busy | None:
+    """Have a run's message sent again at once, because this worker is drained."""
+    with committing.transaction(now) as tx:
+        if not (job := locking.lock_free_jobs([bid.job_id]).get(bid.job_id)):
+            return Busy.BUSY
+        if run := Run.objects.filter(pk=bid.run_id, state=RunState.QUEUED, queue=bid.queue).first():
+            tx.send(run, job)
+    return None
+
+
 def claim(bids: Sequence[Bid], now: datetime) -> list[Claim | Busy | None]:
     """Start each run that every gate still lets pass. The others go back to pending, or end."""
     with committing.transaction(now) as tx:
         jobs = locking.lock_free_jobs({bid.job_id for bid in bids})
-        ledger = Ledger(jobs.values(), claiming={bid.run_id for bid in bids})
+        ledger = Ledger(jobs.values(), now, claiming={bid.run_id for bid in bids})
         return [
             _claim(tx, ledger, jobs[bid.job_id], bid) if bid.job_id in jobs else Busy.BUSY for bid in bids
         ]
@@ -112,16 +129,28 @@ def _claim(tx: Transaction, ledger: Ledger, job: Job, bid: Bid) -> Claim | None:
         return start(tx, run, job, bid.holder)
     if not run or not is_claimable(run, bid.queue):
         return None
-    verdict = ledger.verdict(run, job, tx.now) or lacking_grant(job) or misfit(run, job)
+    verdict = ledger.verdict(run, job, tx.now)
+    if not verdict and job.definition.after and run.attempt == 1:
+        verdict = _receive(tx, run, job, ledger.upstreams)
+    verdict = verdict or lacking_grant(job) or misfit(run, job)
     if verdict or bid.queue != job.process_class.queue:
         release.apply_verdict(tx, ledger, run, job, verdict)
         return None
-    if job.definition.after and run.attempt == 1:
-        tx.set(run, received=ledger.upstreams.received(run, job) or None)
     ledger.forget(run)
     started = start(tx, run, job, bid.holder)
     ledger.note(run)
     return started
+
+
+def _receive(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> Outcome | None:
+    """Give the run what the jobs before it returned. The outcome if some of that was not kept."""
+    for each in upstreams.of(run, job):
+        if each.run and each.run.reason == Reason.TOO_LARGE:
+            return Outcome(
+                RunState.SKIPPED, Reason.TOO_LARGE, f"What {each.name} returned could not be stored."
+            )
+    tx.set(run, received=upstreams.received(run, job) or None)
+    return None
 
 
 def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> Claim:
@@ -140,6 +169,10 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | N
 
 
 def misfit(run: Run, job: Job) -> Outcome | None:
+    """The outcome for a run whose values do not fit its job's inputs, or whose step is gone."""
+    if job.definition.inputs and run.args is None and not run.is_resident:
+        for name, fault in job.definition.input_faults(run.values).items():
+            return Outcome(RunState.SKIPPED, Reason.INPUT, f"It could not start. The input {name}: {fault}")
     return order_steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
 
 

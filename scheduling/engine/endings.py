@@ -14,7 +14,7 @@ from scheduling.models.outcomes import Outcome
 from scheduling.models.states import CUT_SHORT, FAILURES
 
 MOST_ATTEMPTS_AFTER_LOSS = 10
-KEPT_BY_RETRIES = ("role", "key", "forced", "order_id", "step", "priority", "received")
+KEPT_BY_RETRIES = ("role", "key", "forced", "despite_maintenance", "order_id", "step", "priority", "received")
 
 
 class Sequel(NamedTuple):
@@ -104,7 +104,10 @@ def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel
     may_retry = not order or order_steps.sets_back(order) or run.state in CUT_SHORT or outcome.retry
     if may_retry and (delay := _retry_delay(run, outcome)) is not None:
         return Sequel(retry_delay=delay)
-    stops = run.counts_as_error and job.definition.stop_on_error
+    stops_on_error = job.definition.stop_on_error
+    if stops_on_error is None:
+        stops_on_error = not (order and order_steps.handles_failure(order))
+    stops = run.counts_as_error and stops_on_error
     has_done_its_work = not (stops or job.definition.repeat or run.is_resident or run.state in CUT_SHORT)
     return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)
 

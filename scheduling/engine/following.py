@@ -41,7 +41,7 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
     woken: dict[int, Run] = {}
     for run, followers in successes:
         for job in followers:
-            if not job.definition.schedule and (joined := _arrive(tx, job, run)):
+            if not (job.definition.schedule or job.definition.problem) and (joined := _arrive(tx, job, run)):
                 woken[joined.pk] = joined
     awaited = Q(pk__in=[])
     for run, _ in successes:
@@ -50,7 +50,7 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
     woken = {run.pk: run for run in waiting if run.job_id in jobs} | woken
     if not woken:
         return
-    ledger = Ledger([jobs[key] for key in {run.job_id for run in woken.values()}])
+    ledger = Ledger([jobs[key] for key in {run.job_id for run in woken.values()}], tx.now)
     lines = sql.among({str(Line.of_job(run.job_id)) for run in woken.values()})
     taken = set(
         Run.objects.filter(state=RunState.PENDING, line__in=lines).values_list("line", flat=True).distinct()
@@ -62,16 +62,14 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
 
 
 def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
-    """Give a requested run's success to a job that follows requests. Returns the run that takes it.
+    """Give a success to a run of a job that follows requests. Returns that run, if it may go on now.
 
     That is the oldest which still lacks it. Without one, a waiting run takes it in place of the earlier
     success, unless the job keeps every due time.
     """
     waiting = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
-    key, unreleased = str(success.job_id), list(waiting.filter(line="").order_by("pk"))
-    if asked := [
-        run for run in unreleased if run.arrived is None and run.reason in (Reason.NEW, Reason.AFTER)
-    ]:
+    key, unreleased = str(success.job_id), list(Run.objects.unreleased(job).order_by("pk"))
+    if asked := [run for run in unreleased if run.arrived is None]:
         return asked[0]  # a person's run goes by the latest successes
     gathering = [run for run in unreleased if run.arrived is not None]
     run = next((run for run in gathering if key not in (run.arrived or {})), None)
@@ -83,4 +81,4 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     run = run or tx.create(job, Trigger.AFTER, success.due_at, expires_at=job.definition.expiry(tx.now))
     tx.set(run, arrived=(run.arrived or {}) | {key: success.pk})
     tx.flush()
-    return run
+    return run if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None

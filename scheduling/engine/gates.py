@@ -8,6 +8,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import datetime
+from typing import Self
 
 from django.db.models import Count
 
@@ -15,7 +16,7 @@ from scheduling.db import sql
 from scheduling.definitions.windows import earliest_start
 from scheduling.engine import locking
 from scheduling.engine.transitions import Wait
-from scheduling.models import Job, Line, Lock, Reason, Role, Run, RunState, Trigger
+from scheduling.models import Job, Line, Lock, Maintenance, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring.upstream import Upstream, Upstreams
 
@@ -24,6 +25,7 @@ Verdict = Wait | Outcome | None
 
 FIRST_WAITERS = 10
 MOST_NAMED = 3
+SKIPPED_AFTER_MAINTENANCE = Outcome(RunState.SKIPPED, Reason.MAINTENANCE, "Maintenance was ended with skip.")
 
 # SQLite uses a partial index only for an alternative that repeats its condition.
 _RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id IN {jobs} AND state = 'running'
@@ -112,9 +114,9 @@ class Ledger:
     For `claiming` runs it is exact: it counts running ones, under the row locks of the class and the locks.
     """
 
-    def __init__(self, jobs: Collection[Job], claiming: Collection[int] = ()) -> None:
+    def __init__(self, jobs: Collection[Job], now: datetime, claiming: Collection[int] = ()) -> None:
         self._exact = bool(claiming)
-        self.upstreams = Upstreams()
+        self.upstreams, self.maintenance = Upstreams(), Maintenance.latest(now)
         self._counted = [RunState.RUNNING] if self._exact else [RunState.QUEUED, RunState.RUNNING]
         self.places: dict[int, list[Run]] = defaultdict(list)
         job_ids = [job.pk for job in jobs]
@@ -128,6 +130,13 @@ class Ledger:
             self.places[run.job_id].append(run)
         self._load_classes({job.process_class_id for job in jobs if job.process_class.max_processes})
         self._load_locks({lock.name for job in jobs for lock in job.definition.locks})
+
+    @classmethod
+    def for_rehearsal(cls, now: datetime, max_shared: dict[str, int | None]) -> Self:
+        """An empty one, which counts only what it is told of."""
+        ledger = cls([], now)
+        ledger._max_shared = max_shared
+        return ledger
 
     def _load_classes(self, ids: set[int]) -> None:
         self._in_class: Counter[int | None] = Counter()
@@ -158,8 +167,14 @@ class Ledger:
         self._locking = list({run.pk: run for group in groups for run in group}.values())
 
     def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
+        if self.maintenance and self.maintenance.skips(run):
+            return SKIPPED_AFTER_MAINTENANCE
         if verdict := own_verdict(run, job, now):
             return verdict
+        if self.maintenance and self.maintenance.covers(now) and not run.despite_maintenance:
+            keeps_place = run.attempt > 1 and bool(run.placed_at)
+            message = "Waiting for the end of maintenance."
+            return Wait(Reason.MAINTENANCE, message, Line.of_maintenance(), keeps_place=keeps_place)
         if run.is_step and job.resident:
             return Wait(Reason.RESIDENT, "Waiting for one of the job's tasks.", Line.of_residents(job.pk))
         if job.definition.after and run.attempt == 1 and (unmet := self.upstreams.unmet(run, job)):

@@ -65,6 +65,20 @@ def sets_back(order: Order) -> bool:
     return not order.problem and order.step in chain.labels and chain.step(order.step).on_error == "setback"
 
 
+def handles_failure(order: Order) -> bool:
+    """Whether the chain says what follows a failure at the order's step."""
+    chain = order.chain.definition
+    step = chain.step(order.step) if not order.problem and order.step in chain.labels else None
+    return bool(step and (step.error or step.on_error))
+
+
+def ending_at(order: Order, step: Step) -> OrderState:
+    """How the order ends if this step is its last."""
+    is_wanted = step.label == order.definition.end_step
+    is_failure = not is_wanted and order.chain.definition.ends_in_failure(step.label, order.definition.step)
+    return OrderState.FAILED if is_failure else OrderState.DONE
+
+
 def entry_step(order: Order) -> Step:
     chain = order.chain.definition
     return chain.step(order.definition.step) if order.definition.step else chain.steps[0]
@@ -99,7 +113,7 @@ def after_step(
     tx: Transaction, order: Order, run: Run, outcome: Outcome, retried: bool, job_stopped: bool
 ) -> bool:
     """Move the order on or keep it, as its step's outcome calls for. True if it needs a person."""
-    cause = f"Run {run.pk} at {order.step} ended as {run.state}. {run.message}".strip()
+    cause = _told(run)
     if retried:
         set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
         tx.set(order, suspending=False)
@@ -114,7 +128,13 @@ def after_step(
     step = chain.step(order.step)
     if run.state == RunState.SUCCEEDED:
         following = None if step.label == order.definition.end_step else chain.after(step)
-        move_on(tx, order, following, OrderState.DONE)
+        if (following and following.job) or ending_at(order, following or step) == OrderState.DONE:
+            move_on(tx, order, following, OrderState.DONE)
+            return False
+        failed = Run.objects.filter(order=order, state__in=FAILURES).order_by("pk").last()
+        cause = _told(failed) if failed else f"Only an error leads to {(following or step).label}."
+        alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, failed or run, cause, tx.now)
+        move_on(tx, order, following, OrderState.FAILED, cause)
         return False
     if run.state not in FAILURES or step.on_error == "suspend":
         return _suspend(tx, order, run, cause)
@@ -154,6 +174,10 @@ def reschedule(tx: Transaction, order: Order, actor: Actor) -> None:
             withdraw(tx, locked, actor)
             tx.set(locked, due_at=due or tx.now)
             move_on(tx, locked, entry_step(locked) if due else None, OrderState.DONE)
+
+
+def _told(run: Run) -> str:
+    return f"Run {run.pk} at {run.step} ended as {run.state}. {run.message}".strip()
 
 
 def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps out of an order the parameters that are too large for a shell job on its way."""
+"""Keeps out of an order the parameters that a job on its way could not start with."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,10 @@ from scheduling.models.outcomes import Outcome
 
 
 def refuse_order(chain: Chain, entry: Entry[OrderDefinition], definition: OrderDefinition) -> None:
-    """Raise `InvalidError` if the order's own parameters are too large."""
+    """Raise `InvalidError` if the order's own parameters are too large, or do not fit its first job."""
+    first = chain.jobs.get(name=chain.definition.step(_entry(chain, definition)).job)
+    if faults := first.definition.input_faults(definition.params):
+        raise InvalidError(entry.problem("params", f"{name}: {fault}") for name, fault in faults.items())
     if not definition.params:
         return
     excesses = _excesses(list(chain.jobs.filter(kind="shell")), definition.params)

@@ -44,7 +44,7 @@ def record_gap(tx: Transaction, job: Job, until: datetime | None = None) -> None
 
 
 def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: datetime | None) -> None:
-    process_class, jobs = _lock_class(class_id)
+    process_class, jobs = lock_class(class_id)
     due = [job for job in jobs if job.next_due_at and job.next_due_at <= tx.now]
     planner.plan_jobs(tx, [job for job in due if job.definition.keeps_due_times])
     # The pause would skip the others' backlog run by run. Left to Beat, it becomes one record.
@@ -59,7 +59,7 @@ def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: 
 
 def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | None = None) -> None:
     """End a class's pause; with `at`, only if the pause is still set to end then."""
-    process_class, jobs = _lock_class(class_id)
+    process_class, jobs = lock_class(class_id)
     if not process_class.paused or (at and at != process_class.paused_until):
         return
     planner.plan_jobs(tx, jobs, at and at - INSTANT)
@@ -104,7 +104,7 @@ def has_had_its_one_run(job: Job) -> bool:
     return job.definition.runs_once and bool(job.last_outcome or Run.objects.due().filter(job=job).exists())
 
 
-def _lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:
+def lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:
     jobs = locking.lock_jobs(Job.objects.filter(process_class=class_id, retired_at=None).order_by("pk"))
     [process_class] = locking.lock_classes([class_id])
     for job in jobs:

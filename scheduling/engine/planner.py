@@ -115,7 +115,7 @@ def unmet_requirement(job: Job, due: datetime) -> str | None:
     return None
 
 
-def _times_of(job: Job, due: datetime) -> dict[str, Any]:
+def times_of(job: Job, due: datetime) -> dict[str, Any]:
     """The times that the run of this due time gets."""
     definition = job.definition
     start = starts.of_due_time(definition, job.full_name, due) if definition.spread else due
@@ -126,7 +126,31 @@ def _times_of(job: Job, due: datetime) -> dict[str, Any]:
     }
 
 
-def _replaced(run: Run) -> Outcome:
+def has_room(
+    job: Job,
+    times: dict[str, Any],
+    placed: int,
+    waiting: int,
+    backlog: int,
+    waits_its_turn: bool,
+    now: datetime,
+) -> bool:
+    """Whether a due time gets a run. The job's `placed` runs include the `waiting` ones."""
+    definition = job.definition
+    if placed + backlog < definition.cap:
+        return True
+    if waits_its_turn:
+        return waiting + backlog < definition.max_backlog
+    # The gates see whether there is room at the offset: the last run may be over by then.
+    return bool(times["not_before"] and times["not_before"] > now and not definition.after)
+
+
+def _in_maintenance(job: Job) -> Outcome:
+    message = f"It fell in maintenance, and catch_up is {job.definition.catch_up}."
+    return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message)
+
+
+def replaced(run: Run) -> Outcome:
     cause = run.message or "No worker had taken it."
     return Outcome(RunState.SKIPPED, Reason.REPLACED, f"A newer due time took its place. {cause}")
 
@@ -136,7 +160,7 @@ class _Planner:
         self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
         Revision.definitions(job.revision_id for job in jobs)
         self.timetables = Timetables()
-        self.ledger = Ledger(jobs)
+        self.ledger = Ledger(jobs, tx.now)
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
         #: A backfill that waits for other jobs may wait long, and must not cost the job its due times.
         self.unplaced = unplaced.exclude(Q(reason=Reason.AFTER) & ~Q(trigger=Trigger.SCHEDULE))
@@ -145,6 +169,14 @@ class _Planner:
         if any(job.definition.after for job in jobs):
             for run in self.unplaced.filter(reason=Reason.AFTER):
                 self.held_up[run.job_id].append(run)
+        self.is_held = bool(self.ledger.maintenance and self.ledger.maintenance.covers(tx.now))
+        #: The run that maintenance holds for each job's last due time within it.
+        self.held: dict[int, Run] = {}
+        if self.ledger.maintenance and self.is_held:
+            within = self.unplaced.filter(
+                trigger=Trigger.SCHEDULE, due_at__gte=self.ledger.maintenance.begins_at
+            )
+            self.held = {run.job_id: run for run in within.order_by("due_at")}
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
         self.spans = {span.job_id: span for span in Run.objects.filter(pk__in=span_ids)}
@@ -175,25 +207,41 @@ class _Planner:
 
         if job.is_inactive:
             due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, *job.inactivity))
-        elif outage and not definition.catches_up_all:
-            latest = timetable.last_in(due, now) or due
-            runs_latest = definition.catches_up_latest or now - latest <= LATE_BUT_NO_OUTAGE
-            message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
-            missed = Outcome(RunState.MISSED, Reason.OUTAGE, message)
-            due = self._pass_over(job, due, latest - INSTANT if runs_latest else latest, missed)
+        elif (due := self._skip_as_asked(job, due)) and due <= now and not definition.catches_up_all:
+            due = self._catch_up(job, due, timetable, outage)
         if due and definition.start_deadline:
             missed = Outcome(
                 RunState.MISSED, Reason.START_DEADLINE, "No scheduler saw it within its deadline."
             )
             due = self._pass_over(job, due, self._last_expired(job), missed)
 
-        waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all)
+        waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all) or self.is_held
         offered = 0
         while due and due <= now and offered < self.most_each:
             due = self._offer(job, due, waits_its_turn)
             offered += 1
         self.tx.set_cursor(job, due)
         self.tx.set(job, accounted_until=max(min(now, due - INSTANT) if due else now, job.accounted_until))
+
+    def _skip_as_asked(self, job: Job, due: datetime) -> datetime | None:
+        """Pass over the due times of a maintenance that was ended with skip before a Beat saw them."""
+        ended = self.ledger.maintenance
+        if not (ended and ended.skips_up_to is not None and ended.ends_at):
+            return due
+        return self._pass_over(job, due, min(ended.ends_at, self.until), gates.SKIPPED_AFTER_MAINTENANCE)
+
+    def _catch_up(self, job: Job, due: datetime, timetable: Timetable, outage: bool) -> datetime | None:
+        """Pass over the due times of an outage or a maintenance that `catch_up` does not run."""
+        definition = job.definition
+        if not (outage or self.is_held):
+            return due
+        latest = timetable.last_in(due, self.until) or due
+        is_on_time = not self.is_held and self.until - latest <= LATE_BUT_NO_OUTAGE
+        message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
+        why = _in_maintenance(job) if self.is_held else Outcome(RunState.MISSED, Reason.OUTAGE, message)
+        return self._pass_over(
+            job, due, latest - INSTANT if definition.catches_up_latest or is_on_time else latest, why
+        )
 
     def _last_expired(self, job: Job) -> datetime:
         """The time up to which due times have missed their `start_deadline`."""
@@ -211,28 +259,28 @@ class _Planner:
 
         if not waits_its_turn:
             self._drop_held_up(job)
-        times = _times_of(job, due)
+        times = times_of(job, due)
         places = self.ledger.places[job.pk]
         waiting = [run for run in places if run.state in WAITING]
-        # The gates see whether there is room at the offset: the last run may be over by then.
-        starts_later = times["not_before"] and times["not_before"] > self.until and not definition.after
-        if definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
-            self._replace(job, untaken, times)
-        elif len(places) + self.backlog[job.pk] < definition.cap or (starts_later and not waits_its_turn):
+        if definition.catches_up_latest and (held := self.held.get(job.pk)):
+            self._replace(job, held, times, _in_maintenance(job))
+        elif definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
+            self._replace(job, untaken, times, replaced(untaken))
+        elif has_room(
+            job, times, len(places), len(waiting), self.backlog[job.pk], waits_its_turn, self.until
+        ):
             self._create(job, times)
-        elif not waits_its_turn:
-            return self._skip_at_cap(job, due)
-        elif len(waiting) + self.backlog[job.pk] < definition.max_backlog:
-            self._create(job, times)
-        else:
+        elif waits_its_turn:
             return self._pass_over(job, due, self.until, gates.backlog_full(job))
+        else:
+            return self._skip_at_cap(job, due)
         return None if definition.runs_once else self.timetables.of(definition).next_after(due)
 
     def _drop_held_up(self, job: Job) -> None:
         """End the scheduled runs whose upstream is not on its way. Last night's batch may still finish."""
         for run in self.held_up.pop(job.pk, ()):
             if not self.ledger.upstreams.will_be_released(run, job):
-                self.tx.end(run, job, _replaced(run))
+                self.tx.end(run, job, replaced(run))
                 self.backlog[job.pk] -= 1
 
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
@@ -250,9 +298,9 @@ class _Planner:
         if not run.placed_at:
             self.backlog[job.pk] += 1
 
-    def _replace(self, job: Job, run: Run, times: dict[str, Any]) -> None:
+    def _replace(self, job: Job, run: Run, times: dict[str, Any], why: Outcome) -> None:
         """Move the run to the newer due time, so that it keeps its message and its place in any line."""
-        self._record(job, run.due_at, run.due_at, _replaced(run), None)
+        self._record(job, run.due_at, run.due_at, why, None)
         self.tx.set(run, **times)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:

@@ -15,6 +15,8 @@ from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING
 
 BATCH = 200
+#: What is left of a line after these is the next sweep's.
+LINE_BATCHES = (2, 8, 32, 128, *[BATCH] * 10)
 
 #: Chooses which of some runs are considered now.
 Choice = Callable[[QuerySet[Run]], QuerySet[Run]]
@@ -72,12 +74,12 @@ def _of_free_jobs(runs: QuerySet[Run]) -> QuerySet[Run]:
 def _serve_lines(lines: Iterable[Line], now: datetime, among: Choice) -> None:
     """Consider each line from its head, in growing batches, until a run has to stay in it."""
     for line in sorted(lines):
-        size = 2
-        while sql.execute(_ANY_IN_LINE, str(line)):
+        for size in LINE_BATCHES:
+            if not sql.execute(_ANY_IN_LINE, str(line)):
+                break
             runs = _consider(among(Run.objects.in_line(line)), size, now, first_in_line=True)
             if len(runs) < size or any(run.line == line for run in runs):
                 break
-            size = min(size * 4, BATCH)
 
 
 def _consider_woken(runs: QuerySet[Run], now: datetime, among: Choice) -> int:
@@ -100,7 +102,7 @@ def _consider(runs: QuerySet[Run], most: int, now: datetime, first_in_line: bool
         # A caller that moves a one-off holds only its row. To sort the runs, SQLite would read their line.
         unchanged = runs.order_by().select_for_update(no_key=True, skip_locked=True).in_bulk(ids)
         chosen = [unchanged[run_id] for run_id in ids if run_id in unchanged]
-        ledger = Ledger(jobs.values())
+        ledger = Ledger(jobs.values(), now)
         for run in chosen:
             job = jobs[run.job_id]
             apply_verdict(tx, ledger, run, job, ledger.verdict(run, job, now, first_in_line))

@@ -9,7 +9,7 @@ from scheduling.engine import claims, committing, liveness, locking, release
 from scheduling.engine.claims import Claim
 from scheduling.engine.gates import Ledger, own_verdict
 from scheduling.engine.transitions import Holder
-from scheduling.models import Job, Line, Reason, Role, Run, RunState
+from scheduling.models import Drain, Job, Line, Maintenance, Reason, Role, Run, RunState
 
 UNTAKEN_FOR = timedelta(seconds=1)
 
@@ -17,7 +17,7 @@ UNTAKEN_FOR = timedelta(seconds=1)
 def take_step(resident: Run, now: datetime) -> Claim | None:
     """Start the first order that waits for the resident's job."""
     line = Run.objects.in_line(Line.of_residents(resident.job_id))
-    holder = Holder(resident.holder, resident.host, resident.pid, resident.celery_id)
+    holder = Holder(resident.holder, resident.host, resident.pid, resident.celery_id, resident.worker)
     # The claim of an earlier call may have been committed although its answer was lost.
     while line.exists() or liveness.steps_of(resident).exists():
         with committing.transaction(now) as tx:
@@ -26,12 +26,12 @@ def take_step(resident: Run, now: datetime) -> Claim | None:
             runs = {run.resident_id: run for run in held}
             run = runs.get(resident.pk) or line.first()
             is_still_running = None in runs
-            if not run or not is_still_running or _why_outdated(resident, job):
+            if not run or not is_still_running or _why_outdated(resident, job, now):
                 return None
             if run.state == RunState.PENDING and (
                 verdict := own_verdict(run, job, now) or claims.misfit(run, job)
             ):
-                release.apply_verdict(tx, Ledger([job]), run, job, verdict)
+                release.apply_verdict(tx, Ledger([job], now), run, job, verdict)
                 continue
             return claims.start(tx, run, job, holder, resident)
     return None
@@ -41,7 +41,7 @@ def reason_to_end(resident: Run, idle_seconds: float, queues: list[str], now: da
     """Why an idle resident should end, if it should. `queues` are those that its worker serves."""
     job = Job.objects.select_related("process_class").get(pk=resident.job_id)
     definition = job.definition
-    if outdated := _why_outdated(resident, job):
+    if outdated := _why_outdated(resident, job, now):
         return outdated
     if earliest_start(definition.windows, definition.zone, now) > now:
         return "The job's window closed."
@@ -55,7 +55,11 @@ def reason_to_end(resident: Run, idle_seconds: float, queues: list[str], now: da
     return "It gave way to other work." if _is_in_the_way(job, queues, now) else None
 
 
-def _why_outdated(resident: Run, job: Job) -> str | None:
+def _why_outdated(resident: Run, job: Job, now: datetime) -> str | None:
+    if Maintenance.is_on_at(now):
+        return "Maintenance has begun."
+    if Drain.objects.of(resident.worker, resident.host).exists():
+        return "Its worker is being drained."
     if job.is_inactive:
         return job.inactivity.message
     if job.revision_id != resident.revision_id or job.retired_at or not job.resident:

@@ -75,6 +75,7 @@ class Holder:
     host: str
     pid: int | None = None
     celery_id: str = ""
+    worker: str = ""
 
 
 class Transaction(Batch):
@@ -140,7 +141,7 @@ class Transaction(Batch):
             placed_at=(run.placed_at or self.now) if wait.keeps_place else None,
             locks=_locks(job) if wait.awaits_locks else None,
         )
-        if wait.reason == Reason.WINDOW:
+        if wait.reason in (Reason.WINDOW, Reason.MAINTENANCE):
             self.set(job, owed_since=None)
         elif wait.reason not in EXCUSES:
             self.owe(job, run)
@@ -149,11 +150,16 @@ class Transaction(Batch):
 
     def queue(self, run: Run, job: Job) -> None:
         if (run.state, run.queue) != (RunState.QUEUED, job.process_class.queue):
-            self.set(run, state=RunState.QUEUED, queue=job.process_class.queue, sent_at=self._sent_at)
-            self._queued.append((run, job))
+            self.set(run, state=RunState.QUEUED, queue=job.process_class.queue)
+            self.send(run, job)
         self._take_place(run, job)
         self.set(run, **_NOT_WAITING)
         self.owe(job, run)
+
+    def send(self, run: Run, job: Job) -> None:
+        """Have a queued run's message sent after the commit."""
+        self.set(run, sent_at=self._sent_at)
+        self._queued.append((run, job))
 
     def start(self, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> None:
         """Make the run the holder's. A step within a `resident` uses that one's slots."""
@@ -163,6 +169,7 @@ class Transaction(Batch):
             self._take_place(run, job)
         self.set(run, state=RunState.RUNNING, started_at=self.now, expires_at=None, **_NOT_WAITING)
         self.set(run, holder=holder.token, host=holder.host, pid=holder.pid, celery_id=holder.celery_id)
+        self.set(run, worker=holder.worker)
 
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""

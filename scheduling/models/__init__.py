@@ -8,7 +8,8 @@ from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
-from scheduling.models.node import Duty, Node, Stretch
+from scheduling.models.maintenance import Maintenance
+from scheduling.models.node import Drain, Duty, Node, Stretch
 from scheduling.models.order import Arrival, Chain, Order, OrderState
 from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
@@ -25,6 +26,7 @@ __all__ = [
     "Chain",
     "Change",
     "Dependency",
+    "Drain",
     "Duty",
     "Grant",
     "Incident",
@@ -33,6 +35,7 @@ __all__ = [
     "Line",
     "LineKind",
     "Lock",
+    "Maintenance",
     "Node",
     "Notification",
     "Order",

@@ -28,6 +28,7 @@ class Incident(models.Model):
         REDIS = "redis", "Redis or the broker refuses"
         CLOCK = "clock", "A clock is wrong"
         MISDATED = "misdated", "A clock was wrong"
+        RESTORED = "restored", "The database went back in time"
         UNDELIVERED = "undelivered", "Alerts are not delivered"
         CALENDAR = "calendar", "A calendar runs out"
         FOLDER = "folder", "A folder cannot be watched"

@@ -73,6 +73,7 @@ class Job(Owned):
     class Meta(Owned.Meta):
         permissions = [
             *((f"define_{kind}_job", f"Can define {kind} jobs") for kind in KINDS),
+            ("run_job", "Can start a job with its declared inputs"),
             ("set_job_env", "Can set a job's environment"),
         ]
         constraints = [

@@ -9,10 +9,11 @@ class LineKind(StrEnum):
     CLASS = "class"
     LOCK = "lock"
     RESIDENT = "resident"
+    MAINTENANCE = "maintenance"
 
 
 class Line(str):
-    """Those who wait for one thing: a job's place, a class's slot, a lock, or one of a job's residents.
+    """Those who wait for one thing: a job's place, a class's slot, a lock, a resident, or maintenance's end.
 
     It is its own stored form, `kind:key`. The empty line is that of a run which waits in none.
     """
@@ -35,6 +36,10 @@ class Line(str):
     @classmethod
     def of_residents(cls, job_id: int) -> Self:
         return cls(f"{LineKind.RESIDENT}:{job_id}")
+
+    @classmethod
+    def of_maintenance(cls) -> Self:
+        return cls(f"{LineKind.MAINTENANCE}:")
 
     @property
     def kind(self) -> str:

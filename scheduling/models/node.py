@@ -1,5 +1,7 @@
 """The processes that make up an installation, as they report themselves."""
 
+from typing import Self
+
 from django.db import models
 
 
@@ -14,6 +16,7 @@ class Node(models.Model):
     name = models.CharField(max_length=255)
     host = models.CharField(max_length=255)
     pid = models.IntegerField()
+    version = models.CharField(max_length=50, default="")
     queues = models.JSONField(default=list)
     folders = models.JSONField(default=dict, help_text="By the id of each chain that it watches: any fault.")
     concurrency = models.PositiveIntegerField(default=0)
@@ -25,6 +28,7 @@ class Node(models.Model):
     problem = models.TextField(default="", help_text="Why it cannot do its work now.")
 
     class Meta:
+        verbose_name = "host"
         constraints = [models.UniqueConstraint(fields=["role", "host", "pid"], name="node_unique")]
 
     def __str__(self) -> str:
@@ -54,3 +58,24 @@ class Stretch(models.Model):
 
     def __str__(self) -> str:
         return f"{self.began_at} to {self.ended_at}"
+
+
+class DrainQuerySet(models.QuerySet["Drain"]):
+    def of(self, worker: str, host: str) -> Self:
+        return self.filter(name__in=[worker, host])
+
+
+class Drain(models.Model):
+    """The worker of this name, or each on this host, takes no runs."""
+
+    name = models.CharField(max_length=255, unique=True)
+    by = models.CharField(max_length=255)
+    at = models.DateTimeField()
+
+    objects = DrainQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

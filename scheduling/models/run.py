@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime, timedelta, tzinfo
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import F, Q
@@ -49,6 +49,12 @@ class RunQuerySet(models.QuerySet["Run"]):
     def wakeable(self) -> Self:
         """The waiting ones, less the one-offs, which are not looked at before their time."""
         return self.waiting().exclude(role=Role.ONE_OFF, reason=Reason.DELAY)
+
+    def unreleased(self, job: Job) -> Self:
+        """The job's first attempts that have yet to be compared with the jobs that it comes after."""
+        return self.due().filter(
+            job=job, state=RunState.PENDING, attempt=1, line__in=["", Line.of_maintenance()]
+        )
 
     def keyed(self, job: Job, key: str) -> Self:
         """The job's one-off that has this key and has not started."""
@@ -106,6 +112,7 @@ class Run(models.Model):
     forced = models.BooleanField(
         default=False, help_text="A person asked: pauses and windows do not hold it."
     )
+    despite_maintenance = models.BooleanField(default=False)
     attempt = models.PositiveIntegerField(default=1)
     first_attempt_id = models.BigIntegerField(null=True)
     due_at = models.DateTimeField()
@@ -143,6 +150,7 @@ class Run(models.Model):
 
     holder = models.CharField(max_length=32, default="", help_text="The delivery that claimed it.")
     host = models.CharField(max_length=255, default="")
+    worker = models.CharField(max_length=255, default="")
     pid = models.IntegerField(null=True, help_text="The process that guards it on its host.")
     celery_id = models.CharField(max_length=255, default="")
     heartbeat_at = models.DateTimeField(null=True)
@@ -217,6 +225,11 @@ class Run(models.Model):
     @property
     def zone(self) -> tzinfo:
         return (self.definition if self.definition.timezone else self.job.definition).zone
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What it overrides its job's parameters with."""
+        return (self.received or {}) | (self.params or {})
 
     @property
     def is_resident(self) -> bool:

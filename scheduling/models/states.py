@@ -83,6 +83,7 @@ class Reason(models.TextChoices):
     PAUSED = "paused", "The job is paused"
     STOPPED = "stopped", "The job is stopped"
     CLASS_PAUSED = "class_paused", "The class is paused"
+    MAINTENANCE = "maintenance", "Maintenance"
     RETIRED = "retired", "The job was retired"
     REDEFINED = "redefined", "The job's new definition has no use for it"
     REPLACED = "replaced", "A newer due time took its place"
@@ -91,6 +92,7 @@ class Reason(models.TextChoices):
     CLOCK = "clock", "A wrong clock made it"
     NO_CODE = "no_code", "The worker lacks the job's code"
     GRANT = "grant", "The owner lacks a grant"
+    INPUT = "input", "A value does not fit the job's inputs"
     EXIT_CODE = "exit_code", "Exit status other than 0"
     EXCEPTION = "exception", "An exception"
     ERROR_LOG = "error_log", "An error was logged"
@@ -107,7 +109,7 @@ class Reason(models.TextChoices):
 
 #: The reasons for not running which a person chose. Work that waits or is skipped for any other is owed.
 EXCUSES = (
-    *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED),
+    *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED, Reason.MAINTENANCE),
     *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON, Reason.CLOCK),
 )
 #: The failures that lie with a run's own values, and do not count against its job.

@@ -19,6 +19,7 @@ from scheduling.models import (
     Job,
     JobState,
     Line,
+    Maintenance,
     Node,
     Reason,
     Revision,
@@ -40,9 +41,11 @@ logger = logging.getLogger(__name__)
 def suspects(now: datetime) -> QuerySet[Job]:
     """The jobs that have owed work for longer than the grace, and of which nobody knows yet.
 
-    A due time or a timer that no Beat has seen to counts as owed.
+    A due time or a timer that no Beat has seen to counts as owed. Maintenance excuses all.
     """
     limit = now - timedelta(seconds=conf.overdue_seconds())
+    if (latest := Maintenance.latest(now)) and not (latest.ends_at and latest.ends_at < limit):
+        return Job.objects.none()
     active = Job.objects.filter(state=JobState.ACTIVE, process_class__paused=False).values("pk")
     late = (
         Job.objects.filter(owed_since__lt=limit)
@@ -96,7 +99,7 @@ class _Judge:
 
     def is_behind(self, job: Job) -> bool:
         live = Run.objects.due().filter(job=job).exclude(reason__in=EXCUSES)
-        held_up = list(live.filter(reason=Reason.AFTER).order_by("due_at")[:MOST_HOLDERS])
+        held_up = self._held_up(job) if job.definition.after else []
         if not all(self._is_accounted_for(run, job) for run in held_up):
             return True
         live = live.exclude(reason=Reason.AFTER)
@@ -116,6 +119,14 @@ class _Judge:
         if job.definition.after:  # the time that it waited for others was theirs
             since = max(since, live.aggregate(at=Min("placed_at"))["at"] or since)
         return self.now - since > self.allowance(job.pk) and self._is_due_again(job, since)
+
+    def _held_up(self, job: Job) -> list[Run]:
+        """The runs that wait for other jobs, and that no later one has overtaken."""
+        succeeded = (
+            Run.objects.filter(job=job, state=RunState.SUCCEEDED).order_by("-pk").values_list("pk", flat=True)
+        )
+        waiting = Run.objects.due().filter(job=job, reason=Reason.AFTER, pk__gt=succeeded.first() or 0)
+        return list(waiting.order_by("due_at")[:MOST_HOLDERS])
 
     def _is_accounted_for(self, run: Run, job: Job) -> bool:
         """Whether what the run waits for goes on, was excused, or is known to the same people."""

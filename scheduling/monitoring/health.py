@@ -14,7 +14,7 @@ from django.db.models.functions import RowNumber
 
 from scheduling import access
 from scheduling.db import clock
-from scheduling.models import Alert, Incident, Node, RunState
+from scheduling.models import Alert, Incident, Maintenance, Node, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.monitoring import behind, installation, nodes, why
 from scheduling.monitoring.installation import Queue
@@ -46,6 +46,8 @@ class Survey:
     counts: dict[str, int]
     #: How many more are open, but acknowledged.
     acknowledged: int
+    #: The one that is on or planned.
+    maintenance: Maintenance | None
 
     @property
     def backlog(self) -> int:
@@ -86,6 +88,7 @@ def survey(user: Any = None, writing: bool = False) -> Survey:
         incidents=sorted(listed, key=lambda incident: Kind.values.index(incident.kind)),
         counts={kind: counts[kind] for kind in Kind.values},
         acknowledged=_count(stored.exclude(acknowledged_at=None)),
+        maintenance=Maintenance.current(clock.now()),
     )
 
 

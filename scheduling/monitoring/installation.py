@@ -137,6 +137,8 @@ def unwatched_folders(now: datetime, known: Mapping[str, Incident]) -> Iterator[
     for chain in Chain.objects.filter(keys__has_key="watch").select_related("owner"):
         faults = {host: folders[str(chain.pk)] for host, folders in looks if str(chain.pk) in folders}
         found = finding(Kind.FOLDER, chain.full_name, "", now)
+        if chain.definition.problem:
+            faults = {"every host": chain.definition.problem}
         if faults and all(faults.values()):
             host, fault = min(faults.items())
             found.chain, found.message = chain, f"The chain {chain.name} misses files. On {host}, {fault}"

@@ -46,6 +46,8 @@ class Metrics(Collector):
         yield _gauge("beat_age_seconds", "Time since any Beat reported.", {(): age})
         yield _gauge("beats", "Beats that are alive.", {(): len(survey.beats)})
         yield _gauge("workers", "Workers that are alive.", {(): len(survey.workers)})
+        is_on = bool(survey.maintenance and survey.maintenance.covers(clock.now()))
+        yield _gauge("maintenance", "1 while no run starts.", {(): is_on})
         yield _gauge("backlog", "Runs that are pending or queued.", {(): survey.backlog})
         live = {("pending",): survey.pending, ("queued",): survey.queued, ("running",): survey.running}
         yield _gauge("live_runs", "Runs that have not ended.", live, "state")

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Iterable
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any
 
 from django.db.models import QuerySet
@@ -17,6 +18,7 @@ REPORT_SECONDS = 2
 SILENT_AFTER = timedelta(seconds=15)
 FORGOTTEN_AFTER = timedelta(days=1)
 SHUT_DOWN = "it has shut down"
+DRAINED = "it is drained"
 
 
 def report(
@@ -29,6 +31,7 @@ def report(
     )
     if not _this(role).update(**facts):
         Node.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
+        facts["version"] = version("horolog")
         Node.objects.create(role=role, host=socket.gethostname(), pid=os.getpid(), started_at=Now(), **facts)
 
 

@@ -14,6 +14,7 @@ from scheduling.models import (
     Job,
     JobState,
     Line,
+    Maintenance,
     Node,
     Order,
     OrderState,
@@ -60,12 +61,14 @@ class Narrator:
     def outlook(self) -> Iterator[str]:
         """Whether the job will run as things stand, and what keeps it from that."""
         job, definition = self.job, self.job.definition
+        if maintenance := Maintenance.current(self.now):
+            yield summaries.of_maintenance(maintenance, self.now)
         if job.is_inactive:
             yield f"As things stand it will not run. {job.inactivity.message}"
         elif job.state == JobState.FINISHED:
             yield f"The job is finished: {job.reason}"
         else:
-            due = summaries.next_due_at(job)
+            due = summaries.next_due_at(job, Timetables())
             yield f"The job is active{f', and next due at {self.written(due)}' if due else ''}."
             yield from self.missing_start()
         if not meets_windows(Timetables().of(definition), definition, self.now):

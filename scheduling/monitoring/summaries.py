@@ -5,13 +5,26 @@ from typing import Any
 
 from django.utils import timezone
 
-from scheduling.models import Incident, Job, Order, Run, RunState
+from scheduling import access
+from scheduling.models import Incident, Job, Maintenance, Order, Run, RunState
+from scheduling.monitoring import batches
+from scheduling.timetables import Starts, Timetables
 
 
-def next_due_at(job: Job) -> datetime | None:
-    """The next time at which the job is to run. An inactive job's cursor moves on too, but only to skip."""
-    times = (job.next_due_at, job.repeats_at)
-    return None if job.is_inactive else min(filter(None, times), default=None)
+def next_due_at(job: Job, timetables: Timetables) -> datetime | None:
+    """The job's next due time that will run. Its cursor also stops at those that will be skipped."""
+    first = Starts.of(job, timetables).first()
+    return first.due_at if first else None
+
+
+def of_maintenance(maintenance: Maintenance, now: datetime) -> str:
+    begin, end = (
+        moment and f"{timezone.localtime(moment):%a %Y-%m-%d %H:%M:%S %Z}"
+        for moment in (maintenance.begins_at, maintenance.ends_at)
+    )
+    state = f"is on since {begin}" if maintenance.covers(now) else f"is planned from {begin}"
+    until = f"until {end}" if end else "until a person ends it"
+    return f"Maintenance by {maintenance.by} {state}. No run starts {until}. {maintenance.reason}".strip()
 
 
 def reason_of(job: Job) -> str:
@@ -19,7 +32,7 @@ def reason_of(job: Job) -> str:
     return job.definition.problem or job.reason or (job.inactivity.message if job.is_inactive else "")
 
 
-def job_summary(job: Job) -> dict[str, Any]:
+def job_summary(job: Job, timetables: Timetables) -> dict[str, Any]:
     definition = job.definition
     return {
         "name": job.name,
@@ -32,8 +45,9 @@ def job_summary(job: Job) -> dict[str, Any]:
         "dialect": definition.dialect,
         "timezone": definition.timezone,
         "process_class": definition.process_class,
-        "next_due_at": _local(next_due_at(job), definition.zone),
+        "next_due_at": _local(next_due_at(job, timetables), definition.zone),
         "last_outcome": job.last_outcome or None,
+        "version": access.version_of(job),
         "drifted": job.has_drifted,
         "unreadable": bool(definition.problem),
     }
@@ -62,10 +76,17 @@ def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
         "exit_code": run.exit_code,
         "signal": run.signal or None,
         "host": run.host or None,
+        "worker": run.worker or None,
         "blocked_by": run.blocked_by_id,
         "order": run.order.name if run.order else None,
         "step": run.step or None,
     }
+
+
+def received_by(run: Run, user: Any) -> dict[str, Any] | None:
+    """What the jobs before it returned, for a reader who sees them all."""
+    is_hidden = run.received and batches.before(run.job).exclude(pk__in=access.jobs(user)).exists()
+    return None if is_hidden else run.received
 
 
 def message_of(run: Run, served_queues: set[str]) -> str:
@@ -82,6 +103,7 @@ def incident_summary(incident: Incident) -> dict[str, Any]:
         "id": incident.pk,
         "kind": incident.kind,
         "subject": incident.subject,
+        "version": access.version_of(incident),
         "job": incident.job.name if incident.job else None,
         "owner": incident.job.owner_name if incident.job else None,
         "run": incident.run_id,
@@ -102,6 +124,7 @@ def order_summary(order: Order) -> dict[str, Any]:
         "state": order.state,
         "reason": order.problem or order.reason,
         "params": order.params,
+        "version": access.version_of(order),
         "priority": order.definition.priority,
         "due_at": _local(order.due_at, order.definition.zone),
     }

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Max
+from django.db.models import OuterRef, Subquery
 
 from scheduling import access
 from scheduling.db import sql
@@ -94,6 +94,18 @@ class Upstreams:
             None if self._timetables.problem(definition) else self._timetables.of(definition).latest(moment)
         )
 
+    def latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
+        """Each job's latest run for that due time. To a scheduled run, a cancelled repetition is none."""
+        latest: dict[int, Run] = {}
+        for run in sorted(_attempts().filter(job__in=sql.among(job_ids), due_at=due), key=lambda run: run.pk):
+            if not (is_scheduled and run.finished_at and not run.started_at and run.job_id in latest):
+                latest[run.job_id] = run
+        return latest
+
+    def forget(self) -> None:
+        """Look at the runs anew."""
+        self._found.clear()
+
     def _named_by(self, job: Job) -> list[Upstream]:
         if job.pk not in self._links:
             links = {link.name: link for link in access.dependencies(job).filter(waits=True)}
@@ -107,7 +119,8 @@ class Upstreams:
     def _for_due_time(self, run: Run, named: list[Upstream]) -> list[Upstream]:
         """A run at this very due time counts first, since that job's schedule may have been edited since."""
         jobs = {each.job.pk: each.job for each in named if each.job}
-        runs = _latest_runs(list(jobs), run.due_at)
+        is_scheduled = run.trigger == Trigger.SCHEDULE
+        runs = self.latest_runs(list(jobs), run.due_at, is_scheduled)
         due_times: dict[int, datetime | None] = dict.fromkeys(runs, run.due_at)
         earlier = defaultdict(list)
         for key in jobs.keys() - runs.keys():
@@ -115,7 +128,7 @@ class Upstreams:
             if due and due != run.due_at:
                 earlier[due].append(key)
         for due, keys in earlier.items():
-            runs |= _latest_runs(keys, due)
+            runs |= self.latest_runs(keys, due, is_scheduled)
         return [
             each._replace(due_at=due_times[each.job.pk], run=runs.get(each.job.pk)) if each.job else each
             for each in named
@@ -125,9 +138,11 @@ class Upstreams:
         """Each job's run that has arrived for this one, or else its latest, unless that was used up."""
         arrived = {int(key): run_id for key, run_id in (run.arrived or {}).items()}
         others = [each.job.pk for each in named if each.job and each.job.pk not in arrived]
-        asked = _attempts().filter(job__in=sql.among(others)).exclude(reason=Reason.DELAY)
-        latest = dict(asked.values_list("job").annotate(Max("pk")))
-        ids = [*arrived.values(), *latest.values()]
+        asked = _attempts().filter(job=OuterRef("pk")).exclude(reason=Reason.DELAY).order_by("-pk")
+        latest = Job.objects.filter(pk__in=sql.among(others)).values_list(
+            Subquery(asked.values("pk")[:1]), flat=True
+        )
+        ids = [*arrived.values(), *filter(None, latest)]
         runs = {each.job_id: each for each in _attempts().filter(pk__in=sql.among(ids))}
         if run.arrived is not None:
             runs = {
@@ -138,8 +153,3 @@ class Upstreams:
 
 def _attempts() -> Any:
     return Run.objects.filter(misdated=False).exclude(role=Role.SPAN).defer("returned", "received", "params")
-
-
-def _latest_runs(job_ids: list[int], due: datetime) -> dict[int, Run]:
-    runs = _attempts().filter(job__in=sql.among(job_ids), due_at=due)
-    return {run.job_id: run for run in sorted(runs, key=lambda run: run.pk)}

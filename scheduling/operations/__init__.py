@@ -4,6 +4,7 @@ Each operation checks rights, calls the engine and leaves an audit row.
 """
 
 from scheduling.operations.classes import pause_class, resume_class
+from scheduling.operations.hosts import drain, resume_host
 from scheduling.operations.incidents import acknowledge, trust_clock, try_channels
 from scheduling.operations.jobs import LONGEST_REASON, pause, resume, retire
 from scheduling.operations.one_offs import call_off, run_at
@@ -14,10 +15,12 @@ __all__ = [
     "acknowledge",
     "call_off",
     "cancel",
+    "drain",
     "pause",
     "pause_class",
     "resume",
     "resume_class",
+    "resume_host",
     "retire",
     "run_again",
     "run_at",

@@ -47,7 +47,7 @@ def start(
     access.require(actor, "change_job", job)
     with engine.transaction(clock.now()) as tx:
         jobs = candidates.lock(job, downstream)
-        job = jobs[job.pk]
+        access.require_unchanged(actor, job := jobs[job.pk])
         if job.is_inactive or job.retired_at:
             raise HorologError(
                 "The job was retired." if job.retired_at else f"{job.inactivity.message} Resume it first."

@@ -67,11 +67,11 @@ def downstream_of(first: Sequence[Candidate], user: Any, now: datetime) -> list[
     return [each for key, listed in found.items() if key != root.pk for each in listed]
 
 
-def add(tx: Transaction, candidates: Iterable[Candidate], trigger: str) -> None:
+def add(tx: Transaction, candidates: Iterable[Candidate], trigger: str, **values: Any) -> None:
     """Add the runs that are not left out, in this order. Their jobs are locked."""
     for each in candidates:
         if not each.left_out:
-            tx.create(each.job, trigger, each.due_at)
+            tx.create(each.job, trigger, each.due_at, **values)
 
 
 def counts(candidates: Iterable[Candidate]) -> Counter[Job]:
@@ -91,6 +91,8 @@ def _following(job: Job, causes: list[Candidate], timetables: Timetables, now: d
     times = sorted(is_redone)
     if job.is_inactive:
         return [Candidate(job, due, f"it is {job.state if not job.is_paused else 'paused'}") for due in times]
+    if not job.definition.schedule and Run.objects.unreleased(job).exists():
+        return [Candidate(job, due, "it is waiting already") for due in times]
     states = _states(job, times)
     for due in (due for due in times if is_redone[due]):
         states[due].discard(RunState.RUNNING)  # that run has the old values

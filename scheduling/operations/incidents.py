@@ -31,6 +31,7 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
         current = Incident.objects.open().filter(pk=incident.pk).select_for_update(no_key=True).first()
         if not current:
             raise HorologError(f"Incident {incident.pk} is closed already.")
+        access.require_unchanged(actor, current)
         if current.muted:
             return
         if job and current.key == alerts.key_of(job):

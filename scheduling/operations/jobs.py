@@ -1,36 +1,49 @@
 """Pause, resume and retire jobs."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from scheduling import access, engine
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine import endings, locking, pauses, planner
-from scheduling.errors import HorologError
+from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable
 from scheduling.monitoring import batches
 from scheduling.timetables import Timetables
 
 LONGEST_REASON = 500
+EARLIER = " Before, it was paused "
 
 
-def pause(job: Job, actor: Actor, reason: str = "", until: datetime | None = None) -> None:
+class Pause(NamedTuple):
+    reason: str
+    until: datetime | None
+
+
+def pause(
+    job: Job, actor: Actor, reason: str = "", until: datetime | None = None, shorten: bool = False
+) -> None:
+    """Pause the job. If it is paused already, that pause ends no sooner unless it is to be `shorten`ed."""
     access.require(actor, "change_job", job)
     with engine.transaction(clock.now()) as tx:
-        job = lock_unretired(job)
+        job = lock_unretired(job, actor)
         if job.state in (JobState.STOPPED, JobState.FINISHED) and until:
             raise HorologError(
                 f"{job.name} is {job.state}; a pause with an end would start it again by itself."
             )
-        pauses.pause(tx, job, actor, pause_note(actor, reason, until, tx.now), until)
+        former = Pause(job.reason, job.paused_until) if job.state == JobState.PAUSED else None
+        pauses.pause(
+            tx, job, actor, *next_pause(job.name, former, Pause(reason, until), shorten, actor, tx.now)
+        )
 
 
 def resume(job: Job, actor: Actor) -> None:
     """Make a paused or stopped job active. An active one stays as it is."""
     access.require(actor, "change_job", job)
     with engine.transaction(clock.now()) as tx:
-        job = lock_unretired(job)
+        job = lock_unretired(job, actor)
         if job.state == JobState.FINISHED:
             raise HorologError(
                 f"{job.name} is finished: {job.reason} Give it a new schedule to start it again."
@@ -43,7 +56,7 @@ def resume(job: Job, actor: Actor) -> None:
 def retire(job: Job, actor: Actor) -> None:
     access.require(actor, "delete_job", job)
     with engine.transaction(clock.now()) as tx:
-        job = lock_unretired(job)
+        job = lock_unretired(job, actor)
         if chain := job.chains.first():
             named = access.mention(chain, actor.user)
             raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")
@@ -51,6 +64,22 @@ def retire(job: Job, actor: Actor) -> None:
             raise HorologError(f"{job.name} is in the `after` of {names}. Take it out there first.")
         planner.plan_jobs(tx, [job])
         endings.retire(tx, job, f"by {actor.name}.", actor)
+
+
+def next_pause(
+    name: str, former: Pause | None, asked: Pause, shorten: bool, actor: Actor, now: datetime
+) -> Pause:
+    """The pause that follows the `former` one. It keeps that one's reason if it has none of its own."""
+    note = pause_note(actor, asked.reason, asked.until, now)
+    if not former:
+        return Pause(note, asked.until)
+    if asked.until and not (former.until and former.until <= asked.until) and not shorten:
+        raise ConflictError(
+            f"{name} stays as it is: it was paused {former.reason.rstrip('.')}, "
+            "and this pause would end sooner. To have that, choose to shorten it."
+        )
+    earlier = former.reason.rpartition(EARLIER)[2]
+    return Pause(note if asked.reason else f"{note}{EARLIER}{earlier}", asked.until)
 
 
 def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime) -> str:
@@ -63,8 +92,9 @@ def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime)
     return storable(f"by {actor.name}{end}{': ' + reason if reason else '.'}")
 
 
-def lock_unretired(job: Job) -> Job:
-    require_unretired(job := locking.lock_job(job.pk))
+def lock_unretired(job: Job, actor: Actor) -> Job:
+    access.require_unchanged(actor, job := locking.lock_job(job.pk))
+    require_unretired(job)
     return job
 
 

@@ -34,7 +34,7 @@ def run_at(
     If a run with this `key` has not started yet, it is moved instead, and takes any new `params`.
     """
     access.require(actor, "change_job", job)
-    if params:
+    if params and not job.definition.inputs:
         access.require_to_override(actor.user, job)
     require_unretired(job)
     values, key = checked_params(job, params) if params is not None else None, _checked(key)

@@ -8,10 +8,10 @@ from scheduling import access, engine, registry
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.definitions import OrderDefinition
+from scheduling.definitions import OrderDefinition, inputs
 from scheduling.engine import debts, endings, locking, planner
-from scheduling.errors import HorologError, InvalidError, Problem
-from scheduling.models import Job, JobState, Run, RunState, Trigger
+from scheduling.errors import ConflictError, ForbiddenError, HorologError, InvalidError, Problem
+from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.monitoring import batches
 from scheduling.operations import candidates
@@ -31,6 +31,12 @@ class Wish:
     forced: bool = True
     #: All that comes after it runs too.
     downstream: bool = False
+    despite_maintenance: bool = False
+    #: The run that it repeats.
+    again: Run | None = None
+
+
+AS_DEFINED = Wish()
 
 
 def run_now(
@@ -57,21 +63,22 @@ def run_again(run: Run, actor: Actor, downstream: bool = False) -> Run:
 def again(run: Run, downstream: bool = False) -> Wish:
     if run.step:
         raise HorologError(f"Run {run.pk} is an order's step. Move the order back to that step instead.")
-    return Wish(run.due_at, run.params, run.args, downstream=downstream)
+    return Wish(run.due_at, run.params, run.args, downstream=downstream, again=run)
 
 
 def preview(job: Job, actor: Actor, wish: Wish) -> list[Candidate]:
     """The runs that the wish would add, the job's own first."""
-    _require_rights(job, actor, wish)
+    wish = _permitted(job, actor, wish)
     return _candidates(job, actor, wish, clock.now())
 
 
-def start(job: Job, actor: Actor, wish: Wish) -> Run:
+def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
     """Add the runs that the wish asks for, and return the job's own."""
-    _require_rights(job, actor, wish)
+    wish = _permitted(job, actor, wish)
     with engine.transaction(clock.now()) as tx:
         jobs = candidates.lock(job, wish.downstream)
         job = jobs[job.pk]
+        access.require_unchanged(actor, Run.objects.get(pk=wish.again.pk) if wish.again else job)
         if batches.is_member(job):
             planner.plan_jobs(tx, jobs.values())
             tx.flush()
@@ -82,7 +89,8 @@ def start(job: Job, actor: Actor, wish: Wish) -> Run:
             "forced": wish.forced,
         }
         run = tx.create(job, Trigger.PERSON, own.due_at, message=f"Asked for by {actor.name}.", **values)
-        candidates.add(tx, others, Trigger.PERSON)
+        tx.set(run, despite_maintenance=wish.despite_maintenance)
+        candidates.add(tx, others, Trigger.PERSON, despite_maintenance=wish.despite_maintenance)
         tx.flush()
         tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
         for other, count in candidates.counts(others).items():
@@ -90,10 +98,22 @@ def start(job: Job, actor: Actor, wish: Wish) -> Run:
     return run
 
 
-def _require_rights(job: Job, actor: Actor, wish: Wish) -> None:
-    access.require(actor, "change_job", job)
-    if wish.params or wish.args is not None:
+def _permitted(job: Job, actor: Actor, wish: Wish) -> Wish:
+    """The wish, if the actor may have it. With only `run_job`, it obeys pauses, stops and windows."""
+    is_plain = not (wish.due_at or wish.downstream or wish.args is not None)
+    may_only_run = (
+        is_plain and not access.permits(actor.user, "change_job") and access.permits(actor.user, "run_job")
+    )
+    access.require(actor, "view_job" if may_only_run else "change_job", job)
+    if wish.despite_maintenance:
+        access.require(actor, "change_maintenance")
+    if may_only_run and wish.params and not job.definition.inputs:
+        raise ForbiddenError(
+            f"{job.name} declares no inputs, so you can run it only with its own parameters."
+        )
+    if wish.args is not None or (wish.params and not job.definition.inputs):
         access.require_to_override(actor.user, job)
+    return replace(wish, forced=False) if may_only_run else wish
 
 
 def _candidates(job: Job, actor: Actor, wish: Wish, now: datetime) -> list[Candidate]:
@@ -107,6 +127,10 @@ def _candidates(job: Job, actor: Actor, wish: Wish, now: datetime) -> list[Candi
         raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
     latest = Timetables().of(job.definition).latest(now) if batches.is_member(job) else None
     own = Candidate(job, wish.due_at or latest or now)
+    waiting = Run.objects.unreleased(job).filter(arrived=None) if job.definition.after else Run.objects.none()
+    twin = (waiting.filter(due_at=own.due_at) if job.definition.schedule else waiting).first()
+    if twin and not (twin.reason == Reason.MAINTENANCE and wish.despite_maintenance):
+        raise ConflictError(f"Run {twin.pk} of {job.name} is there already. {twin.message}")
     return [own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())]
 
 
@@ -120,6 +144,8 @@ def checked_params(
         values = OrderDefinition.read(job.name, {"params": params or {}}).params
     except InvalidError as error:
         raise InvalidError(replace(problem, section="job") for problem in error.problems) from None
+    if definition.inputs and args is None and (values or not definition.order):
+        values = _checked_inputs(job, values)
     if excess := definition.excess(values):
         raise InvalidError([Problem("job", job.name, *excess)])
     more_to_come = bool(definition.order or definition.after)
@@ -128,12 +154,28 @@ def checked_params(
     return values or None
 
 
+def _checked_inputs(job: Job, given: dict[str, Any]) -> dict[str, Any]:
+    """The inputs' values in their types, with the defaults. The jobs before it may yet give some."""
+    definition = job.definition
+    values, faults = inputs.read(definition.inputs, definition.params, given)
+    if definition.after:
+        values = {name: value for name, value in values.items() if name in given}
+        faults = {name: fault for name, fault in faults.items() if name in given}
+    if faults := inputs.undeclared(definition.inputs, given) | faults:
+        raise InvalidError(
+            Problem("job", job.name, f"params.{name}", fault) for name, fault in faults.items()
+        )
+    return values
+
+
 def cancel(run: Run, actor: Actor) -> None:
     """End a waiting run at once, and a running one when its worker next asks: within about a second."""
     access.require(actor, "change_job", run.job)
     with engine.transaction(clock.now()) as tx:
-        job = locking.lock_job(run.job_id)
+        followers = set(batches.after(run.job).values_list("pk", flat=True))
+        job = locking.lock_jobs_by_id({run.job_id, *followers})[run.job_id]
         run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
+        access.require_unchanged(actor, run)
         if run.finished_at:
             raise HorologError(f"Run {run.pk} has already ended as {run.state}.")
         tx.set(run, cancelled_by=actor.name)
@@ -142,3 +184,4 @@ def cancel(run: Run, actor: Actor) -> None:
             debts.excuse(tx, job, actor)
         if run.state != RunState.RUNNING:
             endings.end(tx, job, run, cancellation(actor.name))
+            tx.wake(followers)  # an earlier success may count again

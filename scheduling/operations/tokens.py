@@ -57,6 +57,7 @@ def revoke(token: Token, actor: Actor) -> None:
     if not found.exists():
         raise NotFoundError("There is no such token.")
     with sql.atomic():
+        access.require_unchanged(actor, Token.objects.select_for_update().get(pk=token.pk))
         if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=clock.now()):
             _record(actor, "revoked", token)
 

@@ -18,11 +18,11 @@ UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 
 
 @register.filter
-def span(length: timedelta | None) -> str:
+def span(length: timedelta | float | None) -> str:
     """To its two largest units: "3 h 5 min"."""
     if length is None:
         return ""
-    seconds = abs(length.total_seconds())
+    seconds = abs(length.total_seconds() if isinstance(length, timedelta) else length)
     if seconds < 10:
         return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
     index = next(index for index, (_, size) in enumerate(UNITS) if seconds >= size)
@@ -31,6 +31,11 @@ def span(length: timedelta | None) -> str:
         count, seconds = divmod(seconds, size)
         parts += [f"{count:.0f} {unit}"] if count else []
     return " ".join(parts)
+
+
+@register.filter
+def share(change: float | None) -> str:
+    return "" if change is None else f"{change:+.0%}"
 
 
 @register.filter

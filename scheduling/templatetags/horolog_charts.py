@@ -12,9 +12,9 @@ from django.db.models import Count
 from django.utils import timezone
 
 from scheduling import access
+from scheduling.definitions import ChainDefinition, Step
 from scheduling.models import Chain, Job, OrderState, Run
-from scheduling.rules import RuleError
-from scheduling.timetables import INSTANT, Timetable, Timetables, localise
+from scheduling.timetables import INSTANT, Starts, Timetables, localise
 
 register = template.Library()
 
@@ -44,17 +44,15 @@ def duration_chart(newest_first: Sequence[Run]) -> dict[str, Any]:
 def month_calendar(job: Job, asked: str) -> dict[str, Any]:
     """The due times still to come in the month `asked` for, or else in that of the next one."""
     now, zone = timezone.now(), job.definition.zone
-    try:
-        timetable = Timetables().of(job.definition)
-    except RuleError:  # the page says so, and must open for the job to be mended
-        timetable = Timetable(None, None)
-    first = _month(asked) or (job.next_due_at or now).astimezone(zone).date().replace(day=1)
+    coming = Starts.of(job, Timetables())
+    following = coming.first()
+    first = _month(asked) or (following.due_at if following else now).astimezone(zone).date().replace(day=1)
     today = now.astimezone(zone).date()
     # Weeks that are over give way to the next month's, or the page would be empty on the 31st.
     begin = max(first, today)
     monday = begin - timedelta(days=begin.weekday())
     weeks = [
-        [_day(job, timetable, monday + timedelta(weeks=week, days=day), now) for day in range(7)]
+        [_day(job, coming, monday + timedelta(weeks=week, days=day), now) for day in range(7)]
         for week in range(WEEKS)
     ]
     return {
@@ -75,16 +73,13 @@ def _month(text: str) -> date | None:
     return first if 1900 <= first.year <= 9000 else None
 
 
-def _day(job: Job, timetable: Timetable, day: date, now: datetime) -> dict[str, Any]:
+def _day(job: Job, coming: Starts, day: date, now: datetime) -> dict[str, Any]:
     midnight = datetime.combine(day, time())
     first = max(localise(midnight, job.definition), now)
     last = localise(midnight + timedelta(days=1), job.definition) - INSTANT
-    if job.definition.runs_once or not job.next_due_at:
-        only = job.next_due_at
-        first, last = (max(first, only), min(last, only)) if only else (last + INSTANT, last)
-    times = islice(takewhile(last.__ge__, timetable.after(first - INSTANT)), TIMES_PER_DAY)
-    local = [due.astimezone(job.definition.zone) for due in times]
-    count = timetable.count_in(first, last)
+    found = islice(takewhile(lambda start: start.due_at <= last, coming.scheduled(first)), TIMES_PER_DAY)
+    local = [start.at.astimezone(job.definition.zone) for start in found]
+    count, timetable = coming.count_in(first, last), coming.timetable
     return {
         "date": day,
         "count": count,
@@ -116,10 +111,17 @@ def chain_diagram(chain: Chain, user: Any, current: str = "") -> dict[str, Any]:
         "current": current,
         "arrows": arrows,
         "steps": [
-            (step, jobs.get(step.job or ""), counts[step.label], named[step.label])
+            (step, jobs.get(step.job or ""), counts[step.label], named[step.label], _ending(definition, step))
             for step in definition.steps
         ],
     }
+
+
+def _ending(chain: ChainDefinition, step: Step) -> str:
+    """How orders end at this step, if they do."""
+    if step.job and chain.after(step):
+        return ""
+    return OrderState.FAILED if chain.ends_in_failure(step.label, None) else OrderState.DONE
 
 
 def _arrow(origin: int, target: int, is_error: bool) -> str:

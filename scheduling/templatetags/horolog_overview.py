@@ -13,12 +13,11 @@ from django.utils.html import format_html, format_html_join
 
 from scheduling import access
 from scheduling.alerts.recipients import NOBODY, Directory
-from scheduling.models import Job, JobState, Notification, Revision, Run, RunState
+from scheduling.models import Job, JobState, Maintenance, Notification, Revision, Run, RunState
 from scheduling.models.states import TROUBLE
 from scheduling.monitoring import health, summaries
-from scheduling.rules import RuleError
 from scheduling.templatetags.horolog import clock, run_url
-from scheduling.timetables import INSTANT, Timetables
+from scheduling.timetables import INSTANT, Starts, Timetables
 
 register = template.Library()
 
@@ -66,7 +65,13 @@ def stopped_banner(user: Any) -> dict[str, Any]:
     # SQLite uses a partial index only if the query repeats the index's condition.
     stopped = access.jobs(user).exclude(state=JobState.ACTIVE).filter(state=JobState.STOPPED)
     jobs = list(stopped.only("name")[:MOST_COUNTED]) if may_see(user, "job") else []
-    return {"count": len(jobs), "has_more": len(jobs) == MOST_COUNTED, "jobs": jobs[:STOPPED_NAMED]}
+    maintenance = Maintenance.current(now := timezone.now()) if may_see(user, "job") else None
+    return {
+        "count": len(jobs),
+        "has_more": len(jobs) == MOST_COUNTED,
+        "jobs": jobs[:STOPPED_NAMED],
+        "maintenance": maintenance and summaries.of_maintenance(maintenance, now),
+    }
 
 
 @register.inclusion_tag("scheduling/parts/overview.html")
@@ -86,11 +91,16 @@ def overview(user: Any) -> dict[str, Any]:
     upcoming = _loaded(
         jobs.filter(state=JobState.ACTIVE, next_due_at__isnull=False).order_by("next_due_at")[: 2 * LANES]
     )
-    coming = [job for job in upcoming if not job.is_inactive]
+    upcoming += _loaded(
+        jobs.filter(wake_at__isnull=False, next_due_at=None).order_by("wake_at")[:COMING_SHOWN]
+    )
+    timetables = Timetables()
+    firsts = [(job, first.at) for job in upcoming if (first := Starts.of(job, timetables).first())]
+    coming = sorted(firsts, key=lambda pair: pair[1])
 
     troubled = list(dict.fromkeys(found[0] for found in recent))[: LANES // 2]
     wanted = dict.fromkeys(
-        [*troubled, *(run.job_id for run in running), *(job.pk for job in coming), *last_run]
+        [*troubled, *(run.job_id for run in running), *(job.pk for job, _ in coming), *last_run]
     )
     lanes = sorted(_loaded(jobs.filter(pk__in=list(wanted)[:LANES])), key=lambda job: job.name)
     return {
@@ -107,7 +117,7 @@ def overview(user: Any) -> dict[str, Any]:
         "running": [
             (run, now - (run.started_at or now)) for run in Revision.preloading(running[:RUNNING_SHOWN])
         ],
-        "coming": [(job, summaries.next_due_at(job)) for job in coming[:COMING_SHOWN]],
+        "coming": coming[:COMING_SHOWN],
         "is_sample": len(wanted) > LANES,
         **_timeline(lanes, recent, now),
     }
@@ -163,16 +173,13 @@ def _mark(begin: datetime, run: Any, now: datetime) -> Mark:
 def _coming(job: Job, timetables: Timetables, now: datetime) -> list[Mark]:
     """One question to the rule for each cell that has a due time; neighbours are joined."""
     marks: list[Mark] = []
-    due = summaries.next_due_at(job)
-    try:
-        timetable = timetables.of(job.definition)
-    except RuleError:
-        return marks
-    while due and (cell := max(due - now, timedelta()) // CELL + CELLS // 2) < CELLS:
-        if marks and (last := marks[-1]).cell + last.width == cell:
-            marks[-1] = Mark(last.cell, "due", last.at, width=last.width + 1)
+    coming = Starts.of(job, timetables)
+    start = coming.first()
+    while start and (cell := max(start.at - now, timedelta()) // CELL + CELLS // 2) < CELLS:
+        if marks and (last := marks[-1]).cell + last.width >= cell:
+            marks[-1] = Mark(last.cell, "due", last.at, width=cell - last.cell + 1)
         else:
-            marks.append(Mark(cell, "due", due))
-        following = now - REACH + (cell + 1) * CELL - INSTANT
-        due = None if job.definition.runs_once else timetable.next_after(following)
+            marks.append(Mark(cell, "due", start.at))
+        following = now - REACH + (cell + 1) * CELL - (start.at - start.due_at)
+        start = next(coming.scheduled(max(following, start.due_at + INSTANT)), None)
     return marks

@@ -93,10 +93,10 @@ def _notes(coming: Starts, found: list[Start], now: datetime) -> list[str]:
     definition, notes = coming.definition, []
     if found and coming.since and not definition.runs_once:
         first, last = max(now, coming.since), found[-1].due_at
+        cause = "" if coming.maintenance else ": they lie outside its windows"
         if skipped := coming.timetable.count_in(first, last) - coming.count_in(first, last):
-            notes.append(
-                f"Until the last of these, {skipped:,} due time(s) lie outside its windows and are skipped."
-            )
+            until = last.astimezone(definition.zone)
+            notes.append(f"Until {until:%a %Y-%m-%d %H:%M}, {skipped:,} due time(s) are skipped{cause}.")
     if definition.runs_once:
         notes.append("It runs once, since its mode is single.")
     if definition.repeat:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.windows import closing, earliest_start, next_opening, since_midnight
-from scheduling.models import Job, JobState
+from scheduling.models import Job, JobState, Maintenance
 from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
 
 WINDOWS_TRIED = 400
@@ -77,24 +77,28 @@ class Starts:
     since: datetime | None
     #: When `repeat` starts it next.
     repeats_at: datetime | None = None
+    #: The one that is on or planned.
+    maintenance: Maintenance | None = None
 
     @classmethod
     def of(cls, job: Job, timetables: Timetables) -> Self:
         definition = job.definition
-        resumes_at = _resumes_at(job)
-        if timetables.problem(definition) or not resumes_at:
+        resumed = resumes_at(job)
+        if timetables.problem(definition) or not resumed:
             return cls(definition, job.full_name, Timetable(None, None), None)
-        timetable, since = timetables.of(definition), job.next_due_at and max(job.next_due_at, resumes_at)
+        timetable, since = timetables.of(definition), job.next_due_at and max(job.next_due_at, resumed)
         repeats_at = job.repeats_at
-        if job.is_inactive and not (repeats_at and repeats_at >= resumes_at):
+        if job.is_inactive and not (repeats_at and repeats_at >= resumed):
             awaits_first_due_time = definition.schedule and not job.last_outcome
-            repeats_at = None if awaits_first_due_time else of_repeat(definition, resumes_at)
-        return cls(definition, job.full_name, timetable, since, repeats_at)
+            repeats_at = None if awaits_first_due_time else of_repeat(definition, resumed)
+        return cls(definition, job.full_name, timetable, since, repeats_at, timetables.maintenance)
 
     def __iter__(self) -> Iterator[Start]:
         scheduled, timer = self.scheduled(), self.repeats_at
         coming = next(scheduled, None)
         while coming or timer:
+            if timer and (timer := self._unheld(timer)) is None:
+                continue
             if timer and not (coming and coming.at <= timer):
                 start = Start(timer, timer, deadline(self.definition, timer))
             else:
@@ -112,8 +116,8 @@ class Starts:
         due = self.since and self._first_to_run(self.since)
         if due and since and due < since:
             due = None if definition.runs_once else self._first_to_run(since)
-        while due:
-            yield Start(due, of_due_time(definition, self.full_name, due), deadline(definition, due))
+        while due and (at := self._unheld(of_due_time(definition, self.full_name, due))):
+            yield Start(due, at, deadline(definition, due))
             due = None if definition.runs_once else self._first_to_run(due + INSTANT)
 
     def count_in(self, first: datetime, last: datetime) -> int:
@@ -121,14 +125,48 @@ class Starts:
         definition = self.definition
         if not self.since or definition.runs_once:
             return sum(start.due_at <= last for start in self.scheduled(first))
-        count, moment = 0, max(first, self.since)
+        first, held = max(first, self.since), self.maintenance
+        if not held or (definition.catches_up_all and held.ends_at):
+            return self._count_in_windows(first, last)
+        before = self._count_in_windows(first, min(last, held.begins_at - INSTANT))
+        if not held.ends_at:
+            return before
+        kept = self._first_to_run(max(first, held.begins_at))
+        is_kept = bool(kept and kept < held.ends_at and kept <= last)
+        return before + is_kept + self._count_in_windows(max(first, held.ends_at), last)
+
+    def _count_in_windows(self, moment: datetime, last: datetime) -> int:
+        definition, count = self.definition, 0
         while (opens := opening(definition, moment)) <= last:
             moment = closing(definition.windows, definition.zone, opens) or last + INSTANT
             count += self.timetable.count_in(opens, min(moment - INSTANT, last))
         return count
 
+    def _unheld(self, moment: datetime) -> datetime | None:
+        """When a run that is to start then does so, given maintenance."""
+        if not (self.maintenance and self.maintenance.covers(moment)):
+            return moment
+        return self.maintenance.ends_at and opening(self.definition, self.maintenance.ends_at)
+
     def _first_to_run(self, since: datetime) -> datetime | None:
-        """The first due time from then on that lies within the windows."""
+        """The first due time from then on that will run. Of those in maintenance, `catch_up` chooses."""
+        due, held, definition = self._first_in_windows(since), self.maintenance, self.definition
+        if not (due and held and held.covers(due)) or (held.ends_at and definition.catches_up_all):
+            return due
+        if not held.ends_at or not definition.catches_up_latest:
+            return held.ends_at and self._first_in_windows(held.ends_at)
+        return due if definition.runs_once else self._last_in_windows(due, held.ends_at - INSTANT)
+
+    def _last_in_windows(self, first: datetime, last: datetime) -> datetime:
+        """The last due time in that span that lies within the windows, as the first does."""
+        while (closes := closing(self.definition.windows, self.definition.zone, first)) and closes <= last:
+            if not (following := self._first_in_windows(closes)) or following > last:
+                last = closes - INSTANT
+                break
+            first = following
+        return (self.timetable.last_in(first, last) or first).astimezone(UTC)
+
+    def _first_in_windows(self, since: datetime) -> datetime | None:
         for _ in range(WINDOWS_TRIED):
             if not (due := self.timetable.next_after(since - INSTANT)):
                 return None
@@ -144,7 +182,7 @@ def meets_windows(timetable: Timetable, definition: JobDefinition, now: datetime
     return bool(Starts(definition, "", timetable, now + INSTANT).first())
 
 
-def _resumes_at(job: Job) -> datetime | None:
+def resumes_at(job: Job) -> datetime | None:
     """From when the job is active. None if that takes a person."""
     if job.state in (JobState.STOPPED, JobState.FINISHED):
         return None

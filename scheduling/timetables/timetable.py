@@ -5,8 +5,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any
 
+from scheduling import conf
+from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition, JobDefinition, OrderDefinition, Timing
-from scheduling.rules import Rule, RuleError, parse, referenced_names
+from scheduling.models import Maintenance
+from scheduling.rules import Rule, RuleError, parse, parse_zone, referenced_names
 from scheduling.timetables import calendars
 
 INSTANT = timedelta(microseconds=1)
@@ -15,6 +18,10 @@ LONG_AGO = datetime(1900, 1, 2, tzinfo=UTC)
 
 def localise(moment: datetime, timing: Timing) -> datetime:
     return (moment if moment.tzinfo else moment.replace(tzinfo=timing.zone)).astimezone(UTC)
+
+
+def in_project_zone(moment: datetime | None) -> datetime | None:
+    return moment and moment.replace(tzinfo=moment.tzinfo or parse_zone(conf.time_zone()))
 
 
 class Timetable:
@@ -62,6 +69,10 @@ class Timetables:
     @cached_property
     def calendars(self) -> dict[str, CalendarDefinition]:
         return calendars.stored()
+
+    @cached_property
+    def maintenance(self) -> Maintenance | None:
+        return Maintenance.current(clock.estimate())
 
     def problem(self, definition: JobDefinition | OrderDefinition) -> str | None:
         """Why a stored definition gives no timetable, if it gives none."""

@@ -117,6 +117,8 @@ class Scheduler(celery.beat.Scheduler):
     def _start(self) -> None:
         timeouts.limit_calls(background.DATABASE_CALL_SECONDS)
         self._started = True
+        with logging_failures("checking_marks"):
+            self._lookout.marks.check(clock.now())
         # A burst makes many short-lived objects; each full collection would walk all of Django again.
         gc.freeze()
         gc.set_threshold(50_000)

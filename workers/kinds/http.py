@@ -1,9 +1,5 @@
 """Runs an http job. The guard enforces its timeout."""
 
-import json
-import re
-from urllib.parse import quote, quote_plus
-
 import httpx
 
 from scheduling import Context, conf
@@ -16,26 +12,25 @@ from workers.protocol.messages import Channel
 
 LOGGED_CHARACTERS = 4000
 KEPT_BYTES = 64_000  # far more than is logged, so that no secret is cut in two before it is masked
-SHORTEST_TOKEN = 8
 
 
 def run(request: Request, context: Context, guard: Channel) -> Outcome:
     http = request.definition.http
     assert http
-    secrets: dict[str, str] = {}
+    masked = request.masker
 
     def log(line: str) -> None:
-        context.logger.info("%s", _masked(line, secrets)[:LOGGED_CHARACTERS])
+        context.logger.info("%s", masked(line)[:LOGGED_CHARACTERS])
 
     try:
         secrets = {header: _secret(name) for header, name in http.secret_headers.items()}
         with http_client.request(http, secrets, any_host=request.trusted, log=log) as response:
             beginning, size = _read(response)
     except HorologError as error:
-        return Outcome(RunState.FAILED, Reason.EXCEPTION, _masked(str(error), secrets))
+        return Outcome(RunState.FAILED, Reason.EXCEPTION, masked(str(error)))
     if size:
         # On one line, so that nothing in the answer passes for an [ERROR] line of the job's own.
-        log(f"{size:,} bytes: " + " ".join(_masked(beginning, secrets).split()))
+        log(f"{size:,} bytes: " + " ".join(masked(beginning).split()))
     if http_client.is_expected(http, response):
         return Outcome(RunState.SUCCEEDED, message=http_client.status(response))
     expected = " or ".join(map(str, http.expect)) or "2xx"
@@ -60,16 +55,3 @@ def _read(response: httpx.Response) -> tuple[str, int]:
         kept += chunk[: KEPT_BYTES - len(kept)]
         size += len(chunk)
     return kept.decode(response.encoding or "utf-8", errors="replace"), size
-
-
-def _masked(text: str, secrets: dict[str, str]) -> str:
-    """Servers echo credentials: whole or without their `Bearer`, and escaped for JSON or a URL."""
-    tokens = {word for value in secrets.values() for word in value.split() if len(word) >= SHORTEST_TOKEN}
-    spellings = {
-        spelling
-        for token in tokens | set(secrets.values())
-        for escaped in [json.dumps(token)[1:-1]]
-        for spelling in (token, escaped, escaped.replace("/", r"\/"), quote(token), quote_plus(token))
-    }
-    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return re.sub(pattern, "***", text) if pattern else text

@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
+from scheduling import conf
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.shell import param_text, param_variable
@@ -20,10 +21,12 @@ from scheduling.engine.claims import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
+from workers.protocol.masking import Masker
 from workers.protocol.messages import Launch
 
 LARGEST_REPORT = 25_000_000
 LARGEST_RETURN = 1_000_000
+UNSTORABLE = (TypeError, ValueError, RecursionError)
 
 
 class Request(NamedTuple):
@@ -58,7 +61,7 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, claim: Claim) -> Self:
         run, definition = claim.run, claim.definition
-        args, params = definition.arguments(run.args, (run.received or {}) | (run.params or {}))
+        args, params = definition.arguments(run.args, run.values)
         return cls(
             definition,
             claim.job.name,
@@ -86,12 +89,30 @@ class Request(NamedTuple):
     def launch(self) -> Launch:
         """What a child of any kind starts with."""
         definition = self.definition
-        env = dict(definition.env)
+        env, secrets = dict(definition.env), self.secrets
+        env |= {variable: secrets.get(_setting(name), "") for variable, name in definition.secret_env.items()}
         if definition.java_options:
             common = env.get("JAVA_TOOL_OPTIONS", os.environ.get("JAVA_TOOL_OPTIONS", ""))
             env["JAVA_TOOL_OPTIONS"] = f"{common} {definition.java_options}".strip()
         cwd = definition.cwd and os.path.expanduser(definition.cwd)  # noqa: PTH111
-        return Launch(env, cwd, definition.nice, self.owner_id)
+        return Launch(env, cwd, definition.nice, self.owner_id, secrets=secrets)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Those of the job's secrets that are set on this worker, by their settings' names."""
+        if not (names := self.definition.secrets):
+            return {}
+        return {_setting(name): value for name, value in conf.resources("secret").items() if name in names}
+
+    @property
+    def masker(self) -> Masker:
+        return Masker(self.secrets.values())
+
+    @property
+    def unset_secret(self) -> str | None:
+        return next(
+            (_setting(name) for name in self.definition.secrets if _setting(name) not in self.secrets), None
+        )
 
     @property
     def variables(self) -> dict[str, str]:
@@ -108,6 +129,10 @@ class Request(NamedTuple):
     @property
     def param_variables(self) -> dict[str, str]:
         return {param_variable(name): param_text(value) for name, value in self.params.items()}
+
+
+def _setting(secret: str) -> str:
+    return conf.RESOURCE_PREFIXES["secret"] + secret.upper()
 
 
 class _RunLog(logging.Handler):
@@ -152,17 +177,23 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
         name: value for name, value in context.params.items() if (name, value) not in request.params.items()
     }
     try:
-        params, actions = plain(
-            [added | outcome.params if hands_on else {}, [*outcome.actions, *context.actions]]
-        )
-    except (TypeError, ValueError, RecursionError) as error:
+        params, actions = plain([added if request.step else {}, [*outcome.actions, *context.actions]])
+    except UNSTORABLE as error:
         return Outcome(
             RunState.FAILED, Reason.EXCEPTION, f"Its parameters or actions cannot be stored: {error}"
         )
-    if request.is_followed and len(json.dumps(params)) > LARGEST_RETURN:
-        message = f"What it returned is larger than {LARGEST_RETURN:,} characters. Return a file's name."
-        return Outcome(RunState.FAILED, Reason.RESULT, message, actions=actions)
+    if request.is_followed and outcome.state == RunState.SUCCEEDED:
+        return _with_returned(replace(outcome, actions=actions), added | outcome.params)
     return replace(outcome, params=params, actions=actions)
+
+
+def _with_returned(success: Outcome, values: dict[str, Any]) -> Outcome:
+    """Values that cannot be stored keep the next job from starting. This one has done its work."""
+    try:
+        return replace(success, params=plain(values, LARGEST_RETURN))
+    except UNSTORABLE as error:
+        message = f"What it returned cannot be stored for the jobs after it: {error}."
+        return replace(success, params={}, reason=Reason.TOO_LARGE, message=message)
 
 
 def _catching(work: Callable[[Context], Outcome], context: Context) -> Outcome:
@@ -191,7 +222,10 @@ def returned(request: Request, value: object) -> Outcome:
         return Outcome(RunState.FAILED, Reason.DECLINED, "It returned False.")
     if value is None or isinstance(value, bool):
         return Outcome(RunState.SUCCEEDED)
-    message = value[:2000] if isinstance(value, str) else reprlib.repr(value)
+    if masker := request.masker:  # before any cut, which might leave half of a secret
+        message = masker(value if isinstance(value, str) else repr(value))[:2000]
+    else:
+        message = value[:2000] if isinstance(value, str) else reprlib.repr(value)
     values = value if request.is_followed and isinstance(value, dict) else {}
     return Outcome(RunState.SUCCEEDED, message=message, params=values)
 
@@ -200,11 +234,11 @@ def described(error: BaseException) -> str:
     return traceback.format_exception_only(error)[-1].strip()
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, largest: int = LARGEST_REPORT) -> Any:
     """The value as JSON that PostgreSQL accepts; whatever else it holds becomes text."""
     text = json.dumps(value, default=str, ensure_ascii=False, allow_nan=False)
-    if len(text) > LARGEST_REPORT:
-        raise ValueError(f"they take more than {LARGEST_REPORT:,} characters")
+    if len(text) > largest:
+        raise ValueError(f"they take more than {largest:,} characters")
     return json.loads(
         re.sub(r"(\\\\)|\\u0000", lambda found: found[1] or "\N{SYMBOL FOR NULL}", storable(text))
     )

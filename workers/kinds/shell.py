@@ -15,6 +15,7 @@ from scheduling.definitions.shell import with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
 from workers.kinds.request import LARGEST_RETURN, Request
+from workers.protocol.masking import Masker
 from workers.protocol.messages import Launch
 from workers.transport import broker
 
@@ -39,7 +40,7 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
             return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
         env["HOROLOG_RETURN_FILE"] = str(returns)
         outcome = start(replace(launch, env=env, argv=argv, stdin=definition.stdin))
-        return _with_returned(outcome, returns)
+        return _with_returned(outcome, returns, request.masker)
 
 
 @cache
@@ -64,13 +65,13 @@ def _private_file(name: str, text: str) -> Iterator[Path]:
         yield path
 
 
-def _with_returned(outcome: Outcome, path: Path) -> Outcome:
+def _with_returned(outcome: Outcome, path: Path, masker: Masker) -> Outcome:
     """The outcome with the file's parameters, or a failure if they cannot be taken."""
     try:
         if not path.is_file():
             return outcome
         if path.stat().st_size <= LARGEST_RETURN:
-            return replace(outcome, params=_returned(path))
+            return replace(outcome, params=_returned(masker(path.read_text("utf-8-sig", "replace"))))
         reason, message = (
             Reason.TOO_LARGE,
             f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN:,} bytes.",
@@ -80,10 +81,10 @@ def _with_returned(outcome: Outcome, path: Path) -> Outcome:
     return Outcome(RunState.FAILED, reason, message) if outcome.state == RunState.SUCCEEDED else outcome
 
 
-def _returned(path: Path) -> dict[str, str]:
+def _returned(text: str) -> dict[str, str]:
     """The file's NAME=VALUE lines. Raises `ValueError` for anything else."""
     params = {}
-    for number, line in enumerate(storable(path.read_text("utf-8-sig", "replace")).split("\n"), 1):
+    for number, line in enumerate(storable(text).split("\n"), 1):
         name, equals, value = line.partition("=")
         if name.strip() and equals:
             params[name.strip()] = value

@@ -1,6 +1,7 @@
 """Watches chains' folders, by listing them: a network mount sends no events for what other hosts write."""
 
 import hashlib
+import math
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ from django.db import connection
 
 from scheduling.catalog import arrivals
 from scheduling.catalog.arrivals import Sighting, Stamp
+from scheduling.db.timeouts import UNREACHABLE
 from scheduling.errors import HorologError, one_line
 from scheduling.models import Arrival, Chain
 from scheduling.models.outcomes import storable
@@ -48,8 +50,9 @@ class Folder:
         self.listing_seconds = 0.0
         self.active_at = time.monotonic()
         self._seen: dict[str, _Seen] = {}
+        self._unreadable: list[str] = []
         self._taken: dict[str, Stamp] = {}
-        self._compared_at = -float(COMPARE_SECONDS)
+        self._compared_at = -math.inf
 
     def look(self) -> None:
         began = self.active_at = time.monotonic()
@@ -65,13 +68,13 @@ class Folder:
             path: stamp for path, (stamp, since) in self._seen.items() if now - since >= self.watch.settle
         }
         if settled != self._taken or now - self._compared_at >= COMPARE_SECONDS:
-            self._compare(settled)
             self._compared_at = now
+            self._compare(settled)
         else:
-            self.fault = ""
+            self.fault = next(iter(self._unreadable), "")
 
     def _list(self) -> dict[str, Stamp]:
-        pattern, stamps = self.watch.pattern, {}
+        pattern, stamps, self._unreadable = self.watch.pattern, {}, []
         with os.scandir(self.watch.folder) as found:
             entries = list(islice(found, MOST_ENTRIES + 1))
         if len(entries) > MOST_ENTRIES:
@@ -83,6 +86,8 @@ class Folder:
                     stamps[entry.path] = _stamp(entry.stat())
             except FileNotFoundError:
                 continue
+            except OSError as error:
+                self._unreadable.append(_untaken(entry.path, error))
             self.active_at = time.monotonic()
         return stamps
 
@@ -94,7 +99,7 @@ class Folder:
         """Make orders of the settled files that are not stored as they are, the oldest first."""
         with delaying_forks():
             known = arrivals.known(self.chain)
-        taken, faults, sightings = {}, [], []
+        taken, faults, sightings = {}, list(self._unreadable), []
         for path in sorted(settled, key=lambda path: (settled[path].modified, path)):
             row = known.get(arrivals.place_of(path))
             if row and row.stamp == str(settled[path]):
@@ -103,7 +108,7 @@ class Folder:
             try:
                 sightings += self._read(path, settled[path], row)
             except (OSError, HorologError) as error:
-                faults.append(f"the file {storable(path)} cannot be taken: {_cause(error)}")
+                faults.append(_untaken(path, error))
             if len(sightings) == BATCH:
                 self._take(sightings)
         self._take(sightings)
@@ -132,7 +137,7 @@ class Folder:
         if sightings:
             with delaying_forks():
                 arrivals.take(self.chain, sightings)
-            self.active_at = time.monotonic()
+            self.active_at, self._compared_at = time.monotonic(), -math.inf  # it may be gone at the next look
             sightings.clear()
 
 
@@ -162,6 +167,8 @@ class Folders:
             with logging_failures("watching_folder"):
                 try:
                     folder.look()
+                except UNREACHABLE:
+                    raise
                 except Exception as error:
                     folder.fault = f"its files cannot be made orders: {_cause(error)}"
                     raise
@@ -175,6 +182,10 @@ def _fault_of(folder: Folder) -> str | None:
     if time.monotonic() - folder.active_at > SILENT_SECONDS:
         return f"the folder {folder.watch.folder} has given no answer for {SILENT_SECONDS} s."
     return folder.fault
+
+
+def _untaken(path: str, error: Exception) -> str:
+    return f"the file {storable(path)} cannot be taken: {_cause(error)}"
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -25,7 +25,7 @@ from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.engine import liveness
 from scheduling.errors import HorologError
-from scheduling.models import Node, ProcessClass, Reason, Run, RunState, outcomes
+from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import nodes
 from workers import background, kinds, shutdown
@@ -116,13 +116,15 @@ class MainProcess:
             self._stopping.set()
             os.kill(os.getpid(), signal.SIGTERM)
             return
+        is_drained = Drain.objects.of(self._worker.hostname, socket.gethostname()).exists()
         if not shutdown.has_begun():
-            self._served = self._serving.follow(_classes())
+            self._served = (self._serving.drain if is_drained else self._serving.follow)(_classes())
         self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
             name, concurrency = self._worker.hostname, self._worker.concurrency
             folders = self._folders.follow(self._served)
-            nodes.report(Node.Role.WORKER, name, self._served, concurrency, self._problem(), folders=folders)
+            problem = self._problem() or (nodes.DRAINED if is_drained else "")
+            nodes.report(Node.Role.WORKER, name, self._served, concurrency, problem, folders=folders)
 
     def _note_consuming(self) -> None:
         """Celery's event loop calls this, which it does only while its consumer is connected."""

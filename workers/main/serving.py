@@ -16,10 +16,13 @@ class Serving:
 
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
+        self._served: set[str] = set()
         self._takes_others = not options.get("queues")
         self._excluded = set(options.get("exclude_queues") or ())
         #: The classes' queues that it takes beyond those that Celery gave it.
         self._added: set[str] = set()
+        #: The queues that it has given up while it is drained.
+        self._given_up: dict[str, Any] = {}
 
     def begin(self, classes: Iterable[ProcessClass]) -> None:
         """Choose the queues before the consumer starts."""
@@ -29,14 +32,37 @@ class Serving:
 
     def follow(self, classes: Iterable[ProcessClass]) -> set[str]:
         """Take up and give up queues as the classes have changed. Returns the queues that are served."""
+        if self._given_up:
+            self._worker.consumer.call_soon(self._take_back)
+            return self._served
         wanted = self._to_add(classes)
         missing = {queue for queue in wanted if queues.name_of(queue) not in self._consumed()}
         if missing or self._added - wanted:
             self._worker.consumer.call_soon(self._change, wanted)
-        return self._given() | wanted
+        self._served = self._given() | wanted
+        return self._served
+
+    def drain(self, classes: Iterable[ProcessClass]) -> set[str]:
+        """Give up every class's queue. Returns the queues that it would serve."""
+        classes = list(classes)
+        self._served = self._served or self._given() | self._to_add(classes)
+        if names := self._consumed() & {queues.name_of(each.queue) for each in classes}:
+            self._worker.consumer.call_soon(self._give_up, names)
+        return self._served
+
+    def _give_up(self, names: set[str]) -> None:
+        """On Celery's event loop, like the next two."""
+        for name in names:
+            self._given_up[name] = self._worker.app.amqp.queues[name]
+            self._worker.consumer.cancel_task_queue(name)
+
+    def _take_back(self) -> None:
+        while self._given_up:
+            name, queue = self._given_up.popitem()
+            self._worker.app.amqp.queues.select_add(queue)
+            self._worker.consumer.add_task_queue(name)
 
     def _change(self, wanted: set[str]) -> None:
-        """On Celery's event loop."""
         consumer = self._worker.consumer
         for queue in self._added - wanted:
             consumer.cancel_task_queue(queues.name_of(queue))

@@ -44,6 +44,10 @@ class Execution:
     def start(self) -> Ending:
         """Start the job, and return when it has ended or, as a resident, is ready."""
         request, launch = self._request, self._request.launch
+        if unset := request.unset_secret:
+            outcome = Outcome(RunState.FAILED, Reason.EXCEPTION, f"{unset} is not set on this worker.")
+            return Ending(outcome, Capture(), time.monotonic())
+        self._guard.log.begin(request.job, request.run_id)
         if not KINDS[self._definition.kind].is_program:
             return self._start(launch, request)
         endings: list[Ending] = []
@@ -59,6 +63,7 @@ class Execution:
 
     def ask(self, request: object, output: Capture) -> Ending:
         """Give a resident its next request."""
+        self._guard.log.begin(self._request.job, self._request.run_id)
         return self._ending(self._guard.ask(Next(pack(request), output), self._watch))
 
     def poll(self) -> Ending | None:
@@ -88,7 +93,7 @@ class Execution:
         result = self._guard.start(Start(launch, pack(request), HOOK_SECONDS), lambda _: None)
         ending.output.add(result.capture.head)
         retry = result.outcome.retry if result.outcome and ending.outcome.state in FAILURES else None
-        return replace(ending, outcome=replace(ending.outcome, retry=retry))
+        return replace(ending, outcome=verdicts.masked(replace(ending.outcome, retry=retry), request.masker))
 
     def _watch(self, output: Capture | None) -> Cause | None:
         lease, run_id = self._lease, self._request.run_id
@@ -106,7 +111,7 @@ class Execution:
         was_cut_off = result.outcome is None and not run.is_resident
         if was_cut_off and (remark := kinds.abort(self._definition, run.run_id, run.holder)):
             outcome = replace(outcome, message=f"{outcome.message} {remark}")
-        return Ending(outcome, result.capture, at, result.final)
+        return Ending(verdicts.masked(outcome, run.masker), result.capture, at, result.final)
 
     def _outcome(self, result: Result) -> Outcome:
         cause, outcome = result.cause, verdicts.of_result(result, self._definition)

@@ -30,9 +30,11 @@ class PoolProcess:
         self._ending: Ending | None = None
         self._allow_termination: Callable[[], None] = lambda: None
 
-    def admit(self, run_id: int, queue: str, celery_id: str) -> None:
+    def admit(self, run_id: int, queue: str, celery_id: str, worker: str) -> None:
         self._allow_termination = shutdown.defer_termination()
-        holder = Holder(os.urandom(16).hex(), socket.gethostname(), self._guard.ensure_guard(), celery_id)
+        holder = Holder(
+            os.urandom(16).hex(), socket.gethostname(), self._guard.ensure_guard(), celery_id, worker
+        )
         if request := self._writer.admit(run_id, queue, holder):
             self._lease = self._leases.begin(request)
 

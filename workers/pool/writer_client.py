@@ -16,7 +16,7 @@ from workers.kinds.request import Request
 from workers.pool.execution import Ending
 from workers.protocol.messages import Channel
 from workers.writer import desks
-from workers.writer.requests import Admit, Call, Failure, Settle
+from workers.writer.requests import Admit, Call, Failure, Refused, Settle
 
 RETRY_SECONDS = 0.5
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
@@ -41,8 +41,10 @@ class WriterClient:
         """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
 
         def attempt() -> Request | None:
-            claim: Request | None = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
-            return claim
+            answer = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
+            if answer is Refused.DRAINED:
+                time.sleep(LONGEST_PAUSE)  # until the consumer knows, so that others get the message
+            return answer if isinstance(answer, Request) else None
 
         claim = None if shutdown.has_begun() else attempt()
         return attempt() if claim and time.monotonic() - claim.claimed_at > self._stale_after else claim

@@ -35,6 +35,8 @@ class Launch:
     owner_id: int | None
     argv: list[str] | None = None
     stdin: str = ""
+    #: The values of the secrets that it is given, by their settings' names.
+    secrets: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Progress:
     """The answer to a ping, with the output if there is more of it."""
 
     capture: Capture | None
+
+
+@dataclass(frozen=True)
+class Printed:
+    """All that the job has just printed, for the worker's log."""
+
+    text: str
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from typing import NoReturn
 
 import psutil
 
+from scheduling import conf
+from workers.protocol.masking import Masker
 from workers.protocol.messages import Channel, Launch
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -42,6 +44,9 @@ class Child:
         default_factory=partial(codecs.getincrementaldecoder("utf-8"), errors="replace")
     )
 
+    def __post_init__(self) -> None:
+        self.masker = Masker(self.launch.secrets.values())
+
     def read(self) -> str:
         """What is in the pipe now. One read empties it, so a flood cannot keep the guard from its clock."""
         if self.output is None:
@@ -53,7 +58,7 @@ class Child:
         if not data:
             os.close(self.output)
             self.output = None
-        return self.decoder.decode(data, final=not data)
+        return self.masker.feed(self.decoder.decode(data, final=not data))
 
     def close(self) -> None:
         if self.output is not None:
@@ -112,6 +117,7 @@ def _fork(launch: Launch, runner: Callable[[Channel], NoReturn], reading: int, w
         os.dup2(writing, 2)
         let_go_of_inherited(keep=[1, 2, theirs.fileno()])
         become_subreaper()
+        conf.forget_secrets(but=launch.secrets)
         os.environ.update(launch.env)
         os.chdir(launch.cwd or ".")
         if launch.nice is not None:

@@ -19,6 +19,7 @@ from workers.protocol.messages import (
     Launch,
     Next,
     Ping,
+    Printed,
     Progress,
     Reply,
     Result,
@@ -32,6 +33,7 @@ from workers.supervision.children import Child
 IDLE_RUNNER_SECONDS = 60
 FAREWELL_SECONDS = 2
 RECHECK_SECONDS = 0.05
+LARGEST_LOG_BACKLOG = 16_000_000
 NEVER = math.inf
 
 
@@ -44,6 +46,7 @@ class _Session:
     kill_at: float = NEVER
     capture: Capture = field(default_factory=Capture)
     reported: int = 0
+    unlogged: int = 0
     outcome: Outcome | None = None
     cause: Cause | None = None
 
@@ -54,7 +57,7 @@ class _Session:
 class Guard:
     def __init__(self, client: Channel, backstop: int, expiry: Expiry) -> None:
         self._client, self._backstop, self._expiry = client, backstop, expiry
-        self._grace = conf.kill_grace_seconds()
+        self._grace, self._logs_output = conf.kill_grace_seconds(), conf.is_on("HOROLOG_LOG_OUTPUT")
         self._child: Child | None = None
         self._session: _Session | None = None
         self._idle_since = 0.0
@@ -144,7 +147,8 @@ class Guard:
             if child.status is not None:
                 self._discard_child()
             return
-        session.capture.add(text)
+        has_replied = any(isinstance(message, Reply) for message in messages)
+        self._keep(session, text + child.masker.flush() if has_replied else text)
         for message in messages:
             self._hear(session, message)
         if child.status is None or not self._session:
@@ -154,6 +158,22 @@ class Guard:
         elif session.kill_at == NEVER:
             session.capture.note("Processes that the job left behind were ended.")
             self._end(session, None)
+
+    def _keep(self, session: _Session, text: str) -> None:
+        """Add to the run's output. The pool process does the logging, which may block."""
+        session.capture.add(text)
+        if not (text and self._logs_output):
+            return
+        if len(self._client.outgoing) < LARGEST_LOG_BACKLOG:
+            note = (
+                f"\n[horolog] The log was too slow for {session.unlogged:,} characters.\n"
+                if session.unlogged
+                else ""
+            )
+            self._client.send(Printed(note + text))
+            session.unlogged = 0
+        else:
+            session.unlogged += len(text)
 
     def _hear(self, session: _Session, message: Hook | Reply) -> None:
         if isinstance(message, Hook):
@@ -197,7 +217,7 @@ class Guard:
             children.signal_descendants(child.pid, signal.SIGCONT)
 
     def _finish(self, session: _Session, child: Child) -> None:
-        session.capture.add(child.read())
+        self._keep(session, child.read() + child.masker.flush())
         self._forget(child)
         self._session = None
         self._client.send(Result(session.capture, session.outcome, child.status, session.cause))

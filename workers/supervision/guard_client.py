@@ -13,9 +13,10 @@ from django.db import connections
 
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
-from workers.protocol.messages import Cause, Channel, Next, Ping, Progress, Result, Start, Stop
+from workers.protocol.messages import Cause, Channel, Next, Ping, Printed, Result, Start, Stop
 from workers.supervision import children
 from workers.supervision.guard import Guard
+from workers.supervision.output_log import OutputLog
 
 PING_SECONDS = 0.25
 UNANSWERED_PINGS = 120
@@ -42,7 +43,7 @@ class GuardClient:
     """Forks a guard and talks to it. Make it early: the guard, and every runner, is a copy of the process."""
 
     def __init__(self, expiry: Expiry) -> None:
-        self._expiry = expiry
+        self._expiry, self.log = expiry, OutputLog()
         self._fork_guard()
 
     def ensure_guard(self) -> int:
@@ -66,15 +67,18 @@ class GuardClient:
 
     def poll(self, watcher: Watcher, seconds: float = 0) -> Result | None:
         """Pass on what the watcher says, and return the session's result if there is one."""
-        output = None
-        while message := self._channel.receive(seconds):
-            if not isinstance(message, Progress):
-                assert isinstance(message, Result)
+        output, message, ping_at = None, None, time.monotonic() + PING_SECONDS
+        while time.monotonic() < ping_at and (message := self._channel.receive(seconds)):
+            if isinstance(message, Result):
+                self.log.finish()
                 return message
             self._unanswered, seconds = 0, 0
-            output = message.capture or output
+            if isinstance(message, Printed):
+                self.log.add(message.text)
+            else:
+                output = message.capture or output
         self._latest = output or self._latest
-        if not self._channel.is_open or self._unanswered > UNANSWERED_PINGS:
+        if (not self._channel.is_open and not message) or self._unanswered > UNANSWERED_PINGS:
             self._bury_guard()
             return Result(self._latest, cause=Cause.GUARD_DIED)
         cause = watcher(output)

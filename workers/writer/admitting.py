@@ -12,25 +12,32 @@ from workers import kinds
 from workers.kinds.request import Request
 from workers.transport import slots
 from workers.transport.slots import Slot
-from workers.writer.requests import Admit
+from workers.writer import marking
+from workers.writer.requests import Admit, Refused
 
 
-def admit(requests: Sequence[Admit]) -> list[Request | Busy | None]:
+def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
     """Give each holder its run's slot and row, or nothing."""
+    marking.check()
+    is_drained = claims.is_drained(requests[0].holder)
     runs = claims.delivered({request.run_id for request in requests})
-    answers: dict[str, Claim | Busy | None] = {}
+    answers: dict[str, Claim | Busy | Refused | None] = {}
     bids = []
     for request in requests:
         if not (run := runs.get(request.run_id)) or not _is_wanted(request, run):
             continue
         bid = Bid(run.job_id, request.run_id, request.queue, request.holder)
-        if not run.holder and (lack := kinds.lack(run.definition)):
+        if not run.holder and is_drained:
+            answers[bid.holder.token] = claims.hand_back(bid, clock.now()) or Refused.DRAINED
+        elif not run.holder and (lack := kinds.lack(run.definition)):
             where = f"on {bid.holder.host}, {lack}"
             answers[bid.holder.token] = claims.leave_to_others(bid, where, clock.now())
         else:
             bids.append(bid)
     if bids:
         answers |= _claim(bids, runs)
+    for claim in [each for each in answers.values() if isinstance(each, Claim)][-1:]:
+        marking.note(claim.run.pk, claim.holder.token, has_ended=False)
     found = (answers.get(request.holder.token) for request in requests)
     return [Request.of(answer) if isinstance(answer, Claim) else answer for answer in found]
 

@@ -12,6 +12,7 @@ from workers import background
 from workers.background import logging_failures
 from workers.protocol.capture import Capture
 from workers.transport import slots
+from workers.writer import marking
 from workers.writer.requests import Pulse, Standing
 
 #: A holder that has missed this many pulses is frozen or gone, and has no part in the heartbeats.
@@ -39,6 +40,7 @@ class Heartbeats:
         background.thread(
             "database_heartbeat", lambda: self._repeat("database_heartbeat", self._tell_database)
         )
+        background.thread("marks", self._publish_marks)
         background.thread("redis_heartbeat", lambda: self._repeat("redis_heartbeat", self._tell_redis))
 
     def hear(self, pulse: Pulse) -> Standing:
@@ -53,6 +55,12 @@ class Heartbeats:
             if holders := self._lively():
                 with logging_failures(name):
                     tell(holders)
+
+    def _publish_marks(self) -> NoReturn:
+        while True:
+            time.sleep(self._pause)
+            with logging_failures("marking"):
+                marking.marks.publish()
 
     def _lively(self) -> dict[str, _Holder]:
         """The holders that have lately sent a pulse. A slow one is remembered for a lease, to be answered."""

@@ -1,6 +1,7 @@
 """What a pool process asks of the writer. Each request is safe to repeat."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, NamedTuple
 
 from scheduling.engine.transitions import Holder
@@ -16,6 +17,12 @@ class Admit(NamedTuple):
     holder: Holder
     #: The worker is shutting down, so it wants only a claim that an earlier request has made.
     is_withdrawn: bool = False
+
+
+class Refused(Enum):
+    """An answer to `Admit`."""
+
+    DRAINED = "drained"
 
 
 class Settle(NamedTuple):

@@ -15,6 +15,7 @@ from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
 from workers import kinds
 from workers.transport import slots
+from workers.writer import marking
 from workers.writer.requests import Settle
 
 
@@ -27,7 +28,10 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
         Settlement(job_id, run_id, token, outcome, now - timedelta(seconds=monotonic - ended_at), printed)
         for job_id, run_id, token, outcome, ended_at, printed, _ in requests
     ]
-    return claims.settle(settlements, now)
+    answers = claims.settle(settlements, now)
+    for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:
+        marking.note(settled.run_id, settled.token, has_ended=True)
+    return answers
 
 
 def settle_abandoned(token: str, outcome: Outcome) -> bool:

@@ -8,10 +8,10 @@ from django.utils import timezone
 
 from scheduling.alerts.recipients import NOBODY, Directory
 from scheduling.cli.terminal import Terminal, TerminalCommand
-from scheduling.db import schema
+from scheduling.db import clock, schema
 from scheduling.errors import HorologError
 from scheduling.models import Incident
-from scheduling.monitoring import health, installation
+from scheduling.monitoring import health, installation, summaries
 from scheduling.monitoring.health import Survey
 
 
@@ -52,6 +52,8 @@ def _rows(survey: Survey) -> Iterator[dict[str, Any]]:
     yield _row(
         "backlog", "", ", ".join(f"{count:,} {state}" for state, count in counts.items()) + ".", **counts
     )
+    if survey.maintenance:
+        yield _row("maintenance", "", summaries.of_maintenance(survey.maintenance, clock.now()))
     if not Directory().operators():
         yield _row("alerts", "", NOBODY)
     if survey.undelivered:

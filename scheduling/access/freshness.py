@@ -1,0 +1,74 @@
+"""Refuses what a person asks for after the row that they were looking at has changed.
+
+A row's version covers what decides the effect of an operation, and not what changes all the time by itself.
+"""
+
+import hashlib
+from functools import singledispatch
+
+from django.db.models import Model
+
+from scheduling.access.audit import Actor
+from scheduling.errors import ConflictError
+from scheduling.models import Drain, Incident, Job, Node, Order, OrderState, Run, Token
+
+
+def version_of(row: Model) -> str:
+    return hashlib.sha256(repr(_facts(row)).encode(errors="replace")).hexdigest()[:16]
+
+
+def require_unchanged(actor: Actor, row: Model) -> None:
+    """Call this with the row as it is under its lock."""
+    if actor.seen and actor.seen != version_of(row):
+        kind, name = row._meta.verbose_name, str(row).removeprefix(f"{row._meta.verbose_name}").strip()
+        raise ConflictError(
+            f"The {f'{kind} {name}'.strip()} has changed since you saw it, so nothing was done."
+        )
+
+
+@singledispatch
+def _facts(row: Model) -> object:
+    return [getattr(row, field.attname) for field in row._meta.concrete_fields]
+
+
+@_facts.register
+def _(job: Job) -> object:
+    until = job.paused_until and job.paused_until.timestamp()
+    return job.name, job.revision_id, str(job.state), job.reason, until, bool(job.retired_at)
+
+
+@_facts.register
+def _(run: Run) -> object:
+    """For one that has ended, also whether its due time has been run again since."""
+    latest = run.finished_at and not run.step and Run.objects.record_of(run.job, run.due_at)
+    return bool(run.finished_at), run.cancelled_by, run.due_at.timestamp(), latest and latest.pk
+
+
+@_facts.register
+def _(order: Order) -> object:
+    state = OrderState.WAITING if order.state == OrderState.RUNNING else OrderState(order.state)
+    reason = "" if state == OrderState.WAITING else order.reason
+    return (
+        state.value,
+        order.step,
+        reason,
+        order.suspending,
+        order.due_at.timestamp(),
+        order.keys,
+        order.chain.keys,
+    )
+
+
+@_facts.register
+def _(incident: Incident) -> object:
+    return str(incident.kind), incident.raised, bool(incident.closed_at), incident.muted
+
+
+@_facts.register
+def _(token: Token) -> object:
+    return token.digest, bool(token.revoked_at)
+
+
+@_facts.register
+def _(node: Node) -> object:
+    return sorted(Drain.objects.of(node.name, node.host).values_list("pk", flat=True))

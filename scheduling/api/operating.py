@@ -1,0 +1,115 @@
+"""Hosts, maintenance, statistics and the forecast. A time without an offset is in the project's zone."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from scheduling import access, operations
+from scheduling.api import lookups
+from scheduling.api.auth import Call, require_view
+from scheduling.api.schemas import Asked, Owner, Text, Version
+from scheduling.db import clock
+from scheduling.definitions.values import Duration, Moment
+from scheduling.engine import forecast
+from scheduling.models import Maintenance
+from scheduling.monitoring import hosts, stats
+from scheduling.operations import maintenance
+from scheduling.timetables import in_project_zone
+
+router = Router(tags=["operating"])
+
+
+class Begin(Asked):
+    reason: Text = ""
+    at: Moment | None = Field(None, description="By default now.")
+    until: Moment | None = Field(None, description="By default a person ends it.")
+
+
+class End(Asked):
+    skip: bool = Field(False, description="Run none of its due times.")
+
+
+class State(BaseModel):
+    on: bool
+    begins_at: datetime | None = None
+    ends_at: datetime | None = None
+    reason: str = ""
+    version: Version = ""
+    catching_up: list[maintenance.CatchUp] = Field([], description="What would start if it ended now.")
+
+
+class Span(BaseModel):
+    first: Moment | None = Field(None, alias="from", description="By default now.")
+    last: Moment | None = Field(None, alias="to", description="By default a day later.")
+
+
+class Period(BaseModel):
+    period: Duration = stats.WEEK.total_seconds()
+
+
+AT_ONCE, CATCHING_UP = Begin(), End()
+
+
+@router.get("/hosts", response=list[dict[str, Any]])
+def list_hosts(request: Call) -> Any:
+    """The Beats and workers of the last day."""
+    require_view(request.auth.user, "node")
+    return hosts.summaries(list(hosts.latest()), request.auth.user)
+
+
+@router.post("/hosts/{name}/drain", response={204: None})
+def drain_host(request: Call, name: Text) -> None:
+    """`name` is a worker's Celery name, or a host's."""
+    operations.drain(name, request.auth)
+
+
+@router.post("/hosts/{name}/resume", response={204: None})
+def resume_host(request: Call, name: Text) -> None:
+    operations.resume_host(name, request.auth)
+
+
+@router.get("/maintenance", response=State)
+def read_maintenance(request: Call) -> Any:
+    """The one that is on or planned."""
+    require_view(request.auth.user, "job")
+    return _state(request)
+
+
+@router.post("/maintenance/begin", response=State)
+def begin_maintenance(request: Call, asked: Begin = AT_ONCE) -> Any:
+    maintenance.begin(request.auth, asked.reason, in_project_zone(asked.at), in_project_zone(asked.until))
+    return _state(request)
+
+
+@router.post("/maintenance/end", response=State)
+def end_maintenance(request: Call, asked: End = CATCHING_UP) -> Any:
+    maintenance.end(request.auth, asked.skip)
+    return _state(request)
+
+
+@router.get("/stats", response=list[stats.Stats])
+def read_stats(request: Call, asked: Query[Period], job: Text | None = None, owner: Owner = None) -> Any:
+    """Each job's count, failures and durations, and the change against the period before."""
+    require_view(request.auth.user, "run")
+    only = None if job is None else lookups.job(request, job, owner)
+    return list(stats.of_jobs(request.auth.user, clock.now(), timedelta(seconds=asked.period), only))
+
+
+@router.get("/forecast", response=dict[str, Any])
+def read_forecast(request: Call, span: Query[Span]) -> Any:
+    """The expected `runs`, as `forecast --json` has them, and `notes` on what was assumed."""
+    require_view(request.auth.user, "job")
+    found = forecast.between(in_project_zone(span.first), in_project_zone(span.last), request.auth.user)
+    return {"runs": [each._asdict() for each in found.runs], "notes": found.notes}
+
+
+def _state(request: Call) -> State:
+    if not (row := Maintenance.current(now := clock.now())):
+        return State(on=False)
+    facts = {"begins_at": row.begins_at, "ends_at": row.ends_at, "reason": row.reason}
+    catching_up = (
+        maintenance.catching_up(request.auth.user) if access.may_view(request.auth.user, "job") else []
+    )
+    return State(on=row.covers(now), version=access.version_of(row), catching_up=catching_up, **facts)

@@ -1,0 +1,110 @@
+"""Declared parameters: what a person may give a job, and how each value is read."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from scheduling.definitions.base import FieldError, Part
+from scheduling.definitions.values import Line, LowerCase, plain
+from scheduling.errors import suggestion
+
+Value = str | bool | int | float
+
+TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def _text(value: Value) -> Value | None:
+    return None if isinstance(value, bool) else str(value)
+
+
+def _integer(value: Value) -> Value | None:
+    text = str(value).strip()
+    return int(text.partition(".")[0]) if re.fullmatch(r"[+-]?[0-9]{1,18}(\.0)?", text) else None
+
+
+def _number(value: Value) -> Value | None:
+    if (whole := _integer(value)) is not None:
+        return whole
+    is_number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", str(value).strip().lower())
+    return float(value) if is_number and math.isfinite(float(value)) else None
+
+
+def _date(value: Value) -> Value | None:
+    try:
+        return date.fromisoformat(str(value).strip()).isoformat()
+    except ValueError:
+        return None
+
+
+#: How each type is read, and what it is in words. A reader gives None for what is not of its type.
+READERS: dict[str, tuple[Callable[[Value], Value | None], str]] = {
+    "text": (_text, "text"),
+    "integer": (_integer, "a whole number, such as 1200"),
+    "number": (_number, "a number, such as 1200.50"),
+    "boolean": (lambda value: TRUTHS.get(str(value).strip().lower()), "true or false"),
+    "date": (_date, "a date, such as 2027-03-01"),
+}
+
+
+def _input_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,99}", name):
+        raise ValueError("an input's name has letters, digits, '_' and '-', and begins with a letter.")
+    return name
+
+
+InputName = Annotated[str, AfterValidator(_input_name)]
+
+
+class Input(Part):
+    type: Annotated[Literal["text", "integer", "number", "boolean", "date"], LowerCase] = "text"
+    choices: Annotated[tuple[Value, ...], BeforeValidator(plain)] = Field((), max_length=1000)
+    default: Annotated[Value | None, BeforeValidator(plain)] = None
+    required: bool = False
+    help: Line = ""
+
+    def read(self, given: object) -> Value:
+        """The value in its type. Raises `ValueError` if it has none, or is not among the choices."""
+        reader, wanted = READERS[self.type]
+        value = reader(given) if isinstance(given, Value) else None
+        if value is None:
+            raise ValueError(f"{given!r:.80} is not {wanted}.")
+        if self.choices and value not in [reader(choice) for choice in self.choices]:
+            raise ValueError(f"{given!r:.80} is not one of {', '.join(map(str, self.choices)):.300}.")
+        return value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, values in (("choices", self.choices), ("default", [self.default])):
+            try:
+                [self.read(value) for value in values if value is not None]
+            except ValueError as error:
+                raise FieldError(key, str(error)) from None
+        return self
+
+
+def read(inputs: Mapping[str, Input], *layers: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str, str]]:
+    """The inputs' values from the last layer that has each, and what is wrong with those that are."""
+    values, faults = {}, {}
+    for name, declared in inputs.items():
+        offered = [declared.default, *(layer.get(name) for layer in layers)]
+        given = [each for each in offered if each is not None and str(each).strip()]
+        try:
+            if given:
+                values[name] = declared.read(given[-1])
+            elif declared.required:
+                faults[name] = "is required."
+        except ValueError as error:
+            faults[name] = str(error)
+    return values, faults
+
+
+def undeclared(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: f"is not an input of this job.{suggestion(name, inputs)}"
+        for name in given
+        if name not in inputs
+    }

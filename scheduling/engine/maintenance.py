@@ -1,0 +1,105 @@
+"""Begins and ends maintenance, also unaided when the database has gone back in time."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import Max
+
+from scheduling import alerts
+from scheduling.access import audit
+from scheduling.access.audit import SCHEDULER, Actor
+from scheduling.engine import committing
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, Stretch
+from scheduling.monitoring.stretches import SLACK
+
+SUBJECT = ("maintenance", "maintenance")
+
+
+class Mark(NamedTuple):
+    """That a run has started or ended, as it is remembered outside the database."""
+
+    run_id: int
+    holder: str
+    has_ended: bool
+    #: As a timestamp, on the database's clock.
+    at: float
+
+
+def lock_current(tx: Transaction) -> Maintenance | None:
+    """The maintenance that is on or planned. Whoever changes one, or adds one, holds this lock."""
+    Duty.objects.get_or_create(name="maintenance", defaults={"expires_at": tx.now})
+    Duty.objects.select_for_update().get(name="maintenance")
+    return Maintenance.current(tx.now)
+
+
+def store(tx: Transaction, row: Maintenance, actor: Actor, action: str) -> None:
+    row.save()
+    times = {"from": row.begins_at, "until": row.ends_at}
+    facts = {name: moment.isoformat(" ", "seconds") for name, moment in times.items() if moment}
+    tx.add(audit.record(actor, action, SUBJECT, tx.now, new=facts | {"reason": row.reason}))
+
+
+def end(tx: Transaction, row: Maintenance, actor: Actor, skip: bool) -> None:
+    """End a maintenance that is on, or call off one that is planned."""
+    if row.begins_at > tx.now:
+        store(tx, row, actor, "cancelled")
+        row.delete()
+        return
+    row.ends_at, row.skips_up_to = tx.now, _last_run_id() if skip else None
+    store(tx, row, actor, "skipped" if skip else "ended")
+    tx.freed_lines.add(Line.of_maintenance())
+    if row.restored_at:
+        alerts.restore_answered(tx.now)
+
+
+def installation() -> str | None:
+    """What tells this installation from others, and is in each of its backups: when it got its first job."""
+    created = Job.objects.order_by("pk").values_list("created_at", flat=True).first()
+    return f"{created:%Y%m%d-%H%M%S}-{created.microsecond // 1000:03}" if created else None
+
+
+def check_marks(marks: list[Mark], now: datetime) -> None:
+    """Begin maintenance if the database has forgotten one of these. Each was made after its commit."""
+    if not any(_is_forgotten(mark, now) for mark in marks):
+        return
+    with committing.transaction(now) as tx:
+        row = lock_current(tx) or Maintenance(begins_at=now)
+        if not (forgotten := [mark for mark in marks if _is_forgotten(mark, now)]):
+            return
+        last = datetime.fromtimestamp(max(mark.at for mark in forgotten), now.tzinfo)
+        first = _last_known(last)
+        row.begins_at, row.ends_at, row.by = min(row.begins_at, now), None, SCHEDULER.name
+        row.restored_at, row.restored_up_to = max(now, last), _last_run_id()
+        row.reason = f"The database has forgotten what happened from {_written(first)} to {_written(last)}."
+        store(tx, row, SCHEDULER, "began")
+        alerts.database_restored(row.reason, now)
+
+
+def _is_forgotten(mark: Mark, now: datetime) -> bool:
+    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "finished_at").first()
+    if found and found[0] == mark.holder and (found[1] or not mark.has_ended):
+        return False
+    at = datetime.fromtimestamp(mark.at, now.tzinfo)
+    if at > now + SLACK or Maintenance.objects.filter(restored_at__gte=at).exists():
+        return False
+    was_pruned = not found and Run.objects.filter(pk__gt=mark.run_id).exists()
+    return not was_pruned
+
+
+def _last_known(before: datetime) -> datetime:
+    """The latest time before that of which the database has a trace."""
+    traces = [(Run, "finished_at"), (Stretch, "ended_at"), (Change, "at")]
+    times = [
+        model._default_manager.filter(**{f"{column}__lt": before}).aggregate(at=Max(column))["at"]
+        for model, column in traces
+    ]
+    return max(filter(None, times), default=before)
+
+
+def _last_run_id() -> int:
+    return Run.objects.aggregate(last=Max("pk"))["last"] or 0
+
+
+def _written(moment: datetime) -> str:
+    return moment.isoformat(" ", "seconds")

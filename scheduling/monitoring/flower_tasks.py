@@ -1,0 +1,42 @@
+"""Which tasks Flower can show. The ready-made project's Flower notes them in Django's cache."""
+
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+
+from django.conf import settings
+from django.core.cache import cache
+
+#: Its value tells one life of Flower, or of the cache, from the next.
+PRESENT = "horolog-flower"
+PRESENT_SECONDS = 15
+KEPT_SECONDS = 30 * 86_400
+
+
+def has(celery_id: str) -> bool:
+    """Whether Flower is there and knows the task. Of another project's Flower that is assumed."""
+    if not (celery_id and getattr(settings, "HOROLOG_FLOWER_NOTES_TASKS", False)):
+        return bool(celery_id)
+    with suppress(Exception):  # a cache raises what its backend does, and the page must open without Redis
+        found = cache.get_many([PRESENT, _key(celery_id)])
+        return len(found) == 2 and len(set(found.values())) == 1
+    return False
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._life = uuid.uuid4().hex
+        self._noted: set[str] = set()
+
+    def update(self, celery_ids: Collection[str]) -> None:
+        if cache.get(PRESENT) != self._life:
+            self._noted = set()
+        known = set(celery_ids)
+        cache.set_many({_key(each): self._life for each in known - self._noted}, KEPT_SECONDS)
+        cache.delete_many(list(map(_key, self._noted - known)))
+        cache.set(PRESENT, self._life, PRESENT_SECONDS)
+        self._noted = known
+
+
+def _key(celery_id: str) -> str:
+    return f"{PRESENT}:{celery_id}"

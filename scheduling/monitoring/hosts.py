@@ -1,0 +1,75 @@
+"""The Beats and workers as a person sees them: the latest life of each, with what it runs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Max, Q, QuerySet
+from django.utils import timezone
+
+from scheduling import access
+from scheduling.models import Drain, Node, Run
+from scheduling.models.run import RunQuerySet
+from scheduling.monitoring import nodes
+
+
+def latest() -> QuerySet[Node]:
+    """Those that are there, and the last life of each other name."""
+    last_lives = Node.objects.values("role", "name").annotate(last=Max("pk")).values("last")
+    return Node.objects.filter(Q(pk__in=last_lives) | Q(pk__in=nodes.present())).order_by(
+        "host", "role", "name"
+    )
+
+
+def workers_named(name: str) -> QuerySet[Node]:
+    return Node.objects.filter(Q(name=name) | Q(host=name), role=Node.Role.WORKER)
+
+
+def running_on(name: str) -> RunQuerySet:
+    return Run.objects.running().filter(Q(worker=name) | Q(host=name))
+
+
+def has_run_dry(name: str) -> bool:
+    """Whether these workers know that they are drained, and have no run left."""
+    return not (
+        workers_named(name).filter(pk__in=nodes.alive(Node.Role.WORKER)).exists() or running_on(name).exists()
+    )
+
+
+def summaries(found: Sequence[Node], user: Any) -> list[dict[str, Any]]:
+    present = set(nodes.present().values_list("pk", flat=True))
+    drains = {each.name: each for each in Drain.objects.all()}
+    busy = set(Run.objects.running().values_list("worker", flat=True))
+    running = defaultdict(list)
+    for worker, run_id, job in access.live_runs(user).running().values_list("worker", "pk", "job__name"):
+        running[worker].append({"run": run_id, "job": job})
+    rows = []
+    for node in found:
+        is_worker = node.role == Node.Role.WORKER
+        drain = (drains.get(node.host) or drains.get(node.name)) if is_worker else None
+        rows.append(
+            {
+                "name": node.name,
+                "role": node.role,
+                "host": node.host,
+                "state": _state(node, node.pk in present, drain, node.name in busy),
+                "problem": "" if node.problem in (nodes.DRAINED, nodes.SHUT_DOWN) else node.problem,
+                "drained": bool(drain),
+                "drained_by": drain.by if drain else None,
+                "version": node.version,
+                "queues": node.queues,
+                "concurrency": node.concurrency,
+                "running": running[node.name] if is_worker else [],
+                "clock": None if node.skew is None else round(node.skew.total_seconds(), 3),
+                "seen_at": timezone.localtime(node.seen_at),
+            }
+        )
+    return rows
+
+
+def _state(node: Node, is_present: bool, drain: Drain | None, is_busy: bool) -> str:
+    if not is_present:
+        return "gone" if node.problem == nodes.SHUT_DOWN else "silent"
+    if drain:
+        return "draining" if is_busy else "drained"
+    return "unable" if node.problem not in ("", nodes.DRAINED) else "working"

@@ -1,0 +1,74 @@
+"""Remembers the latest run outside the database, in Redis and on this host, to notice a restore."""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import redis
+
+from scheduling import conf
+from scheduling.engine import maintenance
+from scheduling.engine.maintenance import Mark
+from workers.transport import broker
+
+#: A mark is padded to this many bytes, so that one write replaces the last as a whole.
+LENGTH = 128
+
+logger = logging.getLogger(__name__)
+
+
+class Marks:
+    def __init__(self) -> None:
+        self._installation: str | None = None
+        self._file: int | None = None
+        self._latest: Mark | None = None
+        self._published: Mark | None = None
+
+    def check(self, now: datetime) -> None:
+        """Have maintenance begin if the database lacks what is remembered."""
+        if (installation := maintenance.installation()) != self._installation:
+            self._open(installation)
+        texts = []
+        with suppress(redis.RedisError):
+            texts.append(broker.store().get(self._key()))
+        if self._file is not None:
+            texts.append(os.pread(self._file, LENGTH, 0))
+        maintenance.check_marks(list({*filter(None, [self._latest, *map(_read, texts)])}), now)
+
+    def note(self, mark: Mark) -> None:
+        """Remember what has just been committed."""
+        self._latest = mark
+        if self._file is not None:
+            with suppress(OSError):
+                os.pwrite(self._file, json.dumps(mark).ljust(LENGTH).encode(), 0)
+
+    def publish(self) -> None:
+        """Tell Redis of the latest mark, if it is news."""
+        if (mark := self._latest) != self._published:
+            broker.store().set(self._key(), json.dumps(mark))
+            self._published = mark
+
+    def _key(self) -> str:
+        return broker.key(f"horolog:mark:{self._installation}")
+
+    def _open(self, installation: str | None) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        self._installation, self._file, self._latest, self._published = installation, None, None, None
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        try:
+            folder = Path(conf.text("HOROLOG_HOME", f"{state}/horolog"), "marks").expanduser()
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+            self._file = os.open(folder / str(installation), os.O_RDWR | os.O_CREAT, 0o600)
+        except (OSError, RuntimeError) as error:
+            logger.warning("mark_not_kept Only Redis will show a restore. Set HOROLOG_HOME. error=%s", error)
+
+
+def _read(text: str | bytes | None) -> Mark | None:
+    with suppress(ValueError, TypeError):
+        return Mark(*json.loads(text or ""))
+    return None

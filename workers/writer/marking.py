@@ -1,0 +1,25 @@
+"""The writer's part in noticing a restore: it looks before it claims, and leaves a mark after each commit."""
+
+import math
+import time
+
+from scheduling.db import clock
+from scheduling.engine.maintenance import Mark
+from workers.transport.marks import Marks
+
+#: No restore is over this soon after a claim.
+TRUSTED_SECONDS = 0.25
+
+marks = Marks()
+_checked_at = -math.inf
+
+
+def check() -> None:
+    global _checked_at
+    if time.monotonic() - _checked_at > TRUSTED_SECONDS:
+        marks.check(clock.now())
+        _checked_at = time.monotonic()
+
+
+def note(run_id: int, holder: str, has_ended: bool) -> None:
+    marks.note(Mark(run_id, holder, has_ended, clock.estimate().timestamp()))
