@@ -1,6 +1,8 @@
 """The writer's main loop: whatever came in during one commit makes the next group."""
 
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -18,10 +20,18 @@ from workers.writer.requests import Admit, Call, Failure, Settle
 LARGEST_GROUP = 64
 #: The longest wait for a row lock, which holds up all of the worker's runs.
 LOCK_SECONDS = 0.2
+#: Each call to a store has a shorter limit, so work that takes this long will never end.
+STUCK_SECONDS = 45
 
 Work = Callable[[Sequence[Any]], Sequence[object]]
 
 logger = logging.getLogger(__name__)
+_working_since = math.inf
+
+
+def is_stuck() -> bool:
+    """Whether the loop hangs in one piece of work, as on a lock that was taken when the writer was forked."""
+    return time.monotonic() - _working_since > STUCK_SECONDS
 
 
 def serve(desk: Desk) -> NoReturn:
@@ -43,6 +53,8 @@ def serve(desk: Desk) -> NoReturn:
 
 def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
     """Do the work for all these requests at once. If that fails, the one at fault is found by halving."""
+    global _working_since
+    _working_since = time.monotonic()
     try:
         sql.refresh_plans()
         return work(requests)
@@ -59,6 +71,8 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
             return [Busy.BUSY]
         logger.exception("request_failed kind=%s", type(requests[0]).__name__)
         return [Failure(str(error), is_outage=False)]
+    finally:
+        _working_since = math.inf
 
 
 def _answer(work: Work, asked: Sequence[tuple[Channel, Any]]) -> Sequence[object]:

@@ -1,6 +1,7 @@
-"""Forks the writer from a worker's main process, and replaces one that has died or is frozen."""
+"""Forks the writer from a worker's main process, and replaces one that has died, is frozen or is stuck."""
 
 import atexit
+import faulthandler
 import logging
 import os
 import shutil
@@ -93,6 +94,9 @@ class Keeper:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
         desk, heartbeats = Desk(self._pulses), Heartbeats()
         while not wait([self._lifeline], 0):
+            if grouping.is_stuck():
+                faulthandler.dump_traceback(2)  # not through logging, whose lock may be the one
+                return
             self._extend_patience()
             for channel, pulse in desk.requests(2 * LOOK_SECONDS):
                 channel.send(heartbeats.hear(pulse))
