@@ -78,10 +78,15 @@ def resources(kind: str) -> dict[str, str]:
 
 
 def forget_secrets(but: Collection[str]) -> None:
-    """Take the settings of all other secrets from this process, which is about to run a job's code."""
-    for name in {RESOURCE_PREFIXES["secret"] + name.upper() for name in resources("secret")}.difference(but):
-        os.environ.pop(name, None)
-        if hasattr(settings, name):
+    """Take all secrets but these values from this process, whatever their variables are called."""
+    others = set(resources("secret").values()).difference(but)
+    if not others:
+        return
+    for name, value in list(os.environ.items()):
+        if value in others and name not in ("USER", "LOGNAME"):
+            del os.environ[name]
+    for name in dir(settings):
+        if name.startswith(RESOURCE_PREFIXES["secret"]) and text(name) in others:
             setattr(settings, name, None)
 
 

@@ -41,7 +41,13 @@ def _(job: Job) -> object:
 def _(run: Run) -> object:
     """For one that has ended, also whether its due time has been run again since."""
     latest = run.finished_at and not run.step and Run.objects.record_of(run.job, run.due_at)
-    return bool(run.finished_at), run.cancelled_by, run.due_at.timestamp(), latest and latest.pk
+    return (
+        bool(run.started_at),
+        bool(run.finished_at),
+        run.cancelled_by,
+        run.due_at.timestamp(),
+        latest and latest.pk,
+    )
 
 
 @_facts.register

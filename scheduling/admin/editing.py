@@ -14,7 +14,6 @@ from django.shortcuts import redirect
 
 from scheduling import access, catalog
 from scheduling.access.audit import Actor
-from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
 from scheduling.admin.fields import Text, fields_of
@@ -223,7 +222,8 @@ class Editable(Console):
         form = self.definition_form(request.POST or None, request.user, row)
         try:
             if form.is_valid() and not form.needs_a_look():
-                warnings = form.save(actor_of(request))
+                seen = access.version_of(row) if isinstance(row, Job) else ""  # checked again under its lock
+                warnings = form.save(Actor.of(request.user, "admin", seen))
                 messages.success(request, f"Saved: {form.cleaned_data['name']}.")
                 for warning in warnings:
                     messages.warning(request, f"Mind the {warning.field}: {warning.message}")

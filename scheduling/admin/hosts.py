@@ -142,6 +142,7 @@ class MaintenanceAdmin(Console):
             "more": len(found[MOST_LISTED:]),
             "runs": sum(each.runs for each in found),
             "dropped": sum(each.dropped_by_skip for each in found),
+            "sees_all": access.sees_all(request.user),
             "may_change": self.has_change_permission(request),
         }
         return self.render(request, "maintenance", "", **context)

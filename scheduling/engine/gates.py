@@ -116,7 +116,10 @@ class Ledger:
 
     def __init__(self, jobs: Collection[Job], now: datetime, claiming: Collection[int] = ()) -> None:
         self._exact = bool(claiming)
-        self.upstreams, self.maintenance = Upstreams(), Maintenance.latest(now)
+        self.upstreams, in_force = Upstreams(), Maintenance.in_force(now)
+        #: The one that is on.
+        self.maintenance = next((each for each in in_force if each.covers(now)), None)
+        self.ended_with_skip = [each for each in in_force if each.skips_up_to is not None]
         self._counted = [RunState.RUNNING] if self._exact else [RunState.QUEUED, RunState.RUNNING]
         self.places: dict[int, list[Run]] = defaultdict(list)
         job_ids = [job.pk for job in jobs]
@@ -167,7 +170,7 @@ class Ledger:
         self._locking = list({run.pk: run for group in groups for run in group}.values())
 
     def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
-        if self.maintenance and self.maintenance.skips(run):
+        if any(each.skips(run) for each in self.ended_with_skip):
             return SKIPPED_AFTER_MAINTENANCE
         if verdict := own_verdict(run, job, now):
             return verdict
@@ -202,7 +205,7 @@ class Ledger:
     def _job_gate(self, run: Run, job: Job, first_in_line: bool) -> Verdict:
         definition = job.definition
         others = [other for other in self.places[job.pk] if not _same(other, run)]
-        if run.placed_at:
+        if run.placed_at or (run.despite_maintenance and self.maintenance):
             others = [other for other in others if other.state in self._counted]
         has_reached_its_offset = run.trigger == Trigger.SCHEDULE and run.reason == Reason.DELAY
         if len(others) >= definition.cap and has_reached_its_offset and not definition.keeps_due_times:

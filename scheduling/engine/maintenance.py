@@ -1,6 +1,6 @@
 """Begins and ends maintenance, also unaided when the database has gone back in time."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Max
@@ -10,7 +10,7 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.engine import committing
 from scheduling.engine.transitions import Transaction
-from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, Stretch
+from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, RunState, Stretch
 from scheduling.monitoring.stretches import SLACK
 
 SUBJECT = ("maintenance", "maintenance")
@@ -77,14 +77,22 @@ def check_marks(marks: list[Mark], now: datetime) -> None:
 
 
 def _is_forgotten(mark: Mark, now: datetime) -> bool:
-    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "finished_at").first()
-    if found and found[0] == mark.holder and (found[1] or not mark.has_ended):
-        return False
     at = datetime.fromtimestamp(mark.at, now.tzinfo)
+    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "state", "finished_at").first()
+    if found:
+        holder, state, finished_at = found
+        was_rescued_since = state == RunState.LOST and finished_at and finished_at > at + SLACK
+        if holder == mark.holder and (not mark.has_ended or (finished_at and not was_rescued_since)):
+            return False
     if at > now + SLACK or Maintenance.objects.filter(restored_at__gte=at).exists():
         return False
-    was_pruned = not found and Run.objects.filter(pk__gt=mark.run_id).exists()
-    return not was_pruned
+    return bool(found) or not _was_pruned(mark.run_id, now - at)
+
+
+def _was_pruned(run_id: int, age: timedelta) -> bool:
+    """A recovery makes PostgreSQL's ids jump, so for a fresh run a higher id alone proves nothing."""
+    later = Run.objects.filter(pk__gt=run_id)
+    return (later if age > timedelta(days=1) else later.exclude(started_at=None)).exists()
 
 
 def _last_known(before: datetime) -> datetime:

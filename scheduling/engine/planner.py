@@ -169,10 +169,10 @@ class _Planner:
         if any(job.definition.after for job in jobs):
             for run in self.unplaced.filter(reason=Reason.AFTER):
                 self.held_up[run.job_id].append(run)
-        self.is_held = bool(self.ledger.maintenance and self.ledger.maintenance.covers(tx.now))
+        self.is_held = bool(self.ledger.maintenance)
         #: The run that maintenance holds for each job's last due time within it.
         self.held: dict[int, Run] = {}
-        if self.ledger.maintenance and self.is_held:
+        if self.ledger.maintenance:
             within = self.unplaced.filter(
                 trigger=Trigger.SCHEDULE, due_at__gte=self.ledger.maintenance.begins_at
             )
@@ -225,10 +225,9 @@ class _Planner:
 
     def _skip_as_asked(self, job: Job, due: datetime) -> datetime | None:
         """Pass over the due times of a maintenance that was ended with skip before a Beat saw them."""
-        ended = self.ledger.maintenance
-        if not (ended and ended.skips_up_to is not None and ended.ends_at):
+        if not (ends := [each.ends_at for each in self.ledger.ended_with_skip if each.ends_at]):
             return due
-        return self._pass_over(job, due, min(ended.ends_at, self.until), gates.SKIPPED_AFTER_MAINTENANCE)
+        return self._pass_over(job, due, min(max(ends), self.until), gates.SKIPPED_AFTER_MAINTENANCE)
 
     def _catch_up(self, job: Job, due: datetime, timetable: Timetable, outage: bool) -> datetime | None:
         """Pass over the due times of an outage or a maintenance that `catch_up` does not run."""

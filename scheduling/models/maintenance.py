@@ -10,6 +10,9 @@ from scheduling.db import sql
 from scheduling.models.run import Run
 from scheduling.models.states import Trigger
 
+_IN_FORCE = """WHERE begins_at <= %s AND (ends_at IS NULL OR ends_at > %s OR skips_up_to IS NOT NULL)
+    ORDER BY id DESC LIMIT 5"""
+
 
 class Maintenance(models.Model):
     """At most one is on or planned. It begins and ends by its times alone, with no process's help."""
@@ -30,10 +33,10 @@ class Maintenance(models.Model):
         return "maintenance"
 
     @classmethod
-    def latest(cls, now: datetime) -> Self | None:
-        """The last one that has begun. Every claim asks."""
+    def in_force(cls, now: datetime) -> list[Self]:
+        """The one that is on, and the last that were ended with skip, newest first. Every claim asks."""
         moment = connection.ops.adapt_datetimefield_value(now)
-        return next(iter(sql.select(cls, "WHERE begins_at <= %s ORDER BY id DESC LIMIT 1", moment)), None)
+        return sql.select(cls, _IN_FORCE, moment, moment)
 
     @classmethod
     def current(cls, now: datetime) -> Self | None:
@@ -42,7 +45,7 @@ class Maintenance(models.Model):
 
     @classmethod
     def is_on_at(cls, now: datetime) -> bool:
-        return bool((latest := cls.latest(now)) and latest.covers(now))
+        return any(each.covers(now) for each in cls.in_force(now))
 
     def covers(self, moment: datetime) -> bool:
         return self.begins_at <= moment and not (self.ends_at and self.ends_at <= moment)
@@ -53,6 +56,8 @@ class Maintenance(models.Model):
             return False
         if run.trigger == Trigger.SCHEDULE:
             return self.covers(run.due_at) or bool(self.restored_at and run.due_at <= self.restored_at)
+        if run.trigger == Trigger.REPEAT:
+            return bool(self.restored_at)
         was_waiting = run.pk <= self.restored_up_to or run.attempt > 1
         return bool(self.restored_at and run.due_at <= self.restored_at and was_waiting)
 

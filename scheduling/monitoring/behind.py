@@ -44,7 +44,7 @@ def suspects(now: datetime) -> QuerySet[Job]:
     A due time or a timer that no Beat has seen to counts as owed. Maintenance excuses all.
     """
     limit = now - timedelta(seconds=conf.overdue_seconds())
-    if (latest := Maintenance.latest(now)) and not (latest.ends_at and latest.ends_at < limit):
+    if Maintenance.objects.filter(Q(ends_at=None) | Q(ends_at__gte=limit), begins_at__lte=now).exists():
         return Job.objects.none()
     active = Job.objects.filter(state=JobState.ACTIVE, process_class__paused=False).values("pk")
     late = (

@@ -34,6 +34,8 @@ class Wish:
     despite_maintenance: bool = False
     #: The run that it repeats.
     again: Run | None = None
+    #: The job's last run when its form was opened. A form that is sent twice starts one run.
+    last_seen: int | None = None
 
 
 AS_DEFINED = Wish()
@@ -88,6 +90,8 @@ def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
             "args": wish.args,
             "forced": wish.forced,
         }
+        if wish.last_seen is not None:
+            _refuse_twin(job, wish.last_seen, values["params"])
         run = tx.create(job, Trigger.PERSON, own.due_at, message=f"Asked for by {actor.name}.", **values)
         tx.set(run, despite_maintenance=wish.despite_maintenance)
         candidates.add(tx, others, Trigger.PERSON, despite_maintenance=wish.despite_maintenance)
@@ -96,6 +100,15 @@ def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
         for other, count in candidates.counts(others).items():
             tx.add(audit.record(actor, "run", other, tx.now, new={"runs": count}))
     return run
+
+
+def _refuse_twin(job: Job, last_seen: int, params: object) -> None:
+    since = job.runs.filter(pk__gt=last_seen, trigger=Trigger.PERSON).values_list("pk", "params")
+    if twin := next((run_id for run_id, given in since if given == params), None):
+        raise ConflictError(
+            f"Run {twin} was started with these values since you opened the form. "
+            "Send it again only if you want a second run."
+        )
 
 
 def _permitted(job: Job, actor: Actor, wish: Wish) -> Wish:
@@ -159,8 +172,9 @@ def _checked_inputs(job: Job, given: dict[str, Any]) -> dict[str, Any]:
     definition = job.definition
     values, faults = inputs.read(definition.inputs, definition.params, given)
     if definition.after:
-        values = {name: value for name, value in values.items() if name in given}
-        faults = {name: fault for name, fault in faults.items() if name in given}
+        filled = {name for name, value in given.items() if value is not None and str(value).strip()}
+        values = {name: value for name, value in values.items() if name in filled}
+        faults = {name: fault for name, fault in faults.items() if name in filled}
     if faults := inputs.undeclared(definition.inputs, given) | faults:
         raise InvalidError(
             Problem("job", job.name, f"params.{name}", fault) for name, fault in faults.items()

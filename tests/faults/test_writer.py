@@ -17,7 +17,9 @@ LONGER_LEASE = 2 * LEASE
 
 @pytest.fixture(scope="module")
 def stage(make_cluster):
-    with make_cluster("postgresql", env=SETTINGS | {"HOROLOG_LEASE_SECONDS": str(LONGER_LEASE)}) as cluster:
+    imports = f"{SETTINGS['HOROLOG_IMPORTS']},tests.faults.hanging"
+    env = SETTINGS | {"HOROLOG_LEASE_SECONDS": str(LONGER_LEASE), "HOROLOG_IMPORTS": imports}
+    with make_cluster("postgresql", env=env) as cluster:
         stage = Stage(cluster)
         stage.worker = cluster.start_worker(concurrency=SLOTS)
         yield stage
@@ -57,3 +59,12 @@ def test_a_writer_that_dies_between_its_commits_loses_and_doubles_nothing(stage)
         anatomy.send([writer(stage)], signal.SIGKILL)
     assert {stage.ended(run).state for run in runs} == {"succeeded"}
     assert sorted(start["run"] for start in stage.starts("quick")) == [run.pk for run in runs]
+
+
+def test_a_writer_whose_commits_hang_is_replaced(stage):
+    stage.define(once=PYTHON)
+    former = writer(stage)
+    stage.journal.raise_flag(f"hang-{former.pid}")
+    assert stage.ended(stage.ask("once")).state == "succeeded"
+    assert not former.is_running()
+    assert "in hang_if_asked" in stage.worker.output()

@@ -14,6 +14,7 @@ from celery import shared_task
 from django.db import connection
 
 import scheduling
+from scheduling import conf
 
 
 @scheduling.job(name="describe")
@@ -115,3 +116,17 @@ def added_by_a_deploy(context):
 def load(context):
     context.params["rows"] = 7
     return {"loaded": context.params["orders_file"]}
+
+
+@scheduling.job
+def tell_all(context):
+    logging.getLogger("some.library").warning("connecting with %s", os.environ.get("PGPASSWORD"))
+    print(dict(os.environ), conf.resources("secret"))
+    if context.params.get("fail"):
+        raise ConnectionError(f"wrong password {os.environ['PGPASSWORD']!r}")
+    return "x" * 1995 + os.environ.get("PGPASSWORD", "")
+
+
+@shared_task(name="indiscreet")
+def indiscreet():
+    return "x" * 1010 + os.environ["PGPASSWORD"]

@@ -22,6 +22,7 @@ from billiard.einfo import ExceptionInfo
 from billiard.exceptions import SoftTimeLimitExceeded, Terminated, TimeLimitExceeded, WorkerLostError
 from celery import signals, states
 from celery.app import trace
+from celery.backends.base import DisabledBackend
 from celery.utils.imports import symbol_by_name
 from celery.utils.time import maybe_make_aware
 from django.db import connections
@@ -94,7 +95,7 @@ def end_runner() -> None:
 
 def run(request: Request) -> Outcome:
     call = _Call(request)
-    with call.keeping_retries():
+    with call.keeping_retries(), call.keeping_secrets():
         outcome = call.mourn(request.ending) if request.ending else call.trace()
     if not call.retry:
         return outcome
@@ -168,6 +169,20 @@ class _Call:
             del task.apply_async
             if shadowed:
                 task.apply_async = shadowed
+
+    @contextmanager
+    def keeping_secrets(self) -> Iterator[None]:
+        """A task that is given secrets stores no result, and Celery cuts none in two before it is masked."""
+        task = self._task
+        former = task._backend, task.resultrepr_maxsize, task.__trace__
+        if not self._request.secrets:
+            yield
+            return
+        task.backend, task.resultrepr_maxsize, task.__trace__ = DisabledBackend(self._app), None, None
+        try:
+            yield
+        finally:
+            task.backend, task.resultrepr_maxsize, task.__trace__ = former
 
     def _ask_again(self, delay: float, args: Any, kwargs: Any) -> None:
         args, kwargs = plain(json.loads(kombu.utils.json.dumps([args, kwargs])))

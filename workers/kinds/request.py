@@ -21,6 +21,7 @@ from scheduling.engine.claims import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
+from workers.protocol import masking
 from workers.protocol.masking import Masker
 from workers.protocol.messages import Launch
 
@@ -167,7 +168,8 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
         request.chain,
         request.holder,
     )
-    outcome = _catching(work, context)
+    with masking.in_logs(request.masker):
+        outcome = _catching(work, context)
     if log.error and request.definition.fail_on_error_log and outcome.state == RunState.SUCCEEDED:
         outcome = replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=log.error)
     hands_on = request.step or request.is_followed

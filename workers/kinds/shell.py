@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from django.conf import settings
 
+from scheduling import conf
 from scheduling.definitions.shell import with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
@@ -47,7 +48,7 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
 def inherited() -> dict[str, str]:
     """The worker's environment less Horolog's secrets, also under a host project's own names."""
     password = settings.DATABASES["default"].get("PASSWORD") or ""
-    secrets = {settings.SECRET_KEY, password, *broker.secrets()} - {""}
+    secrets = {settings.SECRET_KEY, password, *broker.secrets(), *conf.resources("secret").values()} - {""}
     in_urls = [f":{text}@" for text in (password, quote(password, safe="")) if text]
 
     def is_secret(name: str, value: str) -> bool:

@@ -1,8 +1,11 @@
 """Keeps secrets out of what a job prints and returns."""
 
 import json
+import logging
 import re
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -19,10 +22,10 @@ class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         whole = {each for secret in secrets for each in (secret, secret.strip()) if each.strip()}
         parts = {word for secret in whole for word in secret.split() if len(word) >= SHORTEST_PART}
-        self._spellings = sorted(
-            {each for text in whole | parts for each in _spellings(text)}, key=len, reverse=True
-        )
-        self._pattern = re.compile("|".join(map(re.escape, self._spellings))) if whole else None
+        self._spellings = sorted({each for text in whole | parts for each in _spellings(text)})
+        longest_first = sorted(self._spellings, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if whole else None
+        self._longest = len(longest_first[0]) if whole else 0
         self._held = ""
 
     def __bool__(self) -> bool:
@@ -57,11 +60,33 @@ class Masker:
         return MASK if len(held) >= SHORTEST_BEGINNING else str(self(held))
 
     def _first_undecided(self, text: str) -> int:
-        for start in range(max(len(text) - len(self._spellings[0]) + 1, 0), len(text)):
+        for start in range(max(len(text) - self._longest + 1, 0), len(text)):
             rest = text[start:]
-            if any(len(each) > len(rest) and each.startswith(rest) for each in self._spellings):
+            place = bisect_right(self._spellings, rest)
+            if place < len(self._spellings) and self._spellings[place].startswith(rest):
                 return start
         return len(text)
+
+
+@contextmanager
+def in_logs(masker: Masker) -> Iterator[None]:
+    """Mask the records that this process logs meanwhile, whichever handlers they go to."""
+    make = logging.getLogRecordFactory()
+
+    def masked(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make(*arguments, **options)
+        with suppress(TypeError, ValueError, KeyError):  # a handler reports a wrong format
+            record.msg, record.args = masker(record.getMessage()), ()
+        if record.exc_info:
+            record.exc_text = masker(logging.Formatter().formatException(record.exc_info))
+            record.exc_info = None
+        return record
+
+    logging.setLogRecordFactory(masked if masker else make)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(make)
 
 
 def _spellings(text: str) -> set[str]:
@@ -70,7 +95,7 @@ def _spellings(text: str) -> set[str]:
     written = (
         repr(text)[1:-1],
         repr(encoded)[2:-1],
-        text.replace("'", r"'\''"),
+        *(text.replace("'", quoted) for quoted in (r"'\''", r"\'", "'\"'\"'", "''")),
         encoded.decode(errors="replace"),
     )
     return {

@@ -117,7 +117,7 @@ def _fork(launch: Launch, runner: Callable[[Channel], NoReturn], reading: int, w
         os.dup2(writing, 2)
         let_go_of_inherited(keep=[1, 2, theirs.fileno()])
         become_subreaper()
-        conf.forget_secrets(but=launch.secrets)
+        conf.forget_secrets(but=launch.secrets.values())
         os.environ.update(launch.env)
         os.chdir(launch.cwd or ".")
         if launch.nice is not None:

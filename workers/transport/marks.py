@@ -31,6 +31,8 @@ class Marks:
         """Have maintenance begin if the database lacks what is remembered."""
         if (installation := maintenance.installation()) != self._installation:
             self._open(installation)
+        if not installation:
+            return
         texts = []
         with suppress(redis.RedisError):
             texts.append(broker.store().get(self._key()))
@@ -47,7 +49,7 @@ class Marks:
 
     def publish(self) -> None:
         """Tell Redis of the latest mark, if it is news."""
-        if (mark := self._latest) != self._published:
+        if self._installation and (mark := self._latest) != self._published:
             broker.store().set(self._key(), json.dumps(mark))
             self._published = mark
 

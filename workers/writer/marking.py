@@ -1,4 +1,4 @@
-"""The writer's part in noticing a restore: it looks before it claims, and leaves a mark after each commit."""
+"""The writer's part in noticing a restore: it looks before each commit, and leaves a mark after it."""
 
 import math
 import time

@@ -21,6 +21,7 @@ from workers.writer.requests import Settle
 
 def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     """The slots go first, or the next runs might find them taken."""
+    marking.check()
     with suppress(redis.RedisError):  # Beat frees what is left
         slots.free([request.token for request in requests if request.frees_slot])
     now, monotonic = clock.now(), time.monotonic()

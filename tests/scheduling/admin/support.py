@@ -1,12 +1,14 @@
 """A visitor who fills in forms as a browser would, one of everything to look at, and every admin address."""
 
 import re
+from contextlib import contextmanager
 from html.parser import HTMLParser
 from itertools import product
 
 from django.contrib import admin
 from django.contrib.auth.models import Group, Permission, User
 from django.contrib.contenttypes.models import ContentType
+from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
@@ -30,11 +32,13 @@ from scheduling.models import (
     Incident,
     Job,
     Lock,
+    Node,
     Notification,
     Output,
     ProcessClass,
     Run,
 )
+from scheduling.monitoring import nodes
 from scheduling.operations import tokens
 
 
@@ -114,6 +118,16 @@ def errors_of(response):
     return {field: " ".join(errors) for field, errors in response.context["form"].errors.items()}
 
 
+@contextmanager
+def undone():
+    """Like the test's own transaction, this one does not count when the order of locks is checked."""
+    block = transaction.atomic()
+    block._from_testcase = True
+    with block:
+        yield
+        transaction.set_rollback(True)
+
+
 def ended(job, state="succeeded", **values):
     now = timezone.now()
     values = {
@@ -127,7 +141,7 @@ def ended(job, state="succeeded", **values):
 
 
 def shared_rows():
-    """A class, a lock, a calendar and a grant."""
+    """A class, a lock, a calendar, a grant and a worker."""
     bundle = Bundle(
         classes=[Entry.read(ClassDefinition, "heavy", {})],
         locks=[Entry.read(LockDefinition, "ledger", {})],
@@ -135,7 +149,9 @@ def shared_rows():
     )
     catalog.apply(bundle, Actor.local("python"))
     grant = Grant.objects.create(group=Group.objects.create(name="team"), kind="class", name="heavy")
-    return [ProcessClass.objects.get(name="heavy"), Lock.objects.get(), Calendar.objects.get(), grant]
+    nodes.report(Node.Role.WORKER, "worker@alpha", ["default"], 2)
+    heavy = ProcessClass.objects.get(name="heavy")
+    return [heavy, Lock.objects.get(), Calendar.objects.get(), grant, Node.objects.get()]
 
 
 def furnish(user, text, **keys):

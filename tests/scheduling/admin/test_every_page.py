@@ -1,13 +1,12 @@
 """What must hold on every page, checked by walking the URLconf so that no page can be forgotten."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
 import time_machine
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, User
-from django.db import connection, transaction
+from django.db import connection
 from django.test import Client, RequestFactory
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -16,7 +15,7 @@ from django.utils.html import escape
 from scheduling import catalog
 from scheduling.access.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry
-from scheduling.models import Change, Grant, Job, ProcessClass, revision
+from scheduling.models import Change, Grant, Job, Maintenance, ProcessClass, revision
 from tests.scheduling.admin.support import (
     Visitor,
     addresses,
@@ -25,6 +24,7 @@ from tests.scheduling.admin.support import (
     furnish,
     shared_rows,
     staff,
+    undone,
     url,
 )
 
@@ -40,6 +40,10 @@ def shared(db):
 
 def ours(rows):
     return ["/admin/", *(address for address in addresses(rows) if address.startswith("/admin/scheduling/"))]
+
+
+def lists():
+    return [console for console in consoles() if console.model is not Maintenance]
 
 
 def probes(visitor, rows):
@@ -58,7 +62,7 @@ def probes(visitor, rows):
 
     request = RequestFactory().get("/")
     request.user = visitor.user
-    for console in consoles():
+    for console in lists():
         listing, row = url(f"{console.opts.model_name}_changelist"), by_name[console.opts.model_name]
         yield f"{listing}?q={SECRET[:5]}", None
         yield f"{listing}?q={row.pk}&_facets=1&all=", None
@@ -71,16 +75,6 @@ def probes(visitor, rows):
             yield listing, {"action": action, "_selected_action": row.pk, "index": 0}
             yield listing, {"action": action, "_selected_action": row.pk} | answers
             yield listing, {"action": action, "_selected_action": row.pk, "select_across": 1}
-
-
-@contextmanager
-def undone():
-    """Like the test's own transaction, this one does not count when the order of locks is checked."""
-    block = transaction.atomic()
-    block._from_testcase = True
-    with block:
-        yield
-        transaction.set_rollback(True)
 
 
 def outcome(visitor, address, data):
@@ -158,7 +152,7 @@ def test_no_page_makes_more_queries_for_more_jobs(shared):
 
 def test_every_list_opens_when_there_is_nothing(root):
     assert "Nothing is running." in root.read("/admin/")
-    for console in consoles():
+    for console in lists():
         assert escape(console.when_empty) in root.read(url(f"{console.opts.model_name}_changelist"))
 
 

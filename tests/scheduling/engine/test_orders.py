@@ -199,3 +199,29 @@ def test_editing_a_recurring_order_after_its_last_due_time_starts_nothing(quick_
     quick_stage.go(100)
     quick_stage.apply(f'{text}title = "over"')
     assert (quick_stage.start(), where()) == ([], ("done", "a"))
+
+
+TIDYING = '{{ job = "a", error = "c" }}, {{ job = "b", next = "done" }}, {{ job = "c", next = "{}" }}, '
+ENDS = '{ name = "done" }, { name = "given up" }'
+
+
+@pytest.mark.parametrize(
+    ("after_tidying", "ending"), [("given up", ("failed", "given up")), ("b", ("done", "done"))]
+)
+def test_an_order_follows_its_error_arrow_and_fails_at_an_end_that_only_errors_lead_to(
+    quick_stage, after_tidying, ending
+):
+    quick_stage.apply(chain(TIDYING.format(after_tidying) + ENDS))
+    orders.add("line", "1")
+    quick_stage.work(state="failed")
+    assert (where(), quick_stage.job("a").state) == (("waiting", "c"), "active")
+    while quick_stage.work():
+        pass
+    assert where() == ending
+
+
+def test_a_job_that_says_stop_on_error_itself_stops_although_its_chain_has_an_error_step(quick_stage):
+    quick_stage.apply(chain(TIDYING.format("b") + ENDS, a="stop_on_error = true"))
+    orders.add("line", "1")
+    quick_stage.work(state="failed")
+    assert (where(), quick_stage.job("a").state) == (("waiting", "a"), "stopped")

@@ -1,0 +1,19 @@
+"""For HOROLOG_IMPORTS: a writer hangs in its next commit when the journal's flag `hang-PID` is up."""
+
+import os
+import threading
+
+from tests.faults.witness import Journal
+from workers.writer import grouping, marking
+
+check = marking.check
+
+
+def hang_if_asked():
+    if Journal().has_flag(f"hang-{os.getpid()}"):
+        grouping.STUCK_SECONDS = 0.5
+        threading.Event().wait()
+    check()
+
+
+marking.check = hang_if_asked
