@@ -67,6 +67,7 @@ class Migration(migrations.Migration):
             model_name="job",
             name="timing_revision",
             field=models.ForeignKey(
+                db_index=False,
                 help_text="Whose due times it has borrowed.",
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
@@ -239,5 +240,13 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="arrival",
             constraint=models.UniqueConstraint(fields=("chain", "place"), name="arrival_once"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("timing_revision__isnull", False)),
+                fields=["timing_revision"],
+                name="job_timing_revision",
+            ),
         ),
     ]

@@ -30,7 +30,12 @@ class Job(Owned):
         Revision, models.PROTECT, null=True, related_name="+", help_text="What its file last said."
     )
     timing_revision = models.ForeignKey(
-        Revision, models.PROTECT, null=True, related_name="+", help_text="Whose due times it has borrowed."
+        Revision,
+        models.PROTECT,
+        null=True,
+        db_index=False,
+        related_name="+",
+        help_text="Whose due times it has borrowed.",
     )
     followed = models.BooleanField(default=False, help_text="Some job may come after it.")
     kind = models.CharField(max_length=20, choices=[(kind, kind) for kind in KINDS])
@@ -87,7 +92,14 @@ class Job(Owned):
         ]
         indexes = [
             models.Index(fields=[column], condition=Q(**{f"{column}__isnull": False}), name=f"job_{column}")
-            for column in ("next_due_at", "wake_at", "paused_until", "owed_since", "deadline_at")
+            for column in (
+                "next_due_at",
+                "wake_at",
+                "paused_until",
+                "owed_since",
+                "deadline_at",
+                "timing_revision",
+            )
         ] + [
             models.Index(fields=["state"], condition=~Q(state="active"), name="job_not_active"),
             models.Index(fields=["min_tasks"], condition=Q(min_tasks__gt=0), name="job_min_tasks"),

@@ -182,7 +182,7 @@ def test_seeing_a_job_is_not_enough_to_run_or_change_it(team):
 
 def test_a_mail_address_cannot_smuggle_in_a_channel():
     with pytest.raises(InvalidError, match="is not a mail address"):
-        catalog.define("job", WORK["http"] | {"alert": '"a,ops,b"@example.com'}, person("bob", *EVERY_KIND))
+        catalog.define("job", WORK["http"] | {"alert": ['"a,ops,b"@example.com']}, person("bob", *EVERY_KIND))
 
 
 def test_an_edit_does_not_hand_a_job_to_whoever_has_its_owners_former_name(team):

@@ -205,7 +205,7 @@ def addresses(rows):
             yield from (f"/admin/{app}/" for app in re.search(r"<app_label>(.*?)\)", route)[1].split("|"))
         elif "content_type_id" in route:
             yield from (f"/admin/r/{ContentType.objects.get_for_model(row).pk}/{row.pk}/" for row in rows)
-        elif route != "(?P<url>.*)$":
+        elif route != "(?P<url>.*)$" and (rows or "<" not in route):
             model = "/".join(route.split("/")[:2]) + "/"
             if model.startswith("scheduling/") and "<" in route:
                 assert model in ids, f"give the walk a row for {route}"

@@ -1,18 +1,15 @@
 """The console in Chromium, against a running `up`."""
 
 import re
-import shutil
+from base64 import b64encode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.project.test_up import Up
-from tests.rig.waiting import DEADLINE, wait_for
+from tests.rig.waiting import wait_for
+from tests.scheduling.admin.browsing import chromium, press
 
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-]
 SCRIPT = """echo '<b>first</b>'
 until [ -e "$HOROLOG_PARAM_GATE" ]; do sleep 0.1; done
 echo second; rm "$HOROLOG_PARAM_GATE"
@@ -35,14 +32,7 @@ def up(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser(up):
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium")
-        assert chromium, "chromium is not on PATH; bin/test installs it"
-        context = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_context(
-            base_url=up.admin
-        )
-        context.set_default_timeout(DEADLINE * 1000)
-        expect.set_options(timeout=DEADLINE * 1000)
+    with chromium(up.admin) as context:
         page = context.new_page()
         page.goto("/")
         for field, value in zip(("Username", "Password"), up.login("Admin"), strict=True):
@@ -61,10 +51,6 @@ def page(browser, up):
     yield page
     page.close()
     assert faults == []
-
-
-def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
 
 
 def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_resumed(page, browser, tmp_path):
@@ -102,6 +88,8 @@ def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_res
     page.get_by_role("link", name="Why did it not run?").click()
     expect(page.locator("#answer")).to_contain_text(re.compile("stopped.*Exit status 3"))
     page.locator(".breadcrumbs").get_by_role("link", name="nightly").click()
+    page.get_by_role("link", name="Resume", exact=True).or_(page.get_by_role("button", name="Resume")).click()
+    expect(page.locator(".effects")).to_contain_text("does not run again")
     press(page, "Resume")
     expect(page.locator("#head h1")).to_contain_text("nightly active")
     expect(page.get_by_role("alert")).to_have_count(0)
@@ -134,3 +122,21 @@ def test_a_page_that_can_no_longer_refresh_says_so(page, browser):
     browser.clear_cookies()
     expect(page.locator("#stale")).to_contain_text("logged out")
     browser.add_cookies(cookies)
+
+
+def test_a_runs_link_to_flower_works_also_after_a_restart(page, up):
+    page.goto("/admin/scheduling/job/add/")
+    page.fill("#id_name", "linked")
+    page.fill("#id_shell", "true")
+    press(page, "Save")
+    press(page, "Run now")
+    expect(page.locator("#head h1")).to_contain_text("succeeded")
+    link = page.get_by_role("link", name="Task in Flower")
+    wait_for(lambda: page.reload() and link.count(), every=0.5)
+
+    up.restart().wait_ready()
+
+    wait_for(lambda: page.reload() and link.count(), every=0.5)
+    login = b64encode(":".join(up.login("Flower")).encode()).decode()
+    task = page.request.get(link.get_attribute("href"), headers={"Authorization": f"Basic {login}"})
+    assert (task.status, "linked" in task.text()) == (200, True)

@@ -135,8 +135,8 @@ def test_resume_run_again_and_retire_say_what_starts_runs_again_and_is_dropped(c
     assert "Its next start is at 2027-03-01 02:00:00" in root.read(url("job_resume", backup))
     assert "so it is done a second time" in root.read(url("run_again", done))
     assert "1 waiting run(s) are dropped." in root.read(url("job_retire", backup))
-    assert "1 waiting run(s) are dropped." in call("jobs", "retire", "backup", "--dry-run")
-    assert Job.objects.get().retired_at is None
+    assert "Its next start is at" in call("jobs", "resume", "backup", "--dry-run")
+    assert Job.objects.get().state == "paused"
 
 
 def test_a_cancel_that_was_to_drop_a_waiting_run_does_not_kill_it_once_it_runs(clock, root):

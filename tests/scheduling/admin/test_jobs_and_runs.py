@@ -9,6 +9,7 @@ import time_machine
 from scheduling import catalog, operations
 from scheduling.definitions import Bundle, CalendarDefinition, Entry
 from scheduling.models import Action, Change, Job, Output, Run
+from scheduling.monitoring import flower_tasks
 from tests.scheduling.admin.support import ended, errors_of, url, values_in
 
 NOW = datetime(2031, 3, 3, 12, 5, tzinfo=UTC)  # a Monday
@@ -83,8 +84,7 @@ def test_a_pause_has_a_reason_and_an_end_in_the_consoles_zone(root, settings):
     page = root.submit(url("job_pause", job), reason="disk swap", until="2031-03-04T06:00")
     assert "disk swap" in page.text
     assert Job.objects.get().paused_until == datetime(2031, 3, 4, 5, tzinfo=UTC)
-    assert root.get(url("job_resume", job)).status_code == 405
-    root.post(url("job_resume", job))
+    root.submit(url("job_resume", job))
     assert Job.objects.get().state == "active"
 
 
@@ -112,10 +112,10 @@ def test_run_now_cancel_and_run_again_with_the_same_due_time(root):
     job = define()
     started, run = root.post(url("job_run", job)), Run.objects.get()
     assert started.url == url("run_change", run)
-    root.post(url("run_cancel", run))
-    assert "already ended" in root.post(url("run_cancel", run), follow=True).text
+    root.submit(url("run_cancel", run))
+    assert "already ended" in root.submit(url("run_cancel", run)).text
     with time_machine.travel(NOW + timedelta(minutes=5)):
-        root.post(url("run_again", run))
+        root.submit(url("run_again", run))
     assert [(run.state, run.due_at) for run in Run.objects.order_by("pk")] == [
         ("cancelled", NOW),
         ("pending", NOW),
@@ -129,6 +129,9 @@ def test_the_run_page_has_output_attempts_actions_and_the_task_in_flower(root, s
     second = ended(job, attempt=2, first_attempt_id=first.pk)
     Output.objects.create(run=first, head="begin", cut=1000, tail="end", end=1008)
     Action.objects.create(run=first, type="email", columns={}, state="failed", last_error="No recipient.")
+    assert "/task/abc-1" not in root.read(url("run_change", first))
+    flower_tasks.Notes().update(["abc-1"])
+    assert root.get(url("run_output", first)).headers["Content-Disposition"].startswith("attachment")
     page = root.read(url("run_change", first))
     for text in (
         "1,000 characters cut",

@@ -21,7 +21,7 @@ from scheduling.models import (
     Token,
 )
 from scheduling.operations import tokens
-from tests.scheduling.admin.support import Visitor, ended, errors_of, furnish, staff, url
+from tests.scheduling.admin.support import Visitor, ended, errors_of, furnish, staff, url, values_in
 
 
 def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(root):
@@ -33,7 +33,7 @@ def test_a_class_is_added_paused_and_resumed_and_lists_the_due_times_it_held(roo
     assert "new disks" in root.read(url("job_change", job))
     assert "class paused" in root.read(url("job_changelist"))
     skipped = ended(job, "skipped", reason="class_paused", started_at=None)
-    assert url("run_change", skipped) in root.post(url("processclass_resume", heavy), follow=True).text
+    assert url("run_change", skipped) in root.submit(url("processclass_resume", heavy)).text
     assert not Job.objects.get().is_inactive
 
 
@@ -43,7 +43,8 @@ def test_a_calendar_moves_its_jobs_and_cannot_be_deleted_while_they_use_it(root)
     root.submit(url("calendar_add"), name="open", dates=f"{year}-12-24")
     calendar = Calendar.objects.get()
     job = catalog.define("job", {"shell": "true", "schedule": "FREQ=DAILY; INTERSECT=open"})
-    root.submit(url("calendar_edit", calendar), dates=f"{year}-06-01, {year}-12-24")
+    asked = root.submit(url("calendar_edit", calendar), dates=f"{year}-06-01, {year}-12-24")
+    root.post(url("calendar_edit", calendar), values_in(asked.text))
     assert Job.objects.get().next_due_at.month == 6
     assert "in use" in errors_of(root.submit(url("calendar_remove", calendar)))["__all__"]
     assert "in use" in root.in_bulk("calendar", "remove", [calendar]).text
@@ -92,10 +93,10 @@ def test_an_order_is_added_suspended_moved_resumed_and_removed(root):
         return [re.findall(r">(1 \w+|file-1)</a>", box.split("<h2>")[0]) for box in boxes]
 
     assert steps() == [["1 waiting", "file-1"], []]
-    root.post(url("order_suspend", order))
+    root.submit(url("order_suspend", order))
     root.submit(url("order_move", order), step="load")
     assert steps() == [[], ["1 suspended", "file-1"]]
-    page = root.post(url("order_resume", order), follow=True)
+    page = root.submit(url("order_resume", order))
     assert [(run.step, run.state) for run in page.context["path"]] == [
         ("fetch", "cancelled"),
         ("load", "pending"),

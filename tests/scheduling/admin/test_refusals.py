@@ -41,7 +41,7 @@ def test_each_wrong_field_of_each_form_is_blamed_and_nothing_typed_is_lost(root)
             for wrong in WRONG:
                 with undone():
                     answer = root.post(address, typed := values | {field.name: [wrong]})
-                if answer.status_code == 200 and field.name in errors_of(answer):
+                if answer.status_code == 200 and "form" in answer.context and field.name in errors_of(answer):
                     break
             else:
                 accepted.append((address, field.name))

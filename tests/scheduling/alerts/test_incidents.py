@@ -273,9 +273,9 @@ def test_only_those_who_see_a_job_see_its_incident_and_its_text_names_no_other_o
     Caller.of(bob)("POST", f"incidents/{incident.pk}/ack", status=404)
     Caller.of(viewer)("POST", f"incidents/{incident.pk}/ack", status=403)
     assert incident.message[:30] in Visitor(viewer).read("/admin/")
-    Visitor(viewer).post(url("incident_ack", incident))
+    Visitor(viewer).post(url("incident_ack", incident), {"confirmed": "yes"})
     assert calling(ada) == {("overdue", "backup")}
-    Visitor(ada).post(url("incident_ack", incident))
+    Visitor(ada).submit(url("incident_ack", incident))
     assert Caller.of(ada)("GET", "incidents")["items"][0]["acknowledged_by"] == "ada"
 
 
@@ -320,5 +320,5 @@ def test_britain_needs_a_subdivision(country):
 def test_the_demo_jobs_are_healthy(minutes):
     call("jobs", "apply", DEMO)
     minutes(20, **dict.fromkeys(Job.objects.values_list("name", flat=True), 1))
-    assert not Incident.objects.exists()
+    assert list(Incident.objects.values_list("kind", "message")) == []
     assert Run.objects.filter(job__name="demo-overrun", state="succeeded").exists()

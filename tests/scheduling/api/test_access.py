@@ -5,7 +5,7 @@ import re
 from io import StringIO
 
 import pytest
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import Group, Permission, User
 from django.core import serializers
 from django.core.management import CommandError, call_command
 
@@ -75,6 +75,7 @@ def test_a_second_user_gets_the_same_answers_whether_or_not_the_first_has_anythi
         return found
 
     support.user("alice")
+    bob.user.user_permissions.remove(Permission.objects.get(codename="change_maintenance"))
     run_id = support.run_once(job("new", owner="bob")).pk + 2
     before = answers()
     assert furnish("alice", "payroll").pk == run_id
@@ -102,7 +103,7 @@ def test_an_owner_without_permissions_can_only_preview(clock):
 
 
 def test_a_viewer_changes_nothing_and_an_editor_needs_the_kinds_permission(clock):
-    viewer = Caller.of(support.user("carol", permissions=["view_job", "view_run", "view_order"]))
+    viewer = Caller.of(support.user("carol", permissions=["view_job", "view_run", "view_order", "view_node"]))
     run = furnish("carol", "payroll")
     rows = stored()
     reads = {found.status_code for (method, _), found in walk(viewer, "payroll", run.pk) if method == "GET"}

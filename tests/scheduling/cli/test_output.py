@@ -39,7 +39,7 @@ def test_a_reason_cannot_steer_the_terminal(clock):
 
 def test_nor_can_an_error(clock, monkeypatch):
     run = run_once(job(), "failed", message=ESCAPES)
-    monkeypatch.setattr(operations, "run_now", lambda *_, **__: run)
+    monkeypatch.setattr(operations.runs, "start", lambda *_, **__: run)
     with pytest.raises(CommandError) as raised:
         call("jobs", "run", "backup", "--wait")
     assert SPELT_OUT in str(raised.value)

@@ -165,7 +165,7 @@ def test_a_job_with_its_own_schedule_goes_by_the_latest_due_time_of_each(stage):
     stage.tick(15 * HOUR)
     assert finish(stage) == [("load", 15 * HOUR), ("report", 15 * HOUR)]
     shown = stage.call("jobs", "run", "orders", "--downstream", "--dry-run")
-    assert [line[15:20] + line[29:] for line in shown.splitlines()] == [
+    assert [line[15:20] + line[29:] for line in shown.splitlines()[:-1]] == [
         *("01:00  orders", "03:00  load", "15:00  load", "03:00  report", "15:00  report")
     ]
 

@@ -49,7 +49,7 @@ def test_higher_priorities_go_first_and_none_starts_before_its_time(stage):
 
 
 def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
-    stage.apply(chain('{ job = "a", error = "c" }, { job = "b" }, { job = "c" }'))
+    stage.apply(chain('{ job = "a", error = "c" }, { job = "b" }, { job = "c" }', a="stop_on_error = true"))
     orders.add("line", "1")
     stage.work(state="failed")
     stage.tick(100)
@@ -218,10 +218,3 @@ def test_an_order_follows_its_error_arrow_and_fails_at_an_end_that_only_errors_l
     while quick_stage.work():
         pass
     assert where() == ending
-
-
-def test_a_job_that_says_stop_on_error_itself_stops_although_its_chain_has_an_error_step(quick_stage):
-    quick_stage.apply(chain(TIDYING.format("b") + ENDS, a="stop_on_error = true"))
-    orders.add("line", "1")
-    quick_stage.work(state="failed")
-    assert (where(), quick_stage.job("a").state) == (("waiting", "a"), "stopped")

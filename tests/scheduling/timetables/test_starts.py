@@ -73,5 +73,5 @@ def test_the_previewed_starts_are_those_that_the_planner_makes(keys, paused_hour
 
 def _next_thing_to_do():
     """When Beat would wake up."""
-    [times] = Job.objects.values_list("next_due_at", "wake_at", "paused_until", "repeats_at")
+    [times] = Job.objects.values_list("next_due_at", "wake_at", "paused_until")
     return min(filter(None, times), default=None)

@@ -1,0 +1,129 @@
+"""Pages in Chromium, on a phone and a desk, light and dark. Set PICTURES to a folder to look at them."""
+
+import os
+from collections import ChainMap
+from itertools import combinations, product
+from pathlib import Path
+
+import pytest
+import tomli_w
+from django.contrib.auth.models import User
+from django.utils import timezone
+from playwright.sync_api import expect
+
+from scheduling import operations
+from scheduling.models import Job, Run
+from tests.scheduling.admin.browsing import chromium, press
+from tests.scheduling.admin.support import Visitor, addresses, ended, furnish, shared_rows, staff, url
+from tests.scheduling.operations.test_inputs import INPUTS
+from tests.scheduling.support import OPERATOR, job
+
+LEGIBILITY = Path(__file__).with_name("legibility.js").read_text()
+LONG = "nightly-export-of-the-ledger-to-the-warehouse"
+NO_PAGES = ("/preview/", "/output/")
+
+
+@pytest.fixture(scope="module")
+def site(make_cluster):
+    with make_cluster("sqlite", env={"DJANGO_ALLOW_ASYNC_UNSAFE": "as playwright runs a loop"}) as cluster:
+        cluster.root = User.objects.create_superuser("root")
+        with chromium(cluster.start_web().url) as cluster.browser:
+            yield cluster
+
+
+def log_in(site, user):
+    cookies = Visitor(user).cookies.values()
+    address = site.processes[0].url
+    site.browser.add_cookies([{"name": each.key, "value": each.value, "url": address} for each in cookies])
+    return site.browser.new_page()
+
+
+def faults_of(page, address, label):
+    assert page.goto(address).status == 200, address
+    found = {}
+    for width, theme in product((390, 1280), ("light", "dark")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=theme, reduced_motion="reduce")
+        found |= {f"{address} {width} {theme}": faults for faults in [page.evaluate(LEGIBILITY)] if faults}
+        if folder := os.environ.get("PICTURES"):
+            page.screenshot(
+                path=f"{folder}/{label}{address.replace('/', '-')}{width}-{theme}.png", full_page=True
+            )
+    return found
+
+
+def faults_of_all(page, rows, label):
+    ours = [each for each in addresses(rows) if each.startswith("/admin/scheduling/")]
+    pages = [faults_of(page, each, label) for each in ["/admin/", *ours] if not each.endswith(NO_PAGES)]
+    return dict(ChainMap(*pages))
+
+
+def test_every_page_is_legible_with_no_job_and_with_two_hundred(site):
+    page = log_in(site, site.root)
+    faults = faults_of_all(page, [], "empty")
+
+    many = {f"{LONG}-{n}": {"schedule": f"{n % 60} 2 * * mon-fri", "shell": "true"} for n in range(200)}
+    site.apply(tomli_w.dumps({"jobs": many}))
+    for each in Job.objects.all()[::4]:
+        ended(each, "failed", message="Exit status 3. could not connect to the server at db.example.com")
+    rows = [*furnish(site.root, LONG), *shared_rows()]
+    assert faults | faults_of_all(page, rows, "full") == {}
+
+
+@pytest.mark.parametrize("size", [3, 60])
+def test_a_batch_is_drawn_with_no_box_on_another_and_its_failed_job_is_run_again(site, size):
+    names = [f"of{size}-{number}" for number in range(size)]
+    firsts = 2 if size == 3 else 10
+    jobs = {name: {"schedule": "0 1 * * *", "start_at": "2020-01-01"} for name in names[:firsts]}
+    jobs |= {name: {"after": names[n : n + 2]} for n, name in enumerate(names[firsts:])}
+    site.apply(tomli_w.dumps({"jobs": {name: keys | {"shell": "true"} for name, keys in jobs.items()}}))
+    due = operations.run_now(site.jobs()[names[0]], OPERATOR, downstream=True).due_at
+    Run.objects.filter(job__name=names[0]).update(
+        state="failed", started_at=due, finished_at=timezone.now(), placed_at=None
+    )
+    ended(site.jobs()[names[1]], due_at=due)
+    page = log_in(site, site.root)
+
+    assert faults_of(page, url("job_batch", site.jobs()[names[-1]]), f"graph{size}") == {}
+
+    boxes = [each.bounding_box() for each in page.locator(".graph .node").all()]
+    assert len(boxes) == size
+    for one, other in combinations(boxes, 2):
+        assert abs(one["x"] - other["x"]) >= one["width"] or abs(one["y"] - other["y"]) >= one["height"]
+    page.locator(".graph").get_by_text("Run again").click()
+    page.locator("form .button.main").click()
+    assert [run.due_at for run in site.runs(names[0], finished_at=None)] == [due]
+
+
+def test_support_staff_start_a_refund_through_its_form(site):
+    sam = staff("sam", ["view_job", "run_job"])
+    refund = job("refund", inputs=INPUTS, owner="sam")
+    page = log_in(site, sam)
+    page.goto(url("job_change", refund))
+    for label in ("Edit", "Pause", "Retire", "Backfill"):
+        expect(page.locator("#head").get_by_text(label, exact=True)).to_have_count(0)
+    page.get_by_text("Run now").click()
+    expect(page.get_by_text("In euros.")).to_be_visible()
+    page.get_by_label("currency").select_option("USD")
+    press(page, "Run now")
+    expect(page.get_by_label("amount")).to_be_focused()
+    page.get_by_label("amount").fill("12.5")
+    press(page, "Run now")
+    expect(page.get_by_text("Asked to run: refund.")).to_be_visible()
+    assert [run.params for run in site.runs("refund")] == [
+        {"amount": 12.5, "currency": "USD", "notify": True}
+    ]
+
+
+def test_on_a_phone_a_refused_field_of_a_folded_section_comes_into_view(site):
+    page = log_in(site, site.root)
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(url("job_add"))
+    page.fill("#id_name", "typed")
+    page.fill("#id_shell", "true")
+    page.locator("details:has(#id_timeout) > summary").click()
+    page.fill("#id_timeout", "2 15")
+    press(page, "Save")
+    expect(page.locator(".field.errors #id_timeout")).to_be_in_viewport()
+    expect(page.locator("#id_timeout")).to_have_value("2 15")
+    expect(page.locator("#id_name")).to_have_value("typed")
