@@ -30,6 +30,7 @@ CASES = (
     "applying",
     "residents",
     "batches",
+    "forecast",
     "sqlite",
     "rules",
 )
