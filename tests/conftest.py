@@ -10,8 +10,10 @@
 A test uses either a cluster or `db`, never both.
 """
 
+import gc
+import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from unittest import mock
 
@@ -19,6 +21,7 @@ import pytest
 from django.db import connection
 from time_machine import escape_hatch
 
+from tests.rig import templates
 from tests.rig.cluster import DATABASES, Cluster
 from tests.rig.orm import using_database, using_redis
 from tests.rig.processes import Process
@@ -35,6 +38,11 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that has been imported
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -82,11 +90,15 @@ def mariadb_server():
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings(request):
-    if request.config.getoption("postgresql"):
-        with using_database(request.getfixturevalue("postgres_server").url()):
-            yield
-    else:
+def django_db_setup(request, django_test_environment, django_db_blocker):
+    """Give the `db` tests a copy of the template, where pytest-django would migrate."""
+    with ExitStack() as stack:
+        with django_db_blocker.unblock():
+            if request.config.getoption("postgresql"):
+                server = request.getfixturevalue("postgres_server")
+                stack.enter_context(using_database(server.create_database(templates.postgresql(server))))
+            else:
+                shutil.copy(templates.sqlite(), connection.settings_dict["NAME"])
         yield
 
 
@@ -114,11 +126,11 @@ def make_cluster(request, django_db_blocker):
     """
 
     @contextmanager
-    def make(database="sqlite", *, postgres=None, **options):
+    def make(database="sqlite", *, postgres=None, fresh=False, **options):
         assert database in DATABASES
         if database == "postgresql":
             postgres = postgres or request.getfixturevalue("postgres_server")
-        with django_db_blocker.unblock(), Cluster(postgres, **options) as cluster:
+        with django_db_blocker.unblock(), Cluster(postgres, fresh=fresh, **options) as cluster:
             yield cluster
 
     return make

@@ -99,7 +99,7 @@ try:
 except Exception as error:
     print(django.db.connection.Database.__name__, error)
 """
-    with Host(tmp_path, settings + broker + postgresql(url)) as host:
+    with Host(tmp_path, settings + broker + postgresql(url), fresh=True) as host:
         printed = runs_a_job(host, refused)
     assert printed.startswith("psycopg2 ")
     assert "pip install 'horolog[postgresql]'" in printed
@@ -130,8 +130,8 @@ CELERY_BEAT_SCHEDULE = {"hourly": {"task": "shop.tasks.note", "schedule": 3600, 
 SHOP_LOGIN = HOROLOG_CONNECTION_SHOP = "postgresql://shop:hush@localhost/shop"
 """
     with Host(tmp_path, broker + settings) as host:
+        host.copy_database()
         host.execute("""
-            call_command("migrate", verbosity=0)
             scheduling.catalog.define("a", {"shell": "echo $HOROLOG_DUE_AT >> notes", "schedule": "every 1s"})
             long_ago = "2020-01-01 00:00Z"
             Duty.objects.create(name="periodic_tasks", expires_at=long_ago, notes={"hourly": long_ago})
@@ -162,6 +162,7 @@ def test_redis_with_its_tls_options_and_a_key_prefix(tmp_path):
             CELERY_BROKER_TRANSPORT_OPTIONS = {{"global_keyprefix": "shop:"}}
         """
         with Host(tmp_path, settings) as host:
+            host.copy_database()
             runs_a_job(host)
             wait_for(lambda: client.keys("shop:horolog:witness:*") and client.keys("shop:horolog:probe"))
         assert not client.keys("horolog*")

@@ -56,7 +56,7 @@ def compared(tmp_path_factory):
             CELERY_TASK_SOFT_TIME_LIMIT = 3
         """
         with Host(tmp_path_factory.mktemp("shop"), settings, files) as host:
-            host.execute("call_command('migrate', verbosity=0)")
+            host.copy_database()
             host.start_beat()
             host.worker = host.start_worker("worker", "--concurrency=5").wait_ready()
             yield host, backend, json.loads(host.execute(SCRIPT.format(names=list(TASKS))))

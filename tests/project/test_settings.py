@@ -1,7 +1,6 @@
 """HOROLOG_* variables as people write them, and what a command says when they are wrong."""
 
 import stat
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -13,6 +12,7 @@ import pytest
 from django.contrib.auth.models import User
 
 from project import celery_app, environment, home
+from tests.rig import forking
 from tests.rig.cluster import ROOT
 from tests.rig.processes import clean_environment
 from tests.rig.servers import free_port
@@ -90,9 +90,7 @@ def test_guessing_a_password_locks_out_that_user_only(client, admin_user, django
 
 def manage(tmp_path, *args, **env):
     env = clean_environment() | {"HOROLOG_HOME": str(tmp_path)} | env
-    return subprocess.run(
-        [sys.executable, ROOT / "manage.py", *args], env=env, capture_output=True, text=True
-    )
+    return forking.run([sys.executable, ROOT / "manage.py", *args], env=env, cwd=ROOT)
 
 
 @pytest.mark.parametrize(

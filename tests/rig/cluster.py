@@ -7,7 +7,7 @@
         run = wait_for(lambda: cluster.runs("hello", state="succeeded"))[0]
 
 Inside `with Cluster() as cluster`, which the fixtures do for you, this process's own ORM, cache and Celery
-app use the cluster's database and Redis. So poll with the ORM and use `call`: `cli` costs a second of CPU.
+app use the cluster's database and Redis. So poll with the ORM and use `call`: `cli` starts a process.
 
 Beats and workers start in the background, side by side; `wait_ready` waits for them. Each is a `Process`
 that can be signalled, stopped, killed and frozen, as is `cluster.redis`. They work in `cluster.folder`,
@@ -15,12 +15,9 @@ which is on their import path along with the checkout. `env` holds their extra v
 command to run them under, such as `ip netns exec NAME`.
 """
 
-import atexit
-import functools
 import io
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -30,14 +27,14 @@ from unittest import mock
 from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
-from django.db import connection
 from django.test import override_settings
 
 from project import home
+from tests.rig import forking, templates
 from tests.rig.orm import using_database, using_redis
 from tests.rig.processes import Process, clean_environment
 from tests.rig.servers import LOOPBACK, Redis, free_port
-from tests.rig.waiting import DEADLINE, wait_for
+from tests.rig.waiting import wait_for
 
 __all__ = ["DATABASES", "ROOT", "Cluster", "wait_for"]
 
@@ -50,16 +47,17 @@ class Cluster:
 
     With a running `rabbitmq`, that is the broker.
     `template` is a database's name, or an SQLite file, to copy in place of the empty one.
+    Unless `fresh`, its Python programs come from the fork server, as they do in the fixtures' clusters.
     """
 
-    def __init__(self, postgres=None, redis=None, env=None, template=None, rabbitmq=None):
+    def __init__(self, postgres=None, redis=None, env=None, template=None, rabbitmq=None, fresh=True):
         self.postgres, self.redis, self.env, self.template = (
             postgres,
             redis,
             {"HOROLOG_EMAIL_URL": "dummymail://"} | (env or {}),
             template,
         )
-        self.rabbitmq, self.processes = rabbitmq, []
+        self.rabbitmq, self.fresh, self.processes = rabbitmq, fresh, []
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -107,7 +105,8 @@ class Cluster:
     def start(self, name, command, *, env=None, ready_text=""):
         """Start any program with the cluster's settings."""
         log = self.folder / f"{name}{len(self.processes) + 1}.log"
-        process = Process(command, log, env=self.environment(env), cwd=self.folder, ready_text=ready_text)
+        env = self.environment(env)
+        process = Process(command, log, env=env, cwd=self.folder, ready_text=ready_text, fresh=self.fresh)
         self.processes.append(self._stack.enter_context(process))
         return process
 
@@ -123,14 +122,7 @@ class Cluster:
     def cli(self, *args, env=None):
         """Run manage.py as a process, and return it with `returncode`, `stdout` and `stderr`."""
         command = [sys.executable, ROOT / "manage.py", *map(str, args)]
-        return subprocess.run(
-            command,
-            env=self.environment(env),
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=DEADLINE,
-        )
+        return forking.run(command, env=self.environment(env), cwd=self.folder, fresh=self.fresh)
 
     def call(self, *args):
         """Run a command in this process and return its output. It fails by raising `CommandError`."""
@@ -160,9 +152,9 @@ class Cluster:
 
     def _copy_template(self, stack):
         if not self.postgres:
-            template = self.template or _sqlite_template()
+            template = self.template or templates.sqlite()
             return f"sqlite:///{shutil.copy(template, self.home / 'horolog.sqlite3')}"
-        url = self.postgres.create_database(template=self.template or _postgres_template(self.postgres))
+        url = self.postgres.create_database(template=self.template or templates.postgresql(self.postgres))
         stack.callback(self._drop_database, url)
         return url
 
@@ -175,21 +167,3 @@ class Cluster:
 def _celery(command):
     # Django's checks take a fifth of the start, and Horolog's own are run anyway.
     return [sys.executable, "-m", "celery", "-A", "project", "--skip-checks", command, "--loglevel=INFO"]
-
-
-@functools.cache
-def _sqlite_template():
-    folder = tempfile.mkdtemp(prefix="horolog-")
-    atexit.register(shutil.rmtree, folder)
-    return _migrate(f"sqlite:///{folder}/template.sqlite3")
-
-
-@functools.cache
-def _postgres_template(postgres):
-    return _migrate(postgres.create_database())
-
-
-def _migrate(url):
-    with using_database(url):
-        call_command("migrate", verbosity=0)
-        return connection.settings_dict["NAME"]

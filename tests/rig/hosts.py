@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from zipfile import ZipFile
 
+from tests.rig import forking, templates
 from tests.rig.cluster import ROOT
 from tests.rig.processes import Process, clean_environment
-from tests.rig.waiting import DEADLINE
 
 FILES = {
     "shop/__init__.py": "from shop.celery import app",
@@ -77,9 +77,10 @@ def postgresql(url, **more):
 
 
 class Host(ExitStack):
-    def __init__(self, folder, settings="", files=None):
+    def __init__(self, folder, settings="", files=None, *, fresh=False):
+        """Unless `fresh`, its programs come from the fork server."""
         super().__init__()
-        self.folder = folder
+        self.folder, self.fresh = folder, fresh
         own = {"shop/settings.py": SETTINGS + textwrap.dedent(settings)}
         for name, text in (FILES | own | (files or {})).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -88,11 +89,14 @@ class Host(ExitStack):
         path = ":".join([str(folder), installed_wheel(), sysconfig.get_path("purelib")])
         self.env = clean_environment() | {"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTHONPATH": path}
 
+    def copy_database(self):
+        """Take a migrated SQLite file, where migrating is not what the test is about."""
+        shutil.copy(templates.sqlite(), self.folder / "shop.sqlite3")
+
     def run(self, *arguments):
         """Run Python in the project, and return the ended process. `stdout` has both of its streams."""
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         command = [sys.executable, "-S", *arguments]
-        return subprocess.run(command, env=self.env, cwd=self.folder, timeout=DEADLINE, **streams)
+        return forking.run(command, env=self.env, cwd=self.folder, fresh=self.fresh, merged=True)
 
     def execute(self, code):
         """Run this code after Django has been set up, and return what it printed."""
@@ -122,4 +126,7 @@ class Host(ExitStack):
     def _start(self, name, ready_text, *arguments):
         command = [sys.executable, "-S", "-m", "celery", "-A", "shop", *arguments, "--loglevel=INFO"]
         log = self.folder / f"{name}.log"
-        return self.enter_context(Process(command, log, env=self.env, cwd=self.folder, ready_text=ready_text))
+        process = Process(
+            command, log, env=self.env, cwd=self.folder, ready_text=ready_text, fresh=self.fresh
+        )
+        return self.enter_context(process)

@@ -11,15 +11,19 @@ Whatever is not closed by then is closed when Python exits.
 """
 
 import atexit
+import io
 import os
 import signal
 import subprocess
+import sys
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from tests.rig import forking
 from tests.rig.waiting import DEADLINE, wait_for
 
 MARK = "RIG_PROCESS"  # inherited through the environment, it gives away descendants that were orphaned
@@ -29,14 +33,19 @@ class Process:
     stop_signal = signal.SIGTERM
     recent = []  # for failure reports and the final clean-up
 
-    def __init__(self, command, log, *, env=None, ready_text="", **popen_options):
+    def __init__(self, command, log, *, env=None, ready_text="", fresh=True, **popen_options):
+        """Unless `fresh`, a Python program comes from the fork server, whose only option is `cwd`."""
         self.command = [str(part) for part in command]
         self.log = Path(log)
         self.closed = False
         self._mark = uuid.uuid4().hex
         self._env = {**(os.environ if env is None else env), MARK: self._mark}
         self._ready_text = ready_text
-        self._popen_options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **popen_options}
+        if fresh or not forking.can_start(self.command):
+            detached = {"stdin": subprocess.DEVNULL, "start_new_session": True}
+            self._launch = partial(subprocess.Popen, **detached | popen_options)
+        else:
+            self._launch = partial(forking.Forked, **popen_options)
         self._popen = None
         self._seen = set()
         self._log_start = 0
@@ -62,9 +71,7 @@ class Process:
         assert not self.alive, f"{self.log.stem} is running already"
         self._log_start = len(self.output())
         with self.log.open("ab") as log:
-            self._popen = subprocess.Popen(
-                self.command, env=self._env, stdout=log, stderr=log, **self._popen_options
-            )
+            self._popen = self._launch(self.command, env=self._env, stdout=log, stderr=log)
         return self
 
     def is_ready(self):
@@ -86,10 +93,10 @@ class Process:
             with suppress(psutil.Error):
                 main = psutil.Process(self.pid)
                 self._seen |= {main, *main.children(recursive=True)}
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get(MARK) == self._mark:
-                    self._seen.add(psutil.Process(process.pid))
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if _bears(pid, self._mark):
+                    self._seen.add(psutil.Process(pid))
         self._seen = set(filter(lives, self._seen))
         return set(self._seen)
 
@@ -141,6 +148,13 @@ def lives(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def _bears(pid, mark):
+    if sys.platform != "linux":
+        return psutil.Process(pid).environ().get(MARK) == mark
+    with io.FileIO(f"/proc/{pid}/environ") as variables:  # psutil would spend its time parsing them
+        return f"{MARK}={mark}".encode() in variables.read()
 
 
 def _send(processes, number):

@@ -16,7 +16,5 @@ atexit.register(shutil.rmtree, os.environ["HOROLOG_HOME"])
 from project.settings import *  # noqa: E402, F403
 from project.settings import DATABASES, HOROLOG_HOME  # noqa: E402
 
-DATABASES["default"]["TEST"] = {
-    "NAME": str(HOROLOG_HOME / "test.sqlite3")
-}  # a file, so that threads share it
+DATABASES["default"]["NAME"] = str(HOROLOG_HOME / "test.sqlite3")
 PASSWORD_HASHERS = ["tests.rig.hashers.QuickHasher"]
