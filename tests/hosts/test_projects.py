@@ -123,7 +123,7 @@ def test_a_router_that_reads_from_a_replica(tmp_path, broker):
         runs_a_job(host)
 
 
-def test_its_time_zone_and_its_beat_schedule(tmp_path, broker, redis):
+def test_its_time_zone_and_its_beat_schedule(tmp_path, broker, redis, unblocked):
     settings = """
 TIME_ZONE = "Asia/Tokyo"
 CELERY_BEAT_SCHEDULE = {"hourly": {"task": "shop.tasks.note", "schedule": 3600, "args": ["hourly"]}}
@@ -153,7 +153,7 @@ SHOP_LOGIN = HOROLOG_CONNECTION_SHOP = "postgresql://shop:hush@localhost/shop"
         assert "hush" not in str(shown)
 
 
-def test_redis_with_its_tls_options_and_a_key_prefix(tmp_path):
+def test_redis_with_its_tls_options_and_a_key_prefix(tmp_path, unblocked):
     with TlsRedis() as redis, redis.client() as client:
         settings = f"""
             import ssl

@@ -47,7 +47,7 @@ SCRIPT = """
 
 
 @pytest.fixture(scope="module")
-def compared(tmp_path_factory):
+def compared(tmp_path_factory, django_db_blocker):
     files = {"shop/tasks.py": Path(__file__).with_name("observed.py").read_text()}
     with Redis() as redis, redis.client() as backend:
         settings = f"""
@@ -56,7 +56,8 @@ def compared(tmp_path_factory):
             CELERY_TASK_SOFT_TIME_LIMIT = 3
         """
         with Host(tmp_path_factory.mktemp("shop"), settings, files) as host:
-            host.copy_database()
+            with django_db_blocker.unblock():
+                host.copy_database()
             host.start_beat()
             host.worker = host.start_worker("worker", "--concurrency=5").wait_ready()
             yield host, backend, json.loads(host.execute(SCRIPT.format(names=list(TASKS))))

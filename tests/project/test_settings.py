@@ -17,6 +17,8 @@ from tests.rig.cluster import ROOT
 from tests.rig.processes import clean_environment
 from tests.rig.servers import free_port
 
+WITH_QUICK_HASHES = "from project.settings import *; PASSWORD_HASHERS = ['tests.rig.hashers.QuickHasher']"
+
 
 @pytest.mark.parametrize(
     ("given", "for_redis_py", "for_kombu"),
@@ -136,7 +138,10 @@ def test_a_public_https_address_is_an_allowed_host_with_secure_cookies(sqlite_cl
 @pytest.mark.parametrize("proxies", [0, 1, 2])
 def test_a_lock_out_holds_for_the_address_that_the_trusted_proxies_saw(sqlite_cluster, proxies):
     User.objects.create_superuser("ada", password=None)
-    web = sqlite_cluster.start_web(env={"HOROLOG_PROXY_COUNT": str(proxies)})
+    (sqlite_cluster.folder / "quick.py").write_text(WITH_QUICK_HASHES)
+    web = sqlite_cluster.start_web(
+        env={"HOROLOG_PROXY_COUNT": str(proxies), "DJANGO_SETTINGS_MODULE": "quick"}
+    )
 
     def guess(forged, address):
         forwarded = ", ".join([*forged, *[address, "10.0.0.1"][:proxies]])

@@ -90,7 +90,7 @@ class Host(ExitStack):
         self.env = clean_environment() | {"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTHONPATH": path}
 
     def copy_database(self):
-        """Take a migrated SQLite file, where migrating is not what the test is about."""
+        """Take a migrated SQLite file, where migrating is not what the test is about. Needs `unblocked`."""
         shutil.copy(templates.sqlite(), self.folder / "shop.sqlite3")
 
     def run(self, *arguments):
