@@ -7,7 +7,8 @@
     redis_server, postgres_server, mariadb_server
                            shared by the whole run: to break a server, start one of your own
 
-A test uses either a cluster or `db`, never both.
+A test uses either a cluster or `db`, never both. A cluster's programs are forked from a Python that has
+imported the libraries, unless it is made with `fresh=True`.
 """
 
 import gc
@@ -18,6 +19,9 @@ from importlib import import_module
 from unittest import mock
 
 import pytest
+from django.contrib.auth.models import Permission
+from django.contrib.contenttypes.models import ContentType
+from django.core.management.commands import flush
 from django.db import connection
 from time_machine import escape_hatch
 
@@ -30,15 +34,37 @@ from tests.rig.servers import MariaDB, Postgres, Redis
 from tests.workers.kinds.support import Database
 
 LOG_TAIL = 6000
+#: xdist hands out files in this order. Long ones that mostly wait lead, and short ones fill the end.
+FIRST = (
+    "tests/faults/test_silence.py",
+    "tests/faults/test_harness.py",
+    "tests/faults/",
+    "tests/project/test_up.py",
+    "tests/hosts/",
+    "tests/workers/pool/",
+    "tests/upgrade/",
+    "tests/test_tutorial.py",
+    "tests/scheduling/admin/",
+    "tests/workers/",
+    "tests/scheduling/alerts/",
+    "tests/scheduling/engine/",
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="run the `db` tests on PostgreSQL")
 
 
-def pytest_configure():
+def pytest_configure(config):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     gc.set_threshold(50_000)
+    config.option.loadscopereorder = False  # or xdist would lead with the files that have the most tests
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in FIRST])
 
 
 def pytest_collection_finish():
@@ -99,7 +125,19 @@ def django_db_setup(request, django_test_environment, django_db_blocker):
                 stack.enter_context(using_database(server.create_database(templates.postgresql(server))))
             else:
                 shutil.copy(templates.sqlite(), connection.settings_dict["NAME"])
+            stack.enter_context(_quick_flushes())
         yield
+
+
+def _quick_flushes():
+    """After a flush, put back the content types and permissions that Django would work out anew."""
+    kept = {model: list(model.objects.all()) for model in (ContentType, Permission)}
+
+    def put_back(*_):
+        for model, rows in kept.items():
+            model.objects.bulk_create(rows)
+
+    return mock.patch.object(flush, "emit_post_migrate_signal", put_back)
 
 
 @pytest.fixture(autouse=True)

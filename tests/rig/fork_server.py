@@ -11,6 +11,7 @@ import runpy
 import site
 import socket
 import sys
+import zoneinfo
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -94,6 +95,7 @@ if __name__ == "__main__":
     gc.disable()
     for library in LIBRARIES.split():
         import_module(library)
+    zoneinfo.available_timezones = zoneinfo.available_timezones().copy  # each call opens 600 files
     gc.freeze()
     gc.enable()
     run(serve(socket.socket(fileno=int(sys.argv[1]))))

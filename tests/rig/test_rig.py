@@ -1,5 +1,6 @@
 """A fault that the rig only pretended to inject would make other tests pass for nothing."""
 
+import os
 import signal
 import sys
 
@@ -10,21 +11,44 @@ from django.contrib.auth.models import User
 from django.core.cache import cache
 
 from project import celery_app
+from tests.rig import forking
 from tests.rig.processes import Process
 from tests.rig.servers import Postgres, Redis
 from tests.rig.waiting import wait_for
 
 
-def test_an_orphan_in_its_own_session_is_found_frozen_and_killed(tmp_path):
+@pytest.mark.parametrize("fresh", [True, False])
+def test_an_orphan_in_its_own_session_is_found_frozen_and_killed(tmp_path, fresh):
     script = "import os, time; os.fork() or (os.setsid(), print('forked', flush=True)); time.sleep(600)"
-    with Process([sys.executable, "-c", script], tmp_path / "log", ready_text="forked") as process:
-        process.wait_ready().signal(signal.SIGKILL)
-        process.wait()
+    command = [sys.executable, "-c", script]
+    with Process(command, tmp_path / "log", ready_text="forked", fresh=fresh, cwd=tmp_path) as process:
+        process.wait_ready()
+        os.kill(process.pid, signal.SIGKILL)  # behind the rig's back, so that only the mark gives it away
+        assert process.wait() == -signal.SIGKILL
         (orphan,) = process.tree()
         process.freeze()
         wait_for(lambda: orphan.status() == psutil.STATUS_STOPPED)
         process.kill()
         assert not process.tree()
+
+
+@pytest.mark.parametrize("flags", [[], ["-S"]])
+def test_a_forked_program_starts_and_ends_as_a_fresh_one(tmp_path, flags):
+    script = """if True:
+        import atexit, os, signal, sys
+        atexit.register(print, "farewell")
+        print(sys.argv, sys.path, os.getcwd(), sorted(os.environ.items()))
+        print(len(os.listdir("/dev/fd")), [signal.getsignal(number) for number in signal.valid_signals()])
+        print({"project", "scheduling", "workers"} & sys.modules.keys())
+        sys.exit("trouble")
+    """
+    options = {"env": {"PYTHONPATH": "/somewhere", "LANG": "C.UTF-8"}, "cwd": tmp_path}
+    fresh, forked = (
+        vars(forking.run([sys.executable, *flags, "-c", script], fresh=fresh, **options))
+        for fresh in (True, False)
+    )
+    assert forked == fresh
+    assert (forked["returncode"], forked["stderr"]) == (1, "trouble\n")
 
 
 def test_a_frozen_redis_is_silent_and_a_restarted_one_is_empty():
