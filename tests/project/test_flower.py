@@ -4,6 +4,7 @@ import httpx
 
 from project import celery_app
 from tests.rig.servers import free_port
+from tests.rig.waiting import wait_for
 
 
 def test_plain_flower_keeps_to_loopback_and_wants_the_generated_login(sqlite_cluster):
@@ -11,8 +12,11 @@ def test_plain_flower_keeps_to_loopback_and_wants_the_generated_login(sqlite_clu
     command = [sys.executable, "-m", "celery", "-A", "project", "flower", f"--port={port}"]
     flower = sqlite_cluster.start("flower", command, ready_text="Visit me").wait_ready()
 
-    sockets = [found for process in flower.tree() for found in process.net_connections("tcp")]
-    assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+    def listening():
+        sockets = [found for process in flower.tree() for found in process.net_connections("tcp")]
+        return {found.laddr.ip for found in sockets if found.status == "LISTEN"}
+
+    assert wait_for(listening) == {"127.0.0.1"}  # Flower 2.0 invites visitors before it listens
 
     login = tuple((sqlite_cluster.home / "flower-login").read_text().strip().split(":"))
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
