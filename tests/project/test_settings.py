@@ -1,7 +1,6 @@
 """HOROLOG_* variables as people write them, and what a command says when they are wrong."""
 
 import stat
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -13,9 +12,12 @@ import pytest
 from django.contrib.auth.models import User
 
 from project import celery_app, environment, home
+from tests.rig import forking
 from tests.rig.cluster import ROOT
 from tests.rig.processes import clean_environment
 from tests.rig.servers import free_port
+
+WITH_QUICK_HASHES = "from project.settings import *; PASSWORD_HASHERS = ['tests.rig.hashers.QuickHasher']"
 
 
 @pytest.mark.parametrize(
@@ -90,9 +92,7 @@ def test_guessing_a_password_locks_out_that_user_only(client, admin_user, django
 
 def manage(tmp_path, *args, **env):
     env = clean_environment() | {"HOROLOG_HOME": str(tmp_path)} | env
-    return subprocess.run(
-        [sys.executable, ROOT / "manage.py", *args], env=env, capture_output=True, text=True
-    )
+    return forking.run([sys.executable, ROOT / "manage.py", *args], env=env, cwd=ROOT)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,10 @@ def test_a_public_https_address_is_an_allowed_host_with_secure_cookies(sqlite_cl
 @pytest.mark.parametrize("proxies", [0, 1, 2])
 def test_a_lock_out_holds_for_the_address_that_the_trusted_proxies_saw(sqlite_cluster, proxies):
     User.objects.create_superuser("ada", password=None)
-    web = sqlite_cluster.start_web(env={"HOROLOG_PROXY_COUNT": str(proxies)})
+    (sqlite_cluster.folder / "quick.py").write_text(WITH_QUICK_HASHES)
+    web = sqlite_cluster.start_web(
+        env={"HOROLOG_PROXY_COUNT": str(proxies), "DJANGO_SETTINGS_MODULE": "quick"}
+    )
 
     def guess(forged, address):
         forwarded = ", ".join([*forged, *[address, "10.0.0.1"][:proxies]])
