@@ -156,6 +156,7 @@ def mariadb(mariadb_server):
 
 @pytest.fixture
 def sqlite(tmp_path):
+    (tmp_path / "shop.sqlite3").touch()
     return Database("sqlite", f"sqlite:///{tmp_path}/shop.sqlite3")
 
 

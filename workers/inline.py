@@ -84,6 +84,9 @@ class _Steps:
         if isinstance(message, Reply) and self._step:
             _settle(self._step, message.outcome, Capture())
 
+    def flush(self) -> None:
+        """Nothing waits to be sent."""
+
     def receive(self) -> Request | None:
         step = self.take()
         return Request.of(step) if step else None

@@ -2,28 +2,45 @@
 
 import time
 from datetime import datetime, timedelta
-from typing import Any
+
+from django.db.models import QuerySet
 
 from scheduling.actions import registry
 from scheduling.actions.rows import Rows
 from scheduling.errors import suggestion
 from scheduling.models import Action, Run
 from scheduling.models.outbox import OutboxState
+from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox
 
+IN_DOUBT = "It is not known whether its work was committed."
 
-def store(run: Run, asked: list[dict[str, Any]]) -> None:
-    """Store the actions that a run asked for, in the transaction that ends it."""
-    if not asked:
+
+def store(run: Run, outcome: Outcome) -> None:
+    """Store the actions that a run asked for, in the transaction of its outcome."""
+    if not (outcome.actions or outcome.doubtful_actions):
         return
     rows = Rows()
-    for row in asked:
+    for row in outcome.actions:
+        rows.add(row)
+    sure = len(rows.kept)
+    for row in outcome.doubtful_actions:
         rows.add(row)
     actions = [Action(run=run, type=row.pop("type"), columns=row) for row in rows.kept]
+    for action in actions[sure:]:
+        action.state, action.next_attempt_at, action.last_error = OutboxState.UNDECIDED, None, IN_DOUBT
     if rows.dropped:
         failed = {"state": OutboxState.FAILED, "next_attempt_at": None, "last_error": rows.excess}
         actions.append(Action(run=run, columns={}, **failed))
     Action.objects.bulk_create(actions, batch_size=500)
+
+
+def send_after_all(undecided: QuerySet[Action], now: datetime) -> int:
+    return undecided.update(state=OutboxState.PENDING, next_attempt_at=now, last_error="")
+
+
+def discard(undecided: QuerySet[Action], by: str) -> int:
+    return undecided.update(state=OutboxState.DISCARDED, last_error=f"Discarded by {by}.")
 
 
 def deliver(now: datetime) -> int:

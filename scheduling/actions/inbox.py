@@ -1,10 +1,12 @@
 """The `notification` action: a message in a user's inbox in the admin."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.core.exceptions import FieldError
 from django.utils import timezone
 
 from scheduling import conf
@@ -29,10 +31,17 @@ def send(action: Action) -> None:
 
 
 def _user(name: str) -> Any:
+    """The user of this name or else, among the active ones, with this mail address."""
     users = get_user_model()
     found = list(users._default_manager.filter(**{f"{users.USERNAME_FIELD}__iexact": name}))
     found = [user for user in found if user.get_username() == name] or found
-    if len(found) != 1:
+    if not found and "@" in name:
+        with suppress(FieldError):  # a project's users need not have an address
+            addressed = users._default_manager.filter(**{f"{users.get_email_field_name()}__iexact": name})
+            found = [user for user in addressed if user.is_active]
+    if len(found) > 1:
+        raise UndeliverableError(f"{name!r} could mean {len(found)} users. Write the exact name of one.")
+    if not found:
         raise UndeliverableError(f"There is no user {name!r}.")
     return found[0]
 

@@ -22,4 +22,4 @@ def send(action: Action) -> None:
     url = conf.text("HOROLOG_SMS_URL").strip()
     if PLACEHOLDER not in url:
         raise DeliveryError(f"Set HOROLOG_SMS_URL to an Apprise URL with {PLACEHOLDER} for the recipient.")
-    notify.send(url.replace(PLACEHOLDER, quote(number)), "HOROLOG_SMS_URL", message)
+    notify.send_sms(url.replace(PLACEHOLDER, quote(number)), "HOROLOG_SMS_URL", number, message)

@@ -14,6 +14,7 @@ from scheduling import access, conf, operations
 from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
+from scheduling.admin.decisions import DECISIONS
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
@@ -75,6 +76,7 @@ class RunAdmin(Console):
             lambda run: run.finished_at and not run.step and not run.job.retired_at,
             details=_own_values,
         ),
+        *DECISIONS,
     )
     list_display = ("run", "of_job", "status", "due", "took", "says")
     list_filter = (belonging_to("job", access.jobs), State, one_of("trigger", Trigger.choices))

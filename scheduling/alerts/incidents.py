@@ -17,12 +17,13 @@ Kind = Incident.Kind
 BATCH = 500
 LONGEST_MESSAGE = 4500
 #: Each of these is news of its own, unlike trouble that merely goes on.
-EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED, Kind.LATE, Kind.SLOW)
+APART = (Kind.LATE, Kind.SLOW, Kind.LINGERING, Kind.UNDECIDED)
+EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED, *APART)
 
 
 def key_of(subject: Job | Order, kind: str = "") -> str:
-    """A job has one incident for how it stands, and one of its own each for being late and being slow."""
-    return f"{kind if kind in (Kind.LATE, Kind.SLOW) else subject._meta.model_name}:{subject.pk}"
+    """A job has one incident for how it stands, and one of its own for each kind in `APART`."""
+    return f"{kind if kind in APART else subject._meta.model_name}:{subject.pk}"
 
 
 def find_open(key: str) -> Incident | None:

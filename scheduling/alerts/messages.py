@@ -26,6 +26,7 @@ SUBJECTS: dict[str, tuple[str, str]] = {
     Kind.MISDATED: ("the clock was ahead", "the wrong clock was acknowledged"),
     Kind.UNDELIVERED: ("alerts do not reach {}", "alerts reach {} again"),
     Kind.CALENDAR: ("the calendar {} runs out", "the calendar {} no longer runs out"),
+    Kind.CRON: ("scheduling from SQL fails on {}", "scheduling from SQL no longer fails on {}"),
     Kind.FOLDER: (
         "the folder of the chain {} cannot be watched",
         "the folder of the chain {} is watched again",

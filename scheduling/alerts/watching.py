@@ -17,7 +17,7 @@ from scheduling.alerts import deadlines, incidents, messages
 from scheduling.alerts.recipients import Directory
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.models import Incident, Job
-from scheduling.monitoring import behind, installation, why
+from scheduling.monitoring import behind, cron, installation, why
 
 Kind = Incident.Kind
 
@@ -85,6 +85,7 @@ class Watch:
         yield from installation.undelivered_alerts(now)
         yield from installation.ending_calendars(now)
         yield from installation.unwatched_folders(now, known)
+        yield from cron.findings(now)
 
     def _watch_some_jobs(self, outage_keys: set[str], now: datetime) -> bool:
         """Judge the next batch of suspects. True if there are more."""

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from scheduling import access, conf
 from scheduling.access import audit
-from scheduling.catalog import references
+from scheduling.catalog import managed, references
 from scheduling.catalog.applying import Applying, Difference, drift
 from scheduling.catalog.cursors import mend, reschedule
 from scheduling.catalog.owners import Owners
@@ -75,6 +75,7 @@ class JobStore:
         old = _last_known(job) if job else None
         # Rights come first: the other errors suggest names, which are not for everyone.
         _refuse(entry, self._refusals(job, given))
+        _refuse(entry, managed.refusals(self.applying.actor, job, entry))
         unset = list(self.references.unset(given))
         problems = [*self.references.broken(given), *(() if given.paused else unset)]
         try:

@@ -15,10 +15,14 @@ from django.db.utils import ConnectionHandler
 from environ import Env  # type: ignore[import-untyped]
 
 from scheduling import conf
-from scheduling.db import drivers
+from scheduling.db import drivers, sessions
 from scheduling.errors import HorologError, one_line
 
 CONNECT_SECONDS = 10
+ROLE_HINT = (
+    "The job runs only as that role. It needs LOGIN, a line in pg_hba.conf that admits the workers and, if "
+    "that asks for a password, one in the workers' password file."
+)
 VENDORS = {
     "postgresql": "postgresql",
     "postgres": "postgresql",
@@ -45,24 +49,41 @@ def vendor(name: str) -> str:
 
 
 @contextmanager
-def open_connection(name: str, **options: Any) -> Iterator[BaseDatabaseWrapper]:
-    """A new connection in autocommit, unknown to `django.db.connections`. `options` go to the driver."""
+def open_connection(
+    name: str, *, role: str | None = None, limits: tuple[float, float] | None = None, **options: Any
+) -> Iterator[BaseDatabaseWrapper]:
+    """A new connection in autocommit, unknown to `django.db.connections`. `options` go to the driver.
+
+    On PostgreSQL, a `role` logs in instead of the URL's user, and `limits` are the seconds that a call and a
+    wait for a lock may take.
+    """
     config = _config(name)
     config["OPTIONS"] = DEFAULT_OPTIONS[vendor(name)] | config.get("OPTIONS", {}) | options
+    passwords = [str(each) for each in (config.get("PASSWORD"), config["OPTIONS"].get("password")) if each]
+    if role:
+        config = _as_role(name, config, role)
+    if vendor(name) == "sqlite" and not Path(config["NAME"]).is_file():  # SQLite would create it
+        raise HorologError(
+            f"The connection {name!r} could not be opened: {config['NAME']} is not a file here."
+        )
     if vendor(name) == "mysql":
         import pymysql
 
         sys.modules.setdefault("MySQLdb", pymysql)  # the only driver that Django's backend asks for
-    alias = f"horolog_connection_{name}"
     try:
-        database = ConnectionHandler({DEFAULT_DB_ALIAS: {}, alias: config}).create_connection(alias)
-        database.ensure_connection()
+        database = _connect(f"horolog_connection_{name}", config, limits)
     except (Error, ImproperlyConfigured, OSError, TypeError, ValueError) as error:
         cause = one_line(error)
-        for password in filter(None, (config.get("PASSWORD"), config["OPTIONS"].get("password"))):
-            cause = cause.replace(str(password), "***")
+        for password in passwords:
+            cause = cause.replace(password, "***")
+        if role:
+            raise HorologError(
+                f"Horolog could not log in as the role {role} on {name!r}: {cause}. {ROLE_HINT}"
+            ) from None
         raise HorologError(f"The connection {name!r} could not be opened: {cause}") from None
     try:
+        if role:
+            _require_login(name, database, role)
         yield database
     finally:
         database.close()
@@ -70,6 +91,39 @@ def open_connection(name: str, **options: Any) -> Iterator[BaseDatabaseWrapper]:
 
 def missing_driver(name: str) -> str | None:
     return drivers.lack(VENDORS.get(_scheme(name), ""))
+
+
+def _connect(alias: str, config: dict[str, Any], limits: tuple[float, float] | None) -> BaseDatabaseWrapper:
+    database: BaseDatabaseWrapper = ConnectionHandler(
+        {DEFAULT_DB_ALIAS: {}, alias: config}
+    ).create_connection(alias)
+    if limits:
+        backend: type = type(database)
+        database = sessions.limited(backend)(database.settings_dict, *limits)
+        database.alias = alias
+    database.ensure_connection()
+    return database
+
+
+def _as_role(name: str, config: dict[str, Any], role: str) -> dict[str, Any]:
+    """The settings with another user. Without a password, libpq looks for one in its password file."""
+    if vendor(name) != "postgresql":
+        raise HorologError(f"The connection {name!r} is not to PostgreSQL, so no role can log in on it.")
+    is_own = role == (config.get("USER") or config["OPTIONS"].get("user"))
+    dropped = ("assume_role",) if is_own else ("assume_role", "user", "password")
+    options = {key: value for key, value in config["OPTIONS"].items() if key not in dropped}
+    return config | {"USER": role, "OPTIONS": options} | ({} if is_own else {"PASSWORD": ""})
+
+
+def _require_login(name: str, database: BaseDatabaseWrapper, role: str) -> None:
+    """A pooler or a proxy may log every client in as one user."""
+    with database.cursor() as cursor:
+        cursor.execute("SELECT session_user")
+        [user] = cursor.fetchone()
+    if user != role:
+        raise HorologError(
+            f"The connection {name!r} logs the role {role} in as another user, so nothing was run."
+        )
 
 
 def _scheme(name: str) -> str:

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_v
 from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError
 from scheduling.definitions.shell import LONGEST_SCRIPT, Excess, excess, param_variable
-from scheduling.definitions.tables import Http, LockUse, Procedure, Requirement
+from scheduling.definitions.tables import CronJob, Http, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
 from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name, OneOrMany, Text
@@ -221,6 +221,9 @@ class JobDefinition(Definition, Timing):
     ] = Field("yes", description="no hides it from lists until its first run, never for good.")
     replace: Annotated[bool, Key(Topic.MORE)] = Field(
         True, description="false refuses to overwrite a job of the same name."
+    )
+    cron_job: Annotated[CronJob | None, Key(Topic.MORE, Affects.WORK, only_for=("sql",))] = Field(
+        None, description="The row of cron.job that manages it. Only cron.schedule sets this."
     )
     keep_for: Annotated[Duration | None, Key(Topic.MORE)] = Field(
         None, description="How long its runs are kept."

@@ -84,3 +84,8 @@ class LockUse(Shorthand):
 class Requirement(Part):
     job: Line = Field(description="A job's name, or `owner/name`.")
     within: Duration = Field(description="How long before the due time it must have succeeded.")
+
+
+class CronJob(Part):
+    id: int = Field(description="Its jobid in cron.job. Only cron.schedule sets this.")
+    role: Line = Field(description="The role that it logs in as. Only cron.schedule sets this.")

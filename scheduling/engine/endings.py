@@ -7,7 +7,9 @@ from django.db.models import Q
 
 from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import debts, locking, min_tasks, order_steps, oversize, quarantine, repeat
+from scheduling.actions import cron_outcomes
+from scheduling.alerts import unknowns
+from scheduling.engine import debts, lingering, locking, min_tasks, order_steps, oversize, quarantine, repeat
 from scheduling.engine.transitions import Transaction
 from scheduling.models import Job, JobState, Order, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
@@ -33,8 +35,11 @@ class Sequel(NamedTuple):
 
 
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
-    """End a live run of a locked job."""
+    """End a live run of a locked job, unless its statement may still be running."""
     tx.turn_to(job)
+    if outcome.lingering or lingering.holds(run):
+        lingering.keep(tx, job, run, outcome)
+        return
     outcome = oversize.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
@@ -60,12 +65,21 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
             retire(tx, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
         finish_if_done(tx, job, has_run=bool(run.started_at))
     if run.started_at:
-        actions.store(run, outcome.actions)
+        actions.store(run, outcome)
+        cron_outcomes.store(run)
+        unknowns.actions_in_doubt(job, run, outcome, tx.now)
         alerts.run_lasted(job, run, tx.now)
     if run.started_at and not (sequel.retries or order_is_in_trouble or was_retired):
         alerts.run_ended(job, run, tx.now)
     if job.state == JobState.ACTIVE and (problem := job.definition.problem):
         quarantine.stop(tx, job, problem)
+
+
+def end_lingering(tx: Transaction, job: Job, holder: str, instead: Outcome | None = None) -> None:
+    """End the holder's lingering runs, if it has any: with the outcomes that they had, or with this one."""
+    tx.flush()
+    for run, outcome in lingering.release(tx, job, holder, instead):
+        end(tx, job, run, outcome)
 
 
 def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:

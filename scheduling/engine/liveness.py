@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 
 from scheduling.db import sql
 from scheduling.engine import committing, endings, locking
-from scheduling.models import Reason, Run, RunState
+from scheduling.models import Lingering, Reason, Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import RunQuerySet
 
@@ -55,7 +55,8 @@ def records(tokens: Collection[str]) -> dict[str, Record]:
 
 def silent(lease: float) -> RunQuerySet:
     """The holders of which the database has not heard for a whole lease."""
-    return holders().filter(heartbeat_at__lt=Now() - timedelta(seconds=lease))
+    unheard = holders().filter(heartbeat_at__lt=Now() - timedelta(seconds=lease))
+    return unheard.exclude(pk__in=Lingering.objects.values("run"))
 
 
 def start_clocks() -> None:
@@ -71,8 +72,6 @@ def declare_lost(run: Run, lease: float, now: datetime, note: str = "") -> bool:
         if not list(silent(lease).filter(pk=run.pk).select_for_update(no_key=True).values_list("pk")):
             return False
         for lost in Run.objects.running().filter(job=job, holder=run.holder).order_by("-step"):
-            message = (
-                f"Nothing was heard from {lost.host} for {lease:g} s. What the job did is unknown. {note}"
-            )
-            endings.end(tx, job, lost, Outcome(RunState.LOST, Reason.SILENT, message.strip()))
+            message = f"Nothing was heard from {lost.host} for {lease:g} s. What the job did is unknown."
+            endings.end(tx, job, lost, Outcome(RunState.LOST, Reason.SILENT, message, lingering=note))
     return True

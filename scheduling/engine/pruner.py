@@ -25,6 +25,7 @@ MOST_PER_JOB_AND_PASS = 20_000
 logger = logging.getLogger(__name__)
 
 _FAILED = Q(state__in=(*FAILURES, RunState.LOST))
+_UNSENT = (OutboxState.PENDING, OutboxState.UNDECIDED)
 
 
 class Pruner:
@@ -113,7 +114,7 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     ids = sorted(set(ids) - _awaited(job_id))
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
-        batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(actions__state=OutboxState.PENDING)
+        batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(actions__state__in=_UNSENT)
         dated = batch.filter(misdated=False)
         if last := dated.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
             Job.objects.filter(pk=job_id).exclude(pruned_until__gte=last).update(pruned_until=last)

@@ -31,6 +31,8 @@ def export(now: datetime, warn: Callable[[str], None]) -> Iterator[str]:
     for job in Revision.preloading(jobs.iterator(chunk_size=1000)):
         if problem := timetables.problem(job.definition):
             yield _left_out(f"job {job.full_name}", problem, warn)
+        elif job.definition.cron_job:
+            yield _left_out(f"job {job.full_name}", "It is managed from SQL.", warn)
         else:
             yield _job_table(job, timetables, now)
 

@@ -6,8 +6,10 @@ They decide nothing, and import only definitions and SQL helpers.
 from scheduling.models.action import Action, Notification
 from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
+from scheduling.models.cron import CronDatabase, CronOutcome, CronRow
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
+from scheduling.models.lingering import Lingering
 from scheduling.models.node import Duty, Node, Stretch
 from scheduling.models.order import Arrival, Chain, Order, OrderState
 from scheduling.models.output import Output
@@ -24,6 +26,9 @@ __all__ = [
     "Calendar",
     "Chain",
     "Change",
+    "CronDatabase",
+    "CronOutcome",
+    "CronRow",
     "Dependency",
     "Duty",
     "Grant",
@@ -32,6 +37,7 @@ __all__ = [
     "JobState",
     "Line",
     "LineKind",
+    "Lingering",
     "Lock",
     "Node",
     "Notification",

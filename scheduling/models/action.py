@@ -13,6 +13,12 @@ class Action(Outgoing):
     type = models.CharField(max_length=100)
     columns = models.JSONField(help_text="The row's other columns, by their names in lower case.")
 
+    class Meta(Outgoing.Meta):
+        indexes = [
+            *Outgoing.Meta.indexes,
+            models.Index(fields=["id"], condition=models.Q(state="undecided"), name="action_undecided"),
+        ]
+
     def __str__(self) -> str:
         return f"{self.type or 'untyped'} action {self.pk}"
 

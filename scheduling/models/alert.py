@@ -31,6 +31,7 @@ class Incident(models.Model):
         UNDELIVERED = "undelivered", "Alerts are not delivered"
         CALENDAR = "calendar", "A calendar runs out"
         FOLDER = "folder", "A folder cannot be watched"
+        CRON = "cron", "A request from SQL is not met"
         STOPPED = "stopped"
         FAILING = "failing"
         LOST = "lost"
@@ -38,6 +39,8 @@ class Incident(models.Model):
         BEHIND = "overdue", "Behind"
         LATE = "late", "Not finished in time"
         SLOW = "slow", "Running too long"
+        LINGERING = "lingering", "A statement may still be running"
+        UNDECIDED = "undecided", "Actions wait for a decision"
         SUSPENDED = "suspended", "Order suspended"
         ORDER_FAILED = "order_failed", "Order failed"
 

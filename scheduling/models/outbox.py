@@ -9,6 +9,8 @@ class OutboxState(models.TextChoices):
     PENDING = "pending"
     DELIVERED = "delivered"
     FAILED = "failed"
+    UNDECIDED = "undecided"
+    DISCARDED = "discarded"
 
 
 class Outgoing(models.Model):

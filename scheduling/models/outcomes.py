@@ -29,6 +29,10 @@ class Outcome:
     retry: Retry | None = None
     #: False for a run that ended before it did any work: `min_tasks` does not replace it.
     did_work: bool = True
+    #: Actions of which it is not known whether their work was committed.
+    doubtful_actions: list[dict[str, Any]] = field(default_factory=list)
+    #: Why the run's statement may still be running on its server, if it may.
+    lingering: str = ""
 
 
 def cancellation(by: str) -> Outcome:

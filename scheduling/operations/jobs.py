@@ -44,6 +44,8 @@ def retire(job: Job, actor: Actor) -> None:
     access.require(actor, "delete_job", job)
     with engine.transaction(clock.now()) as tx:
         job = lock_unretired(job)
+        if job.definition.cron_job:
+            raise HorologError(f"{job.name} is managed from SQL. Call cron.unschedule there, or pause it.")
         if chain := job.chains.first():
             named = access.mention(chain, actor.user)
             raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")

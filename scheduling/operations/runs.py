@@ -142,3 +142,5 @@ def cancel(run: Run, actor: Actor) -> None:
             debts.excuse(tx, job, actor)
         if run.state != RunState.RUNNING:
             endings.end(tx, job, run, cancellation(actor.name))
+        else:
+            endings.end_lingering(tx, job, run.holder, cancellation(actor.name))

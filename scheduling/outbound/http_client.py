@@ -93,9 +93,12 @@ def status(response: httpx.Response) -> str:
 
 def _redirected(response: httpx.Response, hop: httpx.Request, private: set[str]) -> httpx.Request:
     former = response.request
-    if response.status_code == httpx.codes.MOVED_PERMANENTLY and hop.method != former.method:
-        # The GET that follows would look like success, although nothing was posted.
-        raise RefusedError(f"The address has moved to {shown(hop.url)}; send the {former.method} there.")
+    if hop.method != former.method:
+        # The GET that follows, perhaps of a login page, would look like success.
+        raise RefusedError(
+            f"The {former.method} was answered with {status(response)}, to {shown(hop.url)}. Following that "
+            f"would drop the request for a {hop.method}. Check the address and the login."
+        )
     if (hop.url.scheme, hop.url.netloc) != (former.url.scheme, former.url.netloc):
         for name in private:
             hop.headers.pop(name, None)

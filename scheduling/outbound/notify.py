@@ -2,17 +2,19 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from scheduling.outbound.outbox import DeliveryError
+from scheduling.outbound.outbox import DeliveryError, UndeliverableError
 
 SECONDS = 30
 MARGIN = 12  # for line breaks, and the dots after a cut
 SHORTEST_CAUSE = 20
+SHORTEST_NATIONAL_NUMBER = 8
 
 _sending = ContextVar("sending", default=False)
 
@@ -32,10 +34,17 @@ class Thread:
     reached: set[str] = field(default_factory=set)
 
 
-def send(url: str, name: str, body: str) -> None:
-    """Send a plain message. `name` stands for the URL in errors."""
+def send_sms(url: str, name: str, number: str, body: str) -> None:
+    """Send a plain message through a URL that holds this number. `name` stands for the URL in errors."""
     with _unlogged():
-        _require(name, [_notify(service, body, "", "info") for service in _services(url, name)])
+        services = _services(url, name)
+        # A plugin drops a number that it rejects, and some then write to the sender's own.
+        dialling = [service for service in services if _lists_numbers(service)]
+        if dialling and not any(_has_kept(service, number) for service in dialling):
+            raise UndeliverableError(
+                f"The service in {name} does not accept the number {number}. Write it with its country code."
+            )
+        _require(name, [_notify(service, body, "", "info") for service in services])
 
 
 def send_alert(url: str, name: str, subject: str, body: str, thread: Thread) -> None:
@@ -77,6 +86,20 @@ def _services(url: str, name: str) -> list[Any]:
     if not gateway.add(url):
         raise DeliveryError(f"{name} is not a URL that Apprise accepts.")
     return list(gateway)
+
+
+def _lists_numbers(service: Any) -> bool:
+    return hasattr(service, "targets") and any("phone" in token for token in service.template_tokens)
+
+
+def _has_kept(service: Any, number: str) -> bool:
+    """Whether the number is among the service's targets, which may have gained or lost a country code."""
+    wanted = number.lstrip("+0")
+    for kept in re.findall(r"[1-9][0-9]*", str(service.targets)):
+        shorter, longer = sorted((kept, wanted), key=len)
+        if shorter == longer or (len(shorter) >= SHORTEST_NATIONAL_NUMBER and longer.endswith(shorter)):
+            return True
+    return False
 
 
 def _notify(service: Any, body: str, subject: str, tone: str) -> bool:

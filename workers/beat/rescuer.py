@@ -60,6 +60,6 @@ class Rescuer:
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:
         held = Run.objects.running().filter(holder=run.holder)
         notes = [kinds.abort_stored(each) for each in held]
-        if liveness.declare_lost(run, lease, now, " ".join(notes)):
+        if liveness.declare_lost(run, lease, now, " ".join(notes).strip()):
             slots.free([run.holder])
             logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

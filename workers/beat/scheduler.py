@@ -23,7 +23,7 @@ from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import zones
 from workers import background
 from workers.background import Chore, logging_failures
-from workers.beat import periodic_tasks, resending
+from workers.beat import cron, lingering, periodic_tasks, resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
 from workers.beat.rescuer import Rescuer
 from workers.lookout import Lookout, ping
@@ -126,6 +126,8 @@ class Scheduler(celery.beat.Scheduler):
     def _chores(self) -> list[Chore]:
         return [
             Chore("rescuing", 1, Rescuer()),
+            Chore("lingering", 2, lingering.end_sessions),
+            Chore("cron", cron.POLL_SECONDS, cron.CronThreads(self._stopping)),
             Chore("actions", 0.5, actions.deliver),
             *self._lookout.chores(),
             Chore("zones", 60, _follow_zone_rules),

@@ -59,7 +59,7 @@ def abort_stored(run: Run) -> str:
 
 
 def abort(definition: JobDefinition, run_id: int, holder: str) -> str:
-    """End the run's session on its database server. Returns a remark for its record if that failed."""
+    """End the run's session on its database server. If that failed, returns why the run lingers."""
     if definition.problem or not KINDS[definition.kind].has_session:
         return ""
     try:

@@ -12,7 +12,7 @@ from scheduling.models.outcomes import Outcome
 from workers.kinds.databases.session import Routine, Session
 from workers.kinds.request import Request
 from workers.kinds.results import Results
-from workers.kinds.sql import abort, as_text, session_of
+from workers.kinds.sql import abort, as_text, failure, session_of
 from workers.protocol.messages import Channel
 
 __all__ = ["abort", "run"]
@@ -23,8 +23,8 @@ TRUE = r"t|true|y|yes|ok|success|0*[1-9][0-9]*(\.0*)?"
 class Verdict(Results):
     """Any row with a `result` or, unless it is an action, a `msg` has a say. The first failure stands."""
 
-    def __init__(self, logger: logging.Logger) -> None:
-        super().__init__(logger, takes_actions=True)
+    def __init__(self, logger: logging.Logger, guard: Channel) -> None:
+        super().__init__(logger, guard, takes_actions=True)
         self.failure = self.message = ""
 
     def _take(self, row: dict[str, Any]) -> None:
@@ -39,16 +39,15 @@ class Verdict(Results):
 
 def run(request: Request, context: Context, guard: Channel) -> Outcome:
     definition = request.definition
-    procedure, verdict = definition.procedure, Verdict(context.logger)
+    procedure, verdict = definition.procedure, Verdict(context.logger, guard)
     assert procedure
     try:
-        with session_of(definition, context) as session:
+        with session_of(definition, context, verdict) as session:
             routine = _find(session, procedure)
             roles = _roles(routine, procedure)
             session.call(routine, _inputs(routine, procedure, roles, context.params), roles, verdict)
     except HorologError as error:
-        return verdict.outcome(str(error), Reason.EXCEPTION)
-    verdict.commit()
+        return failure(definition, context, verdict, error)
     return verdict.outcome(verdict.message or verdict.failure, Reason.RESULT if verdict.failure else "")
 
 

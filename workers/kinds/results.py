@@ -5,9 +5,10 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
-from scheduling.actions import Rows
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
+from workers.kinds.ledger import Ledger
+from workers.protocol.messages import Asked, Channel
 
 LOGGED_ROWS = 10
 KNOWN_COLUMNS = frozenset({"type", "result", "msg"})
@@ -17,12 +18,11 @@ _brief.maxstring = _brief.maxother = 200
 
 
 class Results:
-    def __init__(self, logger: logging.Logger, takes_actions: bool) -> None:
-        self._logger, self._takes_actions = logger, takes_actions
+    def __init__(self, logger: logging.Logger, guard: Channel, takes_actions: bool) -> None:
+        self._logger, self._guard, self.takes_actions = logger, guard, takes_actions
         self._columns: list[str] = []
         self._count = 0
-        self._actions = Rows()
-        self._committed = 0
+        self.ledger = Ledger(self._tell)
 
     def note(self, text: str) -> None:
         self._logger.info("%s", text.replace("\n", "\n  "))  # so that no data passes for an [ERROR] line
@@ -34,26 +34,27 @@ class Results:
     def add(self, values: Sequence[object]) -> None:
         self._count += 1
         if self._count <= LOGGED_ROWS:
-            if self._count == 1 and self._takes_actions and KNOWN_COLUMNS.isdisjoint(self._columns):
+            if self._count == 1 and self.takes_actions and KNOWN_COLUMNS.isdisjoint(self._columns):
                 self.note("These rows have no column 'type', so they are not actions:")
             pairs = zip(self._columns, values, strict=True)
             self.note("  " + ", ".join(f"{name}={_brief.repr(value)}" for name, value in pairs))
-        if self._takes_actions:
+        if self.takes_actions:
             # Of two columns with one name, the one that is not NULL counts.
             pairs = zip(self._columns, values, strict=True)
             self._take({name: value for name, value in pairs if value is not None})
 
-    def commit(self) -> None:
-        """The work behind the actions so far is committed, so a later error leaves them standing."""
-        self._committed = len(self._actions.kept)
-
     def outcome(self, message: str, failure: str = "") -> Outcome:
-        """`failure` is the reason of one."""
-        if self._actions.dropped and not failure:
-            message, failure = self._actions.excess, Reason.RESULT
+        """The outcome once the session is closed. `failure` is the reason of one."""
+        self.ledger.roll_back()
+        if self.ledger.rows.dropped and not failure:
+            message, failure = self.ledger.rows.excess, Reason.RESULT
         state = RunState.FAILED if failure else RunState.SUCCEEDED
-        return Outcome(state, failure, message, actions=self._actions.kept[: self._committed])
+        return self.ledger.asked.added_to(Outcome(state, failure, message))
 
     def _take(self, row: dict[str, Any]) -> None:
         if "type" in self._columns:
-            self._actions.add(row)
+            self.ledger.add(row)
+
+    def _tell(self, news: Asked) -> None:
+        self._guard.send(news)
+        self._guard.flush()

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
 
 from scheduling import Context
 from scheduling.db import external
@@ -14,8 +15,9 @@ from scheduling.definitions.shell import param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason
 from scheduling.models.outcomes import Outcome
+from workers import kinds
 from workers.kinds import databases
-from workers.kinds.databases.session import Session
+from workers.kinds.databases.session import Session, SessionLostError
 from workers.kinds.request import Request
 from workers.kinds.results import Results
 from workers.protocol.messages import Channel
@@ -25,32 +27,39 @@ ABORT_SECONDS = 15
 
 def run(request: Request, context: Context, guard: Channel) -> Outcome:
     definition = request.definition
-    results, summary = Results(context.logger, definition.actions), ""
+    results, summary = Results(context.logger, guard, definition.actions), ""
     script = (definition.sql or "").removeprefix("\N{BYTE ORDER MARK}")
     try:
-        with session_of(definition, context) as session:
+        with session_of(definition, context, results) as session:
+            if definition.cron_job:
+                from workers.kinds import cron_command  # it loads PostgreSQL's driver
+
+                return cron_command.perform(session, definition, results)
             for number, summary in enumerate(session.execute(script, results), 1):
                 results.note(f"{number}: {summary}")
-                if not session.in_transaction:
-                    results.commit()
     except HorologError as error:
-        return results.outcome(str(error), Reason.EXCEPTION)
+        return failure(definition, context, results, error)
     return results.outcome(summary)
 
 
 @contextmanager
-def session_of(definition: JobDefinition, context: Context) -> Iterator[Session]:
-    session, tag = None, _tag(context.run_id, context.holder)
-    try:
-        with databases.open_session(str(definition.connection), tag, _variables(context)) as session:
+def session_of(definition: JobDefinition, context: Context, results: Results) -> Iterator[Session]:
+    connection, tag = str(definition.connection), _tag(context.run_id, context.holder)
+    with databases.open_session(connection, tag, _variables(context), _role(definition)) as session:
+        try:
             yield session
             if session.in_transaction:
                 raise HorologError("It left a transaction open, which was rolled back. End it with COMMIT.")
-    except HorologError:
-        if session:  # if it was the network that failed, the server is still at work
-            with suppress(Exception):
-                abort(definition, context.run_id, context.holder)
-        raise
+        finally:
+            session.abandon(results.ledger)
+
+
+def failure(definition: JobDefinition, context: Context, results: Results, error: HorologError) -> Outcome:
+    """The outcome of a run that raised. If it was the network that failed, the server is still at work."""
+    outcome = results.outcome(str(error), Reason.EXCEPTION)
+    if isinstance(error, SessionLostError):
+        return replace(outcome, lingering=kinds.abort(definition, context.run_id, context.holder))
+    return outcome
 
 
 def as_text(value: object) -> str | None:
@@ -67,7 +76,7 @@ def abort(definition: JobDefinition, run_id: int, holder: str) -> None:
 
     def end() -> None:
         try:
-            _end_session(connection, tag)
+            _end_session(connection, tag, _role(definition))
             ended.set_result(None)
         except Exception as error:
             ended.set_exception(error)
@@ -80,16 +89,26 @@ def abort(definition: JobDefinition, run_id: int, holder: str) -> None:
         raise HorologError(f"Its session on {connection!r} has not ended in {ABORT_SECONDS} s.") from None
 
 
-def _end_session(connection: str, tag: str) -> None:
+def _end_session(connection: str, tag: str, role: str | None, log_in_as: str | None = None) -> None:
+    """The connection's user tries first, as a job's role may have lost the right to log in."""
     if external.vendor(connection) == "sqlite":
         return
-    give_up = time.monotonic() + ABORT_SECONDS
-    with external.open_connection(connection) as database:
-        session = databases.session_class(connection)(database.connection)
-        while session.end_other(tag):
-            if time.monotonic() > give_up:
-                raise TimeoutError
-            time.sleep(0.05)
+    give_up, kind = time.monotonic() + ABORT_SECONDS, databases.session_class(connection)
+    try:
+        with external.open_connection(connection, role=log_in_as) as database:
+            session = kind(database.connection)
+            while session.end_other(tag, role):
+                if time.monotonic() > give_up:
+                    raise TimeoutError
+                time.sleep(0.05)
+    except kind.error as error:
+        if log_in_as or not role:
+            raise kind.explain(error) from None
+        _end_session(connection, tag, role, log_in_as=role)
+
+
+def _role(definition: JobDefinition) -> str | None:
+    return definition.cron_job.role if definition.cron_job else None
 
 
 def _variables(context: Context) -> dict[str, str | None]:

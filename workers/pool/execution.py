@@ -104,8 +104,10 @@ class Execution:
         at, outcome = time.monotonic(), self._outcome(result)
         run = self._request
         was_cut_off = result.outcome is None and not run.is_resident
-        if was_cut_off and (remark := kinds.abort(self._definition, run.run_id, run.holder)):
-            outcome = replace(outcome, message=f"{outcome.message} {remark}")
+        if result.asked.actions:
+            outcome = result.asked.added_to(outcome)
+        if was_cut_off:
+            outcome = replace(outcome, lingering=kinds.abort(self._definition, run.run_id, run.holder))
         return Ending(outcome, result.capture, at, result.final)
 
     def _outcome(self, result: Result) -> Outcome:

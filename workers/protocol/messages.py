@@ -5,7 +5,7 @@ import select
 import socket
 import struct
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -76,6 +76,25 @@ class Hook:
 
 
 @dataclass(frozen=True)
+class Asked:
+    """Outer actions by their numbers, each with whether its work is surely committed. None withdraws one.
+
+    The runner tells the guard of each change, so that they outlive it.
+    """
+
+    actions: dict[int, tuple[dict[str, Any], bool] | None] = field(default_factory=dict)
+
+    def update(self, news: "Asked") -> None:
+        self.actions.update(news.actions)
+
+    def added_to(self, outcome: Outcome) -> Outcome:
+        standing = [action for _, action in sorted(self.actions.items()) if action]
+        sure = [row for row, is_committed in standing if is_committed]
+        doubtful = [row for row, is_committed in standing if not is_committed]
+        return replace(outcome, actions=sure, doubtful_actions=doubtful)
+
+
+@dataclass(frozen=True)
 class Reply:
     """After a `final` reply the runner exits, unless it is `reusable`."""
 
@@ -93,6 +112,7 @@ class Result:
     status: int | None = None
     cause: Cause | None = None
     final: bool = True
+    asked: Asked = field(default_factory=Asked)
 
 
 def pack(message: object) -> bytes:

@@ -13,6 +13,7 @@ from scheduling.models.outcomes import Outcome
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import (
+    Asked,
     Cause,
     Channel,
     Hook,
@@ -46,6 +47,7 @@ class _Session:
     reported: int = 0
     outcome: Outcome | None = None
     cause: Cause | None = None
+    asked: Asked = field(default_factory=Asked)
 
     def restart_clock(self) -> None:
         self.deadline = time.monotonic() + self.timeout
@@ -155,7 +157,10 @@ class Guard:
             session.capture.note("Processes that the job left behind were ended.")
             self._end(session, None)
 
-    def _hear(self, session: _Session, message: Hook | Reply) -> None:
+    def _hear(self, session: _Session, message: Asked | Hook | Reply) -> None:
+        if isinstance(message, Asked):
+            session.asked.update(message)
+            return
         if isinstance(message, Hook):
             session.restart_clock()
             return
@@ -200,7 +205,8 @@ class Guard:
         session.capture.add(child.read())
         self._forget(child)
         self._session = None
-        self._client.send(Result(session.capture, session.outcome, child.status, session.cause))
+        result = Result(session.capture, session.outcome, child.status, session.cause, asked=session.asked)
+        self._client.send(result)
 
     def _discard_child(self) -> None:
         if child := self._child:

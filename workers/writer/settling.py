@@ -36,7 +36,7 @@ def settle_abandoned(token: str, outcome: Outcome) -> bool:
     It may wait long for a job's database server, so the writer leaves this to whoever found the holder gone.
     """
     for run in Run.objects.running().filter(holder=token).order_by("-step"):
-        told = replace(outcome, message=f"{outcome.message} {kinds.abort_stored(run)}".strip())
+        told = replace(outcome, lingering=kinds.abort_stored(run))
         request = Settle(run.job_id, run.pk, token, told, time.monotonic(), frees_slot=not run.resident_id)
         if settle([request]) == [Busy.BUSY]:
             return False

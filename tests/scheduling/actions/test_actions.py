@@ -1,4 +1,5 @@
 from datetime import timedelta
+from urllib.parse import parse_qs
 
 import pytest
 from django.contrib.sessions.backends.cache import SessionStore
@@ -41,7 +42,7 @@ def carry_out(**row):
 def test_a_run_without_actions_and_an_idle_pass_cost_no_more_than_one_query(django_assert_num_queries):
     run = Run.objects.select_related("job").get(pk=settle().pk)
     with django_assert_num_queries(0):
-        actions.store(run, [])
+        actions.store(run, Outcome("succeeded"))
         alerts.run_ended(run.job, run, timezone.now())
     with django_assert_num_queries(1):
         assert actions.deliver(timezone.now()) == 0
@@ -113,6 +114,17 @@ def test_an_sms_number_cannot_change_the_gateways_address(web, settings):
     assert (request.json()["to"], request.json()["message"]) == ("+4917012345", "<b>1 & 2</b>")
 
 
+@pytest.mark.parametrize(
+    ("number", "state", "dialled"),
+    [("+49 170 1234567", "delivered", ["+491701234567"]), ("0100", "failed", [])],
+)
+def test_an_sms_never_goes_to_the_senders_own_number(web, settings, monkeypatch, number, state, dialled):
+    monkeypatch.setattr("apprise.plugins.twilio.NotifyTwilio.notify_sms_url", f"{web.url}/{{sid}}")
+    settings.HOROLOG_SMS_URL = f"twilio://AC{'a' * 32}:{'b' * 32}@+15555550100/{{number}}"
+    assert carry_out(type="sms", number=number, msg="hi")[0] == state
+    assert [parse_qs(request.body.decode())["To"][0] for request in web.requests] == dialled
+
+
 def test_a_gateways_password_reaches_neither_the_log_nor_the_action(web, settings, caplog):
     caplog.set_level("DEBUG")
     settings.HOROLOG_SMS_URL = f"json://{web.address}/hunter2/{{number}}"
@@ -139,6 +151,19 @@ def test_a_notification_reaches_its_user_once(admin_user):
     deliver()
     stored = Notification.objects.values_list("user", "text", "type_code", "url", "additional", "sender")
     assert list(stored) == [(admin_user.pk, "<i>done</i>", "info", "/admin/?a=1", '{"n": 1}', "sender")]
+
+
+def test_a_notification_finds_its_user_by_mail_address(django_user_model):
+    users = {"ada": "Ada@example.com", "bob": "desk@example.com", "cy": "desk@example.com"}
+    for name, address in users.items():
+        django_user_model.objects.create(username=name, email=address)
+    django_user_model.objects.create(username="former", email="ada@example.com", is_active=False)
+    settle({"type": "notification", "to": "ada@example.com, desk@example.com", "text": "hi"})
+    assert deliver() == [
+        ("delivered", ""),
+        ("failed", "'desk@example.com' could mean 2 users. Write the exact name of one."),
+    ]
+    assert Notification.objects.get().user.username == "ada"
 
 
 def test_a_notifications_link_is_a_web_address(admin_user):

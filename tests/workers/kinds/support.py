@@ -18,14 +18,14 @@ from scheduling.definitions import JobDefinition
 RUN_ID, HOLDER = 7, "a" * 32
 
 
-def perform(*, trusted=True, holder=HOLDER, **keys):
+def perform(*, trusted=True, holder=HOLDER, guard=None, **keys):
     """The outcome's fields, and `log`."""
     definition, log = JobDefinition.read("job", keys), io.StringIO()
     logger = logging.Logger("job")
     logger.addHandler(logging.StreamHandler(log))
     context = Context("job", RUN_ID, 1, timezone.now(), dict(definition.params), logger, holder=holder)
     request = SimpleNamespace(definition=definition, trusted=trusted)
-    outcome = import_module(f"workers.kinds.{definition.kind}").run(request, context, None)
+    outcome = import_module(f"workers.kinds.{definition.kind}").run(request, context, guard or mock.Mock())
     return SimpleNamespace(**vars(outcome), log=log.getvalue())
 
 

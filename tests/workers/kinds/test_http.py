@@ -108,10 +108,17 @@ def test_how_the_list_is_read(settings, url, allowed):
     assert http_client.is_allowed(httpx.URL(url)) is allowed
 
 
-def test_a_post_that_a_redirect_would_turn_into_a_get_fails(web):
-    web.answer("/old", 301, headers={"Location": "/new"})
+@pytest.mark.parametrize(("method", "status"), [("POST", 301), ("POST", 302), ("POST", 303), ("PUT", 302)])
+def test_a_redirect_that_would_drop_the_body_fails(web, method, status):
+    web.answer("/old", status, headers={"Location": "/login"})
+    done = perform(http={"url": f"{web.url}/old", "method": method, "body": "a=1"})
+    assert (done.state, f"to {web.url}/login" in done.message, web.at("/login")) == ("failed", True, [])
+
+
+def test_a_redirect_that_keeps_the_body_is_followed(web):
+    web.answer("/old", 307, headers={"Location": "/new"})
     done = perform(http={"url": f"{web.url}/old", "method": "POST", "body": "a=1"})
-    assert (done.state, f"moved to {web.url}/new" in done.message) == ("failed", True)
+    assert (done.state, [request.body for request in web.at("/new")]) == ("succeeded", [b"a=1"])
 
 
 def test_a_loop_of_redirects_ends(web):

@@ -10,7 +10,7 @@ from django.core.cache import cache
 
 from scheduling import catalog, cron, operations
 from scheduling.access.audit import SCHEDULER
-from scheduling.models import Action, Grant, Notification, Output, Revision, Run
+from scheduling.models import Action, Grant, Incident, Notification, Output, Revision, Run
 from tests.rig.cluster import ROOT, wait_for
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 
@@ -107,6 +107,40 @@ def test_after_a_timeout_the_statement_is_gone(live, server):
     wait_for(lambda: server.is_running("slow") or Run.objects.get(pk=run.pk).finished_at)
     assert (ended(run).state, server.is_running("slow")) == ("timed_out", False)
     assert ended(run).message == "It was ended at its timeout of 2s."
+
+
+def test_a_run_that_is_cut_off_keeps_the_actions_of_committed_work(live, server):
+    ask = "SELECT 'clearcache' AS type, '{}' AS prefix".format
+    script = f"{ask('kept')}; BEGIN; {ask('undone')}; {server.sleep('cut')}; COMMIT"
+    run = start(f"cut-{server.name}", sql=script, connection=server.name, actions=True, timeout=600)
+    wait_for(lambda: server.is_running("cut"))
+    operations.cancel(run, SCHEDULER)  # it takes a timeout's path, without a race against the clock
+    assert [action.columns["prefix"] for action in ended(run).actions.all()] == ["kept"]
+    wait_for(lambda: run.actions.get().state == "delivered")
+
+
+def test_a_statement_that_cannot_be_ended_keeps_its_place_until_it_is_gone(live, postgres):
+    postgres.query("CREATE SEQUENCE attempts")
+    script = "SELECT pg_sleep(CASE nextval('attempts') WHEN 1 THEN 600 END), 'stuck'"
+    name = postgres.url.rpartition("/")[2]
+    with postgres.server.connect() as admin:
+
+        def stuck():
+            return admin.execute("SELECT FROM pg_stat_activity WHERE query = %s", [script]).rowcount
+
+        run = start("stuck", sql=script, connection="postgres", retries=[0])
+        wait_for(stuck)
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            [runner] = psutil.Process(Run.objects.get(pk=run.pk).pid).children()
+            runner.kill()
+            incident = wait_for(Incident.objects.filter(kind="lingering").first)
+            assert ([each.state for each in live.runs("stuck")], stuck()) == (["running"], 1)
+        finally:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        assert (ended(run).state, stuck()) == ("killed", 0)
+    wait_for(lambda: live.runs("stuck", state="succeeded"))
+    assert Incident.objects.get(pk=incident.pk).closed_at
 
 
 def test_after_a_cancel_the_procedures_statement_is_gone(live, server):

@@ -124,15 +124,8 @@ def test_a_result_set_can_carry_the_result_and_a_function_return_it(mariadb):
     assert mariadb.perform(procedure="no").message == "Its result was 0."
 
 
-def test_a_procedure_that_raises_asks_for_no_action(server):
-    server.query(
-        {
-            "postgres": """CREATE FUNCTION sync_raises() RETURNS TABLE (type text) LANGUAGE plpgsql
-                AS $$ BEGIN RETURN QUERY SELECT 'clearcache'; RAISE 'out of paper'; END $$""",
-            "mariadb": """CREATE PROCEDURE sync_raises() BEGIN
-                SELECT 'clearcache' AS type;
-                SIGNAL SQLSTATE '45000' SET message_text = 'out of paper'; END""",
-        }[server.name]
-    )
-    done = server.perform(procedure="raises")
+def test_a_function_that_raises_is_rolled_back_with_its_actions(postgres):
+    postgres.query("""CREATE FUNCTION sync_raises() RETURNS TABLE (type text) LANGUAGE plpgsql
+        AS $$ BEGIN RETURN QUERY SELECT 'clearcache'; RAISE 'out of paper'; END $$""")
+    done = postgres.perform(procedure="raises")
     assert (done.state, done.actions, "out of paper" in done.message) == ("failed", [], True)

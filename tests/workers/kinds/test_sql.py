@@ -105,12 +105,14 @@ def test_a_postgresql_job_has_its_databases_time_zone(postgres):
     ("before", "end", "after"),
     [("", ";", ""), ("DELIMITER $$", "$$", "delimiter ; -- back"), ("DELIMITER //\r", "; //", "DELIMITER ;")],
 )
-def test_mariadb_takes_procedure_bodies_with_or_without_delimiter_lines(mariadb, before, end, after):
+@pytest.mark.parametrize("actions", [False, True])
+def test_mariadb_takes_procedure_bodies_with_or_without_delimiter_lines(mariadb, before, end, after, actions):
     done = mariadb.perform(
+        actions=actions,
         sql=f"""{before}
         CREATE OR REPLACE PROCEDURE two() BEGIN SELECT '$$;' AS a; SELECT TIME('100:00:00') AS b; END{end}
         {after}
-        CALL two(); SELECT 1 / 0"""
+        CALL two(); SELECT 1 / 0""",
     )
     assert done.state == "succeeded", done.message
     for line in ("a='$$;'", "b='100:00:00'", "Warning 1365: Division by 0"):
@@ -167,10 +169,10 @@ def test_rows_are_actions_only_if_the_job_says_so(database):
     assert "no column 'type'" in done.log
 
 
-def test_after_an_error_only_the_actions_of_committed_work_stand(database):
-    script = "SELECT 'a' AS type; BEGIN; SELECT 'b' AS type; COMMIT; BEGIN; SELECT 'c' AS type; SELECT absent"
-    done = database.perform(sql=script, actions=True)
-    assert (done.state, done.actions) == ("failed", [{"type": "a"}, {"type": "b"}])
+def test_a_misspelt_sqlite_path_creates_no_database(tmp_path):
+    done = Database("shop", f"sqlite:///{tmp_path}/shpo.sqlite3").perform(sql="VACUUM")
+    assert (done.state, "shpo.sqlite3 is not a file" in done.message) == ("failed", True)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_too_many_actions_fail_the_run_and_are_counted(postgres):

@@ -21,12 +21,15 @@ def session_class(connection: str) -> type[Session]:
 
 
 @contextmanager
-def open_session(connection: str, tag: str, variables: Mapping[str, str | None]) -> Iterator[Session]:
-    """A run's session, which anyone who knows the tag can find and end."""
+def open_session(
+    connection: str, tag: str, variables: Mapping[str, str | None], role: str | None
+) -> Iterator[Session]:
+    """A run's session, which anyone who knows the tag can find and end. A `role` logs in as itself."""
     kind = session_class(connection)
-    with external.open_connection(connection, **kind.options(tag)) as database:
+    options: dict[str, Any] = kind.options(tag) | {"role": role}
+    with external.open_connection(connection, **options) as database:
         if database.vendor == "postgresql" and sessions.is_behind_pooler(database):
-            _refuse_shared_session(connection, database, kind.options(tag))
+            _refuse_shared_session(connection, database, options)
         try:
             session = kind(database.connection)
             session.prepare(tag, variables)

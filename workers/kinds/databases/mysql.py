@@ -1,17 +1,20 @@
-"""MariaDB and MySQL. The server splits a script itself, so it alone decides where a routine's body ends."""
+"""MariaDB and MySQL. A procedure can end transactions unseen, which the session's counters then show."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pymysql
-from pymysql.constants import CLIENT, SERVER_STATUS
+from pymysql.constants import CLIENT, CR, ER, SERVER_STATUS
 from pymysql.cursors import SSCursor
+from pymysql.protocol import EOFPacketWrapper
 
 from scheduling.errors import HorologError
-from workers.kinds.databases.session import Parameter, Routine, Session
+from workers.kinds.databases import control, mysql_counters, mysql_script
+from workers.kinds.databases.control import Effect
+from workers.kinds.databases.session import Parameter, Routine, Session, SessionLostError
+from workers.kinds.ledger import Ledger
 from workers.kinds.results import Results
 
 ROUTINES = """
@@ -23,18 +26,23 @@ PARAMETERS = """
     WHERE specific_schema = %s AND specific_name = %s AND routine_type = %s AND ordinal_position > 0
     ORDER BY ordinal_position
 """
-_DELIMITER = re.compile(r"DELIMITER[ \t]+(\S+).*", re.I)
-_TOKEN = r"""
-      (?P<end> %s )
-    | (?P<blank> \s | (?:--(?!\S)|\#)[^\n]*+ | /\*(?!M?!).*?\*/ )
-    | '(?:[^'\\]++|\\.)*+' | "(?:[^"\\]++|\\.)*+" | `[^`]*+` | /\*(?!M?!).* | \w++ | .
-"""
+CONNECTION_KILLED = 1927
+LOST = (0, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST, ER.SERVER_SHUTDOWN, CONNECTION_KILLED)
 
 
 class MySQL(Session):
-    _killed = 0
-
     error = pymysql.Error
+    committing = (Effect.COMMIT, Effect.BEGIN)
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._killed = 0
+        self._counters: Counter[str] = Counter()
+        #: The actions below this number were asked for before the session was last outside a transaction.
+        self._ended = 0
+        #: Those below this one came in result sets that were read to their end.
+        self._whole_until = 0
+        self._autocommit_modes: set[bool] = set()
 
     @staticmethod
     def options(tag: str) -> dict[str, Any]:
@@ -43,10 +51,12 @@ class MySQL(Session):
 
     @staticmethod
     def explain(error: Exception) -> HorologError:
-        return HorologError(f"{error.args[1]} (error {error.args[0]})" if len(error.args) > 1 else str(error))
+        text = f"{error.args[1]} (error {error.args[0]})" if len(error.args) > 1 else str(error)
+        return SessionLostError(text) if error.args and error.args[0] in LOST else HorologError(text)
 
     def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
         self.connection.decoders = {}  # values stay text: Django's converters fail on a TIME above a day
+        _take_status_from_result_sets(self.connection)
         self._query("SELECT GET_LOCK(%s, 0)", tag)
         self._query("SET " + ", ".join(f"@horolog_{name} = %s" for name in variables), *variables.values())
 
@@ -55,23 +65,23 @@ class MySQL(Session):
         return bool(self.connection.server_status & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
 
     def execute(self, script: str, results: Results) -> Iterator[str]:
-        cursor = self.connection.cursor(SSCursor)
-        cursor.execute(for_server(script))
-        while True:
-            if cursor.description:
-                results.begin([column[0] for column in cursor.description])
-                for row in cursor:
-                    results.add(row)
-            count, warnings = (
-                cursor.rownumber if cursor.description else cursor.rowcount,
-                cursor.warning_count,
-            )
-            yield f"{count} row(s)" + (f", {warnings} warning(s)" if warnings else "")
-            if not cursor.nextset():
-                break
-        # The server keeps only the last statement's.
-        for level, code, message in self._query("SHOW WARNINGS") if warnings else ():
-            results.note(f"{level} {code}: {message}")
+        script = mysql_script.for_server(script)
+        if not results.takes_actions:
+            yield from self._run(script, results, is_last=True)
+            return
+        statements = list(mysql_script.split(script, self._is_whole))
+        self._count()
+        for number, statement in enumerate(statements, 1):
+            with self._following(statement, results.ledger):
+                yield from self._run(statement, results, is_last=number == len(statements))
+
+    def abandon(self, ledger: Ledger) -> None:
+        if ledger.has_open:
+            with suppress(pymysql.Error), self.connection.cursor() as cursor:
+                cursor.execute("ROLLBACK")
+                if cursor.warning_count:  # a table without transactions has kept its changes
+                    ledger.may_have_committed()
+        super().abandon(ledger)
 
     def describe(self, schema: str, name: str) -> list[Routine]:
         return [
@@ -98,9 +108,11 @@ class MySQL(Session):
             results.note(summary)
         if outputs := [index for index, parameter in enumerate(routine.parameters) if parameter.is_output]:
             results.begin([roles.get(index, routine.parameters[index].name) for index in outputs])
-            results.add(self._query(f"SELECT {', '.join(variables[index] for index in outputs)}")[0])
+            reading = f"SELECT {', '.join(variables[index] for index in outputs)}"
+            with self.following(reading, results.ledger):
+                results.add(self._query(reading)[0])
 
-    def end_other(self, tag: str) -> bool:
+    def end_other(self, tag: str, role: str | None) -> bool:
         [(holder,)] = self._query("SELECT IS_USED_LOCK(%s)", tag)
         if holder:
             with suppress(pymysql.OperationalError):  # it may have ended just now; the next look tells
@@ -110,29 +122,119 @@ class MySQL(Session):
         listed = self._query("SELECT id FROM information_schema.processlist WHERE id = %s", self._killed)
         return bool(holder or listed)
 
+    def _run(self, statement: str, results: Results, is_last: bool) -> Iterator[str]:
+        """Yields a summary of each of the statement's results."""
+        cursor, ledger = self.connection.cursor(SSCursor), results.ledger
+        is_plain, effect = mysql_script.is_plain(statement), control.read(statement).effect
+        cursor.execute(statement)
+        while True:
+            if cursor.description:
+                first = ledger.count
+                results.begin([column[0] for column in cursor.description])
+                for row in cursor:
+                    results.add(row)
+                if not is_plain:
+                    self._after_result_set(first, ledger)
+            count, warnings = (
+                cursor.rownumber if cursor.description else cursor.rowcount,
+                cursor.warning_count,
+            )
+            if warnings and effect in (Effect.ROLLBACK, Effect.ROLLBACK_TO):  # as in `abandon`
+                ledger.may_have_committed()
+            yield f"{count} row(s)" + (f", {warnings} warning(s)" if warnings else "")
+            if not cursor.nextset():
+                break
+        # Asking changes ROW_COUNT(), which a further statement may read.
+        for level, code, message in self._query("SHOW WARNINGS") if warnings and is_last else ():
+            results.note(f"{level} {code}: {message}")
+
+    def _after_result_set(self, first: int, ledger: Ledger) -> None:
+        """Place the actions from this number on, which a procedure has selected. The procedure goes on."""
+        self._autocommit_modes.add(self.connection.get_autocommit())
+        if self.in_transaction:
+            ledger.expect_commit()
+        else:
+            ledger.commit(first)
+            self._ended = first
+        self._whole_until = ledger.count
+
+    @contextmanager
+    def _following(self, statement: str, ledger: Ledger) -> Iterator[None]:
+        if mysql_script.is_plain(statement):
+            with self.following(statement, ledger):
+                yield
+        elif control.read(statement).effect is not Effect.NONE:
+            with self.following(statement, ledger):
+                yield
+            self._count()
+        else:
+            with self._counting(ledger):
+                yield
+
+    @contextmanager
+    def _counting(self, ledger: Ledger) -> Iterator[None]:
+        """Follow a statement whose words do not say what it does to the transaction."""
+        began_outside = self.connection.get_autocommit() and not self.in_transaction
+        self._autocommit_modes = {self.connection.get_autocommit()}
+        self._ended, self._whole_until = 0, ledger.count
+        ledger.expect_commit()
+        try:
+            yield
+        except pymysql.Error as error:
+            if isinstance(self.explain(error), SessionLostError):
+                ledger.may_have_committed()
+                raise
+            ledger.roll_back(self._whole_until)  # the rows of a result set that broke off
+            self._judge(ledger, began_outside, error.args[0])
+            raise
+        self._judge(ledger, began_outside, None)
+
+    def _judge(self, ledger: Ledger, began_outside: bool, error: int | None) -> None:
+        try:
+            grown = self._count()
+        except pymysql.Error:
+            ledger.may_have_committed()
+            raise
+        switched_autocommit = self._autocommit_modes != {self.connection.get_autocommit()}
+        committed = switched_autocommit or mysql_counters.may_have_committed(grown, began_outside)
+        undone = mysql_counters.may_have_undone(grown, error)
+        if committed:
+            ledger.may_have_committed()
+        if undone:
+            ledger.may_have_undone()
+        close = ledger.roll_back if undone and not committed else ledger.commit
+        close(end=self._ended if self.in_transaction else None)
+
+    def _count(self) -> Counter[str]:
+        """By how much each counter has grown since the last call."""
+        before = self._counters
+        self._counters = Counter({name: int(value) for name, value in self._query(mysql_counters.QUERY)})
+        return self._counters - before
+
+    def _is_whole(self, statement: str) -> bool:
+        """Whether the server can parse the statement. It does not run it."""
+        try:
+            self._query("PREPARE horolog_trial FROM %s", statement)
+            self._query("DEALLOCATE PREPARE horolog_trial")
+        except pymysql.Error as error:
+            return bool(error.args[0] != ER.PARSE_ERROR)
+        return True
+
     def _query(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
             cursor.execute(query, values or None)
             return list(cursor)
 
 
-def for_server(script: str) -> str:
-    """Drop what only the mysql client accepts: DELIMITER lines and empty statements. Comments at the end
-    go too, as they would count as a statement."""
-    kept: list[str] = []
-    position, length, delimiter, is_between = 0, 0, ";", True
-    while found := _tokens(delimiter).match(script, position):
-        token, position = ";" if found["end"] else found[0], found.end()
-        if is_between and (command := _DELIMITER.match(script, found.start())):
-            delimiter, position = command[1], command.end()
-        elif found["blank"]:
-            kept.append(token)
-        elif not (is_between and token == ";"):
-            kept.append(token)
-            length, is_between = len(kept), token == ";"
-    return "".join(kept[:length])
+def _take_status_from_result_sets(connection: Any) -> None:
+    """PyMySQL ignores the status at the end of a result set, and so misses a transaction that began there."""
+    read_packet = connection._read_packet
 
+    def read(*arguments: Any) -> Any:
+        packet = read_packet(*arguments)
+        if packet.is_eof_packet():
+            connection.server_status = EOFPacketWrapper(packet).server_status
+            packet.rewind()
+        return packet
 
-@cache
-def _tokens(delimiter: str) -> re.Pattern[str]:
-    return re.compile(_TOKEN % re.escape(delimiter), re.S | re.X)
+    connection._read_packet = read

@@ -13,7 +13,7 @@ from psycopg.pq.abc import PGresult
 
 from scheduling.db import lexer
 from scheduling.errors import HorologError
-from workers.kinds.databases.session import Parameter, Routine, Session
+from workers.kinds.databases.session import Parameter, Routine, Session, SessionLostError
 from workers.kinds.results import Results
 
 BOOLEAN, BYTEA, REFCURSOR = (psycopg.postgres.types[name].oid for name in ("bool", "bytea", "refcursor"))
@@ -28,14 +28,15 @@ ROUTINES = """
       AND (nspname = %(schema)s OR %(schema)s = '' AND pg_function_is_visible(pg_proc.oid))
 """
 SET_VARIABLES = "SELECT set_config('horolog.' || k, v, false) FROM unnest(%s::text[], %s::text[]) AS t(k, v)"
-# A job can change its application_name, or drop its advisory locks; either mark is enough.
+# A job can change its application_name, or drop its advisory locks; either mark is enough. Any user can copy
+# both, so the user must match too. A role that was dropped has no name.
 END_SESSIONS = """
-    SELECT pg_terminate_backend(pid) FROM (
-        SELECT pid FROM pg_stat_activity WHERE application_name = %s
-        UNION
-        SELECT pid FROM pg_locks
-        WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s
-    ) AS marked
+    SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity
+    WHERE (usename IS NULL OR usename = coalesce(%s::name, session_user))
+    AND (application_name = %s OR pid IN (
+        SELECT pid FROM pg_catalog.pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s::bigint
+    ))
 """
 
 
@@ -49,8 +50,15 @@ class PostgreSQL(Session):
 
     @staticmethod
     def explain(error: Exception) -> HorologError:
-        state = getattr(error, "sqlstate", None)
-        return HorologError(f"{error} (SQLSTATE {state})" if state else str(error))
+        assert isinstance(error, psycopg.Error)
+        text = f"{error} (SQLSTATE {error.sqlstate})" if error.sqlstate else str(error)
+        is_broken = isinstance(error, psycopg.OperationalError) and not error.sqlstate
+        is_ended = error.diag.severity_nonlocalized in ("FATAL", "PANIC")
+        return SessionLostError(text) if is_broken or is_ended else HorologError(text)
+
+    @staticmethod
+    def savepoint_name(written: str) -> str:
+        return written[1:-1] if written.startswith('"') else written.lower()
 
     def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
         self.connection.execute("SELECT pg_advisory_lock(%s::bigint)", [_lock_key(tag)])
@@ -65,7 +73,14 @@ class PostgreSQL(Session):
         self._listen(results)
         # One by one, as the server runs statements that arrive together in one transaction.
         for statement in list(split(script)):
-            yield self._run(statement, results)
+            with self.following(statement, results.ledger):
+                summary = self._run(statement, results)
+            yield summary
+
+    def execute_whole(self, script: str, results: Results) -> str:
+        """Run the statements as one transaction, unless they say otherwise. Returns the last one's tag."""
+        self._listen(results)
+        return self._run(script, results)
 
     def describe(self, schema: str, name: str) -> list[Routine]:
         for keys in ({"schema": schema, "name": name}, {"schema": schema.lower(), "name": name.lower()}):
@@ -86,14 +101,17 @@ class PostgreSQL(Session):
         # Cursors live only within a transaction. Without them there is none, so the procedure may COMMIT.
         if routine.returns_cursors:
             self.connection.execute("BEGIN")
-        self._run(f"SELECT * FROM {call}" if routine.is_function else f"CALL {call}", results, names, cursors)
+        statement = f"SELECT * FROM {call}" if routine.is_function else f"CALL {call}"
+        with self.following(statement, results.ledger):
+            self._run(statement, results, names, cursors)
         for cursor in cursors:
             self._run(f"FETCH ALL FROM {sql.Identifier(cursor).as_string(self.connection)}", results)
-        if routine.returns_cursors:
-            self.connection.execute("COMMIT")
+        with self.following("COMMIT", results.ledger):
+            if routine.returns_cursors:
+                self.connection.execute("COMMIT")
 
-    def end_other(self, tag: str) -> bool:
-        return bool(self.connection.execute(END_SESSIONS, [tag, _lock_key(tag)]).fetchall())
+    def end_other(self, tag: str, role: str | None) -> bool:
+        return bool(self.connection.execute(END_SESSIONS, [role, tag, _lock_key(tag)]).fetchall())
 
     def _arguments(self, routine: Routine, inputs: Mapping[int, str | None]) -> Iterator[str]:
         by_name = False
@@ -133,7 +151,7 @@ class PostgreSQL(Session):
                         results.begin([(names or {}).get(i) or _text(result.fname(i)) for i in columns])
                     results.add(_row(result, loaders))
                 case pq.ExecStatus.TUPLES_OK | pq.ExecStatus.COMMAND_OK | pq.ExecStatus.EMPTY_QUERY:
-                    summary = _text(result.command_status)
+                    summary, loaders = _text(result.command_status), []
                 case pq.ExecStatus.FATAL_ERROR:
                     raise error_from_result(result)
                 case _:

@@ -3,11 +3,19 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from scheduling.errors import HorologError
+from workers.kinds.databases import control
+from workers.kinds.databases.control import Effect
+from workers.kinds.ledger import Ledger
 from workers.kinds.results import Results
+
+
+class SessionLostError(HorologError):
+    """The connection broke, so what became of the last statement is not known."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Routine:
 
 class Session(ABC):
     error: ClassVar[type[Exception]]
+    #: What commits an open transaction on this database, or may.
+    committing: ClassVar[tuple[Effect, ...]] = (Effect.COMMIT, Effect.HAND_OVER)
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -74,5 +84,46 @@ class Session(ABC):
         """`inputs` and `roles` go by position. Outputs reach `results` as a row, named by their roles."""
 
     @abstractmethod
-    def end_other(self, tag: str) -> bool:
-        """Tell the server to end the session with this tag. False once there is none."""
+    def end_other(self, tag: str, role: str | None) -> bool:
+        """Tell the server to end the session with this tag, which is that role's or else this user's.
+
+        False once there is none.
+        """
+
+    def abandon(self, ledger: Ledger) -> None:
+        """The session is about to close, which undoes any open transaction."""
+        ledger.roll_back()
+
+    @staticmethod
+    def savepoint_name(written: str) -> str:
+        return written.strip("\"'`[]").lower()
+
+    @contextmanager
+    def following(self, statement: str, ledger: Ledger) -> Iterator[None]:
+        """Note in the ledger what the statement, which runs within the block, does to its transaction."""
+        effect, savepoint = control.read(statement)
+        may_commit = effect in self.committing or not self.in_transaction
+        if may_commit:
+            ledger.expect_commit()
+        try:
+            yield
+        except self.error as error:
+            if may_commit and isinstance(self.explain(error), SessionLostError):
+                ledger.may_have_committed()
+            raise
+        match effect:
+            case Effect.SAVEPOINT:
+                ledger.set_savepoint(self.savepoint_name(savepoint))
+            case Effect.RELEASE:
+                ledger.release(self.savepoint_name(savepoint))
+            case Effect.ROLLBACK_TO:
+                ledger.roll_back_to(self.savepoint_name(savepoint))
+            case Effect.ROLLBACK:
+                ledger.roll_back()
+            case Effect.HAND_OVER:
+                ledger.may_have_committed()
+                ledger.roll_back()
+            case Effect.COMMIT | Effect.BEGIN if effect in self.committing:
+                ledger.commit()
+        if not self.in_transaction:
+            ledger.commit()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from scheduling.errors import HorologError
+from workers.kinds.databases.control import Effect
 from workers.kinds.databases.session import Routine, Session
 from workers.kinds.results import Results
 
@@ -17,6 +18,7 @@ _SEMICOLON = re.compile(r"""'[^']*+'|"[^"]*+"|`[^`]*+`|\[[^\]]*+\]|--[^\n]*+|/\*
 
 class SQLite(Session):
     error = sqlite3.Error
+    committing = (Effect.COMMIT, Effect.RELEASE)
     connection: sqlite3.Connection
 
     @staticmethod
@@ -40,11 +42,12 @@ class SQLite(Session):
 
     def execute(self, script: str, results: Results) -> Iterator[str]:
         for statement in split(script):
-            cursor, count = self.connection.execute(statement), 0
-            results.begin([column[0] for column in cursor.description or ()])
-            for row in cursor:
-                results.add(row)
-                count += 1
+            with self.following(statement, results.ledger):
+                cursor, count = self.connection.execute(statement), 0
+                results.begin([column[0] for column in cursor.description or ()])
+                for row in cursor:
+                    results.add(row)
+                    count += 1
             yield f"{count if cursor.description else max(cursor.rowcount, 0)} row(s)"
 
     def describe(self, schema: str, name: str) -> list[Routine]:
@@ -55,7 +58,7 @@ class SQLite(Session):
     ) -> None:
         raise HorologError(NO_PROCEDURES)
 
-    def end_other(self, tag: str) -> bool:
+    def end_other(self, tag: str, role: str | None) -> bool:
         return False
 
 

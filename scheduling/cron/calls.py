@@ -5,16 +5,11 @@ from typing import Any
 
 from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
-from scheduling.catalog.applying import Applying
-from scheduling.catalog.cursors import reschedule
+from scheduling.cron import rescheduling
 from scheduling.db import clock, sql
-from scheduling.engine import locking, pauses
+from scheduling.engine import locking
 from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Job, JobState
-
-DEFAULTS = {"timeout": 180, "stop_on_error": False}
-#: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
-REVERTED = ("dialect", "mode", "timezone", "end_at", "paused")
+from scheduling.models import Job
 
 
 def schedule(
@@ -41,7 +36,8 @@ def schedule(
         keys.setdefault("timezone", conf.time_zone())
         keys["connection"] = keys.get("connection") or _only_connection()
         job = catalog.define(str(name), keys, actor)
-        _activate(job, actor)
+        with engine.transaction(clock.now()) as tx:
+            rescheduling.activate(tx, locking.lock_job(job.pk), actor)
     return job.pk
 
 
@@ -65,9 +61,7 @@ def _named(name: str, owner: str | None) -> Job | None:
 def _kept_keys(job: Job | None) -> dict[str, Any]:
     if job and job.kind != "sql":
         raise HorologError(f"{job.full_name} is a {job.kind} job. Choose another name, or unschedule it.")
-    if not job or job.definition.problem:
-        return DEFAULTS
-    return {key: value for key, value in job.current_definition.stored().items() if key not in REVERTED}
+    return rescheduling.kept_keys(job)
 
 
 def _only_connection() -> str:
@@ -76,12 +70,3 @@ def _only_connection() -> str:
         known = f"one of {', '.join(names)}" if names else "the <NAME> of a HOROLOG_CONNECTION_<NAME>"
         raise HorologError(f"Say where the command runs: pass connection=, with {known}.")
     return names[0]
-
-
-def _activate(job: Job, actor: Actor) -> None:
-    with engine.transaction(clock.now()) as tx:
-        job = locking.lock_job(job.pk)
-        if not job.next_due_at:  # a single job has had its due time, and gets another
-            reschedule(Applying(tx, actor, dry_run=False), job)
-        if job.state in (JobState.PAUSED, JobState.STOPPED):
-            pauses.resume(tx, job, actor)

@@ -1,0 +1,44 @@
+"""The incidents about what a job's database server has left unknown: a session's end, or a commit."""
+
+from datetime import datetime
+
+from scheduling.alerts.reacting import close_job, report_job
+from scheduling.models import Action, Incident, Job, Lingering, Run
+from scheduling.models.outbox import OutboxState
+from scheduling.models.outcomes import Outcome
+
+Kind = Incident.Kind
+
+
+def session_lingers(job: Job, run: Run, now: datetime) -> None:
+    cause = (
+        f"Run {run.pk} keeps its place until its session is known to be gone, or a person cancels the run. "
+        f"{run.message}"
+    )
+    report_job(Kind.LINGERING, job, "may have left a statement running", cause, run, now)
+
+
+def session_ended(job: Job, now: datetime) -> None:
+    if not Lingering.objects.filter(run__job=job).exists():
+        close_job(job, "has its place back", "No run waits for its session.", None, now, Kind.LINGERING)
+
+
+def actions_in_doubt(job: Job, run: Run, outcome: Outcome, now: datetime) -> None:
+    """Open the job's incident if the outcome has such actions."""
+    if outcome.doubtful_actions:
+        cause = (
+            f"It is not known whether the work behind {len(outcome.doubtful_actions):,} action(s) of run "
+            f"{run.pk} was committed. Check the database, and then send or discard them on the run's page, "
+            f"or with `runs actions {run.pk}`."
+        )
+        report_job(Kind.UNDECIDED, job, "has actions that wait for a decision", cause, run, now)
+
+
+def actions_decided(job: Job, by: str, now: datetime) -> None:
+    """Close the locked job's incident, or have it name the next run that waits for a decision."""
+    undecided = Action.objects.filter(state=OutboxState.UNDECIDED, run__job=job).order_by("pk")
+    if not (action := undecided.first()):
+        close_job(job, "has no undecided actions", f"{by} has decided.", None, now, Kind.UNDECIDED)
+        return
+    remaining = [each.columns for each in undecided.filter(run=action.run_id)]
+    actions_in_doubt(job, action.run, Outcome(action.run.state, doubtful_actions=remaining), now)

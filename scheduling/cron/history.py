@@ -1,0 +1,112 @@
+"""Writes runs to `cron.job_run_details`, each once, and prunes that table."""
+
+import json
+from typing import Any
+
+from django.db.models import Exists, OuterRef
+
+from scheduling import conf
+from scheduling.actions import cron_outcomes
+from scheduling.cron.remote import Remote
+from scheduling.models import CronDatabase, CronOutcome, Run
+
+BATCH = 200
+MOST_KEPT = 100_000
+PRUNED_AT_ONCE = 20_000
+
+_GIVEN = """jsonb_to_recordset(%(runs)s::jsonb) AS given (
+    key text, jobid bigint, username text, command text, status text, return_message text,
+    start_time timestamptz, end_time timestamptz
+)"""
+# The lock puts Beats in line. A run without a status was withdrawn before its command, and leaves no row.
+_WRITE = f"""
+    SELECT FROM cron.installation FOR UPDATE;
+
+    INSERT INTO cron.run_key (key)
+    SELECT key FROM {_GIVEN} WHERE NOT EXISTS (SELECT FROM cron.run_key known WHERE known.key = given.key)
+    ORDER BY start_time;
+
+    WITH news AS (
+        UPDATE cron.run_key known SET has_ended = given.end_time IS NOT NULL FROM {_GIVEN}
+        WHERE known.key = given.key AND NOT known.has_ended
+        RETURNING known.runid, given.*
+    ), withdrawn AS (
+        DELETE FROM cron.job_run_details WHERE runid IN (SELECT runid FROM news WHERE status IS NULL)
+    )
+    INSERT INTO cron.job_run_details
+        (jobid, runid, database, username, command, status, return_message, start_time, end_time)
+    SELECT jobid, runid, current_database(), username, command, status, return_message, start_time, end_time
+    FROM news WHERE status IS NOT NULL
+    ON CONFLICT (runid) DO UPDATE
+    SET status = excluded.status, return_message = excluded.return_message, end_time = excluded.end_time
+"""
+_SPENT = "FROM cron.job WHERE active AND jobid = ANY (%(ids)s::bigint[]) AND stamp = ANY (%(stamps)s::uuid[])"
+_DEACTIVATE = (
+    f"UPDATE cron.job SET active = false WHERE jobid IN (SELECT jobid {_SPENT} FOR UPDATE SKIP LOCKED)"
+)
+_PRUNE = """
+    DELETE FROM cron.{table} WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM cron.{table}
+        WHERE {time} < now() - %(days)s * interval '1 day'
+           OR runid <= (SELECT max(runid) FROM cron.{table}) - %(kept)s
+        LIMIT %(most)s FOR UPDATE SKIP LOCKED
+    ))
+"""
+
+
+def write_outcomes(server: Remote, database: CronDatabase) -> bool:
+    """Write the next outcomes, and only then forget them. True if more may be waiting."""
+    outcomes = list(CronOutcome.objects.filter(connection=database.connection).order_by("pk")[:BATCH])
+    if not outcomes:
+        return False
+    spent = _spent_singles(database, {outcome.details["jobid"] for outcome in outcomes})
+    with server.transaction():
+        _write(server, [outcome.details for outcome in outcomes])
+        locked = _deactivate(server, spent) if spent else set()
+    done = [outcome.pk for outcome in outcomes if outcome.details["jobid"] not in locked]
+    CronOutcome.objects.filter(pk__in=done).delete()
+    return bool(done) and len(outcomes) == BATCH
+
+
+def write_running(server: Remote, written: set[int]) -> set[int]:
+    """Write the runs that are going, less those with these ids. Returns the ids of all."""
+    runs = [
+        run
+        for run in Run.objects.running().filter(job__kind="sql")
+        if cron_outcomes.is_reported(run) and run.definition.connection == server.name
+    ]
+    if news := [cron_outcomes.details(run) for run in runs if run.pk not in written]:
+        with server.transaction():
+            _write(server, news)
+    return {run.pk for run in runs}
+
+
+def prune(server: Remote) -> None:
+    limits = {"days": conf.number("HOROLOG_KEEP_DAYS", 30), "kept": MOST_KEPT, "most": PRUNED_AT_ONCE}
+    with server.transaction():
+        server.execute(_PRUNE.format(table="job_run_details", time="end_time"), limits)
+        # A key must outlast a Beat's restart, however briefly runs are kept.
+        limits["days"] += 1
+        server.execute(_PRUNE.format(table="run_key", time="has_ended AND written_at"), limits)
+
+
+def _write(server: Remote, runs: list[dict[str, Any]]) -> None:
+    server.execute(_WRITE, {"runs": json.dumps(runs)})
+
+
+def _spent_singles(database: CronDatabase, jobids: set[int]) -> dict[int, str]:
+    """The stamps of those of these rows whose job has had its single run, and has none left."""
+    has_live_run = Exists(Run.objects.live().filter(job=OuterRef("job")))
+    rows = database.rows.filter(jobid__in=jobids, job__retired_at=None, job__next_due_at=None)
+    return {
+        row.jobid: row.stamp
+        for row in rows.exclude(has_live_run).select_related("job")
+        if row.job and row.job.definition.runs_once
+    }
+
+
+def _deactivate(server: Remote, stamps: dict[int, str]) -> set[int]:
+    """Deactivate the rows that still have these stamps. Returns the ids of those that a user has locked."""
+    values = {"ids": list(stamps), "stamps": list(stamps.values())}
+    server.execute(_DEACTIVATE, values)
+    return {jobid for (jobid,) in server.execute(f"SELECT jobid {_SPENT}", values)}

@@ -1,0 +1,174 @@
+"""Makes jobs of the rows of `cron.job`. Each state of a row is applied once, however often it is read."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+
+from scheduling import catalog, engine
+from scheduling.access.audit import Actor
+from scheduling.actions import cron_outcomes
+from scheduling.catalog.managed import VIA_SQL
+from scheduling.cron import rescheduling
+from scheduling.db import clock, schema, sql
+from scheduling.db.timeouts import UNREACHABLE
+from scheduling.definitions import Bundle, Entry, JobDefinition
+from scheduling.definitions.tables import CronJob
+from scheduling.engine import endings, locking, pauses, planner
+from scheduling.errors import ConflictError, InvalidError
+from scheduling.models import CronDatabase, CronRow, Job, JobState
+
+LONGEST_LABEL = 100
+#: A row that is gone does not say who deleted it.
+REMOVER = Actor("cron.unschedule", VIA_SQL)
+
+logger = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    """A row of `cron.job`."""
+
+    jobid: int
+    stamp: str
+    username: str
+    jobname: str | None
+    schedule: str
+    command: str
+    mode: str
+    timezone: str
+    active: bool
+
+
+def apply(database: CronDatabase, requests: Mapping[int, Request | None]) -> None:
+    """Bring the jobs with these ids in line with their rows. None stands for a row that is gone.
+
+    `database` must have been read before the rows. If another Beat has applied any since, this raises
+    `ConflictError`, as the rows may be out of date.
+    """
+    with _turn(database):
+        known = database.rows.filter(jobid__in=sql.among(requests.keys()))
+        stamps = dict(known.values_list("jobid", "stamp"))
+        if gone := [jobid for jobid in stamps if not requests[jobid]]:
+            retire(database.rows.filter(jobid__in=sql.among(gone)), "its row in cron.job is gone.", REMOVER)
+    by_role = defaultdict(list)
+    for request in requests.values():
+        if request and request.stamp != stamps.get(request.jobid):
+            by_role[request.username].append(request)
+    for changed in by_role.values():
+        _store_or_refuse(database, changed)
+
+
+def retire(rows: QuerySet[CronRow], reason: str, actor: Actor) -> int:
+    """Forget these rows and retire their jobs. Returns how many jobs there were."""
+    count = _retire_jobs({job_id for job_id in rows.values_list("job", flat=True) if job_id}, reason, actor)
+    rows.delete()
+    return count
+
+
+@contextmanager
+def _turn(database: CronDatabase) -> Iterator[None]:
+    """A transaction that follows the last one which this Beat knows of."""
+    with sql.atomic():
+        unchanged = CronDatabase.objects.filter(pk=database.pk, turn=database.turn)
+        if not unchanged.update(turn=database.turn + 1):
+            raise ConflictError("Another Beat was faster.")
+        yield
+    database.turn += 1
+
+
+def _store_or_refuse(database: CronDatabase, requests: list[Request]) -> None:
+    """Store one role's requests. Those that cannot be stored are found by halving."""
+    try:
+        with _turn(database):
+            _store(database, requests)
+    except (*UNREACHABLE, schema.SchemaError, ConflictError):
+        raise
+    except Exception as error:
+        if len(requests) > 1:
+            _store_or_refuse(database, requests[: len(requests) // 2])
+            _store_or_refuse(database, requests[len(requests) // 2 :])
+            return
+        with _turn(database):
+            _refuse(database, requests[0], _cause(error))
+
+
+def _store(database: CronDatabase, requests: list[Request]) -> None:
+    actor = Actor(requests[0].username, VIA_SQL)
+    known = database.rows.filter(jobid__in=[request.jobid for request in requests]).select_related("job")
+    jobs = {row.jobid: row.job for row in known}
+    entries = [_entry(database.connection, request, jobs.get(request.jobid)) for request in requests]
+    job_ids = [job.pk for job in catalog.apply(Bundle(jobs=entries), actor).jobs]
+    with engine.transaction(clock.now()) as tx:
+        locked = locking.lock_jobs_by_id(job_ids)
+        for request, job in zip(requests, (locked[job_id] for job_id in job_ids), strict=True):
+            if request.active:
+                rescheduling.activate(tx, job, actor)
+            elif job.state == JobState.ACTIVE and job.next_due_at:
+                pauses.pause(tx, job, actor, "from SQL: it is not active in cron.job.", None)
+    _note(
+        [
+            CronRow(database=database, jobid=request.jobid, stamp=request.stamp, job_id=job_id)
+            for request, job_id in zip(requests, job_ids, strict=True)
+        ]
+    )
+
+
+def _entry(connection: str, request: Request, job: Job | None) -> Entry[JobDefinition]:
+    origin = CronJob(id=request.jobid, role=request.username)
+    keys = rescheduling.kept_keys(job if job and job.definition.cron_job == origin else None) | {
+        "title": f"Managed from SQL by {request.username}",
+        "sql": request.command,
+        "connection": connection,
+        "cron_job": origin.model_dump(),
+        "schedule": request.schedule,
+        "dialect": "cron",
+        "mode": request.mode,
+        "timezone": request.timezone,
+    }
+    # The id keeps apart the jobs of roles that chose the same name.
+    label = "".join(each if each.isprintable() and each != "/" else "-" for each in request.jobname or "")
+    name = f"{label[:LONGEST_LABEL].strip() or 'cron'}.{connection}.{request.jobid}"
+    return replace(Entry.read(JobDefinition, name, keys), id=job.pk if job else None)
+
+
+def _refuse(database: CronDatabase, request: Request, cause: str) -> None:
+    """Record why the row cannot be a job. What it asked for before does not go on either."""
+    job_id = database.rows.filter(jobid=request.jobid).values_list("job", flat=True).first()
+    if job_id:
+        _retire_jobs({job_id}, f"its row in cron.job was refused: {cause}", Actor(request.username, VIA_SQL))
+    refusal = f"Job {request.jobid} of {request.username} in cron.job cannot be scheduled: {cause}"
+    row = CronRow(database=database, jobid=request.jobid, stamp=request.stamp, job_id=job_id)
+    row.refusal = refusal if request.active else ""
+    _note([row])
+    if request.active:
+        origin = CronJob(id=request.jobid, role=request.username)
+        cron_outcomes.store_refusal(database.connection, origin, request.command, request.stamp, refusal)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InvalidError):
+        return " ".join(f"{problem.field or 'job'}: {problem.message}" for problem in error.problems)
+    logger.error("cron_request_failed", exc_info=error)
+    return f"{type(error).__name__} in Horolog. Beat's log has more."
+
+
+def _note(rows: list[CronRow]) -> None:
+    CronRow.objects.bulk_create(
+        rows,
+        update_conflicts=True,
+        unique_fields=["database", "jobid"],
+        update_fields=["stamp", "job", "refusal"],
+    )
+
+
+def _retire_jobs(job_ids: set[int], reason: str, actor: Actor) -> int:
+    with engine.transaction(clock.now()) as tx:
+        jobs = [job for job in locking.lock_jobs_by_id(job_ids).values() if not job.retired_at]
+        planner.plan_jobs(tx, jobs)
+        for job in jobs:
+            endings.retire(tx, job, reason, actor)
+    return len(jobs)

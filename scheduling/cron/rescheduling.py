@@ -1,0 +1,29 @@
+"""What a call of `schedule` does to its job, whether it comes from Python or from SQL."""
+
+from typing import Any
+
+from scheduling.access.audit import Actor
+from scheduling.catalog.applying import Applying
+from scheduling.catalog.cursors import reschedule
+from scheduling.engine import pauses
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, JobState
+
+DEFAULTS = {"timeout": 180, "stop_on_error": False}
+#: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
+REVERTED = ("dialect", "mode", "timezone", "end_at", "paused")
+
+
+def kept_keys(job: Job | None) -> dict[str, Any]:
+    """The keys to which a call adds its own."""
+    if not job or job.definition.problem:
+        return DEFAULTS
+    return {key: value for key, value in job.current_definition.stored().items() if key not in REVERTED}
+
+
+def activate(tx: Transaction, job: Job, actor: Actor) -> None:
+    """Make a locked job active, whether it is paused, stopped or finished."""
+    if not job.next_due_at:  # a single job has had its due time, and gets another
+        reschedule(Applying(tx, actor, dry_run=False), job)
+    if job.state in (JobState.PAUSED, JobState.STOPPED):
+        pauses.resume(tx, job, actor)

@@ -1,0 +1,126 @@
+"""One Beat's service to one database's schema `cron`. Any number of Beats may give it at once."""
+
+import logging
+import time
+from contextlib import ExitStack, suppress
+
+from scheduling.cron import history, mirror, remote
+from scheduling.cron.mirror import Request
+from scheduling.cron.remote import VERSION, ForeignSchemaError, Installation, Remote
+from scheduling.errors import ConflictError, HorologError, one_line
+from scheduling.models import CronDatabase
+
+BATCH = 200
+LOCK_SECONDS = 1
+PRUNE_SECONDS = 60
+
+_CHANGES = """
+    SELECT id, jobid, stamp::text, username, jobname, schedule, command, mode, timezone, active
+    FROM (SELECT * FROM cron.job_change ORDER BY id LIMIT %s) AS change LEFT JOIN cron.job USING (jobid)
+    ORDER BY id
+"""
+_FORGET_CHANGES = """
+    DELETE FROM cron.job_change
+    WHERE id IN (SELECT id FROM cron.job_change WHERE id = ANY (%s::bigint[]) FOR UPDATE SKIP LOCKED)
+"""
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """Calling it is one pass, which says whether more work is waiting. It keeps a session until `close`."""
+
+    def __init__(self, connection: str) -> None:
+        self._connection = connection
+        self._open = ExitStack()
+        self._server: Remote | None = None
+        self._compared: Installation | None = None
+        self._running: set[int] = set()
+        self._pruned_at = -float("inf")
+        self._changes_since_vacuum = 0
+
+    def __call__(self) -> bool:
+        if not (database := CronDatabase.objects.filter(connection=self._connection).first()):
+            return False
+        has_more, problem = False, ""
+        try:
+            with suppress(ConflictError):  # another Beat is at it
+                has_more = self._serve(database)
+        except HorologError as error:
+            self.close()
+            problem = one_line(error)
+        if problem != database.problem:
+            logger.warning(
+                "cron_%s connection=%s %s", "postponed" if problem else "served", database, problem
+            )
+            CronDatabase.objects.filter(pk=database.pk).update(problem=problem)
+        return has_more
+
+    def close(self) -> None:
+        self._server, self._compared, self._running = None, None, set()
+        self._open.close()
+
+    def _serve(self, database: CronDatabase) -> bool:
+        if not self._server:
+            self._server = self._open.enter_context(remote.connect(self._connection, LOCK_SECONDS))
+        server = self._server
+        try:
+            has_more = self._take_requests(server, database)
+        except ForeignSchemaError:
+            if jobids := list(database.rows.values_list("jobid", flat=True)):
+                mirror.apply(database, dict.fromkeys(jobids))
+            raise
+        has_more |= history.write_outcomes(server, database)
+        self._running = history.write_running(server, self._running)
+        if time.monotonic() - self._pruned_at >= PRUNE_SECONDS:
+            self._pruned_at = time.monotonic()
+            history.prune(server)
+        return has_more
+
+    def _take_requests(self, server: Remote, database: CronDatabase) -> bool:
+        """Apply the next changes, and only then delete them. True if more may be waiting."""
+        with server.transaction():
+            installation = _required_installation(server, database)
+            if installation != self._compared:
+                _note_differences(server, database)
+            changes = server.execute(_CHANGES, [BATCH])
+        self._compared = installation
+        if changes:
+            mirror.apply(database, {row[1]: Request(*row[1:]) if row[2] else None for row in changes})
+            with server.transaction():
+                server.execute(_FORGET_CHANGES, [[row[0] for row in changes]])
+        self._changes_since_vacuum += len(changes)
+        if len(changes) < BATCH <= self._changes_since_vacuum:  # or each poll would read the dead rows
+            self._changes_since_vacuum = 0
+            server.execute("VACUUM (SKIP_LOCKED) cron.job_change")
+        return len(changes) == BATCH
+
+
+def _required_installation(server: Remote, database: CronDatabase) -> Installation:
+    found, command = server.installation(), f"`cron install {server.name}`"
+    if not found:
+        raise ForeignSchemaError(
+            f"The schema cron on {server.name!r} is gone. Run {command} or `cron uninstall`."
+        )
+    if found.token != database.token:
+        raise ForeignSchemaError(
+            f"Another Horolog has taken over the schema cron on {server.name!r}. Take it back with "
+            f"{command}, or run `cron uninstall {server.name} --keep-schema`."
+        )
+    if found.version != VERSION:
+        raise HorologError(
+            f"The schema cron on {server.name!r} is of another version of Horolog. Run {command}."
+        )
+    return found
+
+
+def _note_differences(server: Remote, database: CronDatabase) -> None:
+    """Note a change of each row that differs from its job. A restore of either database leaves none."""
+    ours = set(database.rows.values_list("jobid", "stamp"))
+    theirs = set(server.execute("SELECT jobid, stamp::text FROM cron.job"))
+    if jobids := sorted({jobid for jobid, _ in ours ^ theirs}):
+        server.execute(
+            "INSERT INTO cron.job_change (jobid) "
+            "SELECT unnest(%s::bigint[]) EXCEPT SELECT jobid FROM cron.job_change ORDER BY 1",
+            [jobids],
+        )

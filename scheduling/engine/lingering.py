@@ -1,0 +1,47 @@
+"""Keeps a run from ending while its statement may still be running, so that no other starts beside it."""
+
+from dataclasses import replace
+
+from scheduling import actions
+from scheduling.alerts import unknowns
+from scheduling.engine.transitions import Transaction
+from scheduling.models import Job, Lingering, Run, RunState
+from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
+
+KEPT = ("state", "reason", "exit_code", "signal", "did_work")
+
+
+def holds(run: Run) -> bool:
+    """Whether the run lingers, or the resident that it belongs to, or that one's step."""
+    if run.state != RunState.RUNNING or not run.definition.connection:
+        return False
+    return Lingering.objects.filter(holder=run.holder).exists()
+
+
+def keep(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+    """Put the outcome aside. The actions do not wait for it. A second report changes nothing."""
+    message = storable(outcome.message[:LONGEST_MESSAGE])
+    kept = {name: getattr(outcome, name) for name in KEPT} | {"message": message}
+    _, is_new = Lingering.objects.get_or_create(run=run, defaults={"holder": run.holder, "outcome": kept})
+    if not is_new:
+        return
+    tx.set(run, message=storable(f"{message} {outcome.lingering}".strip()))
+    actions.store(run, outcome)
+    unknowns.actions_in_doubt(job, run, outcome, tx.now)
+    if outcome.lingering:
+        unknowns.session_lingers(job, run, tx.now)
+
+
+def release(
+    tx: Transaction, job: Job, holder: str, instead: Outcome | None = None
+) -> list[tuple[Run, Outcome]]:
+    """The holder's lingering runs, a step first. The caller ends each with the outcome beside it."""
+    rows = Lingering.objects.filter(holder=holder)
+    endings = [(row.run, Outcome(**row.outcome)) for row in rows.select_related("run").order_by("-run__step")]
+    if not endings:
+        return []
+    rows.delete()
+    unknowns.session_ended(job, tx.now)
+    if instead:
+        return [(run, replace(instead, message=f"{own.message} {instead.message}")) for run, own in endings]
+    return endings

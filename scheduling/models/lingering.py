@@ -1,0 +1,19 @@
+"""Runs whose process is gone, while their statement may still be running on its server."""
+
+from django.db import models
+
+from scheduling.models.run import Run
+
+
+class Lingering(models.Model):
+    """The run stays `running`, and so keeps its slots. Only `scheduling.engine` writes this."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
+    holder = models.CharField(max_length=32, db_index=True)
+    outcome = models.JSONField(help_text="How the run ends once its session is gone.")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"lingering run {self.pk}"

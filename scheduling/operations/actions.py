@@ -1,0 +1,37 @@
+"""Decide on the outer actions of which it is not known whether their work was committed."""
+
+from django.db.models import QuerySet
+
+from scheduling import access, actions, engine
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.alerts import unknowns
+from scheduling.db import clock
+from scheduling.engine import locking
+from scheduling.errors import HorologError
+from scheduling.models import Action, Run
+from scheduling.models.outbox import OutboxState
+
+
+def undecided(run: Run) -> QuerySet[Action]:
+    return run.actions.filter(state=OutboxState.UNDECIDED).order_by("pk")
+
+
+def decide(run: Run, actor: Actor, *, send: bool, only: list[int] | None = None) -> int:
+    """Send or discard the run's undecided actions, or those with these ids. Returns how many there were."""
+    access.require(actor, "change_job", run.job)
+    with engine.transaction(clock.now()) as tx:
+        job = locking.lock_job(run.job_id)
+        chosen = undecided(run).filter(pk__in=only) if only else undecided(run)
+        if others := set(only or ()) - set(chosen.values_list("pk", flat=True)):
+            raise HorologError(f"Run {run.pk} has no undecided action {min(others)}.")
+        count = actions.send_after_all(chosen, tx.now) if send else actions.discard(chosen, actor.name)
+        if not count:
+            raise HorologError(f"Run {run.pk} has no undecided actions.")
+        tx.add(
+            audit.record(
+                actor, "sent" if send else "discarded", job, tx.now, new={"run": run.pk, "actions": count}
+            )
+        )
+        unknowns.actions_decided(job, actor.name, tx.now)
+    return count

@@ -1,0 +1,33 @@
+"""Tries again to end the sessions of lingering runs, and ends each run whose session is gone."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+from scheduling import engine
+from scheduling.db import clock
+from scheduling.definitions import JobDefinition
+from scheduling.engine import endings, locking
+from scheduling.models import Lingering, Run
+from workers import kinds
+
+MOST_AT_ONCE = 16
+
+
+def end_sessions(now: datetime) -> None:
+    """One pass. Idle, it is one query."""
+    held: dict[tuple[int, str], list[tuple[Run, JobDefinition]]] = defaultdict(list)
+    for row in Lingering.objects.select_related("run"):
+        held[row.run.job_id, row.holder].append((row.run, row.run.definition))
+    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+        for (job_id, holder), are_gone in zip(held, threads.map(_end, held.values()), strict=True):
+            if are_gone:
+                with engine.transaction(clock.now()) as tx:
+                    endings.end_lingering(tx, locking.lock_job(job_id), holder)
+
+
+def _end(runs: list[tuple[Run, JobDefinition]]) -> bool:
+    """Whether these runs' sessions are gone. A resident has none."""
+    return not any(
+        kinds.abort(definition, run.pk, run.holder) for run, definition in runs if not run.is_resident
+    )

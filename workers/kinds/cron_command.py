@@ -1,0 +1,42 @@
+"""Runs the command of a job that is managed from SQL, in a session that is logged in as its role."""
+
+from scheduling.definitions import JobDefinition
+from scheduling.errors import HorologError
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome
+from workers.kinds.databases.postgresql import PostgreSQL
+from workers.kinds.databases.session import Session
+from workers.kinds.results import Results
+
+# The role's own settings may name another role or search path to begin with.
+PLAIN_SETTINGS = (
+    "SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL row_security = on"
+)
+ROW = """
+    SELECT command, active OR mode = 'single',
+           role::oid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+    FROM cron.job WHERE jobid = %s AND username = session_user
+"""
+
+
+def perform(session: Session, definition: JobDefinition, results: Results) -> Outcome:
+    """Run the command, if `cron.job` still asks for it. Beat may not have read the latest call yet."""
+    assert isinstance(session, PostgreSQL)
+    assert definition.cron_job
+    with session.connection.transaction():
+        session.connection.execute(PLAIN_SETTINGS)
+        row = session.connection.execute(ROW, [definition.cron_job.id]).fetchone()
+    if not row:
+        return Outcome(RunState.CANCELLED, Reason.RETIRED, "Nothing was run: its row in cron.job is gone.")
+    command, may_run, is_same_role = row
+    if not is_same_role:
+        raise HorologError(
+            f"The role that scheduled this is gone, and another is now called {definition.cron_job.role}. "
+            "That one can take the job over by scheduling it again."
+        )
+    if command != definition.sql or not may_run:
+        change = "has another command now" if may_run else "is not active"
+        return Outcome(
+            RunState.CANCELLED, Reason.REDEFINED, f"Nothing was run: its row in cron.job {change}."
+        )
+    return results.outcome(session.execute_whole(command, results))

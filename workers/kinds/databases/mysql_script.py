@@ -1,0 +1,65 @@
+"""Reads a script for MariaDB or MySQL. Only the server knows where a routine's body ends."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from workers.kinds.databases import control
+from workers.kinds.databases.control import Effect
+
+#: A statement that begins with one of these ends no transaction, unless it fails.
+PLAIN = frozenset({"select", "insert", "update", "delete", "replace", "with", "values", "do", "show", "("})
+
+_DELIMITER = re.compile(r"DELIMITER[ \t]+(\S+).*", re.I)
+_TOKEN = r"""
+      (?P<end> %s )
+    | (?P<blank> \s | (?:--(?!\S)|\#)[^\n]*+ | /\*(?!M?!).*?\*/ )
+    | '(?:[^'\\]++|\\.)*+' | "(?:[^"\\]++|\\.)*+" | `[^`]*+` | /\*(?!M?!).* | \w++ | .
+"""
+_SET_THAT_COMMITS = re.compile(r"\b(autocommit|password|role|statement)\b", re.I)
+_END = re.compile(r"\bend\b", re.I)
+
+
+def for_server(script: str) -> str:
+    """Drop what only the mysql client accepts: DELIMITER lines and empty statements. Comments at the end
+    go too, as they would count as a statement."""
+    kept: list[str] = []
+    position, length, delimiter, is_between = 0, 0, ";", True
+    while found := _tokens(delimiter).match(script, position):
+        token, position = ";" if found["end"] else found[0], found.end()
+        if is_between and (command := _DELIMITER.match(script, found.start())):
+            delimiter, position = command[1], command.end()
+        elif found["blank"]:
+            kept.append(token)
+        elif not (is_between and token == ";"):
+            kept.append(token)
+            length, is_between = len(kept), token == ";"
+    return "".join(kept[:length])
+
+
+def split(script: str, is_whole: Callable[[str], bool]) -> Iterator[str]:
+    """The statements of a script that is ready for the server, which `is_whole` asks about each text that
+    may have a body. What never becomes whole is left in one piece."""
+    start = piece = 0
+    for end in (found.end() for found in _tokens(";").finditer(script) if found["end"]):
+        if piece == start:
+            text = script[start:end]
+            is_complete = is_plain(text) or control.read(text).effect is not Effect.NONE or is_whole(text)
+        else:
+            is_complete = bool(_END.search(script, piece, end)) and is_whole(script[start:end])
+        if is_complete:
+            yield script[start:end]
+            start = end
+        piece = end
+    if script[start:]:
+        yield script[start:]
+
+
+def is_plain(statement: str) -> bool:
+    verb = "".join(control.first_words(statement)[:1]).lower()
+    return verb in PLAIN or (verb == "set" and not _SET_THAT_COMMITS.search(statement))
+
+
+@cache
+def _tokens(delimiter: str) -> re.Pattern[str]:
+    return re.compile(_TOKEN % re.escape(delimiter), re.S | re.X)
