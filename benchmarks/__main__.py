@@ -30,6 +30,7 @@ CASES = (
     "applying",
     "residents",
     "batches",
+    "from_sql",
     "sqlite",
     "rules",
 )

@@ -14,14 +14,12 @@ from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import CronDatabase, CronOutcome
 from scheduling.rules import parse_zone
 
-OLDEST_SERVER = 13
-
 _REGISTER = """
     INSERT INTO cron.installation (token, version, timezone) VALUES (%s, %s, %s)
     ON CONFLICT (only_row) DO UPDATE
     SET token = excluded.token, version = excluded.version, timezone = excluded.timezone
 """
-_IDENTITY = "SELECT pg_catalog.pg_postmaster_start_time(), pg_catalog.current_database()"
+_IDENTITY = "SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.current_database()"
 # Without CASCADE, so that a user's view or table is never dropped along.
 _DROP = """
     DROP VIEW cron.lt_job;
@@ -81,11 +79,6 @@ def uninstall(name: str, actor: Actor, keep_schema: bool = False) -> int:
 
 def _checked_installation(server: Remote) -> Installation | None:
     """What is installed there now. Raises if nothing can be."""
-    [(number,)] = server.execute("SELECT current_setting('server_version_num')::integer / 10000")
-    if number < OLDEST_SERVER:
-        raise HorologError(
-            f"{server.name!r} is PostgreSQL {number}; the schema needs {OLDEST_SERVER} or later."
-        )
     for (extension,) in server.execute(
         "SELECT extname FROM pg_extension WHERE extname IN ('pg_cron', 'lt_cron')"
     ):

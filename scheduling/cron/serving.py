@@ -14,10 +14,10 @@ BATCH = 200
 LOCK_SECONDS = 1
 PRUNE_SECONDS = 60
 
-_CHANGES = """
-    SELECT id, jobid, stamp::text, username, jobname, schedule, command, mode, timezone, active
-    FROM (SELECT * FROM cron.job_change ORDER BY id LIMIT %s) AS change LEFT JOIN cron.job USING (jobid)
-    ORDER BY id
+_CHANGES = "SELECT id, jobid FROM cron.job_change ORDER BY id LIMIT %s"
+_REQUESTS = """
+    SELECT jobid, stamp::text, username, jobname, schedule, command, mode, timezone, active
+    FROM cron.job WHERE jobid = ANY (%s::bigint[])
 """
 _FORGET_CHANGES = """
     DELETE FROM cron.job_change
@@ -83,12 +83,13 @@ class Service:
             installation = _required_installation(server, database)
             if installation != self._compared:
                 _note_differences(server, database)
-            changes = server.execute(_CHANGES, [BATCH])
+            changes = dict(server.execute(_CHANGES, [BATCH]))
+            rows = server.execute(_REQUESTS, [list(changes.values())]) if changes else []
         self._compared = installation
         if changes:
-            mirror.apply(database, {row[1]: Request(*row[1:]) if row[2] else None for row in changes})
+            mirror.apply(database, dict.fromkeys(changes.values()) | {row[0]: Request(*row) for row in rows})
             with server.transaction():
-                server.execute(_FORGET_CHANGES, [[row[0] for row in changes]])
+                server.execute(_FORGET_CHANGES, [list(changes)])
         self._changes_since_vacuum += len(changes)
         if len(changes) < BATCH <= self._changes_since_vacuum:  # or each poll would read the dead rows
             self._changes_since_vacuum = 0

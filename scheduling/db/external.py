@@ -19,6 +19,8 @@ from scheduling.db import drivers, sessions
 from scheduling.errors import HorologError, one_line
 
 CONNECT_SECONDS = 10
+#: Django asks for a later one, for the sake of its ORM, which is not used here.
+OLDEST_POSTGRESQL = (13,)
 ROLE_HINT = (
     "The job runs only as that role. It needs LOGIN, a line in pg_hba.conf that admits the workers and, if "
     "that asks for a password, one in the workers' password file."
@@ -101,6 +103,10 @@ def _connect(alias: str, config: dict[str, Any], limits: tuple[float, float] | N
         backend: type = type(database)
         database = sessions.limited(backend)(database.settings_dict, *limits)
         database.alias = alias
+    if database.vendor == "postgresql":
+        vars(database.features)["minimum_database_version"] = OLDEST_POSTGRESQL
+        # Or Django would set the session to UTC, with whichever set_config is first on the search path.
+        vars(database)["timezone_name"] = None
     database.ensure_connection()
     return database
 

@@ -18,7 +18,7 @@ LOOK_SECONDS = 0.5
 
 def backend_pid(database: BaseDatabaseWrapper) -> int:
     with database.connection.cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
+        cursor.execute("SELECT pg_catalog.pg_backend_pid()")
         return int(cursor.fetchone()[0])
 
 

@@ -188,6 +188,7 @@ class _Planner:
             due = self._pass_over(job, due, self._last_expired(job), missed)
 
         waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all)
+        waits_its_turn |= definition.runs_once  # no later due time would do its work
         offered = 0
         while due and due <= now and offered < self.most_each:
             due = self._offer(job, due, waits_its_turn)

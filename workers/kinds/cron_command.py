@@ -8,10 +8,6 @@ from workers.kinds.databases.postgresql import PostgreSQL
 from workers.kinds.databases.session import Session
 from workers.kinds.results import Results
 
-# The role's own settings may name another role or search path to begin with.
-PLAIN_SETTINGS = (
-    "SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL row_security = on"
-)
 ROW = """
     SELECT command, active OR mode = 'single',
            role::oid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
@@ -23,8 +19,9 @@ def perform(session: Session, definition: JobDefinition, results: Results) -> Ou
     """Run the command, if `cron.job` still asks for it. Beat may not have read the latest call yet."""
     assert isinstance(session, PostgreSQL)
     assert definition.cron_job
-    with session.connection.transaction():
-        session.connection.execute(PLAIN_SETTINGS)
+    with session.own_statements():
+        # The role's settings may have the session begin as another role.
+        session.connection.execute("SET LOCAL ROLE NONE; SET LOCAL row_security = on")
         row = session.connection.execute(ROW, [definition.cron_job.id]).fetchone()
     if not row:
         return Outcome(RunState.CANCELLED, Reason.RETIRED, "Nothing was run: its row in cron.job is gone.")

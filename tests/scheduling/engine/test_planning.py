@@ -186,6 +186,18 @@ def test_a_job_finishes_after_its_last_due_time(quick_stage):
     assert quick_stage.job("j").state == "finished"
 
 
+def test_a_single_due_time_waits_for_a_run_that_is_still_going(quick_stage):
+    quick_stage.apply(EVERY_10)
+    quick_stage.tick(10)
+    [earlier] = quick_stage.start()
+    quick_stage.apply(f'{EVERY_10}mode = "single"')
+    quick_stage.tick(20)
+    quick_stage.end(earlier)
+    quick_stage.tick(21)
+    quick_stage.work()
+    assert quick_stage.history("j") == [(10, "succeeded", "", 1), (20, "succeeded", "", 1)]
+
+
 def test_a_single_job_that_failed_does_not_run_again_when_resumed(quick_stage):
     quick_stage.apply(f'{EVERY_10}mode = "single"')
     quick_stage.tick(10)

@@ -3,6 +3,7 @@ when streaming, accept only statements that return rows."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -31,10 +32,10 @@ SET_VARIABLES = "SELECT set_config('horolog.' || k, v, false) FROM unnest(%s::te
 # A job can change its application_name, or drop its advisory locks; either mark is enough. Any user can copy
 # both, so the user must match too. A role that was dropped has no name.
 END_SESSIONS = """
-    SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE (usename IS NULL OR usename = coalesce(%s::name, session_user))
     AND (application_name = %s OR pid IN (
-        SELECT pid FROM pg_catalog.pg_locks
+        SELECT pid FROM pg_locks
         WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s::bigint
     ))
 """
@@ -61,9 +62,16 @@ class PostgreSQL(Session):
         return written[1:-1] if written.startswith('"') else written.lower()
 
     def prepare(self, tag: str, variables: Mapping[str, str | None]) -> None:
-        self.connection.execute("SELECT pg_advisory_lock(%s::bigint)", [_lock_key(tag)])
-        self.connection.execute("RESET TIME ZONE")  # Django set UTC; current_date should be the server's
-        self.connection.execute(SET_VARIABLES, [list(variables), list(variables.values())])
+        with self.own_statements():
+            self.connection.execute("SELECT pg_advisory_lock(%s::bigint)", [_lock_key(tag)])
+            self.connection.execute(SET_VARIABLES, [list(variables), list(variables.values())])
+
+    @contextmanager
+    def own_statements(self) -> Iterator[None]:
+        """A transaction for Horolog's statements, which must call nothing that a user has defined."""
+        with self.connection.transaction():
+            self.connection.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+            yield
 
     @property
     def in_transaction(self) -> bool:
@@ -111,7 +119,8 @@ class PostgreSQL(Session):
                 self.connection.execute("COMMIT")
 
     def end_other(self, tag: str, role: str | None) -> bool:
-        return bool(self.connection.execute(END_SESSIONS, [role, tag, _lock_key(tag)]).fetchall())
+        with self.own_statements():
+            return bool(self.connection.execute(END_SESSIONS, [role, tag, _lock_key(tag)]).fetchall())
 
     def _arguments(self, routine: Routine, inputs: Mapping[int, str | None]) -> Iterator[str]:
         by_name = False
