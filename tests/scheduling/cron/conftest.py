@@ -18,7 +18,7 @@ ROLES = """
 @pytest.fixture(scope="session")
 def cron_server():
     """Its database `postgres` has the real pg_cron. It asks `keeper` and `guarded` for their passwords."""
-    with Postgres(options={"shared_preload_libraries": "pg_cron"}) as server:
+    with Postgres(options={"shared_preload_libraries": "pg_cron", "autovacuum": "off"}) as server:
         rules = "host all keeper,guarded all scram-sha-256\nhost all all all trust\n"
         (server.folder / "data/pg_hba.conf").write_text(rules)
         with server.connect() as connection:

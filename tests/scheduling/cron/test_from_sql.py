@@ -88,7 +88,7 @@ def test_runs_leave_the_same_rows_as_on_pg_cron(shop, real):
     shop.serve()
     rows = """SELECT jobid, username, command, status, return_message, start_time <= end_time,
         database = current_database() FROM cron.job_run_details
-        WHERE end_time IS NOT NULL AND command = ANY (%s) AND return_message <> 'server restarted'"""
+        WHERE end_time IS NOT NULL AND command = ANY (%s) AND start_time > pg_postmaster_start_time()"""
     wait_for(lambda: len(set(real.query("alice", rows, COMMANDS))) == len(COMMANDS))
     assert sorted(shop.query("alice", rows, COMMANDS)) == sorted(set(real.query("alice", rows, COMMANDS)))
     assert shop.query("postgres", "TABLE tried") == real.query("postgres", "TABLE tried") == []

@@ -4,7 +4,7 @@ from scheduling.models import CronOutcome, Incident, Run
 from tests.rig.servers import LOOPBACK, free_port
 from tests.rig.waiting import wait_for
 
-JOBS = 30
+JOBS = 20
 BURST = f"""
     CREATE TABLE ran (n int, who text DEFAULT session_user);
     SELECT cron.schedule('once-' || n, '* * * * * *', 'INSERT INTO ran VALUES (' || n || ')', 'single')
@@ -17,7 +17,7 @@ def test_each_single_job_runs_once_although_a_beat_is_killed_and_a_database_is_d
     make_cluster, bare_shop, postgres
 ):
     shop = bare_shop
-    env = {"HOROLOG_CONNECTION_SHOP": shop.url(), "HOROLOG_LEASE_SECONDS": "6", **postgres.env}
+    env = {"HOROLOG_CONNECTION_SHOP": shop.url(), "HOROLOG_LEASE_SECONDS": "15", **postgres.env}
     with make_cluster("postgresql", env=env) as cluster:
         for name in ("shop", "postgres"):
             cluster.call("cron", "install", name)

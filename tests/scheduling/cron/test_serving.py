@@ -232,6 +232,5 @@ def test_an_idle_poll_costs_no_more_with_10000_rows_than_with_100(shop, monkeypa
         return len(own), len(statements), pages, tuples
 
     few, many = cost("generate_series(1, 100)"), cost("generate_series(101, 10000)")
-    print(few, many)
     assert few[:2] == many[:2] == (3, 5)
     assert (many[2] <= few[2], many[3] <= few[3]) == (True, True)
