@@ -7,10 +7,11 @@ from django.db.models import Exists, OuterRef
 
 from scheduling import conf
 from scheduling.actions import cron_outcomes
-from scheduling.cron.remote import Remote
+from scheduling.cron.remote import BATCH_LENGTH, Remote, RemoteDataError
 from scheduling.models import CronDatabase, CronOutcome, Run
 
 BATCH = 200
+READ_AT_ONCE = 20
 MOST_KEPT = 100_000
 PRUNED_AT_ONCE = 20_000
 
@@ -56,7 +57,7 @@ _PRUNE = """
 
 def write_outcomes(server: Remote, database: CronDatabase) -> bool:
     """Write the next outcomes, and only then forget them. True if more may be waiting."""
-    outcomes = list(CronOutcome.objects.filter(connection=database.connection).order_by("pk")[:BATCH])
+    outcomes, has_more = _next_outcomes(database)
     if not outcomes:
         return False
     spent = _spent_singles(database, {outcome.details["jobid"] for outcome in outcomes})
@@ -65,7 +66,7 @@ def write_outcomes(server: Remote, database: CronDatabase) -> bool:
         locked = _deactivate(server, spent) if spent else set()
     done = [outcome.pk for outcome in outcomes if outcome.details["jobid"] not in locked]
     CronOutcome.objects.filter(pk__in=done).delete()
-    return bool(done) and len(outcomes) == BATCH
+    return bool(done) and has_more
 
 
 def write_running(server: Remote, written: set[int]) -> set[int]:
@@ -90,8 +91,31 @@ def prune(server: Remote) -> None:
         server.execute(_PRUNE.format(table="run_key", time="has_ended AND written_at"), limits)
 
 
+def _next_outcomes(database: CronDatabase) -> tuple[list[CronOutcome], bool]:
+    """A batch of outcomes, and whether it is full."""
+    waiting = CronOutcome.objects.filter(connection=database.connection).order_by("pk")
+    outcomes: list[CronOutcome] = []
+    while len(outcomes) < BATCH and sum(len(each.details["command"]) for each in outcomes) < BATCH_LENGTH:
+        page = list(waiting.filter(pk__gt=outcomes[-1].pk if outcomes else 0)[:READ_AT_ONCE])
+        outcomes += page
+        if len(page) < READ_AT_ONCE:
+            return outcomes, False
+    return outcomes, True
+
+
 def _write(server: Remote, runs: list[dict[str, Any]]) -> None:
-    server.execute(_WRITE, {"runs": json.dumps(runs)})
+    runs = list({run["key"]: run for run in runs}.values())  # a row that is read anew is refused anew
+    server.execute("SAVEPOINT writing")
+    try:
+        server.execute(_WRITE, {"runs": json.dumps(runs, ensure_ascii=False)})
+    except RemoteDataError:  # only a message can hold a character that the database's encoding lacks
+        server.execute("ROLLBACK TO writing")
+        runs = [run | {"return_message": _in_ascii(run["return_message"])} for run in runs]
+        server.execute(_WRITE, {"runs": json.dumps(runs, ensure_ascii=False)})
+
+
+def _in_ascii(message: str | None) -> str | None:
+    return message and message.encode("ascii", "backslashreplace").decode()
 
 
 def _spent_singles(database: CronDatabase, jobids: set[int]) -> dict[int, str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from django.db import Error
+from django.db import DataError, Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from scheduling.db import external, timeouts
@@ -13,6 +13,8 @@ from scheduling.errors import HorologError
 #: Of schema.sql. Raise it with each change there that Beat relies on.
 VERSION = 1
 CALL_SECONDS = 10
+#: A batch ends once its commands are this long. Otherwise one role's could make it outlast every attempt.
+BATCH_LENGTH = 1_000_000
 
 # The connection's user may be a superuser, who must not call what others have put on the search path.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp"
@@ -27,6 +29,10 @@ _SCHEMA = """
 
 class RemoteError(HorologError):
     """The connection's database, as opposed to Horolog's own, has refused or given no answer."""
+
+
+class RemoteDataError(RemoteError):
+    """It has refused a value, such as a character that its encoding lacks."""
 
 
 class ForeignSchemaError(HorologError):
@@ -53,7 +59,8 @@ class Remote:
         except Error as error:
             detail = getattr(getattr(error.__cause__, "diag", None), "message_detail", None) or ""
             cause = " ".join([timeouts.describe(error), *([f"({detail})"] if detail else [])])
-            raise RemoteError(f"The database of the connection {self.name!r}: {cause}") from None
+            kind = RemoteDataError if isinstance(error, DataError) else RemoteError
+            raise kind(f"The database of the connection {self.name!r}: {cause}") from None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

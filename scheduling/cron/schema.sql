@@ -149,6 +149,8 @@ BEGIN
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = problem;
     END IF;
+    -- Raises for bytes that Beat could not read, which a database in SQL_ASCII or WIN1252 would store.
+    PERFORM convert_to(concat_ws(' ', jobname, schedule, command), 'UTF8');
 END $$;
 
 CREATE OR REPLACE FUNCTION cron.check_row() RETURNS trigger

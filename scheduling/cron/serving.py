@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 from scheduling.cron import history, mirror, remote
 from scheduling.cron.mirror import Request
-from scheduling.cron.remote import VERSION, ForeignSchemaError, Installation, Remote
+from scheduling.cron.remote import BATCH_LENGTH, VERSION, ForeignSchemaError, Installation, Remote
 from scheduling.errors import ConflictError, HorologError, one_line
 from scheduling.models import CronDatabase
 
@@ -14,7 +14,10 @@ BATCH = 200
 LOCK_SECONDS = 1
 PRUNE_SECONDS = 60
 
-_CHANGES = "SELECT id, jobid FROM cron.job_change ORDER BY id LIMIT %s"
+_CHANGES = """
+    SELECT id, jobid, coalesce((SELECT octet_length(command) FROM cron.job WHERE jobid = change.jobid), 0)
+    FROM cron.job_change change ORDER BY id LIMIT %s
+"""
 _REQUESTS = """
     SELECT jobid, stamp::text, username, jobname, schedule, command, mode, timezone, active
     FROM cron.job WHERE jobid = ANY (%s::bigint[])
@@ -83,7 +86,7 @@ class Service:
             installation = _required_installation(server, database)
             if installation != self._compared:
                 _note_differences(server, database)
-            changes = dict(server.execute(_CHANGES, [BATCH]))
+            changes, has_more = _next_changes(server)
             rows = server.execute(_REQUESTS, [list(changes.values())]) if changes else []
         self._compared = installation
         if changes:
@@ -91,10 +94,20 @@ class Service:
             with server.transaction():
                 server.execute(_FORGET_CHANGES, [list(changes)])
         self._changes_since_vacuum += len(changes)
-        if len(changes) < BATCH <= self._changes_since_vacuum:  # or each poll would read the dead rows
+        if not has_more and self._changes_since_vacuum >= BATCH:  # or each poll would read the dead rows
             self._changes_since_vacuum = 0
             server.execute("VACUUM (SKIP_LOCKED) cron.job_change")
-        return len(changes) == BATCH
+        return has_more
+
+
+def _next_changes(server: Remote) -> tuple[dict[int, int], bool]:
+    """A batch of changes with the ids of their jobs, and whether it is full."""
+    changes, length = {}, 0
+    for change, jobid, more in server.execute(_CHANGES, [BATCH]):
+        changes[change] = jobid
+        if (length := length + more) >= BATCH_LENGTH:
+            return changes, True
+    return changes, len(changes) == BATCH
 
 
 def _required_installation(server: Remote, database: CronDatabase) -> Installation:

@@ -9,8 +9,7 @@ from workers.kinds.databases.session import Session
 from workers.kinds.results import Results
 
 ROW = """
-    SELECT command, active OR mode = 'single',
-           role::oid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+    SELECT command, active, role::oid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
     FROM cron.job WHERE jobid = %s AND username = session_user
 """
 

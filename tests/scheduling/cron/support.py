@@ -27,7 +27,7 @@ class Shop:
         return self.server.url(self.database).replace("postgres@", f"{login}@")
 
     def connect(self, role):
-        return psycopg.connect(self.url(role), autocommit=True)
+        return psycopg.connect(self.url(role), autocommit=True, client_encoding="UTF8")
 
     def query(self, role, statement, *values):
         """The rows of the last statement."""

@@ -164,7 +164,9 @@ def test_a_pooler_that_logs_everyone_in_as_one_user_runs_nothing(shop, seen, set
 
 
 def test_a_roles_session_is_ended_although_the_connections_user_may_not(shop):
-    claim = begin(shop.job(shop.schedule("alice", "@daily", "SELECT pg_sleep(600)")))
+    shop.query("postgres", "CREATE ROLE team; CREATE ROLE sleeper LOGIN IN ROLE team, alice")
+    claim = begin(shop.job(shop.schedule("sleeper", "@daily", "SELECT pg_sleep(60)")))
+    shop.query("sleeper", "ALTER ROLE sleeper SET role = team")
     sleeping = "SELECT application_name FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
     with ThreadPoolExecutor() as pool, shop.connect("bob") as bystander:
         pool.submit(kinds.perform, Request.of(claim), None)

@@ -3,19 +3,20 @@
 from contextlib import closing
 from itertools import count
 
+import psycopg
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from scheduling import operations
-from scheduling.cron import history, mirror
+from scheduling.cron import history, mirror, serving
 from scheduling.cron.remote import Remote
 from scheduling.cron.serving import Service
 from scheduling.errors import ConflictError
 from scheduling.models import Change, CronDatabase, CronOutcome, CronRow, Job, Run
 from scheduling.monitoring import cron as monitoring
-from tests.scheduling.cron.support import begin, finish
+from tests.scheduling.cron.support import Shop, begin, finish
 from tests.scheduling.support import OPERATOR, call, end
 
 
@@ -79,15 +80,16 @@ def test_a_single_job_is_deactivated_after_its_run_unless_it_was_scheduled_again
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("mode", "change"),
     [
-        "SELECT cron.unschedule(1)",
-        "UPDATE cron.job SET command = 'END'",
-        "UPDATE cron.job SET active = false",
+        ("next", "SELECT cron.unschedule(1)"),
+        ("next", "UPDATE cron.job SET command = 'END'"),
+        ("next", "UPDATE cron.job SET active = false"),
+        ("single", "UPDATE cron.job SET active = false"),
     ],
 )
-def test_a_command_that_was_withdrawn_does_not_run_although_beat_has_not_read_that(shop, change):
-    claim = begin(shop.job(shop.schedule("alice", "@daily", "CREATE TABLE ran ()")))
+def test_a_command_that_was_withdrawn_does_not_run_although_beat_has_not_read_that(shop, mode, change):
+    claim = begin(shop.job(shop.schedule("alice", "make", "@daily", "CREATE TABLE ran ()", mode)))
     assert shop.details("status, end_time") == [("running", None)]
     shop.query("alice", change)
     assert (finish(claim).state, shop.details()) == ("cancelled", [])
@@ -196,6 +198,45 @@ def test_outcomes_wait_while_the_database_refuses(shop):
         assert ("lock timeout" in findings()[0], live_jobs()) == (True, ["cron.shop.1"])
     Run.objects.all().delete()
     assert (shop.details(), findings()) == ([("succeeded", "1 row")], [])
+
+
+def test_a_row_that_is_refused_twice_before_that_is_written_leaves_one_outcome(shop, monkeypatch):
+    shop.schedule("alice", "0 0 30 2 *", "VACUUM")
+    with monkeypatch.context() as patch:
+        patch.setattr(history, "write_outcomes", lambda *_: False)
+        for names in ("cron RENAME TO aside", "aside RENAME TO cron"):
+            shop.serve()
+            shop.query("keeper", f"ALTER SCHEMA {names}")
+    assert (shop.details("status"), CronOutcome.objects.count()) == ([("failed",)], 0)
+
+
+def test_long_commands_are_read_and_written_a_few_at_a_time(shop, monkeypatch):
+    for module in (serving, history):
+        monkeypatch.setattr(module, "BATCH_LENGTH", 2000)
+    monkeypatch.setattr(history, "READ_AT_ONCE", 1)
+    jobids = [shop.schedule("bob", "@daily", "VACUUM".ljust(1000)) for _ in range(3)]
+    assert (shop.service(), len(live_jobs())) == (True, 2)
+    for job in [shop.job(jobid) for jobid in jobids]:
+        end(begin(job).run)
+    assert (shop.service(), CronOutcome.objects.count()) == (True, 1)
+    assert shop.details("jobid") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize(("encoding", "written"), [("SQL_ASCII", "я"), ("WIN1252", r"\u044f")])
+def test_text_that_does_not_fit_the_databases_encoding_holds_up_nothing(
+    db, cron_server, settings, encoding, written
+):
+    shop = Shop(cron_server, encoding.lower())
+    with cron_server.connect() as admin:
+        admin.execute(f"CREATE DATABASE {shop.database} ENCODING {encoding} LOCALE 'C' TEMPLATE template0")
+    settings.HOROLOG_CONNECTION_SHOP = shop.url("postgres")
+    call("cron", "install", "shop")
+    shop.query("postgres", "GRANT USAGE ON SCHEMA cron TO bob")
+    with pytest.raises(psycopg.DataError):
+        shop.query("bob", r"SELECT cron.schedule('@daily', E'SELECT \x81')")
+    with closing(shop.service):
+        end(begin(shop.job(shop.schedule("bob", "@daily", "SELECT 'é'"))).run, message="я")
+        assert (shop.details("command, return_message"), findings()) == ([("SELECT 'é'", written)], [])
 
 
 def test_an_idle_poll_costs_no_more_with_10000_rows_than_with_100(shop, monkeypatch):

@@ -120,6 +120,8 @@ class PostgreSQL(Session):
 
     def end_other(self, tag: str, role: str | None) -> bool:
         with self.own_statements():
+            # The user's settings may have the session begin as a role that cannot end the user's sessions.
+            self.connection.execute("SET LOCAL ROLE NONE")
             return bool(self.connection.execute(END_SESSIONS, [role, tag, _lock_key(tag)]).fetchall())
 
     def _arguments(self, routine: Routine, inputs: Mapping[int, str | None]) -> Iterator[str]:
