@@ -31,6 +31,7 @@ CASES = (
     "residents",
     "batches",
     "forecast",
+    "from_sql",
     "sqlite",
     "rules",
 )

@@ -12,6 +12,7 @@ from django.db.models import Count, Q
 
 from scheduling import access
 from scheduling.db import sql
+from scheduling.definitions import JobDefinition
 from scheduling.definitions.values import format_duration
 from scheduling.engine import committing, endings, gates, locking, quarantine, release
 from scheduling.engine.gates import Ledger
@@ -145,6 +146,11 @@ def has_room(
     return bool(times["not_before"] and times["not_before"] > now and not definition.after)
 
 
+def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
+    """Whether a due time waits its turn. A single one does, since no later one would do its work."""
+    return definition.keeps_due_times or definition.runs_once or in_maintenance
+
+
 def _in_maintenance(job: Job) -> Outcome:
     message = f"It fell in maintenance, and catch_up is {job.definition.catch_up}."
     return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message)
@@ -215,7 +221,7 @@ class _Planner:
             )
             due = self._pass_over(job, due, self._last_expired(job), missed)
 
-        waits_its_turn = definition.keeps_due_times or (outage and definition.catches_up_all) or self.is_held
+        waits_its_turn = waits_at_the_cap(definition, self.is_held) or (outage and definition.catches_up_all)
         offered = 0
         while due and due <= now and offered < self.most_each:
             due = self._offer(job, due, waits_its_turn)

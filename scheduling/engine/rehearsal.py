@@ -119,9 +119,12 @@ class Rehearsal:
             moment, _, _, work = heapq.heappop(self._events)
             self._tx.now = max(self._tx.now, moment)
             work()
-            while self._tx.freed_lines:
-                self._serve(self._tx.freed_lines.pop())
+            self._serve_freed_lines()
             self._dispatch()
+
+    def _serve_freed_lines(self) -> None:
+        while self._tx.freed_lines:
+            self._serve(self._tx.freed_lines.pop())
 
     def _at(self, moment: datetime, order: int, work: Callable[[], None]) -> None:
         heapq.heappush(self._events, (moment, order, next(self._numbers), work))
@@ -164,7 +167,7 @@ class Rehearsal:
         """Do with a due time what the planner would."""
         self._expect(job, coming)
         definition, now, held = job.definition, self._tx.now, self.ledger.maintenance
-        waits_its_turn = definition.keeps_due_times or bool(held and held.covers(now))
+        waits_its_turn = planner.waits_at_the_cap(definition, bool(held and held.covers(now)))
         places, backlog = self.ledger.places[job.pk], self._backlog[job.pk]
         waiting = [run for run in places if run.state in WAITING]
         for run in () if waits_its_turn else [*waiting, *backlog.values()]:
@@ -272,6 +275,7 @@ class Rehearsal:
                 worker.free += 1
             self._end(run, Outcome(RunState.SUCCEEDED))
             self._set_timer(job, starts.of_repeat(job.definition, self._tx.now))
+            self._serve_freed_lines()  # a follower joins the end of a line
             for follower in self._awaiting.pop(job.pk, ()):
                 self._consider(follower, False)
 

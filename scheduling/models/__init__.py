@@ -6,8 +6,10 @@ They decide nothing, and import only definitions and SQL helpers.
 from scheduling.models.action import Action, Notification
 from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
+from scheduling.models.cron import CronDatabase, CronOutcome, CronRow
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
+from scheduling.models.lingering import Lingering
 from scheduling.models.maintenance import Maintenance
 from scheduling.models.node import Drain, Duty, Node, Stretch
 from scheduling.models.order import Arrival, Chain, Order, OrderState
@@ -25,6 +27,9 @@ __all__ = [
     "Calendar",
     "Chain",
     "Change",
+    "CronDatabase",
+    "CronOutcome",
+    "CronRow",
     "Dependency",
     "Drain",
     "Duty",
@@ -34,6 +39,7 @@ __all__ = [
     "JobState",
     "Line",
     "LineKind",
+    "Lingering",
     "Lock",
     "Maintenance",
     "Node",

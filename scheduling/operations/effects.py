@@ -63,6 +63,8 @@ def of_resume(job: Job, user: Any) -> str:
 
 
 def of_retire(job: Job, user: Any) -> str:
+    if job.definition.cron_job:
+        return "It is refused, since it is managed from SQL."
     if followers := batches.listing(batches.after(job), access.jobs(user)):
         return f"It is refused, since it is in the `after` of {followers}."
     if chain := job.chains.first():

@@ -199,3 +199,5 @@ def cancel(run: Run, actor: Actor) -> None:
         if run.state != RunState.RUNNING:
             endings.end(tx, job, run, cancellation(actor.name))
             tx.wake(followers)  # an earlier success may count again
+        else:
+            endings.end_lingering(tx, job, run.holder, cancellation(actor.name))

@@ -47,18 +47,17 @@ classes.heavy.max_processes = 1
 jobs.orders = {{ schedule = "{due}", shell = "sleep 1.5", process_class = "heavy" }}
 jobs.stock = {{ schedule = "{due}", shell = "sleep 1", process_class = "heavy" }}
 jobs.prices = {{ after = ["orders"], shell = "sleep 0.5", process_class = "heavy" }}
-jobs.load = {{ after = ["stock", "prices"], shell = "sleep 1", locks = ["table"] }}
-jobs.index = {{ after = ["stock"], shell = "sleep 2", locks = ["table"] }}
+jobs.load = {{ after = ["stock", "prices"], shell = "sleep 1", process_class = "heavy" }}
+jobs.index = {{ after = ["stock"], shell = "sleep 2", process_class = "heavy" }}
 jobs.report = {{ after = ["load"], shell = "sleep 0.5" }}
-locks.table = {{}}
 """
 
 
 @pytest.fixture(scope="module")
 def running(make_cluster):
     """The secret is there under a name of the project's own too."""
-    own = {"HOROLOG_SECRET_DBPW": SECRET, "SHOP_DB_PASSWORD": SECRET, "HOROLOG_LOG_OUTPUT": "on"}
-    with make_cluster("postgresql", env=ENV) as cluster:
+    own = {"SHOP_DB_PASSWORD": SECRET, "HOROLOG_LOG_OUTPUT": "on"}
+    with make_cluster("postgresql", env=ENV | {"HOROLOG_SECRET_DBPW": SECRET}) as cluster:
         cluster.start_beat()
         for _ in range(2):
             cluster.start_worker(concurrency=3, env=own)
@@ -148,9 +147,10 @@ def test_a_forecast_has_the_real_order_of_starts_and_the_real_end(running):
 
     real = sorted(running.runs(due_at=due, job__name__in=SECONDS), key=lambda run: run.started_at)
     foreseen = [row["job"] for row in rows]
-    assert foreseen == ["orders", "stock", "prices", "index", "load", "report"]
-    assert [run.job.name for run in real if run.job.name != "index"] == [n for n in foreseen if n != "index"]
-    assert datetime.fromisoformat(rows[-1]["ends_at"]) == due + timedelta(seconds=6) <= report.finished_at
+    assert (
+        foreseen == [run.job.name for run in real] == ["orders", "stock", "prices", "index", "load", "report"]
+    )
+    assert datetime.fromisoformat(rows[-1]["ends_at"]) == due + timedelta(seconds=6.5) <= report.finished_at
 
 
 @contextmanager

@@ -40,6 +40,7 @@ from scheduling.models import (
 )
 from scheduling.monitoring import nodes
 from scheduling.operations import tokens
+from tests.scheduling.support import silence
 
 
 def url(page, row=None):
@@ -150,6 +151,7 @@ def shared_rows():
     catalog.apply(bundle, Actor.local("python"))
     grant = Grant.objects.create(group=Group.objects.create(name="team"), kind="class", name="heavy")
     nodes.report(Node.Role.WORKER, "worker@alpha", ["default"], 2)
+    silence(Node.Role.WORKER)  # or it would go silent in the middle of a test
     heavy = ProcessClass.objects.get(name="heavy")
     return [heavy, Lock.objects.get(), Calendar.objects.get(), grant, Node.objects.get()]
 

@@ -88,7 +88,7 @@ def test_a_job_is_made_with_the_preview_watched_until_it_fails_explained_and_res
     page.get_by_role("link", name="Why did it not run?").click()
     expect(page.locator("#answer")).to_contain_text(re.compile("stopped.*Exit status 3"))
     page.locator(".breadcrumbs").get_by_role("link", name="nightly").click()
-    page.get_by_role("link", name="Resume", exact=True).or_(page.get_by_role("button", name="Resume")).click()
+    page.get_by_role("link", name="Resume…").click()
     expect(page.locator(".effects")).to_contain_text("does not run again")
     press(page, "Resume")
     expect(page.locator("#head h1")).to_contain_text("nightly active")

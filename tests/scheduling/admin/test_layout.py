@@ -40,10 +40,11 @@ def log_in(site, user):
 
 def faults_of(page, address, label):
     assert page.goto(address).status == 200, address
+    page.add_style_tag(content="* { transition: none !important }")
     found = {}
     for width, theme in product((390, 1280), ("light", "dark")):
         page.set_viewport_size({"width": width, "height": 800})
-        page.emulate_media(color_scheme=theme, reduced_motion="reduce")
+        page.emulate_media(color_scheme=theme)
         found |= {f"{address} {width} {theme}": faults for faults in [page.evaluate(LEGIBILITY)] if faults}
         if folder := os.environ.get("PICTURES"):
             page.screenshot(

@@ -16,7 +16,7 @@ def forms_of(root, rows):
     for address in addresses(rows):
         page = root.get(address) if address.startswith("/admin/scheduling/") else None
         form = page and page.context and page.context.get("form")
-        if form and 'method="post" class="entry' in page.text:
+        if form and re.search('method="post"[^>]* class="entry', page.text):
             yield address, form, values_in(page.text)
 
 

@@ -1,0 +1,44 @@
+"""The buttons of a run that has undecided outer actions."""
+
+from functools import partial
+from typing import Any
+
+from scheduling.admin.buttons import Button
+from scheduling.models import Run
+from scheduling.operations import actions
+
+
+def _has_undecided(run: Run) -> bool:
+    return actions.undecided(run).exists()
+
+
+def _sending(run: Run, user: Any) -> str:
+    advice = "Do that only if you have seen in the job's database that their work was committed."
+    return f"{actions.undecided(run).count():,} action(s) are sent. {advice}"
+
+
+def _discarding(run: Run, user: Any) -> str:
+    return f"{actions.undecided(run).count():,} action(s) will never be sent."
+
+
+DECISIONS = (
+    Button(
+        "send_actions",
+        "Send its undecided actions",
+        "Asked to send the undecided actions",
+        ("change_job",),
+        partial(actions.decide, send=True),
+        _sending,
+        _has_undecided,
+    ),
+    Button(
+        "discard_actions",
+        "Discard its undecided actions",
+        "Discarded the undecided actions",
+        ("change_job",),
+        partial(actions.decide, send=False),
+        _discarding,
+        _has_undecided,
+        tone="danger",
+    ),
+)
