@@ -49,6 +49,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument(
         "--connection", metavar="NAME", help="where SQL jobs run; without a PATH, also where cron.job is read"
     )
+    parser.add_argument("--user", metavar="NAME", help="whose crontab it is, if not yours")
     parser.set_defaults(handler=_import, needs_database=False)
 
     subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(
@@ -98,7 +99,12 @@ def _export(options: argparse.Namespace, terminal: Terminal) -> None:
 def _import(options: argparse.Namespace, terminal: Terminal) -> None:
     now = timezone.now()
     translation = formats.translate(
-        options.format, options.path, now, zone=options.timezone, connection=options.connection
+        options.format,
+        options.path,
+        now,
+        zone=options.timezone,
+        connection=options.connection,
+        user=options.user,
     )
     output = Output(translation, now)
     terminal.err("\n".join(output.report()))

@@ -3,9 +3,10 @@
 from datetime import datetime
 
 from scheduling.definitions import CalendarDefinition, Definition, Timing
+from scheduling.definitions.job import DEFAULT_CLASS
 from scheduling.errors import InvalidError
 from scheduling.files.reading import read_entry
-from scheduling.files.sections import Address
+from scheduling.files.sections import SECTIONS, Address
 from scheduling.files.writing import inline
 from scheduling.importers.translation import Draft, Translation
 from scheduling.rules import RuleError
@@ -28,7 +29,33 @@ def check(translation: Translation, now: datetime) -> dict[Address, Timetable]:
             draft.leave_out("Its chain is left out.")
         if isinstance(definition, Timing) and (timetable := _timetable(draft, definition, timetables, now)):
             found[address] = timetable
+    for section in ("jobs", "chains", "orders"):
+        for draft in (draft for draft in translation.drafts.values() if draft.address[0] == section):
+            _inherit_differences(draft, translation)
     return found
+
+
+def _inherit_differences(draft: Draft, translation: Translation) -> None:
+    """What relies on something that would behave otherwise would do so too."""
+    for address in _relied_on(draft):
+        other = translation.drafts.get(address)
+        for note in other.differences[:1] if other else ():
+            kind = SECTIONS[address[0]].section
+            draft.differs(f"It needs the {kind} {address[1]}: {note.text}", note.place)
+
+
+def _relied_on(draft: Draft) -> list[Address]:
+    keys = draft.written_keys()
+    match draft.address:
+        case ("jobs", _):
+            locks = [lock if isinstance(lock, str) else lock["name"] for lock in keys.get("locks", ())]
+            return [
+                ("classes", keys.get("process_class", DEFAULT_CLASS)),
+                *(("locks", name) for name in locks),
+            ]
+        case ("chains", _):
+            return [("jobs", step["job"]) for step in keys.get("steps", ()) if "job" in step]
+    return [("chains", draft.address[1])]
 
 
 def _definition(draft: Draft) -> Definition | None:
@@ -55,6 +82,6 @@ def _timetable(draft: Draft, given: Timing, timetables: Timetables, now: datetim
     except RuleError as error:
         reason = str(error)
     draft.differs(f"Written without its schedule {given.schedule!r:.200}. {reason}")
-    for key in ("schedule", "dialect", "start_at", "end_at"):
+    for key in ("schedule", "dialect", "start_at", "end_at", "spread"):
         draft.keys.pop(key, None)
     return None

@@ -1,6 +1,5 @@
 """Which importer reads which format, and from where."""
 
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -18,11 +17,19 @@ FORMATS = ("crontab", "system-crontab", "django-celery-beat", "pg_cron", "lightd
 
 
 def translate(
-    source: str, path: Path | None, now: datetime, *, zone: str | None = None, connection: str | None = None
+    source: str,
+    path: Path | None,
+    now: datetime,
+    *,
+    zone: str | None = None,
+    connection: str | None = None,
+    user: str | None = None,
 ) -> Translation:
     """`zone` is the one in which the other scheduler read its times, if not that scheduler's default."""
     if zone:
         parse_zone(zone)
+    if user and source != "crontab":
+        raise HorologError("--user is for crontab.")
     if source in ("pg_cron", "lightdb"):
         return _pg_cron(path, zone, connection, lightdb=source == "lightdb")
     if connection:
@@ -36,7 +43,7 @@ def translate(
     zone = zone or get_localzone_name() or "UTC"
     if source == "jobscheduler":
         return jobscheduler.translate(path, zone, now)
-    return crontab.translate(path, zone, system=source == "system-crontab")
+    return crontab.translate(path, zone, system=source == "system-crontab", user=user)
 
 
 def _pg_cron(path: Path | None, zone: str | None, connection: str | None, *, lightdb: bool) -> Translation:
@@ -49,4 +56,4 @@ def _pg_cron(path: Path | None, zone: str | None, connection: str | None, *, lig
     server = Server.default(name.lower(), lightdb=lightdb)
     if not path:
         return live.translate(server, zone)
-    return script.translate(path, replace(server, timezone=zone or server.timezone))
+    return script.translate(path, server, zone)

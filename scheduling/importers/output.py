@@ -1,15 +1,17 @@
 """A translation as a job file, and as a report by which a person can check it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
+from typing import get_args
 
 from scheduling import conf
 from scheduling.files.differences import moments
 from scheduling.files.sections import SECTIONS
-from scheduling.files.writing import comment, write_table
+from scheduling.files.writing import comment, inline, write_table
 from scheduling.importers.checking import check
-from scheduling.importers.translation import Draft, Translation
+from scheduling.importers.translation import Draft, State, Translation
 from scheduling.rules import parse_zone
 
 TIMES_SHOWN = 3
@@ -28,17 +30,18 @@ class Output:
 
     def report(self) -> Iterator[str]:
         for draft in self._drafts:
-            keys = draft.written_keys()
-            held = next((state for state in ("paused", "suspended") if keys.get(state)), "")
-            state = "left out" if draft.is_left_out else held
             label = f"{SECTIONS[draft.address[0]].section} {', '.join(draft.address[1:])}"
-            yield f"{label} ({draft.place}){f': {state.upper()}' if state else ''}"
+            state = f": {draft.state.upper()}" if draft.is_entry and draft.state != "active" else ""
+            yield f"{label} ({draft.place}){state}"
             yield from (f"    {line}" for line in (*self._timing(draft), *draft.notes))
         yield from map(str, self._notes)
-        written = [draft for draft in self._drafts if not draft.is_left_out]
-        left_out = len(self._drafts) - len(written) + sum(note.kind == "left out" for note in self._notes)
-        differing = sum(bool(draft.differences) for draft in written)
-        yield f"{len(written)} written, {differing} of them with a difference to review; {left_out} left out."
+        yield self._count()
+
+    def _count(self) -> str:
+        states = Counter(draft.state for draft in self._drafts if draft.is_entry)
+        states["left out"] += sum(note.kind == "left out" for note in self._notes)
+        read = "1 entry" if states.total() == 1 else f"{states.total()} entries"
+        return f"{read} read: {', '.join(f'{states[state]} {state}' for state in get_args(State))}."
 
     def _timing(self, draft: Draft) -> Iterator[str]:
         if (timetable := self._timetables.get(draft.address)) and (rule := timetable.rule):
@@ -49,11 +52,17 @@ class Output:
             yield f"Next: {moments(times)}"
         elif repeat := draft.keys.get("repeat"):
             yield f"Starts again {repeat} after each run has ended"
+        elif after := draft.keys.get("after"):
+            yield f"Starts after {', '.join(after)} has succeeded"
+        elif watch := draft.keys.get("watch"):
+            yield f"Starts for each file {watch['pattern']} in {watch['folder']}"
         elif draft.address[0] == "jobs":
             yield "Starts when an order waits" if draft.keys.get("order") else "Starts only on demand"
 
 
 def _table(draft: Draft) -> str:
     table = write_table(draft.address, draft.written_keys())
+    if draft.differences and "watch" in draft.keys:
+        table += "\n" + comment(f"watch = {inline(draft.keys['watch'])}")
     heading = comment("\n".join(map(str, draft.notes)) or draft.place)
     return f"{heading}\n{comment(table) if draft.is_left_out else table}"

@@ -14,6 +14,8 @@ from scheduling.files.sections import Address
 UNLIMITED_OVERLAP = {"mode": "fixed", "max_instances": 1000}
 CARRY_ON_AFTER_ERRORS = {"stop_on_error": False, "fail_on_error_log": False}
 
+State = Literal["active", "paused", "left out"]
+
 
 @dataclass(frozen=True)
 class Note:
@@ -46,11 +48,24 @@ class Draft:
     def is_left_out(self) -> bool:
         return any(note.kind == "left out" for note in self.notes)
 
+    @property
+    def state(self) -> State:
+        """A chain is paused if it is written without the folder that it watched."""
+        if self.is_left_out:
+            return "left out"
+        is_held = self.differences or self.keys.get("paused") or self.keys.get("suspended")
+        return "paused" if is_held else "active"
+
+    @property
+    def is_entry(self) -> bool:
+        """Whether it starts work, or else only serves what does."""
+        return self.address[0] in ("jobs", "orders") or "watch" in self.keys or self.is_left_out
+
     def note(self, text: str, place: str = "") -> None:
         self._add(Note("note", place or self.place, text))
 
     def differs(self, text: str, place: str = "") -> None:
-        """It would not behave as it did: a job is written paused, and an order suspended."""
+        """It would not behave as it did: a job is paused, an order suspended, a folder not watched."""
         self._add(Note("differs", place or self.place, text))
 
     def leave_out(self, text: str) -> None:
@@ -63,6 +78,8 @@ class Draft:
             keys["paused"] = " ".join(note.text for note in self.differences)[:500]
         if self.differences and self.address[0] == "orders":
             keys["suspended"] = True
+        if self.differences and self.address[0] == "chains":
+            keys.pop("watch", None)
         return keys
 
     def _add(self, note: Note) -> None:

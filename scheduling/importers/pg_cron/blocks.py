@@ -1,76 +1,139 @@
-"""The flow of control in a PL/pgSQL DO block, on the assumption that no statement fails."""
+"""The structure of PL/pgSQL: blocks, branches and loops around plain statements."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from scheduling.importers.pg_cron.expressions import Tokens, split, words
-from scheduling.importers.pg_cron.table import Table
+from scheduling.importers.pg_cron.changes import NotUnderstoodError
+from scheduling.importers.pg_cron.tokens import Tokens, split, words
+
+DEEPEST_NESTING = 20
 
 
 @dataclass
-class _Branch:
-    """Each is None where only a server could tell."""
-
-    runs: bool | None
-    is_open: bool | None = True  # no earlier branch of the same IF has run
-
-    def go_on(self, condition: bool | None) -> None:
-        self.is_open = _both(self.is_open, None if self.runs is None else not self.runs)
-        self.runs = _both(self.is_open, condition)
+class Block:
+    declarations: list[Tokens]
+    body: list["Node"]
+    handlers: list[list["Node"]]
 
 
-def _both(first: bool | None, second: bool | None) -> bool | None:
-    return False if False in (first, second) else first and second
+@dataclass
+class Choice:
+    """IF or CASE. An ELSE has no condition."""
+
+    branches: list[tuple[Tokens | None, list["Node"]]]
 
 
-def reached(block: Iterable[Tokens], table: Table) -> Iterator[tuple[Tokens, bool]]:
-    """Each plain statement that may run, and whether it is certain to. Conditions are judged as they come."""
-    branches = [_Branch(True)]
-    for statement in block:
-        while statement and (rest := _enter(statement, branches, table)) is not None:
-            statement = rest
-        states = [branch.runs for branch in branches]
-        if not statement or False in states:
+@dataclass
+class Loop:
+    head: Tokens
+    body: list["Node"]
+
+
+Node = Block | Choice | Loop | Tokens
+_Pieces = deque[tuple[str, Tokens]]
+
+
+def parse(statements: Iterable[Tokens]) -> list[Node]:
+    pieces = deque(piece for statement in statements for piece in _pieces(statement))
+    nodes = _sequence(pieces, 0)
+    if pieces:
+        raise NotUnderstoodError(f"its {pieces[0][0].upper()} belongs to nothing.")
+    return nodes
+
+
+def _pieces(statement: Tokens) -> Iterator[tuple[str, Tokens]]:
+    """Each keyword of structure that leads the statement, with its condition, and then what is left."""
+    for _ in range(DEEPEST_NESTING * 3):
+        if not statement:
+            return
+        keyword, length = statement[0].word, 1
+        if keyword in ("<", "<<"):  # <<label>>
+            statement = statement[5 if keyword == "<" else 3 :]
             continue
-        if statement[0].word in ("return", "exit", "continue"):
-            branches[0].runs = None if None in states or len(statement) > 1 else False
-        elif statement[0].word == "select" and len(parts := split(statement, "into")) > 1 and parts[1]:
-            is_id = words(parts[0]) in (["select", "jobid"], ["select", "jobname"]) and None not in states
-            table.variables[parts[1][0].word] = table.selected(statement) if is_id else None
-        elif words(statement[1:2]) in ([":="], ["="]):
-            table.variables[statement[0].word] = None
-        yield statement, None not in states
+        if keyword in ("if", "elsif", "elseif", "when"):
+            length = len(split(statement, "then")[0]) + 1
+            yield keyword.replace("elseif", "elsif"), statement[1 : length - 1]
+        elif keyword == "case":
+            length = len(split(statement[1:], "when")[0]) + 1
+            yield keyword, statement[1:length]
+        elif keyword in ("for", "foreach", "while", "loop"):
+            length = len(split(statement, "loop")[0]) + 1
+            yield "loop", statement[: max(1, length - 1)]
+        elif keyword in ("declare", "begin", "else", "exception"):
+            yield keyword, statement[:1]
+        else:
+            yield "end" if keyword == "end" else "", statement
+            return
+        statement = statement[length:]
+    raise NotUnderstoodError(f"its blocks are nested more than {DEEPEST_NESTING} deep.")
 
 
-def _enter(statement: Tokens, branches: list[_Branch], table: Table) -> Tokens | None:
-    """Follow the keyword that leads the statement and return what comes after it, or None if none does."""
-    keyword = statement[0].word
-    head = split(statement, "loop" if keyword in ("for", "foreach", "while", "loop") else "then")[0]
-    match keyword:
-        case "declare":
-            return statement[1:]
-        case "begin":
-            branches.append(_Branch(True))
-            return statement[1:]
-        case "else" | "exception":
-            branches[-1].go_on(keyword == "else")
-            return statement[1:]
-        case "end":
-            del branches[max(len(branches) - 1, 1) :]
-            return []
-        case "<":
-            return statement[5:]  # <<label>>
-        case "if":
-            branches.append(_Branch(table.holds(head[1:])))
-        case "elsif" | "elseif":
-            branches[-1].go_on(table.holds(head[1:]))
-        case "for" if words(head[2:5]) in (["in", "select", "jobid"], ["in", "select", "jobname"]):
-            ids = table.variables[head[1].word] = table.selected(head[3:])
-            branches.append(_Branch(None if ids is None else bool(ids)))
-        case "case" | "for" | "foreach" | "while" | "loop":
-            branches.append(_Branch(None))
-        case "when":
-            pass
-        case _:
-            return None
-    return statement[len(head) + 1 :]
+def _sequence(pieces: _Pieces, depth: int) -> list[Node]:
+    if depth > DEEPEST_NESTING:
+        raise NotUnderstoodError(f"its blocks are nested more than {DEEPEST_NESTING} deep.")
+    nodes: list[Node] = []
+    while _next(pieces) in ("", "declare", "begin", "if", "case", "loop"):
+        if not _next(pieces):
+            nodes.append(pieces.popleft()[1])
+            continue
+        if _next(pieces) == "loop":
+            nodes.append(Loop(pieces.popleft()[1], _sequence(pieces, depth + 1)))
+        else:
+            nodes.append((_choice if _next(pieces) in ("if", "case") else _block)(pieces, depth + 1))
+        if _next(pieces) != "end":
+            raise NotUnderstoodError("one of its blocks has no END.")
+        pieces.popleft()
+    return nodes
+
+
+def _next(pieces: _Pieces) -> str | None:
+    return pieces[0][0] if pieces else None
+
+
+def _block(pieces: _Pieces, depth: int) -> Block:
+    declarations = []
+    while _next(pieces) in ("declare", ""):
+        keyword, tokens = pieces.popleft()
+        declarations += [] if keyword else [tokens]
+    if _next(pieces) != "begin":
+        raise NotUnderstoodError("its DECLARE has no BEGIN.")
+    pieces.popleft()
+    block = Block(declarations, _sequence(pieces, depth), [])
+    while _next(pieces) in ("exception", "when"):
+        if pieces.popleft()[0] == "when":
+            block.handlers.append(_sequence(pieces, depth))
+    return block
+
+
+def _choice(pieces: _Pieces, depth: int) -> Choice:
+    keyword, head = pieces.popleft()
+    choice = Choice([(head, _sequence(pieces, depth))] if keyword == "if" else [])
+    subject = head if keyword == "case" else []
+    while _next(pieces) in ("elsif", "when", "else"):
+        keyword, head = pieces.popleft()
+        # With CASE x WHEN y the two side by side are no expression, and so count as unknown.
+        choice.branches.append((None if keyword == "else" else [*subject, *head], _sequence(pieces, depth)))
+    return choice
+
+
+def plain_statements(nodes: list[Node]) -> Iterator[Tokens]:
+    for node in nodes:
+        match node:
+            case Block(_, body, handlers):
+                yield from plain_statements([*body, *(inner for handler in handlers for inner in handler)])
+            case Choice(branches):
+                yield from plain_statements([inner for _, body in branches for inner in body])
+            case Loop(_, body):
+                yield from plain_statements(body)
+            case _:
+                yield node
+
+
+def assigned(statement: Tokens) -> list[str]:
+    """The variables that a plain statement gives a value."""
+    said = words(statement)
+    if said[1:2] in ([":="], ["="], ["."], ["["]) or said[0] == "get":
+        return said if said[0] == "get" else said[:1]
+    _, *targets = split(statement, "into") if said[0] != "insert" or "returning" in said else [statement]
+    return [word for part in targets[-1:] for word in words(split(part, "from")[0])]

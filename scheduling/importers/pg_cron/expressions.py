@@ -1,75 +1,135 @@
-"""The few shapes of SQL that can be replayed without a server. Anything else is `Computed`, never guessed."""
+"""SQL expressions, turned into functions of a row. A shape that is not known gives `UNKNOWN`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Protocol
 
-from scheduling.db.lexer import Token
+from scheduling.importers.pg_cron import values
+from scheduling.importers.pg_cron.tokens import Tokens, clauses, enclosed, split, words
+from scheduling.importers.pg_cron.values import COMPARISONS, FUNCTIONS, UNKNOWN, Value
 
-Tokens = Sequence[Token]
-_TYPES = {"text", "name", "varchar", "bigint", "int", "integer", "int8", "boolean", "bool"}
+Record = Mapping[str, Value]
+Expression = Callable[[Record], Value]
 
-
-@dataclass(frozen=True)
-class Computed:
-    text: str
-
-
-Value = str | int | bool | Computed | None
-
-
-def words(tokens: Tokens) -> list[str]:
-    return [token.word for token in tokens]
+_CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None}
+_COMPARING = ("=", "<", ">", "!", "like", "ilike", "in")
+_LOOKUPS = {
+    "to_regnamespace": ("cron",),
+    "to_regclass": ("cron.job", "cron.job_run_details"),
+}
 
 
-def source(tokens: Tokens) -> str:
-    return " ".join(token.text for token in tokens).replace(" . ", ".")
+class Context(Protocol):
+    """What an expression can refer to."""
+
+    variables: dict[str, Value]
+
+    def column(self, query: Tokens) -> Value: ...
+    def exists(self, query: Tokens) -> Value: ...
+    def job_id(self, value: Value) -> Value: ...
 
 
-def split(tokens: Tokens, separator: str) -> list[list[Token]]:
-    """At each separator outside parentheses. An unmatched `)` ends the last part."""
-    parts: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += (token.word in ("(", "[")) - (token.word in (")", "]"))
-        if depth < 0:
-            break
-        if token.word == separator and not depth:
-            parts.append([])
+def _constant(value: Value) -> Expression:
+    return lambda record: value
+
+
+def _applied(function: Callable[..., Value], *operands: Expression) -> Expression:
+    return lambda record: function(*(operand(record) for operand in operands))
+
+
+class Compiler:
+    """`tables` are the names by which the row's table goes. Subqueries are answered at once."""
+
+    def __init__(self, context: Context, tables: Collection[str] = ()) -> None:
+        self._context, self._tables = context, tables
+
+    def compile(self, tokens: Tokens) -> Expression:
+        if len(clauses(tokens, ("between",))) > 1:  # its AND is no conjunction
+            return _constant(UNKNOWN)
+        for keyword, combine in (("or", values.any_of), ("and", values.all_of)):
+            if len(parts := split(tokens, keyword)) > 1:
+                return _applied(lambda *found, by=combine: by(found), *map(self.compile, parts))
+        if words(tokens[:1]) == ["not"] and words(tokens[1:2]) != ["not"]:
+            return _applied(values.negated, self.compile(tokens[1:]))
+        match split(tokens, "is"):
+            case [_]:
+                return self._comparison(tokens)
+            case [left, [*negation, last]] if last.word in _CONSTANTS and words(negation) in ([], ["not"]):
+                test = _applied(values.is_same, self._comparison(left), _constant(_CONSTANTS[last.word]))
+                return _applied(values.negated, test) if negation else test
+        return _constant(UNKNOWN)
+
+    def _comparison(self, tokens: Tokens) -> Expression:
+        (_, left), *rest = clauses(tokens, _COMPARING)
+        if not rest:
+            return self._sum(tokens)
+        sign, right = "".join(keyword for keyword, _ in rest), rest[-1][1]
+        if sign not in COMPARISONS or any(between for _, between in rest[:-1]):
+            return _constant(UNKNOWN)
+        is_negated = words(left[-1:]) == ["not"]
+        left = left[:-1] if is_negated else left
+        if sign == "in":
+            other = self._list(enclosed(right) or [])
+        elif sign == "=" and words(right[:1]) == ["any"] and (inner := enclosed(right[1:])):
+            sign, other = "in", self._list(inner) if inner[0].word == "select" else self.compile(inner)
         else:
-            parts[-1].append(token)
-    return parts
+            other = self._sum(right)
+        first = self._sum(left)
+        if "jobid" in (*words(left[-1:]), *words(right[-1:])):
+            first, other = (_applied(self._context.job_id, side) for side in (first, other))
+        test = _applied(COMPARISONS[sign], first, other)
+        return _applied(values.negated, test) if is_negated else test
 
+    def _list(self, tokens: Tokens) -> Expression:
+        if words(tokens[:1]) == ["select"]:
+            return _constant(self._context.column(tokens))
+        return _applied(lambda *items: items, *map(self.compile, split(tokens, ",")))
 
-def value(tokens: Tokens) -> Value:
-    parts = [_literal(part) for part in split(tokens, "||")]
-    if len(parts) == 1:
-        return parts[0]
-    texts = [part for part in parts if isinstance(part, str)]
-    return "".join(texts) if len(texts) == len(parts) else Computed(source(tokens))
+    def _sum(self, tokens: Tokens) -> Expression:
+        parts = [self._cast(part) for part in split(tokens, "||")]
+        return parts[0] if len(parts) == 1 else _applied(values.joined, *parts)
 
+    def _cast(self, tokens: Tokens) -> Expression:
+        match split(tokens, "::"):
+            case [operand]:
+                return self._operand(operand)
+            case [operand, name]:
+                return _applied(partial(values.cast, type_name="".join(words(name))), self._operand(operand))
+        return _constant(UNKNOWN)
 
-def _literal(tokens: Tokens) -> Value:
-    match words(tokens):
-        case [*_, "::", cast] if cast in _TYPES and tokens[:-2] and "::" not in words(tokens[:-2]):
-            return _literal(tokens[:-2])
-        case ["'"]:
-            return tokens[0].value
-        case ["'", *more] if set(more) == {"'"} and not any(token.text[0] in "Ee" for token in tokens):
-            return "".join(token.value for token in tokens)  # a literal continued on the next line
-        case [digits] if tokens[0].kind == "number" and len(digits) < 20:
-            return int(digits)
-        case ["true" | "false" | "null" as word]:
-            return {"true": True, "false": False}.get(word)
-    return Computed(source(tokens))
+    def _operand(self, tokens: Tokens) -> Expression:
+        said = words(tokens)
+        if inner := enclosed(tokens):
+            return _constant(self._scalar(inner)) if said[1] == "select" else self.compile(inner)
+        if said and set(said) == {"'"}:  # a literal may go on in the next line
+            is_plain = len(said) == 1 or not any(token.text[0] in "Ee" for token in tokens)
+            return _constant("".join(token.value for token in tokens) if is_plain else UNKNOWN)
+        if len(said) == 1 and tokens[0].kind == "number" and said[0].isdecimal() and len(said[0]) < 19:
+            return _constant(int(said[0]))
+        if len(said) == 1 and said[0] in _CONSTANTS:
+            return _constant(_CONSTANTS[said[0]])
+        if (inner := enclosed(tokens[1:])) is not None:
+            return self._call(said[0], inner)
+        return self._name("".join(said)) if said and set(said[1::2]) <= {"."} else _constant(UNKNOWN)
 
+    def _scalar(self, query: Tokens) -> Value:
+        found = self._context.column(query)
+        return next(iter(found), None) if isinstance(found, tuple) and len(found) < 2 else UNKNOWN
 
-def arguments(tokens: Tokens) -> tuple[list[Tokens], dict[str, Tokens]]:
-    """The positional and the named arguments that follow a call's opening parenthesis."""
-    positional: list[Tokens] = []
-    named: dict[str, Tokens] = {}
-    for argument in filter(None, split(tokens, ",")):
-        if words(argument[1:2]) in ([":="], ["=>"]):
-            named[argument[0].value] = argument[2:]
-        else:
-            positional.append(argument)
-    return positional, named
+    def _call(self, name: str, inner: Tokens) -> Expression:
+        if name == "exists":
+            return _constant(self._context.exists(inner))
+        if name == "array":
+            return self._list(inner)
+        if len(inner) == 1 and inner[0].value in _LOOKUPS.get(name, ()):
+            return _constant(inner[0].value)
+        operands = [self.compile(part) for part in split(inner, ",") if part]
+        function = FUNCTIONS.get((name, len(operands))) or (FUNCTIONS.get((name, None)) if operands else None)
+        return _applied(function, *operands) if function else _constant(UNKNOWN)
+
+    def _name(self, name: str) -> Expression:
+        table, _, column = name.rpartition(".")
+        otherwise = self._context.variables.get(name, UNKNOWN)
+        if table and table not in self._tables:
+            return _constant(otherwise)
+        return lambda record: record.get(column, otherwise)

@@ -1,12 +1,12 @@
 """The `cron.job` table of a running server."""
 
-from dataclasses import replace
 from typing import Any
 
 from django.db import Error
 
 from scheduling.db.external import open_connection
 from scheduling.errors import HorologError
+from scheduling.importers.pg_cron import mentions
 from scheduling.importers.pg_cron.rows import Row, Server, add_jobs
 from scheduling.importers.translation import Translation
 
@@ -22,23 +22,23 @@ def translate(server: Server, zone: str | None) -> Translation:
                 cursor, "name, setting FROM pg_settings WHERE name LIKE 'cron.%' OR name = 'port'"
             )
             jobs = _select(cursor, "* FROM cron.job ORDER BY jobid")
+            routines = _select(
+                cursor, "lower(proname) AS name, prosrc AS body FROM pg_proc WHERE prosrc ~* 'cron'"
+            )
             extras = _select(cursor, "jobid, mode, timezone FROM cron.lt_job") if server.lightdb else []
     except Error as error:
         cause = str(error).partition("\n")[0]
         raise HorologError(f"Cannot read cron.job on the connection {server.connection!r}: {cause}") from None
     settings = {row["name"]: row["setting"] for row in found}
-    server = replace(
-        server,
-        timezone=zone or settings.get("cron.timezone", server.timezone),
-        timeout=int(settings.get("cron.task_running_timeout", server.timeout)),
-        parallel=int(settings.get("cron.max_connections_per_task", server.parallel)),
-    )
+    server = server.configured(settings, zone)
     translation = Translation()
     translation.note(f"These are the jobs that {here['username']} may see. Only a superuser sees them all.")
     if settings.keys() == {"port"}:
         translation.note(f"This user cannot read the server's cron settings; {server.timezone} is assumed.")
     by_id = {extra["jobid"]: extra for extra in extras}
-    add_jobs(translation, (_row(job | by_id.get(job["jobid"], {}), here, settings) for job in jobs), server)
+    rows = [_row(job | by_id.get(job["jobid"], {}), here, settings) for job in jobs]
+    steering = {routine["name"] for routine in routines if mentions.steers_jobs(routine["body"])}
+    add_jobs(translation, rows, server, steering)
     return translation
 
 
@@ -49,12 +49,10 @@ def _select(cursor: Any, query: str) -> list[dict[str, Any]]:
 
 
 def _row(job: dict[str, Any], here: dict[str, str], settings: dict[str, str]) -> Row:
-    place = f"cron.job {job['jobid']}"
     host_is_local = job["nodename"] in (*_LOCAL, settings.get("cron.host")) or job["nodename"].startswith("/")
     is_local = host_is_local and str(job["nodeport"]) == settings["port"]
-    needs_both_days = settings.get("cron.match_dom_and_dow") == "on"
     return Row(
-        place,
+        f"cron.job {job['jobid']}",
         job["schedule"],
         job["command"],
         jobname=job.get("jobname") or "",
@@ -64,7 +62,4 @@ def _row(job: dict[str, Any], here: dict[str, str], settings: dict[str, str]) ->
         active=job["active"],
         mode=job.get("mode") or "",
         timezone=str(job.get("timezone") or ""),
-        doubts=((place, "The server needs both day fields to match; here either is enough."),)
-        if needs_both_days and [field[0] != "*" for field in job["schedule"].split()[2:5:2]] == [True, True]
-        else (),
     )

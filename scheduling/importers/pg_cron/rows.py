@@ -1,15 +1,33 @@
 """A row of `cron.job`, and the job that behaves like it."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from scheduling import conf
 from scheduling.db.lexer import statements
 from scheduling.errors import HorologError
+from scheduling.importers import cron_fields
+from scheduling.importers.pg_cron import mentions
+from scheduling.importers.pg_cron.values import as_boolean
 from scheduling.importers.translation import CARRY_ON_AFTER_ERRORS, Draft, Translation, slug
 
+MOST_DOUBTS = 3
 MODES = {"next": "next", "timing": "next", "asap": "asap", "fixed": "fixed", "single": "single"}
+_DECISIVE = (
+    "cron.timezone",
+    "cron.launch_active_jobs",
+    "cron.match_dom_and_dow",
+    "cron.task_running_timeout",
+)
+
+
+class Doubt(NamedTuple):
+    """Why a row may not be what the server has, and the place that gives cause."""
+
+    place: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -23,11 +41,16 @@ class Row:
     database: str = ""
     username: str = ""
     nodename: str = ""
-    active: bool = True
+    #: None if only the server could tell.
+    active: bool | None = True
     mode: str = ""
     timezone: str = ""
     command_type: str = "sql"
-    doubts: tuple[tuple[str, str], ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+    def doubted(self, doubt: Doubt) -> "Row":
+        is_new = len(self.doubts) < MOST_DOUBTS and all(doubt.place != known.place for known in self.doubts)
+        return replace(self, doubts=(*self.doubts, doubt)) if is_new else self
 
 
 @dataclass(frozen=True)
@@ -37,17 +60,64 @@ class Server:
     lightdb: bool
     connection: str
     timezone: str
-    timeout: int
+    timeout: int | str
     parallel: int = 4
+    needs_both_days: bool = False
+    #: What holds for all its jobs.
+    doubts: tuple[str, ...] = ()
 
     @classmethod
     def default(cls, connection: str, *, lightdb: bool) -> "Server":
         return cls(lightdb, connection, "8", 180) if lightdb else cls(lightdb, connection, "UTC", 0)
 
+    def configured(self, settings: Mapping[str, str | None], zone: str | None) -> "Server":
+        """The server with these settings, of which None is one that cannot be told. `zone` overrides them."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        timezone = zone or given.get("cron.timezone", self.timezone)
+        unsure = [name for name in _DECISIVE if name in settings and name not in given]
+        doubts = [
+            f"{name} is set where it has no effect. See what the server has, and give a zone with --timezone."
+            for name in unsure
+            if not (zone and name == "cron.timezone")
+        ]
+        if not (zone or self.lightdb) and re.fullmatch(r"[+-]?[0-9:]+", timezone):
+            doubts.append(f"PostgreSQL may count cron.timezone {timezone} westwards. Give --timezone.")
+        if as_boolean(given.get("cron.launch_active_jobs")) is False:
+            doubts.append("The server starts no job, since cron.launch_active_jobs is off.")
+        parallel = given.get("cron.max_connections_per_task", "")
+        return replace(
+            self,
+            timezone=timezone,
+            timeout=given.get("cron.task_running_timeout", self.timeout),
+            parallel=int(parallel) if re.fullmatch(r"[0-9]{1,6}", parallel) else self.parallel,
+            needs_both_days=as_boolean(given.get("cron.match_dom_and_dow")) is True,
+            doubts=tuple(doubts),
+        )
 
-def add_jobs(translation: Translation, rows: Iterable[Row], server: Server) -> None:
+
+def add_jobs(
+    translation: Translation, rows: Sequence[Row], server: Server, routines: Collection[str]
+) -> None:
+    """`routines` are the names of those that schedule, change or remove jobs."""
+    steering = [row for row in rows if mentions.steers_jobs(row.command, routines)]
+    steered = {name: row.place for row in steering for name in mentions.quoted_names(row.command)}
     for row in rows:
-        draft = translation.draft(("jobs", row.jobname or slug(row.command, 4)), row.place)
+        draft = translation.draft(("jobs", row.jobname or _name_for(row.command)), row.place)
+        for place, doubt in row.doubts:
+            draft.differs(doubt, place)
+        for doubt in server.doubts:
+            draft.differs(doubt)
+        if mentions.steers_jobs(row.command, routines):
+            draft.differs(
+                "Its command schedules, changes or removes jobs of pg_cron, which has no effect on these. "
+                'Take that out; for a job that runs once, write mode = "single".'
+            )
+        elif row.jobname in steered:
+            draft.differs(
+                "Another job's command may change or remove it, but not here.", steered[row.jobname]
+            )
+        elif re.search(r"\bcron\W+job", row.command, re.IGNORECASE):
+            draft.note("It uses pg_cron's own tables. Retire it when you drop the extension.")
         draft.keys = {
             "schedule": _schedule(draft, row, server),
             "dialect": "cron",
@@ -56,10 +126,17 @@ def add_jobs(translation: Translation, rows: Iterable[Row], server: Server) -> N
         _command(draft, row, server)
         _overlap(draft, row, server)
         draft.keys |= {"catch_up": "none", "timeout": server.timeout, **CARRY_ON_AFTER_ERRORS}
-        if not row.active:
+        if row.active is None:
+            draft.differs("Only the server could tell whether it is active. Look into cron.job.")
+        elif not row.active:
             draft.keys["paused"] = "It was not active in cron.job."
-        for place, doubt in row.doubts:
-            draft.differs(doubt, place)
+
+
+def _name_for(command: str) -> str:
+    """A name from the first words that tell something, such as refresh-totals for a call of that."""
+    return slug(
+        re.sub(r"(?i)^\W*(select|call)\s+(\w+\.)?(?=\w+\s*\()|\b(from|into|public)\b", "", command), 4
+    )
 
 
 def _schedule(draft: Draft, row: Row, server: Server) -> str:
@@ -72,6 +149,9 @@ def _schedule(draft: Draft, row: Row, server: Server) -> str:
         )
     if fields in (["@yearly"], ["@annually"]) and not server.lightdb:
         draft.note(f"Some releases of pg_cron never fire {fields[0]}. This job fires on 1 January.")
+    if server.needs_both_days and [field[0] != "*" for field in fields[-3::2]] == [True, True]:
+        draft.differs("The server needs both day fields to match; here either is enough.")
+    cron_fields.doubt_extensions(" ".join(fields), draft, has_last_day=not server.lightdb)
     return " ".join(fields)
 
 

@@ -1,0 +1,45 @@
+"""Where the time fields of Vixie's cron, and so of pg_cron, mean something else than Horolog's."""
+
+import re
+
+from scheduling.importers.translation import Draft
+
+# The lowest and the highest value of each field.
+_BOUNDS = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
+_STEPPED = re.compile(r"(?:\*|(\w+)-\w+)/([0-9]{1,9})")
+_STEP_WITHOUT_RANGE = re.compile(r"(?:^|[ ,])(\w+)/(\w+)")
+
+
+def without_long_steps(schedule: str, draft: Draft) -> str:
+    """The schedule with each step that passes its field's end written as the one value that cron takes."""
+    fields = schedule.split()
+    if len(fields) != len(_BOUNDS):
+        return schedule
+    plain = " ".join(
+        ",".join(_plain(item, *bounds) for item in field.split(","))
+        for field, bounds in zip(fields, _BOUNDS, strict=True)
+    )
+    if plain != schedule:
+        draft.note(f"A step starts again at the end of its field, so cron reads {schedule!r} as {plain!r}.")
+    return plain
+
+
+def _plain(item: str, low: int, high: int) -> str:
+    found = _STEPPED.fullmatch(item)
+    if not found or int(found[2]) <= high:
+        return item
+    is_day_field = high in (31, 7)  # there the star decides whether both day fields must match
+    return found[1] or (f"*/{high}" if is_day_field else str(low))
+
+
+def doubt_extensions(schedule: str, draft: Draft, *, has_last_day: bool) -> None:
+    """Pause a job whose schedule Horolog reads, but its source did not read alike."""
+    if found := _STEP_WITHOUT_RANGE.search(schedule):
+        draft.differs(
+            f"Crons refuse or misread the step in {found[1]}/{found[2]}, which has no range. "
+            f"Here it means every {found[2]} from {found[1]} on; resume the job if that is meant."
+        )
+    if "$" in schedule.split() and not has_last_day:
+        draft.differs(
+            "Cron does not know $. Here it is the month's last day; resume the job if that is meant."
+        )

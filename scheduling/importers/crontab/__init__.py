@@ -1,0 +1,32 @@
+"""Crontabs as Debian's cron reads them: a user's, or the system's with its user column."""
+
+import re
+from pathlib import Path
+
+from scheduling.files.disk import files_beneath
+from scheduling.importers.crontab import jobs, users
+from scheduling.importers.crontab.reading import entries
+from scheduling.importers.translation import Translation
+
+
+def translate(path: Path, zone: str, *, system: bool, user: str | None) -> Translation:
+    """`user` is the owner of a user's crontab, if that is not the one who imports it."""
+    translation = Translation()
+    translation.note(
+        f"Start the workers as {users.importer()}, since jobs run as the worker's user. They also see the "
+        "worker's variables, and whatever a command leaves running is ended with it."
+    )
+    translation.note(
+        f"Times without CRON_TZ are read in {zone}. If cron ran in another zone, give --timezone."
+    )
+    for file in files_beneath(path) if path.is_dir() else [path]:
+        if system and file != path and not re.fullmatch(r"[A-Za-z0-9_-]+", str(file.relative_to(path))):
+            translation.leave_out(
+                "Debian's cron skips a file of this name. To import it, name it.", str(file)
+            )
+            continue
+        found = entries(file, translation)
+        owned = users.by_column(found, translation) if system else users.by_owner(found, file, user)
+        for entry in owned:
+            jobs.add_job(translation, entry, file, zone)
+    return translation

@@ -1,0 +1,143 @@
+"""A shell command line, read far enough to tell which programs it starts and whether it waits for them."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from itertools import pairwise
+from pathlib import PurePath
+
+DEEPEST_SHELL = 3
+
+_TOKEN = re.compile(
+    r"""
+      (?P<comment>  \#.* )
+    | (?P<redirect> [0-9]?[<>]++[&|]? | &>>? )
+    | (?P<operator> && | \|[|&]? | \$\( | [;&()`] )
+    | (?P<word>     (?: [^ \t;&|()<>`'"\\$]++ | \$(?!\() | \\.? | '[^']*+'? | "(?:[^"\\]++|\\.?)*+"? )++ )
+    """,
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+\"""")
+_ASSIGNMENT = re.compile(r"\w+=")
+_DETACHES = re.compile(
+    r"(setsid(?! -w| --wait)|disown|daemon|daemonize|start-stop-daemon|(pm2|forever) (start|resurrect)"
+    r"|screen .*-\w*d\w*|tmux .*new\S*|autossh .*-f\w*|ssh .*-(fN|Nf)\w*)( |$)"
+)
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+SHELLS = _set("sh bash dash ash ksh zsh")
+#: These only prepare or guard the work.
+PRELUDES = _set(
+    "cd . source export set unset umask ulimit test [ [[ sleep pgrep pidof which mkdir for fi done"
+)
+KEYWORDS = _set("if then else elif do while until ! { }")
+#: These start the program that follows them. Each has the options that take a value.
+WRAPPERS = {
+    **dict.fromkeys(_set("nohup exec command time chronic cronic run-one busybox stdbuf systemd-cat"), ""),
+    **dict.fromkeys(_set("sudo doas env runuser gosu setuidgid"), "-u -g"),
+    "nice": "-n",
+    "ionice": "-c -n",
+    "timeout": "-s -k",
+    "flock": "-w -E",
+}
+_TAKE_AN_OPERAND = _set("timeout flock gosu setuidgid")
+INTERPRETER = re.compile(r"(python|php|perl|ruby|node|pypy)[\d.]*(-cli|js)?|java|Rscript|(ba|da|a|k|z)?sh")
+
+
+class Background(Enum):
+    NONE = auto()
+    #: The command's own shell can wait for it.
+    CHILD = auto()
+    DETACHED = auto()
+
+
+def unquoted(command: str) -> str:
+    """What stands outside quotes and before a comment."""
+    tokens = (token[0] for token in _TOKEN.finditer(command) if token.lastgroup != "comment")
+    return _QUOTED.sub("", " ".join(tokens))
+
+
+def is_cut_short(command: str) -> bool:
+    """Whether a quote or a parenthesis is still open at its end."""
+    bare = unquoted(command)
+    return bool(re.search("['\"]", bare)) or bare.count("(") > bare.count(")") or bare.count("`") % 2 == 1
+
+
+def programs(command: str, depth: int = 0) -> Iterator[list[str]]:
+    """Each program with its arguments, without wrappers such as nice, and looking into `sh -c`."""
+    for words in _simple_commands(command):
+        if (script := _inner_script(words)) and depth < DEEPEST_SHELL:
+            yield from programs(script, depth + 1)
+        elif unwrapped := _unwrapped(words):
+            yield unwrapped
+
+
+def background(command: str, shell: str, depth: int = 0) -> Background:
+    """What still runs when the shell has come to the command's end."""
+    if any(_DETACHES.match(" ".join([PurePath(first).name, *rest])) for first, *rest in programs(command)):
+        return Background.DETACHED
+    for words in _simple_commands(command) if depth < DEEPEST_SHELL else ():
+        inner_shell = next((word for word in words if PurePath(word).name in SHELLS), "sh")
+        if background(_inner_script(words), inner_shell, depth + 1) is not Background.NONE:
+            return Background.DETACHED
+    # Debian's sh reads bash's &> as & and then >.
+    signs = ("&",) if PurePath(shell).name in ("bash", "zsh") else ("&", "&>", "&>>")
+    found, nesting, in_backticks = Background.NONE, 0, False
+    for token in (token[0] for token in _TOKEN.finditer(command)):
+        nesting += (token in ("(", "$(")) - (token == ")")
+        in_backticks ^= token == "`"
+        if token in signs and (nesting > 0 or in_backticks):
+            return Background.DETACHED
+        if token in signs:
+            found = Background.CHILD
+        elif token == "wait":
+            found = Background.NONE
+        elif token == "exec" and found is Background.CHILD:
+            return Background.DETACHED
+    return found
+
+
+def _simple_commands(command: str) -> Iterator[list[str]]:
+    """The words between operators, without their quotes and without redirections."""
+    words: list[str] = []
+    is_target = False
+    for token in _TOKEN.finditer(command):
+        if token.lastgroup == "operator":
+            yield words
+            words = []
+        elif token.lastgroup == "word" and not is_target:
+            words.append(_QUOTED.sub(lambda part: part[0][1:-1] or part[0].strip("\\'\""), token[0]))
+        is_target = token.lastgroup == "redirect"
+    yield words
+
+
+def _inner_script(words: list[str]) -> str:
+    """The text that a further shell is given with -c."""
+    has_shell = False
+    for word, following in pairwise(words):
+        if has_shell and re.fullmatch(r"-[a-z]*c", word) and " " in following:
+            return following
+        has_shell = has_shell or PurePath(word).name in (*SHELLS, "su", "runuser", "flock")
+    return ""
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    at = 0
+    while at < len(words):
+        name = PurePath(words[at]).name
+        if words[at] in KEYWORDS or _ASSIGNMENT.match(words[at]):
+            at += 1
+        elif words[at : at + 2] == ["command", "-v"]:
+            return []
+        elif name in WRAPPERS:
+            at += 1
+            while at < len(words) and words[at].startswith("-"):
+                at += 2 if words[at] in WRAPPERS[name].split() else 1
+            at += name in _TAKE_AN_OPERAND
+        else:
+            break
+    return words[at:]

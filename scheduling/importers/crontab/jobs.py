@@ -1,0 +1,123 @@
+"""An entry of a crontab, and the job that behaves like it."""
+
+import re
+from pathlib import Path, PurePath
+
+from scheduling.importers import cron_fields
+from scheduling.importers.crontab import commands, users
+from scheduling.importers.crontab.commands import Background
+from scheduling.importers.crontab.names import name_of
+from scheduling.importers.crontab.reading import Entry, command_and_input, invisible
+from scheduling.importers.translation import (
+    CARRY_ON_AFTER_ERRORS,
+    UNLIMITED_OVERLAP,
+    Draft,
+    Translation,
+    mail_addresses,
+)
+
+LONGEST_ENTRY = 10_000
+
+_SIXTH_FIELD = re.compile(r"([*?\d][*?\d/,#L-]*+|(SUN|MON|TUE|WED|THU|FRI|SAT)([,-]\w+)*+)\s", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\{\{-?\s*(?!end\b|else\b)[A-Za-z_][\w.]*+\s*(\}\}|\|)|<%=|(?<!\w)@[A-Z_]{3,}@")
+_RELATIVE = re.compile(r"[^/~$-][^:=]*(/|\.(py|php|pl|rb|js|sh)$)|\./")
+
+
+def add_job(translation: Translation, entry: Entry, file: Path, zone: str) -> None:
+    command, stdin = command_and_input(entry.rest)
+    if len(entry.rest) > LONGEST_ENTRY:
+        translation.leave_out(f"Its command is longer than {LONGEST_ENTRY:,} characters.", entry.place)
+        return
+    if not command:
+        translation.leave_out(
+            f"{entry.rest!r:.200} begins with %, which ends a command in cron, so it ran nothing. "
+            "If this file is a template, fill it in first.",
+            entry.place,
+        )
+        return
+    home = users.home(entry.user)
+    env = ({"HOME": home} if home else {}) | entry.variables | {"LOGNAME": entry.user}
+    delay = env.get("RANDOM_DELAY", "")
+    draft = translation.draft(("jobs", name_of(file, command)), entry.place)
+    for doubt in entry.doubts:
+        draft.differs(doubt)
+    draft.keys = {
+        "title": entry.title,
+        "schedule": cron_fields.without_long_steps(entry.schedule, draft),
+        "dialect": "cron",
+        "timezone": env.get("CRON_TZ") or zone,
+        "spread": f"{delay}m" if delay.isdecimal() and delay.strip("0") else None,
+        "shell": _waiting_for_background(command, env["SHELL"], draft),
+        "stdin": stdin,
+        "interpreter": env["SHELL"],
+        "cwd": entry.variables.get("HOME", "~"),
+        "env": env,
+        "process_class": _class_for(entry.user, translation, draft),
+        "alert": mail_addresses(env.get("MAILTO", ""), draft),
+        **UNLIMITED_OVERLAP,
+        "catch_up": "none",
+        "timeout": 0,
+        **CARRY_ON_AFTER_ERRORS,
+    }
+    cron_fields.doubt_extensions(entry.schedule, draft, has_last_day=False)
+    _doubt_slips(draft, entry, command)
+    _note_surprises(draft, entry, command)
+
+
+def _class_for(user: str, translation: Translation, draft: Draft) -> str | None:
+    """A class that only a worker of that user serves, so that resuming the job too early does no harm."""
+    if user == users.importer():
+        return None
+    address = ("classes", "as-" + re.sub(r"[^\w.-]", "_", user)[:100])
+    if address not in translation.drafts:
+        translation.draft(address, draft.place, {"dedicated": True})
+    draft.differs(
+        f"Cron ran it as {user}, but a job runs as its worker's user. It has the class {address[1]}: "
+        f"start `horolog worker -Q {address[1]}` as {user}, then resume it."
+    )
+    return address[1]
+
+
+def _waiting_for_background(command: str, shell: str, draft: Draft) -> str:
+    found = commands.background(command, shell)
+    if found is Background.CHILD and PurePath(shell).name in commands.SHELLS:
+        draft.note("It sends work to the background. The run waits for that, and holds a worker meanwhile.")
+        return f"trap wait EXIT; {command}"
+    if found is not Background.NONE:
+        draft.differs(
+            "It leaves work in the background, which is ended with the run here. "
+            "Run that in the foreground, or as a service."
+        )
+    return command
+
+
+def _doubt_slips(draft: Draft, entry: Entry, command: str) -> None:
+    if _SIXTH_FIELD.match(command):
+        draft.differs("The command begins with what looks like a sixth field, but a crontab has five.")
+    if command.startswith("-"):
+        draft.differs("The command begins with an option, which only some crons know. Take it out.")
+    if found := _PLACEHOLDER.search(" ".join([entry.rest, *entry.variables.values()])):
+        draft.differs(f"{found[0]!r:.60} seems to be a template's placeholder. Fill it in.")
+    elif commands.is_cut_short(command):
+        fix = "Write each % as \\%." if "%" in entry.rest else "An entry cannot go on in the next line."
+        draft.differs(f"The command ends within a quote or a parenthesis, and failed in cron. {fix}")
+    if hidden := invisible(commands.unquoted(command)):
+        draft.differs(f"The command has {hidden}, which the shell takes as part of a word. Retype it.")
+    elif hidden := invisible(entry.rest):
+        draft.note(f"The command has {hidden}. As in cron, it is passed on.")
+
+
+def _note_surprises(draft: Draft, entry: Entry, command: str) -> None:
+    if draft.keys["stdin"]:
+        draft.note("As in cron, an unescaped % ends the command, and the rest is its standard input.")
+    if "\\\\" in entry.rest:
+        draft.note("As in Debian's cron, \\\\ in the command is one backslash. Cronie keeps both.")
+    if "/proc/1/fd/" in command:
+        draft.note("It writes to a container's log. Take that out to keep the output with the run.")
+    first, *arguments = next(commands.programs(command), [""])
+    started = arguments if commands.INTERPRETER.fullmatch(PurePath(first).name) else [first]
+    if any(_RELATIVE.match(word) for word in started[:1]):
+        draft.note(
+            f"{started[0]} is relative. As in cron, it starts in {draft.keys['cwd']} with the PATH "
+            f"{draft.keys['env']['PATH']}. If it ran in a container's folder, set cwd and PATH."
+        )

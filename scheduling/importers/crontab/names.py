@@ -1,0 +1,89 @@
+"""A name for an entry from its command, and a title from its comment."""
+
+import re
+from pathlib import Path, PurePath
+
+from scheduling.importers.crontab.commands import INTERPRETER, PRELUDES, programs
+from scheduling.importers.translation import slug
+
+LONGEST_TITLE = 160
+
+# These say how the work is started, and the words after them say what it is.
+_LAUNCHER = re.compile(
+    r"manage|django-admin|artisan|console|rake|rails|runner|bundle|npm|npx|yarn|poetry|pipenv|uv|make|yii"
+    r"|docker|docker-compose|compose|podman|exec|run|su"
+)
+# These could do anything, so what they are applied to is part of the name.
+_TOOL = re.compile(r"find|rm|cp|mv|tar|rsync|touch|truncate|chown|chmod|run-parts|logrotate")
+_SAYS_NOTHING = re.compile(r"main|index|run|start|cron|crontabs?|job|script|bin|app|src|stdin|[0-9]*")
+_OPTIONS_WITH_VALUE = ("-u", "--user", "-f", "-e", "-v", "-w", "-d", "--name", "--env-file")
+_LEGEND = re.compile(
+    r"\bdom\b.*\bdow\b|\bmin(ute)?s?\b\W+(hours?|hr)\b\W+(day|dom|mday)|^m\s+h\s|\(\s*[01] ?- ?\d+\s*\)"
+    r"|^[|.*+\u2500-\u257f]|^!|^vim?:|-\*-|DO NOT EDIT|^HEADER:|^(Begin|End) Whenever|^\(",
+    re.IGNORECASE,
+)
+_SWITCHED_OFF = re.compile(r"([\d*][\d*/,-]*+\s++){2}(\S++\s++){3}\S|@[a-z]++\s|[A-Z_]++\s*+=")
+
+
+def name_of(file: Path, command: str) -> str:
+    """The file's name and the work's, such as ann-backup."""
+    found = list(programs(command))
+    doing = [words for words in found if words[0] not in PRELUDES]
+    # An echo usually only announces the work.
+    chosen = [words for words in doing if words[0] not in ("echo", "printf", "date")] or doing or found
+    work = slug(" ".join(_telling_words(chosen[0])), 5) if chosen else ""
+    prefix = slug(file.stem, 4)
+    if work and (_SAYS_NOTHING.fullmatch(prefix) or f"{work}-".startswith(f"{prefix}-")):
+        return work
+    return "-".join(filter(None, [prefix, work]))
+
+
+def _telling_words(words: list[str]) -> list[str]:
+    at = 0
+    while at < len(words) - 1 and _only_starts(words[at]):
+        at += 1
+        while at < len(words) - 1 and words[at].startswith("-"):
+            at += 2 if words[at] in _OPTIONS_WITH_VALUE and words[0].endswith(("docker", "compose")) else 1
+    program, *arguments = words[at:] or words
+    name = _last_part(program)
+    operands = [word for word in arguments if not word.startswith("-") and not _only_starts(word)]
+    if name in ("curl", "wget") and (address := next((word for word in operands if "://" in word), "")):
+        return [_last_part(address.partition("://")[2].partition("?")[0])]
+    if _TOOL.fullmatch(name) and (path := next((word for word in operands if "/" in word), "")):
+        return [name, PurePath(path).name]
+    if name not in ("echo", "printf") and operands and re.fullmatch(r"[a-z][a-z_:-]{2,30}", operands[0]):
+        return [name, operands[0]]
+    return [name]
+
+
+def _only_starts(word: str) -> bool:
+    path = PurePath(word)
+    is_script = path.suffix == ".sh"
+    return bool(INTERPRETER.fullmatch(path.name) or (_LAUNCHER.fullmatch(path.stem) and not is_script))
+
+
+def _last_part(path: str) -> str:
+    """The file's name without its ending. For one such as main.py, its folder's comes first."""
+    *folders, name = PurePath(path).parts or ("",)
+    name = re.sub(r"\.[a-z0-9]{1,4}$", "", name)
+    telling = [folder for folder in folders if not _SAYS_NOTHING.fullmatch(folder)]
+    return f"{telling[-1]} {name}" if telling and _SAYS_NOTHING.fullmatch(name) else name
+
+
+def title_of(comments: list[str]) -> str:
+    """The first sentence of the last paragraph, unless that is a legend or belongs to another line."""
+    paragraph: list[str] = []
+    for comment in comments:
+        line = comment.strip().lstrip("#").strip()[:1000]
+        if not line or _SWITCHED_OFF.match(line):
+            paragraph = []
+        elif not _LEGEND.search(line) and re.search(r"\w", line):
+            paragraph.append(re.sub(r"^(Ansible|Puppet Name|Chef Name): ", "", line.strip("#=-_ \t")))
+    text = paragraph[0] if paragraph else ""
+    for line in paragraph[1:10]:
+        is_unfinished = re.search(r"(,|\b(a|an|the|of|to|in|on|for|and|or|with|by|at|from))$", text)
+        if not (line[:1].islower() or is_unfinished):
+            break
+        text += f" {line}"
+    sentence = re.split(r"(?<=\w\w[.!?])\s+(?=[A-Z])", " ".join(text.split()))[0].removesuffix(":")
+    return sentence if len(sentence) <= LONGEST_TITLE else ""

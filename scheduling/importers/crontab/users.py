@@ -1,0 +1,87 @@
+"""As whom cron ran an entry, and whether a file has the user column that its format says."""
+
+import os
+import pwd
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from scheduling.importers.crontab.commands import INTERPRETER, KEYWORDS, PRELUDES, WRAPPERS
+from scheduling.importers.crontab.reading import Entry
+from scheduling.importers.translation import Translation
+
+# A user's name, and then something that can begin a command.
+_COLUMN = re.compile(r"([A-Za-z_][\w.@-]*+\$?)[ \t]++(?![-&|;<]|[0-9]?>)(\S.*)")
+_USUAL_ACCOUNTS = ("root", "www-data", "nobody", "apache", "nginx", "postgres", "ubuntu", "ec2-user")
+_SPOOLS = ("spool/cron", "cron/crontabs", "cron/tabs", "etc/crontabs")
+
+
+def importer() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # a container may run under a number that has no name
+        return str(os.geteuid())
+
+
+def home(user: str) -> str | None:
+    """The user's folder, if this host knows it."""
+    folder = os.path.expanduser("~" if user == importer() else f"~{user}")  # noqa: PTH111 (Path's raises)
+    return None if folder.startswith("~") else folder
+
+
+def by_column(entries: Iterable[Entry], translation: Translation) -> Iterator[Entry]:
+    """A system crontab's entries, each with its user. Those that name none are left out."""
+    for entry in entries:
+        column = _COLUMN.fullmatch(entry.rest)
+        if column and (_is_account(column[1]) or not _is_command(column[1], column[2])):
+            yield replace(entry, user=column[1], rest=column[2])
+        else:
+            translation.leave_out(
+                f"{entry.rest!r:.200} has no user column. If this is a user's crontab, import it as crontab.",
+                entry.place,
+            )
+
+
+def by_owner(entries: Iterable[Entry], file: Path, owner: str | None) -> Iterator[Entry]:
+    """A user's entries. In cron's spool, the file's name says whose they are."""
+    folder = file.absolute().parent
+    owner = owner or (file.name if folder.as_posix().endswith(_SPOOLS) else importer())
+    columns = [(entry, _COLUMN.fullmatch(entry.rest)) for entry in entries]
+    is_system = folder.name == "cron.d" or any(column and column[1] == "root" for _, column in columns)
+    for entry, column in columns:
+        if column and _seems_a_user(column[1], column[2], is_system):
+            doubt = (
+                f"The command begins with {column[1]!r}. If that is a user column, import as system-crontab."
+            )
+            yield replace(entry, user=owner, doubts=(*entry.doubts, doubt))
+        else:
+            yield replace(entry, user=owner)
+
+
+def _seems_a_user(word: str, rest: str, is_system: bool) -> bool:
+    if _is_well_known(word):
+        return False
+    following = rest.split()[0]
+    starts_command = _is_well_known(following) or bool(re.search(r"/s?bin/[^/]+$|\.sh$", following))
+    if shutil.which(word):
+        return is_system and _is_account(word)
+    return is_system or _is_account(word) or starts_command
+
+
+def _is_account(word: str) -> bool:
+    return word in _USUAL_ACCOUNTS or home(word) is not None
+
+
+def _is_well_known(word: str) -> bool:
+    is_shells = word in PRELUDES or word in KEYWORDS or word in ("echo", "printf", "eval")
+    return is_shells or word in WRAPPERS or bool(INTERPRETER.fullmatch(word))
+
+
+def _is_command(word: str, rest: str) -> bool:
+    """A word such as git or mysql names both a program and an account, so what follows it decides."""
+    following = rest.split()[0]
+    starts_command = following.startswith("/") or _is_well_known(following)
+    is_program = bool(shutil.which(word) or re.search(r"\.(sh|py|pl|rb|php)$", word))
+    return _is_well_known(word) or (is_program and not starts_command)

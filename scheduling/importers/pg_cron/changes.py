@@ -1,0 +1,168 @@
+"""What pg_cron's functions, and UPDATE and DELETE, do to `cron.job`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from scheduling.importers.pg_cron.expressions import Compiler, Record
+from scheduling.importers.pg_cron.queries import JOB_TABLE, Scope, evaluated, is_any
+from scheduling.importers.pg_cron.rows import Doubt, Row
+from scheduling.importers.pg_cron.table import JobId
+from scheduling.importers.pg_cron.tokens import Tokens, arguments, clauses, split, words
+from scheduling.importers.pg_cron.values import OWN_DATABASE, OWN_USER, UNKNOWN, Computed, Value, as_boolean
+
+SIGNATURES = {
+    "schedule": ("job_name", "schedule", "command"),
+    "schedule_in_database": ("job_name", "schedule", "command", "database", "username", "active"),
+    "alter_job": ("job_id", "schedule", "command", "database", "username", "active"),
+    "unschedule": ("job_id",),
+}
+UNPICKED = "only the server could tell which jobs the statement picks."
+_COLUMNS = ("jobname", "schedule", "command", "database", "username", "nodename", "active")
+_LIGHTDB_COLUMNS = ("mode", "timezone", "command_type")
+_PLACEHOLDER = re.compile(r"\$\{[\w.:-]++\}|\{\{\s*+[\w.]++\s*+\}\}")
+
+
+class NotUnderstoodError(Exception):
+    """The statement cannot be replayed. The message says why."""
+
+
+class Changes:
+    def __init__(self, scope: Scope, lightdb: bool) -> None:
+        self._scope, self._table, self._lightdb = scope, scope.table, lightdb
+
+    def call(self, tokens: Tokens, compiler: Compiler, record: Record, place: str) -> Value:
+        """Carry out `cron.function(...)` for a row of a query, and return what the function does."""
+        function = tokens[2].word
+        given = {name: evaluated(part, compiler, record) for name, part in self._bind(function, tokens[4:])}
+        if function.startswith("schedule"):
+            return self._schedule(given, place, is_plain=function == "schedule")
+        target = given.pop("job_id")
+        numbers = self._picked(target)
+        if numbers is None:
+            with self._table.uncertain(Doubt(place, UNPICKED)):
+                self._apply(list(self._table.rows), given or None, place)
+            return UNKNOWN
+        if not numbers or self._table.rows[numbers[0]].doubts:
+            self._fail(function, target, place)
+        if given or function == "unschedule":
+            self._apply(numbers, given or None, place)
+        return UNKNOWN
+
+    def update_or_delete(self, tokens: Tokens, place: str) -> Value:
+        """Carry out the statement, and return whether it found a row."""
+        is_update = tokens[0].word == "update"
+        found = clauses(tokens[1 if is_update else 2 :], ("set", "from", "using", "where", "returning"))
+        parts = dict(found)
+        settings = [split(part, "=") for part in split(parts["set"], ",")] if "set" in parts else []
+        is_plain = parts.keys() <= {"", "set", "where"} and len(parts) == len(found) and len(parts[""]) < 6
+        if not is_plain or words(parts[""][:3]) != JOB_TABLE or is_update != bool(settings):
+            raise NotUnderstoodError("it changes cron.job in a way that is not replayed.")
+        if any(len(sides) != 2 or len(sides[0]) != 1 for sides in settings):
+            raise NotUnderstoodError("its SET is not replayed.")
+        compiler, matches = self._scope.matching(parts[""], parts.get("where", []))
+        changes = [
+            {column[0].value: evaluated(new, compiler, match.record) for column, new in settings}
+            for match in matches
+        ]
+        for match, given in zip(matches, changes, strict=True):
+            if not isinstance(number := match.record.get("jobid"), int):
+                raise NotUnderstoodError(UNPICKED)
+            given |= {column: Computed("NULL") for column, value in given.items() if value is None}
+            with self._table.uncertain(None if match.holds else Doubt(place, UNPICKED)):
+                self._apply([number], given or None, place)
+        return is_any(matches)
+
+    def _bind(self, function: str, tokens: Tokens) -> list[tuple[str, Tokens]]:
+        positional, named = arguments(tokens)
+        names = SIGNATURES[function]
+        if function == "schedule":
+            is_unnamed = len(positional) + len(named) == 2
+            names = names[1:] if is_unnamed else names + _LIGHTDB_COLUMNS * self._lightdb
+        if function == "unschedule":
+            positional, named = [*positional, *named.values()], {}
+        given = dict(zip(names, positional, strict=False)) | named
+        required = {"schedule", "command"} if function.startswith("schedule") else {"job_id"}
+        if len(positional) > len(names) or not required <= given.keys() <= set(names):
+            raise NotUnderstoodError(f"cron.{function} takes other arguments. Is it for the other format?")
+        return list(given.items())
+
+    def _schedule(self, given: Mapping[str, Value], place: str, *, is_plain: bool) -> Value:
+        """Add a row, or replace the user's row of that name."""
+        row = _changed(Row(place, "", "", username=self._user), given, place)
+        number = self._table.next_id()  # the sequence moves on even when a name is used again
+        for twin in self._table.named(row.jobname):
+            if (old := self._table.rows[twin]).username == row.username:
+                number, row = twin, replace(row, nodename=old.nodename)
+                if not self._lightdb:
+                    row = _replacing(old, row, is_plain)
+        self._table.put(number, row)
+        return JobId(number)
+
+    @property
+    def _user(self) -> str:
+        user = self._scope.variables["current_user"]
+        return "" if user == OWN_USER else str(user)
+
+    def _picked(self, target: Value) -> list[int] | None:
+        """The row that a name or an id means, or None if only a server could tell."""
+        if isinstance(target, str) and not target.isdecimal():
+            self._table.touched.add(target)
+            numbers = self._table.named(target)
+            return [number for number in numbers if self._table.rows[number].username == self._user]
+        number = self._scope.job_id(target)
+        if isinstance(number, int):
+            return [number] if number in self._table.rows else []
+        return [] if number is None else None
+
+    def _fail(self, function: str, target: Value, place: str) -> None:
+        if target is not None or function != "unschedule":
+            self._table.failure = Doubt(
+                place,
+                f"cron.{function} fails unless its job is there, and then its whole block or transaction "
+                "is undone. Look into cron.job.",
+            )
+
+    def _apply(self, numbers: list[int], given: Mapping[str, Value] | None, place: str) -> None:
+        """Change the rows, or remove them if nothing is given."""
+        for number in numbers:
+            self._table.put(number, _changed(self._table.rows[number], given, place) if given else None)
+
+
+def _replacing(old: Row, new: Row, is_plain: bool) -> Row:
+    """The row that scheduling a name again leaves. Releases differ in what else they take over."""
+    if not is_plain and new.active != old.active:
+        return replace(new, active=None)
+    if new.database != old.database:
+        text = "It was scheduled again for another database, which only some releases of pg_cron take over."
+        new = new.doubted(Doubt(new.place, text))
+    return replace(new, active=old.active)
+
+
+def _changed(row: Row, given: Mapping[str, Value], place: str) -> Row:
+    changes: dict[str, Any] = {}
+    doubts = []
+    for parameter, content in given.items():
+        column = parameter.replace("job_name", "jobname")
+        if content is None:
+            continue
+        if column == "active":
+            changes[column] = is_on if isinstance(is_on := as_boolean(content), bool) else None
+        elif (column, content) in (("database", OWN_DATABASE), ("username", OWN_USER)):
+            changes[column] = ""
+        elif column not in _COLUMNS + _LIGHTDB_COLUMNS:
+            changes["nodename"] = f"that has the {column} {content}"
+        elif isinstance(content, Computed):
+            doubts.append(f"Its {column} is computed: {content.text:.200}. Write it out.")
+            changes |= {column: content.text} if column == "command" else {}
+        else:
+            changes[column] = str(content)
+            if found := _PLACEHOLDER.search(str(content)):
+                doubts.append(f"Its {column} has the placeholder {found[0]:.100}. Fill it in.")
+    if str(changes.get("nodename")).startswith(("localhost", "127.0.0.1", "::1", "/")):
+        changes["nodename"] = ""
+    row = replace(row, **changes)
+    for text in doubts:
+        row = row.doubted(Doubt(place, text))
+    return row

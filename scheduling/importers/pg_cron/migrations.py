@@ -1,0 +1,157 @@
+"""A folder of SQL as migration tools keep it: which files and parts go forward, and in which order."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from scheduling.files.disk import files_beneath, read_bytes, read_text
+
+_SQL = (".sql", ".pgsql", ".psql")
+_PROGRAMS = (".py", ".rb", ".js", ".cjs", ".mjs", ".ts", ".exs", ".php", ".go", ".cs")
+# dbmate, goose, sql-migrate, node-pg-migrate, Play and, for the way down only, tern and MyBatis.
+_UP = r"migrate:up\b.*|\+(?:goose|migrate)\s+up\b.*|up\s+migration\b.*|!ups"
+_DOWN = (
+    r"migrate:down\b.*|\+(?:goose|migrate)\s+down\b.*|down\s+migration\b.*|!downs"
+    r"|create above / drop below|//\s*@undo"
+)
+_MARKER = re.compile(
+    rf"\s*+(?:--|#)[\s-]*+(?:(?P<up>{_UP})|(?P<down>{_DOWN})|(?P<bare>up|down):?)[\s-]*+", re.IGNORECASE
+)
+_BACKWARD_FOLDERS = ("down", "revert", "verify", "rollback", "rollbacks", "undo")
+_BACKWARD_NAME = re.compile(r"U\d[\d._]*__|(?i:(.*\.)?(down|undo|rollback|revert)\.)")
+_BACKWARD_WORD = re.compile(r"(?<![a-z])(down|undo|rollback|revert)(?![a-z])", re.IGNORECASE)
+_FLYWAY = re.compile(r"([VB])(\d+(?:[._]\d+)*)(?:__|\.\w+$)")
+_VERSION = re.compile(r"[vV]?(\d+(?:[._-]\d+)*)(?![^\W_])")
+_TIMESTAMP = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{0,9})")
+
+Version = tuple[int, ...]
+
+
+class Script(NamedTuple):
+    file: Path
+    #: Whether a version or a plan gives it its place among the others.
+    is_ordered: bool
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._root = path
+        files = list(files_beneath(path))
+        sql = [file for file in files if file.suffix.lower() in _SQL]
+        uses = Counter(map(self._versions, sql))
+        #: The files that undo or verify others.
+        self.backward = {file for file in sql if self._is_backward(file, uses)}
+        self._forward = _since_baseline([file for file in sql if file not in self.backward])
+        self._others = [file for file in files if file.suffix.lower() not in _SQL]
+
+    def scripts(self) -> list[Script]:
+        planned = {file: at for at, file in enumerate(self._planned())}
+
+        def place(file: Path) -> tuple[object, ...]:
+            # Flyway runs its repeatable migrations and its callback after all others.
+            stage = 2 if file.name.startswith("afterMigrate") else int(file.name.startswith("R__"))
+            versions = self._versions(file)
+            return stage, planned.get(file, len(planned)), not versions, versions, file.name, file
+
+        return [
+            Script(file, file in planned or bool(place(file)[0] or self._versions(file)))
+            for file in sorted(self._forward, key=place)
+        ]
+
+    def in_other_languages(self) -> Iterator[tuple[Path, str]]:
+        """The migrations that are programs or change logs, with their text."""
+        for file in self._others:
+            if _is_change_log(file) or (_VERSION.match(file.name) and file.suffix in _PROGRAMS):
+                yield file, read_bytes(file).decode(errors="replace")
+
+    def _versions(self, file: Path) -> tuple[Version, ...]:
+        """Those in its folders' names and in its own. Flyway goes by the file's alone."""
+        if flyway := _flyway_version(file):
+            return (flyway,)
+        found = map(_VERSION.match, file.relative_to(self._root).parts)
+        return tuple(_version(version[1]) for version in found if version)
+
+    def _is_backward(self, file: Path, uses: Counter[tuple[Version, ...]]) -> bool:
+        folders = file.relative_to(self._root).parts[:-1]
+        if _BACKWARD_NAME.match(file.name) or any(name.lower() in _BACKWARD_FOLDERS for name in folders):
+            return True
+        # A file such as 007_scale_down.sql, with a version of its own, goes forward.
+        has_own_version = bool(self._versions(file)) and uses[self._versions(file)] == 1
+        is_up = re.search(r"[._-](up|do)[._-]", file.name, re.IGNORECASE)
+        return bool(_BACKWARD_WORD.search(file.stem)) and not (has_own_version or is_up)
+
+    def _planned(self) -> list[Path]:
+        """The files in the order that Sqitch's plan or Liquibase's one change log gives."""
+        plans = [file for file in self._others if file.name == "sqitch.plan"]
+        if len(plans) == 1:
+            return _deployed_by(plans[0])
+        logs = [file for file in self._others if _is_change_log(file)]
+        if len(logs) != 1:
+            return []
+        by_name = {file.name: file for file in self._forward}
+        names = re.findall(r"""[^\s"'/<>=]++""", read_bytes(logs[0]).decode(errors="replace"))
+        return [by_name[name] for name in names if name in by_name and len(by_name) == len(self._forward)]
+
+
+def forward_text(file: Path) -> str:
+    """The file's text with its down sections blank, so that lines keep their numbers."""
+    lines = read_text(file).split("\n")
+    markers = [_MARKER.fullmatch(line) for line in lines]
+    # "-- Down" may be any comment, unless there is an "-- Up" too.
+    has_bare_up = any(marker and (marker["bare"] or "").lower() == "up" for marker in markers)
+    is_plays = any(marker and (marker["up"] or "").lower() == "!ups" for marker in markers)
+    kept, is_up = [], True
+    for line, marker in zip(lines, markers, strict=True):
+        if marker and (has_bare_up or not marker["bare"]):
+            is_up = bool(marker["up"]) or (marker["bare"] or "").lower() == "up"
+        if is_plays:  # its comments begin with #, and it doubles a semicolon that ends no statement
+            line = "" if line.startswith("#") else line.replace(";;", ";")
+        kept.append(line if is_up else "")
+    return "\n".join(kept)
+
+
+def _flyway_version(file: Path) -> Version:
+    found = _FLYWAY.match(file.name)
+    return tuple(map(int, re.split(r"[._]", found[2]))) if found else ()
+
+
+def _version(text: str) -> Version:
+    """Its numbers. A timestamp may be of any precision, so it counts as a day and a time."""
+    first, *rest = re.split(r"[._-]", text)
+    stamp = _TIMESTAMP.fullmatch(first)
+    return tuple(map(int, [stamp[1], stamp[2].ljust(9, "0"), *rest] if stamp else [first, *rest]))
+
+
+def _since_baseline(files: list[Path]) -> list[Path]:
+    """Without what the latest of Flyway's baseline migrations stands for."""
+    baselines = [file for file in files if file.name.startswith("B") and _flyway_version(file)]
+    if not baselines:
+        return files
+    latest = max(baselines, key=_flyway_version)
+    return [
+        file for file in files if file == latest or not () < _flyway_version(file) <= _flyway_version(latest)
+    ]
+
+
+def _is_change_log(file: Path) -> bool:
+    is_markup = file.suffix.lower() in (".xml", ".yaml", ".yml", ".json")
+    return is_markup and b"databaseChangeLog" in read_bytes(file)
+
+
+def _deployed_by(plan: Path) -> list[Path]:
+    """A change that was reworked keeps each earlier form as change@tag.sql."""
+    names = [line.split()[0].lstrip("+") for line in read_text(plan).split("\n") if line.strip()]
+    files: list[Path] = []
+    untagged: list[int] = []
+    for name in (name for name in names if name[:1] not in "%#-"):
+        if not name.startswith("@"):
+            untagged.append(len(files))
+            files.append(plan.parent / "deploy" / f"{name}.sql")
+            continue
+        for at in untagged:
+            if (earlier := files[at].with_name(f"{files[at].stem}{name}.sql")).is_file():
+                files[at] = earlier
+        untagged = [at for at in untagged if "@" not in files[at].name]
+    return files

@@ -1,0 +1,236 @@
+"""The queries that can be answered without a server: on `cron.job`, on lists, and on pg_cron's presence."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scheduling.importers.pg_cron.expressions import Compiler, Record
+from scheduling.importers.pg_cron.table import JobId, Table
+from scheduling.importers.pg_cron.tokens import Tokens, clauses, enclosed, source, split, words
+from scheduling.importers.pg_cron.values import OWN_DATABASE, OWN_USER, UNKNOWN, Computed, Value, truth
+
+JOB_TABLE = ["cron", ".", "job"]
+_COLUMNS = (
+    "jobid",
+    "jobname",
+    "schedule",
+    "command",
+    "nodename",
+    "nodeport",
+    "database",
+    "username",
+    "active",
+)
+_CLAUSES = ("into", "from", "where", "order", "limit")
+_OTHER_CLAUSES = ("group", "having", "offset", "fetch", "union", "intersect", "except", "distinct", "window")
+# What a server with pg_cron is known to have in its catalogs.
+_CATALOGS: dict[str, list[Record]] = {
+    "pg_extension": [{"extname": "pg_cron"}],
+    "pg_available_extensions": [{"name": "pg_cron"}],
+    "pg_namespace": [{"nspname": "cron"}],
+    "information_schema.schemata": [{"schema_name": "cron"}],
+    "information_schema.tables": [{"table_schema": "cron", "table_name": "job"}],
+    "pg_tables": [{"schemaname": "cron", "tablename": "job"}],
+}
+
+
+class Match(NamedTuple):
+    record: Record
+    #: Whether the condition is known to hold for it, and whether it is known to be there at all.
+    holds: bool = True
+    exists: bool = True
+
+    @property
+    def is_sure(self) -> bool:
+        return self.holds and self.exists
+
+
+# Stands for any number of rows of which nothing is known.
+_ANY_ROWS = Match({}, holds=False)
+
+
+def is_any(matches: list[Match]) -> Value:
+    return any(match.is_sure for match in matches) or (UNKNOWN if matches else False)
+
+
+@dataclass
+class Query:
+    targets: list[Tokens]
+    into: list[str]
+    matches: list[Match]
+    compiler: Compiler
+
+    @property
+    def _may_aggregate(self) -> bool:
+        """An aggregate gives one row for any number of them."""
+        return any("(" in words(target) for target in self.targets) and len(self.matches) != 1
+
+    def has_rows(self) -> Value:
+        return UNKNOWN if self._may_aggregate else is_any(self.matches)
+
+    def results(self) -> list[Record] | None:
+        """Its rows by the names of their columns, or None if only a server could tell."""
+        if not all(match.is_sure for match in self.matches):
+            return None
+        said = [words(target) for target in self.targets]
+        if said == [["*"]]:
+            return [match.record for match in self.matches]
+        if said in ([["count", "(", "*", ")"]], [["count", "(", "1", ")"]]):
+            return [{"count": len(self.matches)}]
+        if self._may_aggregate:
+            return None
+        names = [target[-1] if target else "" for target in said]
+        names = [name if names.count(name) == 1 else str(at) for at, name in enumerate(names)]
+        columns = [self.compiler.compile(split(target, "as")[0]) for target in self.targets]
+        return [
+            {name: column(match.record) for name, column in zip(names, columns, strict=True)}
+            for match in self.matches
+        ]
+
+
+class Scope:
+    """The table and the variables, as the current statement sees them."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.variables: dict[str, Value] = {"current_user": OWN_USER}
+        self.has_used_ids = False
+
+    @contextmanager
+    def apart(self, parameters: Mapping[str, Value]) -> Iterator[None]:
+        """Within, there are no variables but these and those that are then declared."""
+        outer = self.variables
+        self.variables = {"current_user": outer["current_user"], **parameters}
+        try:
+            yield
+        finally:
+            self.variables = outer | {"current_user": self.variables["current_user"]}
+
+    def assign(self, names: list[str], rows: list[Record] | None) -> None:
+        """Give the variables of an INTO their values, if the query has at most one row."""
+        if rows == []:
+            self.variables.update(dict.fromkeys(names))
+        elif rows and len(rows) == 1 and len(names) == 1:
+            self.variables.update(self.as_variables(names[0], rows[0]))
+        elif rows and len(rows) == 1:
+            self.variables.update(zip(names, rows[0].values(), strict=False))
+
+    @staticmethod
+    def as_variables(name: str, row: Record) -> dict[str, Value]:
+        """The row in a variable, which may be a record or hold the one column."""
+        whole = next(iter(row.values())) if len(row) == 1 else UNKNOWN
+        return {name: whole} | {f"{name}.{column}": value for column, value in row.items()}
+
+    def forget(self, name: str) -> None:
+        if name in self.variables and name != "current_user":
+            self.table.spend(len(self.variables) // 10)
+            for known in [known for known in self.variables if known.partition(".")[0] == name]:
+                self.variables[known] = UNKNOWN
+
+    def value(self, tokens: Tokens) -> Value:
+        return Compiler(self).compile(tokens)({})
+
+    def column(self, query: Tokens) -> Value:
+        rows = self.select(query).results()
+        return UNKNOWN if rows is None else tuple(next(iter(row.values()), UNKNOWN) for row in rows)
+
+    def exists(self, query: Tokens) -> Value:
+        return self.select(query).has_rows()
+
+    def job_id(self, value: Value) -> Value:
+        """A number that the script spells out means a job only if it is one in a new database."""
+        if isinstance(value, tuple):
+            return tuple(map(self.job_id, value))
+        if value is None or isinstance(value, JobId):
+            return value
+        self.has_used_ids |= isinstance(value, int)
+        return value if self.table.is_counted and value in self.table.rows else UNKNOWN
+
+    def select(self, tokens: Tokens) -> Query:
+        found = clauses(tokens[1:], _CLAUSES + _OTHER_CLAUSES)
+        parts = dict(found)
+        into = [
+            name[-1].word for name in split(parts.get("into", []), ",") if name and "." not in words(name)
+        ]
+        compiler, matches = self.matching(parts.get("from", []), parts.get("where", []))
+        is_cut = "limit" in parts and not (words(parts["limit"]) == ["1"] and len(matches) < 2)
+        is_plain = words(tokens[:1]) in (["select"], ["perform"]) and parts.keys().isdisjoint(_OTHER_CLAUSES)
+        if not is_plain or len(parts) < len(found):
+            matches = [_ANY_ROWS]
+        elif is_cut:
+            matches = [match._replace(holds=False) for match in matches]
+        return Query(list(split(parts[""], ",")), into, matches, compiler)
+
+    def matching(self, table: Tokens, condition: Tokens) -> tuple[Compiler, list[Match]]:
+        """The rows of a FROM clause for which the condition may hold."""
+        names, candidates = self._rows(table, condition)
+        compiler = Compiler(self, names)
+        self.table.spend(len(candidates) * (1 + len(condition) // 4))
+        if not condition:
+            return compiler, candidates
+        test = compiler.compile(condition)
+        verdicts = ((match, truth(test(match.record))) for match in candidates)
+        return compiler, [
+            match if verdict else match._replace(holds=False)
+            for match, verdict in verdicts
+            if verdict is not False
+        ]
+
+    def _rows(self, table: Tokens, condition: Tokens) -> tuple[list[str], list[Match]]:
+        table = [token for token in table if token.word != "as"]
+        said = words(table)
+        if not said:
+            return [], [Match({})]
+        if said[:3] == JOB_TABLE and len(said) < 5:
+            return said[3:] or ["job", "cron.job"], list(map(self._job, self._candidates(condition)))
+        for name, alias in ((said, said[-1]), (said[:-1], said[-1])):
+            if known := _CATALOGS.get("".join(name).removeprefix("pg_catalog.")):
+                return [alias], [*map(Match, known), _ANY_ROWS]
+        return self._listed(table)
+
+    def _listed(self, table: Tokens) -> tuple[list[str], list[Match]]:
+        """The rows of `unnest(...) name` or `(VALUES ...) name (columns)`."""
+        start = 2 if table[0].word == "unnest" else 1
+        [(_, inner)] = clauses(table[start:], ())
+        alias, *columns = words(table[start + len(inner) + 1 :]) or ["unnest"]
+        if words(table[start - 1 : start]) != ["("] or set(columns[::2]) - {"(", ",", ")"}:
+            return [], [_ANY_ROWS]
+        if start == 2 and isinstance(items := self.value(inner), tuple):
+            return [alias], [Match({(columns[1::2] or [alias])[0]: item}) for item in items]
+        if start == 1 and words(inner[:1]) == ["values"] and columns:
+            rows = [split(enclosed(row) or [], ",") for row in split(inner[1:], ",")]
+            return [alias], [
+                Match(dict(zip(columns[1::2], map(self.value, row), strict=False))) for row in rows
+            ]
+        return [], [_ANY_ROWS]
+
+    def _candidates(self, condition: Tokens) -> list[int]:
+        """The ids worth testing. Looking up a name keeps a long script from taking quadratic time."""
+        for part in split(condition, "and") if len(split(condition, "or")) == 1 else ():
+            left, *right = split(part, "=")
+            is_by_name = words(left[-2:]) in (["jobname"], [".", "jobname"]) and len(left) in (1, 3)
+            name = self.value(right[0]) if is_by_name and list(map(len, right)) == [1] else None
+            if isinstance(name, str):
+                return self.table.named(name)
+        return sorted(self.table.rows)
+
+    def _job(self, number: int) -> Match:
+        row = self.table.rows[number]
+        record: dict[str, Value] = dict.fromkeys(_COLUMNS, UNKNOWN)
+        record |= {"jobid": JobId(number), "jobname": row.jobname or (UNKNOWN if row.doubts else None)}
+        if not row.doubts:
+            record |= {
+                "schedule": row.schedule,
+                "command": row.command,
+                "database": row.database or OWN_DATABASE,
+                "username": row.username or OWN_USER,
+                "active": UNKNOWN if row.active is None else row.active,
+            }
+        return Match(record, exists=not row.doubts)
+
+
+def evaluated(tokens: Tokens, compiler: Compiler, record: Record) -> Value:
+    """The value, or else the expression's text."""
+    value = compiler.compile(tokens)(record)
+    return Computed(source(tokens)) if value is UNKNOWN or isinstance(value, tuple) else value

@@ -1,0 +1,73 @@
+"""The functions and procedures that a script defines, as far as they use pg_cron."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from scheduling.db.lexer import Token
+from scheduling.importers.pg_cron import mentions
+from scheduling.importers.pg_cron.tokens import Tokens, arguments, split, words
+from scheduling.importers.pg_cron.values import UNKNOWN, Value
+
+_UNQUALIFIED = re.compile(r"\b(schedule|schedule_in_database|unschedule|alter_job)\s*+\(", re.IGNORECASE)
+
+
+@dataclass
+class Routine:
+    file: str
+    body: Token
+    parameters: list[str]
+    was_called: bool = False
+
+
+class Routines:
+    def __init__(self) -> None:
+        #: Those that schedule, change or remove jobs, by name without schema.
+        self.steering: dict[str, Routine] = {}
+
+    def is_steered_by(self, text: str) -> bool:
+        return mentions.steers_jobs(text, self.steering)
+
+    def may_matter(self, text: str) -> bool:
+        """Whether the text is worth replaying."""
+        return bool(re.search(r"(?i)cron|\bjob\b|schedule|alter_job", text)) or self.is_steered_by(text)
+
+    def follow(self, tokens: Tokens, file: str) -> bool:
+        """Returns whether the statement is one that defines, alters or drops a routine."""
+        said = words(tokens)
+        kind = 3 if said[1:3] == ["or", "replace"] else 1
+        is_routine = said[kind : kind + 1] in (["function"], ["procedure"], ["routine"])
+        if said[0] not in ("create", "alter", "drop") or not is_routine or "atomic" in said:
+            return False
+        opening = said.index("(") if "(" in said else len(said)
+        if said[0] != "alter":
+            self.steering.pop(said[opening - 1].lower(), None)
+        texts = [token for token in tokens if token.kind == "string"]
+        body = max(texts, key=lambda token: len(token.value), default=None)
+        if said[0] == "create" and body and (self.is_steered_by(body.value) or _finds_cron(tokens, body)):
+            names = [
+                words(part)[part[0].word == "in" :] for part in split(tokens[opening + 1 :], ",") if part
+            ]
+            self.steering[said[opening - 1].lower()] = Routine(
+                file, body, ["".join(one[:1]) for one in names]
+            )
+        return True
+
+    def called(self, call: Tokens, evaluate: Callable[[Tokens], Value]) -> tuple[Routine, dict[str, Value]]:
+        """The routine that `name(...)` calls, and the values of its parameters."""
+        routine = self.steering[call[0].word]
+        routine.was_called = True
+        positional, named = arguments(call[2:])
+        given = dict(zip(routine.parameters, positional, strict=False)) | named
+        return routine, {
+            name: evaluate(given[name]) if name in given else UNKNOWN for name in routine.parameters
+        }
+
+    def never_called(self) -> Iterator[tuple[str, Routine]]:
+        return ((name, routine) for name, routine in self.steering.items() if not routine.was_called)
+
+
+def _finds_cron(definition: Tokens, body: Token) -> bool:
+    """Whether it has a search path of its own with cron on it, and makes use of that."""
+    has_path = any(token.value == "cron" for token in definition)
+    return has_path and bool(_UNQUALIFIED.search(body.value))

@@ -1,0 +1,65 @@
+"""Taking a statement's tokens apart."""
+
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+
+from scheduling.db.lexer import Token
+
+Tokens = Sequence[Token]
+
+
+def words(tokens: Tokens) -> list[str]:
+    return [token.word for token in tokens]
+
+
+def source(tokens: Tokens) -> str:
+    return " ".join(token.text for token in tokens).replace(" . ", ".")
+
+
+def nesting(tokens: Tokens) -> int:
+    """How deep its parentheses and brackets go."""
+    return max(accumulate((word in ("(", "[")) - (word in (")", "]")) for word in words(tokens)), default=0)
+
+
+def clauses(tokens: Tokens, keywords: Collection[str]) -> list[tuple[str, list[Token]]]:
+    """The parts between keywords outside parentheses and CASE, each after its keyword; the first has none.
+
+    An unmatched `)` ends the last part.
+    """
+    parts: list[tuple[str, list[Token]]] = [("", [])]
+    depth = cases = 0
+    for token in tokens:
+        word = token.word
+        depth += (word in ("(", "[")) - (word in (")", "]"))
+        cases = max(0, cases + (word == "case") - (word == "end"))
+        if depth < 0:
+            break
+        if word in keywords and not depth and not cases:
+            parts.append((word, []))
+        else:
+            parts[-1][1].append(token)
+    return parts
+
+
+def split(tokens: Tokens, separator: str) -> list[list[Token]]:
+    return [part for _, part in clauses(tokens, (separator,))]
+
+
+def enclosed(tokens: Tokens) -> Tokens | None:
+    """What stands within, if one pair of parentheses or brackets holds all the rest."""
+    if len(tokens) < 2 or tokens[0].word not in ("(", "["):
+        return None
+    [(_, inner)] = clauses(tokens[1:], ())
+    return inner if len(inner) == len(tokens) - 2 else None
+
+
+def arguments(tokens: Tokens) -> tuple[list[Tokens], dict[str, Tokens]]:
+    """The positional and the named arguments that follow a call's opening parenthesis."""
+    positional: list[Tokens] = []
+    named: dict[str, Tokens] = {}
+    for argument in filter(None, split(tokens, ",")):
+        if words(argument[1:2]) in ([":="], ["=>"]):
+            named[argument[0].value] = argument[2:]
+        else:
+            positional.append(argument)
+    return positional, named
