@@ -10,6 +10,7 @@ from scheduling.definitions import Bundle, ChainDefinition, Entry, OrderDefiniti
 from scheduling.definitions.base import FieldError
 from scheduling.errors import NotFoundError, Problem, suggestion
 from scheduling.models import Chain, Job, OrderState
+from scheduling.timetables import defaults
 
 
 def jobs_touched_by(bundle: Bundle) -> QuerySet[Job]:
@@ -118,7 +119,9 @@ def _store_order(applying: Applying, chain_name: str, entry: Entry[OrderDefiniti
     if existing and not existing.definition.problem and old == new:
         applying.report.unchanged += 1
         return
-    orders.store(applying.tx, chain, entry, applying.actor)
+    order = orders.store(applying.tx, chain, entry, applying.actor)
+    if order.definition.schedule and not applying.timetables.of(order.definition).next_after(applying.tx.now):
+        applying.report.warnings.append(entry.problem("schedule", defaults.OVER))
     action = "changed" if existing else "created"
     applying.report.differences.append(
         Difference.between("order", f"{chain.name}/{entry.name}", action, old, new)

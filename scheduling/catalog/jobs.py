@@ -92,7 +92,9 @@ class JobStore:
         if not is_same:
             timetable = self.applying.timetables.of(new)
             warnings = timetable.warnings
-            if not meets_windows(timetable, new, self.tx.now):
+            if new.schedule and not new.paused and not timetable.next_after(self.tx.now):
+                warnings = [defaults.OVER]
+            elif not meets_windows(timetable, new, self.tx.now):
                 warnings = [*warnings, "none of its due times lies within its windows, so it will never run."]
             remarks = [*unset, *references.surprises(new), *self.references.misrouted(new)]
             remarks += [("schedule", text) for text in warnings]
@@ -214,6 +216,8 @@ class JobStore:
         elif job.process_class.paused:
             debts.excuse_for_class(tx, job, self.applying.actor)
         timers.reset(tx, job)
+        if not old and new.schedule and not job.next_due_at:
+            endings.finish_if_done(tx, job)
 
     def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
         if edit.mends:

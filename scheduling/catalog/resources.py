@@ -16,7 +16,7 @@ from scheduling.engine import locking, order_steps, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError
-from scheduling.timetables import Timetables, calendars
+from scheduling.timetables import Timetables, calendars, defaults
 
 COUNTRY_NOTICE = timedelta(days=3653)
 
@@ -90,7 +90,7 @@ def _check_schedule(applying: Applying, entry: Entry[CalendarDefinition]) -> Non
     today = datetime.combine(applying.tx.now.astimezone(UTC).date(), time())
     try:
         if entry.definition.schedule:
-            start = entry.definition.start_at or today
+            start = entry.definition.start_at or today - defaults.LONGEST_MEMORY  # its days may have passed
             applying.timetables.of(
                 Timing(schedule=entry.definition.schedule, dialect="calendar", start_at=start)
             )

@@ -69,7 +69,7 @@ class Field:
         first, last, stride = match.groups()
         step = whole_number(stride) if stride else 1
         if not step or step > self.high:
-            advice = " For a longer gap write an interval, such as 'every 90m'." if step else ""
+            advice = self.instead_of_step(step) if step else ""
             raise self.refuse(text, f"a step is a number from 1 to {self.high}.{advice}")
         if not first:
             return range(self.low, self.high + 1, step)
@@ -77,6 +77,14 @@ class Field:
         high = self.value(last) if last else self.high if stride else low
         self.check(text, first, last, stride)
         return range(low, high + 1, step) if low <= high else self.wrap(text, low, high, step)
+
+    def instead_of_step(self, step: int) -> str:
+        """Advice for a step that is longer than the field."""
+        unit = {"second": "s", "minute": "m", "hour": "h", "day of month": "d"}.get(self.name)
+        whole = {"second": "* * * * *", "minute": "0 * * * *", "hour": "0 0 * * *"}.get(self.name)
+        if whole and step == self.high + 1:
+            return f" Write 0 in this field; as cron, every {step} {self.name}s is {whole}."
+        return f" For a longer gap write an interval: 'every {step}{unit}'." if unit else ""
 
     def check(self, text: str, first: str, last: str | None, stride: str | None) -> None:
         """Refuse the forms of a range that the dialect's implementations disagree about."""

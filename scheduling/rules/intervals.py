@@ -1,6 +1,7 @@
 """Intervals: `every 90s`, `every 1h 30m`, `30 seconds`. Elapsed time, on a grid from the start."""
 
 import re
+from collections.abc import Iterator
 
 from . import words
 from .errors import RuleError, did_you_mean, quote, whole_number
@@ -28,7 +29,11 @@ def read(text: str, start: Start) -> Reading:
     def describe() -> str:
         return f"{words.every(*words.duration(step))}, counted from {words.start(start)}"
 
-    return Reading([Elapsed(start.instant, step)], describe)
+    def warnings() -> Iterator[str]:
+        if re.search(r"[0-9] ?M\b", text):
+            yield "M is read as minutes, but is a month in systemd. Write m, or FREQ=MONTHLY for months."
+
+    return Reading([Elapsed(start.instant, step)], describe, warnings)
 
 
 def _seconds(text: str) -> int:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, tzinfo
 
-from . import cron, intervals, lists, quartz, words
+from . import cron, foreign, intervals, lists, quartz, words
 from .calendars import syntax
 from .calendars.build import Builder, Definition
 from .errors import RuleError, did_you_mean, quote
 from .evaluator import Reading
 from .rule import Rule
-from .text import split
-from .zones import Start, zone_of
+from .text import normalise, split
+from .zones import Start, Zone, zone_of
 
 DIALECTS = ("calendar", "cron", "quartz", "list", "interval")
 
@@ -35,15 +35,35 @@ def parse(
     due. `named` holds the calendars that a calendar string may refer to, by name in any letter case.
     """
     texts = split(text)
-    dialect = _given(dialect) if dialect else _detect_all(texts)
+    dialect = _given(dialect) if dialect else None
     zone = zone_of(tz)
     origin = zone.start(_ANCHOR if start is None else start)
-    if dialect == "calendar":
-        builder = Builder(zone, origin, named or {})
-        readings = [builder.read(part) for part in texts]
-    else:
-        readings = [_read(part, dialect, origin) for part in texts]
+    try:
+        dialect, readings = _read_all(texts, dialect, zone, origin, named or {})
+    except RuleError as error:
+        is_calendars_name = texts[0].lower() in map(str.lower, named or {})
+        explanation = None if is_calendars_name else foreign.explain(normalise(text), _is_valid)
+        raise RuleError(explanation) if explanation else error from None
     return Rule(dialect, readings, zone, None if start is None else origin.instant)
+
+
+def _read_all(
+    texts: list[str], dialect: str | None, zone: Zone, origin: Start, named: Mapping[str, Definition]
+) -> tuple[str, list[Reading]]:
+    dialect = dialect or _detect_all(texts)
+    if dialect == "calendar":
+        builder = Builder(zone, origin, named)
+        return dialect, [builder.read(part) for part in texts]
+    return dialect, [_read(part, dialect, origin) for part in texts]
+
+
+def _is_valid(text: str) -> bool:
+    zone = zone_of("UTC")
+    try:
+        _read_all(split(text), None, zone, zone.start(_ANCHOR), {})
+    except RuleError:
+        return False
+    return True
 
 
 def referenced_names(text: str) -> frozenset[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from . import zone_hints
 from .evaluator import Pattern, Reading, count_due, first_due, last_due
 from .surprises import clock_changes
 from .zones import BEGINNING, DAY, END, Zone, instant_of
@@ -64,6 +65,7 @@ class Rule:
         """What may surprise the schedule's author, a sentence or two each."""
         found = [warning for reading in self._readings for warning in reading.warnings()]
         found += clock_changes(self._parts, self._zone, self._floor)
+        found += zone_hints.warnings(self._zone.tz)
         return list(dict.fromkeys(found))
 
     def __repr__(self) -> str:

@@ -10,7 +10,8 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from .errors import RuleError, did_you_mean, quote
+from . import zone_hints
+from .errors import RuleError, quote
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 YEAR = 366 * DAY
@@ -140,10 +141,7 @@ def parse_zone(value: str | int) -> tzinfo:
     names = _zone_names()
     if name := names.get(text.lower()):
         return ZoneInfo(name)
-    in_city = [name for key, name in names.items() if key.endswith("/" + text.lower().replace(" ", "_"))]
-    hint = f" Did you mean {min(in_city)}?" if in_city else did_you_mean(text, names.values())
-    if text.upper().startswith(("UTC+", "UTC-", "GMT+", "GMT-")):
-        hint = f" Did you mean {quote(text[3:])}?"  # the nearest name, Etc/GMT+8, has the opposite sign
+    hint = zone_hints.suggestion(text, names.values())
     raise RuleError(
         f"Unknown time zone {quote(text)}. Give an IANA name such as Europe/Berlin, "
         f"or an offset east of UTC such as 8, -10 or +05:30.{hint}"

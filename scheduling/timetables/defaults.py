@@ -1,6 +1,7 @@
 """Fills in and checks the "when" of a definition that is about to be stored."""
 
-from datetime import datetime, time, tzinfo
+from contextlib import suppress
+from datetime import datetime, time, timedelta, tzinfo
 from typing import TypeVar
 
 from scheduling import conf
@@ -8,6 +9,9 @@ from scheduling.definitions import Entry, JobDefinition, OrderDefinition, Timing
 from scheduling.errors import InvalidError
 from scheduling.rules import RuleError, parse_zone
 from scheduling.timetables.timetable import Timetables, localise
+
+LONGEST_MEMORY = timedelta(days=50 * 365)
+OVER = "all its due times have passed, so it is finished and will not run. Check its dates."
 
 T = TypeVar("T", bound=Timing)
 D = TypeVar("D", JobDefinition, OrderDefinition)
@@ -41,6 +45,8 @@ def _midnight(moment: datetime, zone: tzinfo) -> datetime:
 def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
     if getattr(entry.definition, "borrows_timing", False):
         return _without_timing(entry, old)
+    if entry.source and not old and (past := _as_it_was(entry.definition, timetables, now)):
+        return past
     try:
         definition = with_defaults(entry.definition, old, timetables, now)
     except RuleError as error:
@@ -59,6 +65,26 @@ def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: d
         message = f"{definition.schedule!r} has no due time from now on{before}. Check its dates."
         raise InvalidError([entry.problem("schedule", message)])
     return definition
+
+
+def _as_it_was(definition: D, timetables: Timetables, now: datetime) -> D | None:
+    """The definition with a start before its last due time, if all its due times have passed.
+
+    A file outlives its one-offs, and must still apply to an empty database.
+    """
+    if not definition.schedule:
+        return None
+    with suppress(RuleError):
+        if timetables.of(with_defaults(definition, None, timetables, now)).next_after(now):
+            return None
+    with suppress(RuleError):
+        early = with_defaults(definition, None, timetables, now - LONGEST_MEMORY)
+        timetable = timetables.of(early)
+        if not timetable.next_after(now) and (last := timetable.latest(now)):
+            # A start supplies what the schedule omits, so that day itself may give other due times.
+            late = with_defaults(definition, None, timetables, last)
+            return early if timetables.of(late).next_after(now) else late
+    return None
 
 
 def _without_timing(entry: Entry[D], old: Timing | None) -> D:

@@ -73,7 +73,7 @@ def _class_for(user: str, translation: Translation, draft: Draft) -> str | None:
         translation.draft(address, draft.place, {"dedicated": True})
     draft.differs(
         f"Cron ran it as {user}, but a job runs as its worker's user. It has the class {address[1]}: "
-        f"start `horolog worker -Q {address[1]}` as {user}, then resume it."
+        f"start a worker as {user} with -Q {address[1]}, then resume it."
     )
     return address[1]
 

@@ -74,6 +74,8 @@ def title_of(comments: list[str]) -> str:
     """The first sentence of the last paragraph, unless that is a legend or belongs to another line."""
     paragraph: list[str] = []
     for comment in comments:
+        if comment.count("#") > 2 and not comment.strip("# \t"):  # a ruler around a heading
+            continue
         line = comment.strip().lstrip("#").strip()[:1000]
         if not line or _SWITCHED_OFF.match(line):
             paragraph = []

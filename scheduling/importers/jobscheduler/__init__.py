@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from scheduling.importers.jobscheduler import chains, jobs
+from scheduling.importers.jobscheduler import chains, follow_ups, jobs
 from scheduling.importers.jobscheduler.tree import Tree
 from scheduling.importers.translation import Translation
 
@@ -18,6 +18,7 @@ def translate(path: Path, zone: str, now: datetime) -> Translation:
         jobs.add_lock(tree, name, element)
     for name, element in tree.objects["job"].items():
         jobs.add_job(tree, name, element, now)
+    follow_ups.link(tree)
     for name, element in tree.objects["job_chain"].items():
         chains.add_chain(tree, name, element)
     for name, element in tree.objects["order"].items():

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from scheduling.importers.jobscheduler import scripts
+from scheduling.importers.jobscheduler import file_orders, jobs, scripts
 from scheduling.importers.jobscheduler.elements import Element
 from scheduling.importers.jobscheduler.jobs import number
 from scheduling.importers.jobscheduler.run_time import RunTime
@@ -15,14 +15,66 @@ NODES = ("job_chain_node", "job_chain_node.end", "file_order_sink", "job_chain_n
 
 def add_chain(tree: Tree, path: str, chain: Element) -> None:
     draft = tree.draft("chains", "job_chain", path, chain.place)
-    steps = [_step(tree, path, node, draft) for node in chain.children(*NODES)]
+    steps = [step for node in chain.children(*NODES) for step in _steps(tree, path, node, draft)]
     declared = {step["name"] for step in steps}
     targets = dict.fromkeys(step[key] for step in steps for key in ("next", "error") if key in step)
     for name in (target for target in targets if target not in declared):
-        draft.differs(f"The state {name!r} has no node; orders end there.")
+        draft.differs(
+            f"The state {name!r} has no node, so JobScheduler refused the chain. Here it is an end."
+        )
         steps.append({"name": name})
     draft.keys = {"title": chain.get("title"), "steps": steps}
+    if watch := file_orders.watch(chain, steps[0]["name"] if steps else "", draft):
+        draft.keys["watch"] = watch
+    names = dict.fromkeys(step["job"] for step in steps if "job" in step)
+    members = [tree.translation.drafts["jobs", name] for name in names]
+    _lend_class(tree, path, chain, members, draft)
+    for job in members if watch else ():
+        _pass_file(job, draft)
+    _limit_orders(tree, path, chain, draft)
+    if parameters := tree.node_parameters.get(path):
+        draft.differs(
+            "Its nodes have parameters of their own. Give them to the jobs or the orders.", parameters
+        )
     tree.report_unread(chain, draft)
+
+
+def _lend_class(tree: Tree, path: str, chain: Element, members: list[Draft], draft: Draft) -> None:
+    """A chain's process class is that of its jobs that have none."""
+    name = jobs.shared(tree, "process_class", chain.get("process_class"), path, draft)
+    for job in members:
+        if job.keys.get("process_class") and job.name not in tree.lent_classes:
+            continue
+        if tree.lent_classes.setdefault(job.name, name) != name:
+            draft.differs(f"{job.name} is also in a chain of another process class. Give this one a copy.")
+        else:
+            job.keys["process_class"] = name
+
+
+def _pass_file(job: Draft, chain: Draft) -> None:
+    if job.keys["shell"].startswith(scripts.PREAMBLE) and file_orders.FILE_VARIABLES not in job.keys["shell"]:
+        job.keys["shell"] = job.keys["shell"].replace(
+            scripts.PREAMBLE, scripts.PREAMBLE + file_orders.FILE_VARIABLES, 1
+        )
+    if "file" in map(str.lower, job.keys.get("params", ())):
+        chain.differs(f"A file's path would replace the parameter file of {job.name}. Rename that.")
+
+
+def _limit_orders(tree: Tree, path: str, chain: Element, draft: Draft) -> None:
+    if not (limit := chain.get("max_orders")):
+        return
+    most = number(limit)
+    if isinstance(most, int) and tree.order_counts[path] <= most and "watch" not in draft.keys:
+        draft.note(f'max_orders="{limit}" is not carried over. It matters only if you add more orders.')
+    else:
+        draft.differs(f'max_orders="{limit}" is not carried over. A lock can keep its steps apart.')
+
+
+def _steps(tree: Tree, chain: str, node: Element, draft: Draft) -> list[dict[str, Any]]:
+    if node.tag == "file_order_sink" and (job := file_orders.sink_job(tree, chain, node)):
+        state = _state(node, "state")
+        return [{"name": state, "job": job}, {"name": f"{state}-end"}]
+    return [_step(tree, chain, node, draft)]
 
 
 def _step(tree: Tree, chain: str, node: Element, draft: Draft) -> dict[str, Any]:
@@ -32,7 +84,7 @@ def _step(tree: Tree, chain: str, node: Element, draft: Draft) -> dict[str, Any]
     step |= {
         "next": _state(node, "next_state"),
         "error": _state(node, "error_state"),
-        "on_error": node.get("on_error"),
+        "on_error": node.get("on_error", "suspend" * node.flag("suspend", False)),
         "delay": number(node.get("delay")),
     }
     return {key: value for key, value in step.items() if value or key == "name"}
@@ -46,7 +98,11 @@ def _job(tree: Tree, path: str, node: Element, chain: Draft) -> str:
     if not (job := tree.drafts.get(("job", path))):
         job = tree.draft("jobs", "job", path, node.place)
         reason = f"The job {path} is not among the imported files."
-        job.keys = {"order": True, "shell": scripts.cannot_run(job, reason, node.place)}
+        job.keys = {
+            "order": True,
+            "stop_on_error": True,
+            "shell": scripts.cannot_run(job, reason, node.place),
+        }
     if not job.keys["order"]:
         job.keys["order"] = True
         job.differs(f"It is a step of {chain.name}, but was not an order job.", node.place)
@@ -61,18 +117,17 @@ def add_order(tree: Tree, path: str, order: Element, now: datetime) -> None:
     draft = tree.translation.draft(("orders", chain.name, order.get("id", "order")), order.place)
     draft.keys = {"title": order.get("title")}
     RunTime(tree, path, order, draft, now).write(can_repeat=False, can_schedule=True)
-    if not draft.keys.get("schedule"):
-        draft.differs("It has no start time, so it would start as soon as it is applied.")
+    is_on_demand = not draft.keys.get("schedule")
+    if is_on_demand:
+        draft.note("It has no start time, so it is suspended. `orders resume` starts it.")
     draft.keys |= {
-        "params": scripts.pairs(tree, order.children("params"), "param", draft),
+        "params": scripts.pairs(tree, order.children("params"), "param", draft, expands=False),
         "priority": number(order.get("priority")),
-        "suspended": order.flag("suspended", False) or None,
+        "suspended": order.flag("suspended", False) or is_on_demand or None,
     }
     for key, attribute in (("step", "state"), ("end_step", "end_state")):
         if (state := _state(order, attribute)) in (step["name"] for step in chain.keys["steps"]):
             draft.keys[key] = state
         elif state:
             draft.differs(f"Its {attribute} {state!r} is not in its chain.")
-    for difference in chain.differences:
-        draft.differs(f"In its chain, {difference.text}", difference.place)
     tree.report_unread(order, draft)

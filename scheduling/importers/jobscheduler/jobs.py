@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from scheduling.definitions.values import format_duration, parse_duration
 from scheduling.importers.jobscheduler import scripts
 from scheduling.importers.jobscheduler.elements import BOOLEANS, Element
 from scheduling.importers.jobscheduler.run_time import RunTime
@@ -18,7 +19,9 @@ RETRIES_FOR_ENDLESS = 100
 
 def add_class(tree: Tree, path: str, element: Element) -> None:
     draft = tree.draft("classes", "process_class", path, element.place)
-    draft.keys["max_processes"] = number(element.get("max_processes", "30"))
+    draft.keys["max_processes"] = number(element.get("max_processes", "30")) or None
+    if not draft.keys["max_processes"]:
+        draft.differs("It allows no process, so nothing in it started. Give it a max_processes.")
     if (queue := re.sub(r"^\W|[^\w.:-]", "_", draft.name)) != draft.name:
         draft.keys["queue"] = queue
     tree.report_unread(element, draft)
@@ -35,17 +38,19 @@ def add_job(tree: Tree, path: str, job: Element, now: datetime) -> None:
     is_order_job = job.flag("order", False)
     draft.keys = {"title": job.get("title"), "order": is_order_job or None}
     RunTime(tree, path, job, draft, now).write(can_repeat=not is_order_job, can_schedule=not is_order_job)
-    shared = [group for config in tree.configs for group in config.children("params")]
-    variables = scripts.pairs(tree, job.children("environment"), "variable", draft)
+    common = [group for config in tree.configs for group in config.children("params")]
+    variables = scripts.pairs(tree, job.children("environment"), "variable", draft, expands=True)
     draft.keys |= {
-        "params": scripts.pairs(tree, [*shared, *job.children("params")], "param", draft),
+        "params": scripts.pairs(tree, [*common, *job.children("params")], "param", draft, expands=True),
         "env": {"SCHEDULER_JOB_NAME": posixpath.basename(path)} | variables,
-        "process_class": _shared(tree, "process_class", job.get("process_class"), path, draft),
+        "process_class": shared(tree, "process_class", job.get("process_class"), path, draft),
         "locks": _locks(tree, path, job, draft),
         "mode": "next",
         "max_instances": number(job.get("tasks", "1")),
         "min_tasks": number(job.get("min_tasks")),
         "catch_up": "none",
+        "warn_after": _warning_threshold(job, draft),
+        "fail_on_error_log": False,  # what a shell job prints is logged as information
         "timeout": job.get("timeout").replace("never", "") or 0,
         "stop_on_error": job.flag("stop_on_error", True),
         **{key: job.get(key) for key in ("idle_timeout", "priority", "ignore_signals", "java_options")},
@@ -57,8 +62,14 @@ def add_job(tree: Tree, path: str, job: Element, now: datetime) -> None:
     _retries(job, draft, is_order_job)
     if not job.flag("enabled", True):
         draft.keys["paused"] = "It was disabled in JobScheduler."
+    if draft.keys["max_instances"] == 0:
+        draft.differs('With tasks="0" it never started. Give it a max_instances.')
     if job.get("stderr_log_level").lower() == "error":
-        draft.differs("Any line on its standard error failed it; here only an [ERROR] line does.")
+        draft.differs("Any line on its standard error failed it. Have the script exit with an error instead.")
+    for commands in job.children("commands"):  # they are read once all jobs are known
+        commands.skip()
+    if draft.keys["params"].get("scheduler.variable_name_prefix", "SCHEDULER_PARAM_") != "SCHEDULER_PARAM_":
+        draft.differs("Its parameters had another prefix. Have the script read SCHEDULER_PARAM_<NAME>.")
     draft.keys["shell"] = scripts.command(tree, job, draft)
     tree.report_unread(job, draft)
 
@@ -68,20 +79,27 @@ def number(text: str) -> int | str:
     return int(text) if text.strip().isdecimal() and len(text) < 10 else text
 
 
-def _shared(tree: Tree, kind: str, reference: str, user: str, draft: Draft) -> str | None:
+def shared(tree: Tree, kind: str, reference: str, user: str, draft: Draft) -> str | None:
     if not reference:
         return None
-    if not (shared := tree.drafts.get((kind, tree.find(kind, reference, user)))):
+    if not (found := tree.drafts.get((kind, tree.find(kind, reference, user)))):
         draft.differs(f"Its {kind} {reference!r} is not among the imported files.")
         return None
-    for difference in shared.differences:
-        draft.differs(f"In its {kind}, {difference.text}", difference.place)
-    return shared.name
+    return found.name
+
+
+def _warning_threshold(job: Element, draft: Draft) -> str | None:
+    text = job.get("warn_if_longer_than")
+    try:
+        return format_duration(seconds) if text and (seconds := parse_duration(text)) else None
+    except ValueError:
+        draft.note(f'warn_if_longer_than="{text:.100}" is no fixed duration. Give warn_after one.')
+        return None
 
 
 def _locks(tree: Tree, path: str, job: Element, draft: Draft) -> list[Any]:
     uses = {
-        _shared(tree, "lock", use.get("lock"), path, draft): use.flag("exclusive", True)
+        shared(tree, "lock", use.get("lock"), path, draft): use.flag("exclusive", True)
         for use in job.children("lock.use")
     }
     return [name if alone else {"name": name, "exclusive": False} for name, alone in uses.items() if name]
@@ -106,6 +124,9 @@ def _retries(job: Element, draft: Draft, is_order_job: bool) -> None:
         if is_order_job
         else ("delay_after_error", "error_count")
     )
+    for unused in job.children("delay_order_after_setback") if not is_order_job else ():
+        unused.skip()
+        draft.note("<delay_order_after_setback> has no effect on a job without orders.", unused.place)
     if not (rungs := job.children(tag)):
         return
     delays: dict[int, str] = {}

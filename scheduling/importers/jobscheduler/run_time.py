@@ -90,9 +90,11 @@ class RunTime:
 
     def _write(self, slots: list[Slot], can_repeat: bool, can_schedule: bool) -> None:
         holidays = self._holidays()
-        if self.element.flag("once", False):
-            self._differs("It also started whenever JobScheduler did, which has no equivalent.")
         repeats = {period.repeat for _, period in slots if not period.starts()}
+        if self.element.flag("once", False) and can_schedule and not (can_repeat and any(repeats)):
+            self._differs(
+                "It also started whenever JobScheduler did. Add `jobs run` to your start-up instead."
+            )
         if any(repeats) and can_schedule and not can_repeat:
             self._differs("It repeated a set time after it had ended. An order recurs at fixed times.")
             slots = [

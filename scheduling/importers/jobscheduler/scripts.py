@@ -3,12 +3,15 @@
 import re
 import shlex
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from scheduling.definitions.shell import param_variable
 from scheduling.files.disk import read_text
 from scheduling.importers.jobscheduler.elements import Element
 from scheduling.importers.jobscheduler.tree import Tree
 from scheduling.importers.translation import Draft
+
+MOST_HERE_DOCUMENTS = 100
 
 # An order's parameters are known only when it runs. Only their names pass through eval, never their values.
 PREAMBLE = r"""# JobScheduler's names for the run and its parameters
@@ -20,7 +23,18 @@ do eval "export SCHEDULER_${_name#HOROLOG_}=\"\$$_name\""; done
 _UNSET = re.compile(
     r"\$\{?(SCHEDULER_(?!PARAM_|(?:JOB_NAME|TASK_ID|RETURN_VALUES|JOB_CHAIN|ORDER_ID)\b)\w+)",
 )
-_WINDOWS = re.compile(r"^[ \t]*+(@?echo off|rem |set \w+=)|%SCHEDULER_\w+%|\.(bat|cmd|exe)\b", re.I | re.M)
+_WINDOWS = re.compile(
+    r"(?im:^[ \t]*+(@?echo off|@?rem |set (/[ap] )?\w+=|goto |if (not )?(exist|errorlevel) |exit /b"
+    r"|call \S|ping -n \d+ (127|localhost)|\"?[a-z]:\\))|%[A-Z_]{4,}%"
+    r"|(?im:^[ \t]*+\"?[^\s\"]+\.(bat|cmd|exe)\b)"
+)
+# In a script for both systems, the Unix part ends with a line such as `:; exit`, or skips a here-document.
+_UNIX_EXIT = re.compile(r"^(?::.*;[ \t]*+)?exit(?:[ \t]++[^\s/%]++)?;?[ \t]*+(?:#.*)?$", re.MULTILINE)
+_SKIPPED = re.compile(r"""\A(.*?)^:[ ;]*+<<-? ?['"]?([^\s'"]++)['"]?$.*?^\2$""", re.MULTILINE | re.DOTALL)
+_REFERENCE = re.compile(r"\$(?:\{([^}$]*+)\}|([A-Za-z_]\w*+))")
+# Any worker has these, as JobScheduler had.
+_EVERYWHERE = ("HOME", "PATH", "USER", "LOGNAME")
+_REWRITE = "Rewrite it as a shell or Python job."
 _SECRET = re.compile(r"passw|pwd|secret|token", re.IGNORECASE)
 
 
@@ -34,17 +48,57 @@ def command(tree: Tree, job: Element, draft: Draft) -> str:
     language = script.get("language", "shell").lower()
     if java_class := script.get("java_class"):
         script.skip()
-        return cannot_run(draft, f"The Java class {java_class} needs JobScheduler's API.", script.place)
+        return cannot_run(
+            draft, f"The Java class {java_class} needs JobScheduler's API. {_REWRITE}", script.place
+        )
     if language != "shell":
         script.skip()
-        return cannot_run(draft, f"Its {language} script needs JobScheduler's API.", script.place)
+        return cannot_run(draft, f"Its {language} script needs JobScheduler's API. {_REWRITE}", script.place)
     text = _script(tree, script, draft) if script.tag == "script" else _process(script)
-    if _WINDOWS.search(text):
-        draft.differs("Its script is written for Windows.", script.place)
-    for variable in _UNSET.findall(text):
+    if found_line := _WINDOWS.search(_unix_part(text)):
+        draft.differs(
+            f"Its script is written for Windows ({found_line[0].strip()}). Rewrite it.", script.place
+        )
+    code = _without_comments(text)
+    for variable in sorted(set(_UNSET.findall(code)) - set(re.findall(r"\b(SCHEDULER_\w++)=", code))):
         if variable not in draft.keys["env"]:
             draft.differs(f"Its script reads {variable}, which is not set here; add it to env.", script.place)
-    return f"{PREAMBLE}\n{text}\n"
+    return f"{PREAMBLE}{''.join(_expansions(draft))}\n{text}\n"
+
+
+def _without_comments(text: str) -> str:
+    return re.sub(r"(?m)^[ \t]*+#.*", "", text)
+
+
+def _unix_part(text: str) -> str:
+    """The lines that a Unix shell comes to."""
+    if text.count("<<") < MOST_HERE_DOCUMENTS:
+        text = _SKIPPED.sub(r"\1", text)
+    end = _UNIX_EXIT.search(text)
+    return _without_comments(text[: end.start()] if end else text)
+
+
+def _expansions(draft: Draft) -> Iterator[str]:
+    """Lines that expand the variables in the job's values. Those of `env` move from there to these lines."""
+    for name, value in list(draft.keys["env"].items()):
+        if _REFERENCE.search(value) and name.isidentifier() and (word := _expanded(value)):
+            del draft.keys["env"][name]
+            yield f"export {name}={word}\n"
+    for name, value in draft.keys["params"].items():
+        if _REFERENCE.search(value) and (word := _expanded(value)):
+            variable = param_variable(name).replace("HOROLOG_", "SCHEDULER_", 1)
+            yield f'[ "${variable}" != {shlex.quote(value)} ] || {variable}={word}\n'  # unless an order's
+
+
+def _expanded(value: str) -> str | None:
+    """The value as a word of the shell, if it names only variables that every worker has."""
+    parts, position = [], 0
+    for found in _REFERENCE.finditer(value):
+        if (name := found[1] or found[2]) not in _EVERYWHERE:
+            return None
+        parts += [shlex.quote(value[position : found.start()]), f'"${{{name}:?}}"']
+        position = found.end()
+    return "".join(part for part in [*parts, shlex.quote(value[position:])] if part != "''")
 
 
 def cannot_run(draft: Draft, reason: str, place: str) -> str:
@@ -82,8 +136,11 @@ def _process(process: Element) -> str:
     return f"{line} || true" if process.flag("ignore_error", False) else line
 
 
-def pairs(tree: Tree, groups: Iterable[Element], tag: str, draft: Draft) -> dict[str, str]:
-    """The <param> or <variable> entries of the groups; the last of a name wins."""
+def pairs(tree: Tree, groups: Iterable[Element], tag: str, draft: Draft, *, expands: bool) -> dict[str, str]:
+    """The <param> or <variable> entries of the groups; the last of a name wins.
+
+    `expands` says whether a script follows that can expand variables in them.
+    """
     found: dict[str, Element] = {}
     for group in groups:
         for part in tree.expanded(group, draft):
@@ -92,8 +149,8 @@ def pairs(tree: Tree, groups: Iterable[Element], tag: str, draft: Draft) -> dict
                 entry.get("value")
             tree.report_unread(part, draft)
     for name, entry in found.items():
-        if re.search(r"\$\{?[A-Za-z_]", entry.get("value")):
-            draft.differs(f"JobScheduler expands the variable in {name}; here it stays text.", entry.place)
+        if _REFERENCE.search(entry.get("value")) and not (expands and _expanded(entry.get("value"))):
+            draft.differs(f"JobScheduler expands the variable in {name}. Write its value out.", entry.place)
         if _SECRET.search(name):
             draft.note(f"{name} may be a secret. Take it out before this file goes into git.", entry.place)
     return {name: entry.get("value") for name, entry in found.items()}

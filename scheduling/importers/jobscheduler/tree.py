@@ -1,7 +1,7 @@
 """A configuration: every object of a file or folder tree, under the path by which others refer to it."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from scheduling.errors import HorologError
@@ -21,6 +21,8 @@ GROUPS = (
     "process_classes",
     "schedules",
 )
+# These define no work.
+DOCUMENTATION = ("description", "security", "plugins", "http_server", "web_services", "cluster")
 DEEPEST_INCLUDE = 32
 # What these leave out changes no start and no outcome.
 HARMLESS = {
@@ -38,6 +40,31 @@ HARMLESS = {
     "visible",
     "replace",
     "title",
+    "java_class_path",
+    "log_level",
+    "log_mail_to",
+    "mail_on_error",
+    "mail_on_warning",
+    "mail_on_success",
+    "mail_on_process",
+    "history",
+    "history_on_process",
+    "history_with_log",
+    "alert_when_directory_missing",
+}
+# How often a source of file orders looks, and how many files it takes at once.
+HARMLESS_IN_SOURCE = {"repeat", "max", "delay_after_error"}
+FIXES = {
+    "monitor": "Do its work in the script.",
+    "monitor.use": "Do its work in the script.",
+    "start_when_directory_changed": "Make the job the step of a chain with `watch`.",
+    "remote_scheduler": "Make the class dedicated, and start a worker for its queue on that host.",
+    "remote_schedulers": "Make the class dedicated, and start a worker for its queue on those hosts.",
+    "credentials_key": "Give the job a dedicated class, and start its worker as that user.",
+    "login": "Give the job a dedicated class, and start its worker as that user.",
+    "spooler_id": "It ran only in the scheduler of that id; resume it if that is this one.",
+    "on_return_codes": "A step has one way for success and one for failure; branch in a script.",
+    "delay_after_error": "Use retries, with on_error = 'setback' in the chain.",
 }
 
 
@@ -52,9 +79,17 @@ class Tree:
         self.used_schedules: set[str] = set()
         self._loaded: set[Path] = set()
         self._strays: list[Element] = []
-        for file in files_beneath(path) if path.is_dir() else [path]:
-            if file == path or file.suffix.lower() == ".xml":
-                self._load(file, ())
+        #: The class that each job without one has from its chain, and where a chain's nodes get parameters.
+        self.lent_classes: dict[str, str | None] = {}
+        self.node_parameters: dict[str, str] = {}
+        if path.is_dir():
+            self._load_folder()
+        else:
+            self._load(path, ())
+        self.order_counts = Counter(
+            self.find("job_chain", order.get("job_chain"), name)
+            for name, order in self.objects["order"].items()
+        )
 
     def draft(self, section: str, kind: str, path: str, place: str) -> Draft:
         """Names hold no '/', so the job /shop/pack becomes shop.pack."""
@@ -73,6 +108,8 @@ class Tree:
         name = include.get("live_file") or include.get("file")
         from_root = name.startswith("/") and "live_file" in include.attributes
         path = self._inside(self.root / name.lstrip("/") if from_root else include.file.parent / name)
+        if not path and "live/" in name:  # a `file` is relative to JobScheduler's own folder
+            path = self._inside(self.root / name.partition("live/")[2])
         if not path:
             draft.differs(f"The included {name!r} is not a file within {self.root}.", include.place)
         return path
@@ -91,7 +128,11 @@ class Tree:
 
     def report_unread(self, element: Element, draft: Draft) -> None:
         for name, wording, place in element.unread():
-            (draft.note if name in HARMLESS else draft.differs)(f"{wording} is not carried over.", place)
+            if name in HARMLESS or (name in HARMLESS_IN_SOURCE and wording.endswith("<file_order_source>")):
+                draft.note(f"{wording} is not carried over.", place)
+            else:
+                fix = FIXES.get(name, "Resume it if it can do without.")
+                draft.differs(f"{wording} is not carried over. {fix}", place)
 
     def report_rest(self) -> None:
         for path, element in self.objects["schedule"].items():
@@ -104,6 +145,20 @@ class Tree:
 
     def _inside(self, path: Path) -> Path | None:
         return path if path.resolve().is_relative_to(self.root.resolve()) and path.is_file() else None
+
+    def _load_folder(self) -> None:
+        """As in JobScheduler, one object's file that cannot be read does not stop the others."""
+        faults = []
+        for file in (file for file in files_beneath(self.root) if file.suffix.lower() == ".xml"):
+            try:
+                self._load(file, ())
+            except HorologError as error:
+                if not file.stem.lower().endswith(tuple(f".{kind}" for kind in KINDS)):
+                    raise
+                faults.append(error)
+                self.translation.leave_out(str(error), "")
+        if faults and not any(self.objects.values()):
+            raise faults[0]
 
     def _load(self, file: Path, trail: tuple[Path, ...]) -> None:
         if file.resolve() not in self._loaded:
@@ -133,6 +188,12 @@ class Tree:
                 self.translation.note(
                     f"Not carried over from <{element.tag}>: {', '.join(others)}.", element.place
                 )
+        elif element.file.name.endswith(".config.xml"):
+            if _has_parameters(element):
+                chain = element.file.relative_to(self.root).as_posix().removesuffix(".config.xml")
+                self.node_parameters[f"/{chain}"] = element.place
+        elif element.tag in DOCUMENTATION:
+            self.translation.note(f"<{element.tag}> is not carried over.", element.place)
         else:
             self._strays.append(element)
 
@@ -158,3 +219,7 @@ class Tree:
             element.extend(earlier)
             self.translation.note(f"This extends the {kind} defined at {earlier.place}.", element.place)
         self.objects[kind][path] = element
+
+
+def _has_parameters(element: Element) -> bool:
+    return element.tag == "param" or any(map(_has_parameters, element.elements))

@@ -39,15 +39,14 @@ class Changes:
         if function.startswith("schedule"):
             return self._schedule(given, place, is_plain=function == "schedule")
         target = given.pop("job_id")
-        numbers = self._picked(target)
-        if numbers is None:
-            with self._table.uncertain(Doubt(place, UNPICKED)):
-                self._apply(list(self._table.rows), given or None, place)
-            return UNKNOWN
+        numbers, changes = self._picked(target), None if function == "unschedule" else given
         if not numbers or self._table.rows[numbers[0]].doubts:
             self._fail(function, target, place)
-        if given or function == "unschedule":
-            self._apply(numbers, given or None, place)
+        if numbers is None:
+            with self._table.uncertain(Doubt(place, UNPICKED)):
+                self._apply(list(self._table.rows), changes, place)
+        else:
+            self._apply(numbers, changes, place)
         return UNKNOWN
 
     def update_or_delete(self, tokens: Tokens, place: str) -> Value:
@@ -127,7 +126,8 @@ class Changes:
     def _apply(self, numbers: list[int], given: Mapping[str, Value] | None, place: str) -> None:
         """Change the rows, or remove them if nothing is given."""
         for number in numbers:
-            self._table.put(number, _changed(self._table.rows[number], given, place) if given else None)
+            row = self._table.rows[number]
+            self._table.put(number, None if given is None else _changed(row, given, place))
 
 
 def _replacing(old: Row, new: Row, is_plain: bool) -> Row:

@@ -177,7 +177,10 @@ def _filter_taken_for_a_step(spec: Spec) -> Iterator[str]:
         ("BYHOUR", spec.byhour, ("HOURLY",), "a day", "hour", 24),
     )
     for keyword, values, frequencies, once_in, unit, count in cases:
-        if spec.freq in frequencies and spec.interval == 1 and len(values) == 1 and values[0] > 1:
+        # With chosen hours, FREQ=HOURLY; BYMINUTE=30 is the usual way to say half past.
+        is_time_of_day = keyword == "BYMINUTE" and spec.freq == "HOURLY" and spec.byhour
+        is_single = len(values) == 1 and values[0] > 1
+        if spec.freq in frequencies and spec.interval == 1 and is_single and not is_time_of_day:
             step = values[0]
             if count % step == 0:
                 yield (

@@ -62,8 +62,6 @@ def parse(text: str) -> Spec:
 def _head(clause: str) -> dict[str, Any]:
     keyword, equals, value = (piece.strip() for piece in clause.partition("="))
     if not equals:
-        if re.search(r"\b(SYSDATE|SYSTIMESTAMP)\b", clause, re.IGNORECASE):
-            raise RuleError(f"{quote(clause)} is PL/SQL, which is not supported. SYSDATE+1 is FREQ=DAILY.")
         try:
             return {"members": tuple(_values(clause, clause, reference))}
         except RuleError as error:

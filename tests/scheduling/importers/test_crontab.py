@@ -1,9 +1,13 @@
+import getpass
+import io
+from contextlib import suppress
+
 import pytest
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 
 from scheduling.models import Job
 from tests.scheduling.files.support import SAMPLES, SAVINGS, jobs, write
-from tests.scheduling.importers.support import import_and_apply
+from tests.scheduling.importers.support import AWKWARD, import_and_apply, states
 
 
 @pytest.fixture
@@ -28,7 +32,7 @@ def test_the_sample_keeps_crons_variables_zones_and_defaults(db, tmp_path):
     assert (cat.definition.shell, cat.definition.stdin) == ("cat", "first line\nsecond line\n")
     assert (reboot.state, reboot.next_due_at) == ("paused", None)
     assert "user.crontab:11: Written without its schedule '@reboot'" in printed.err
-    assert "runs as the worker's user" in printed.err
+    assert "run as the worker's user" in printed.err
     assert "Due at 06:00, on Sunday (Asia/Tokyo)\n    Next: Sun " in printed.err
 
 
@@ -46,7 +50,7 @@ def test_a_crontab_gives_the_same_jobs_however_it_was_saved(tmp_path, saving):
     [
         (r"date +\%F", "date +%F", None),
         ("date +%F", "date +", "F\n"),
-        (r"printf 'a\n' \\%b\%c%d%", r"printf 'a\n' \\", "b%c\nd\n"),
+        (r"printf 'a\n' \\%b\%c%d%", "printf 'a\\n' \\", "b%c\nd\n"),
         ("A=1 run # kept", "A=1 run # kept", None),
     ],
 )
@@ -69,16 +73,29 @@ def test_a_system_folder_has_a_user_column_and_skips_what_cron_skips(tmp_path):
     assert {name: job["shell"] for name, job in printed.jobs.items()} == {
         "php-sessionclean": "cd /srv && /usr/lib/php/sessionclean"
     }
-    assert "php:1: Cron ran this as www-data. Here it runs as the worker's user." in printed.err
+    assert "php:1: Cron ran it as www-data" in printed.err
     assert "php:2: '/bin/lost' has no user column" in printed.err
-    assert printed.err.endswith("2 left out.\n")
+    assert printed.err.endswith("3 entries read: 0 active, 1 paused, 2 left out.\n")
 
 
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
         ("0 3 * * * root /usr/bin/backup", "import as system-crontab"),
+        ("0 3 * * * deploy cd /srv && ./sync", "import as system-crontab"),
         ("0 0 3 * * * backup", "sixth field"),
+        ("0 0 3 * * MON backup", "sixth field"),
+        ("5/15 * * * * backup", "has no range"),
+        ("0 0 $ * * backup", "does not know $"),
+        ("0\u00a03 * * * backup", "no-break space"),
+        ("0 3 * * * back\u200bup", "zero width space"),
+        ("export A=1\n0 3 * * * backup", "variable on line 1"),
+        ("0 3 * * * tar czf $(date +%F).tgz data", "Write each % as"),
+        ("0 3 * * * {{ app_dir }}/backup", "placeholder"),
+        ("0 3 * * * (backup &)", "background"),
+        ("0 3 * * * bash -lc 'backup &'", "background"),
+        ("0 3 * * * screen -dmS bot ./bot", "background"),
+        ("0 3 * * * setsid backup", "background"),
         ("0 22-2 * * * backup", "cannot run backwards"),
         ("0 0 30 2 * backup", "no due time"),
         ("{{minute}} 3 * * * backup", "minute field"),
@@ -96,3 +113,97 @@ def test_a_line_that_is_no_entry_is_reported_and_a_file_without_any_is_refused(i
     assert "tab:2: '0 3 * * backup' is neither" in imported("@daily a\n0 3 * * backup").err
     with pytest.raises(CommandError, match="Found no crontab job"):
         imported("# nothing\n")
+
+
+def test_steps_as_large_as_their_field_are_what_cron_makes_of_them(imported):
+    assert states(jobs("import", "crontab", AWKWARD / "big-step.crontab"), "schedule") == {
+        "big-step-true": "0 * * * *",
+        "big-step-true-2": "0 0 * * *",
+    }
+    assert states(imported("5-50/90,7 * */40 * mon a"), "schedule") == {"tab-a": "5,7 * */31 * mon"}
+
+
+def test_names_and_titles_are_those_of_a_person():
+    assert states(jobs("import", "crontab", AWKWARD / "names.crontab"), "title") == {
+        "names-tidy": "Tidy the sessions every night, since they pile up otherwise.",
+        "names-digest": None,
+        "names-backup": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("/usr/bin/flock -n /tmp/a.lock timeout -k 5 1h nice -n 19 /opt/sync.sh >> /var/log/a 2>&1", "sync"),
+        (". /etc/profile; A=1 /srv/venv/bin/python -u /srv/reports/main.py", "reports-main"),
+        ("cd /var/www && php artisan schedule:run", "schedule-run"),
+        ("/bin/bash -l -c 'cd /app && bundle exec rake sitemap:refresh --silent'", "sitemap-refresh"),
+        (
+            "test -x /usr/sbin/anacron || ( cd / && run-parts --report /etc/cron.daily )",
+            "run-parts-cron-daily",
+        ),
+        ("curl -fsS 'https://example.com/tasks/expire.php?key=1'", "expire"),
+        ("sleep 30; certbot renew --quiet", "certbot-renew"),
+        ("docker exec -u www-data cloud php cron.php", "cloud"),
+    ],
+)
+def test_a_name_tells_the_work_and_not_how_it_is_started(imported, command, name):
+    assert list(states(imported(f"@daily {command}"), "shell")) == [f"tab-{name}"]
+
+
+@pytest.mark.parametrize(
+    ("comment", "title"),
+    [
+        ("# Old one\n# 0 2 * * * old", None),
+        ("# .------ minute (0 - 59)\n# |  .--- hour (0 - 23)\n# *  *  * * * command", None),
+        ("# Edit this file.\n#\n# m h  dom mon dow   command", None),
+        ("#######\n# Backups. Ask Ann first.\n#######", "Backups."),
+        ("#Ansible: rotate logs", "rotate logs"),
+    ],
+)
+def test_a_title_is_no_legend_and_belongs_to_its_entry(imported, comment, title):
+    assert states(imported(f"{comment}\n@daily a"), "title") == {"tab-a": title}
+
+
+@pytest.mark.parametrize(
+    ("line", "waits"),
+    [("a &", True), ("a &>/dev/null", True), ("a & b & wait", False), ("a 2>&1 '&' \\& && b # &", False)],
+)
+def test_a_run_waits_for_what_its_shell_sends_to_the_background(imported, line, waits):
+    assert states(imported(f"@daily {line}"), "shell") == {"tab-a": "trap wait EXIT; " * waits + line}
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "remark", "count"),
+    [
+        (
+            "crontab",
+            "container",
+            "./manage.py is relative. As in cron, it starts in ~ with the PATH",
+            "1 active",
+        ),
+        ("crontab", "nbsp", "The command has a no-break space (U+00A0)", "0 active, 1 paused"),
+        ("crontab", "template", "begins with %", "1 entry read: 0 active, 0 paused, 1 left out."),
+        ("system-crontab", "no-user-column", "import it as crontab", "0 active, 0 paused, 2 left out."),
+    ],
+)
+def test_what_would_surprise_gets_a_remark(source, file, remark, count):
+    report = io.StringIO()
+    with suppress(CommandError):  # if nothing is left to write
+        call_command(
+            "jobs", "import", source, AWKWARD / f"{file}.crontab", stdout=io.StringIO(), stderr=report
+        )
+    assert remark in report.getvalue()
+    assert count in report.getvalue().splitlines()[-1]
+
+
+def test_another_users_job_is_paused_in_a_class_of_its_own(db, tmp_path):
+    lines = f"@daily {getpass.getuser()} mine\n@daily ann hers"
+    import_and_apply(tmp_path, "system-crontab", write(tmp_path / "tab", lines))
+    mine, hers = Job.objects.order_by("pk")
+    assert (mine.state, hers.state, hers.definition.env["LOGNAME"]) == ("active", "paused", "ann")
+    assert (hers.process_class.name, hers.process_class.dedicated) == ("as-ann", True)
+    assert "start a worker as ann with -Q as-ann" in hers.reason
+    spooled = write(tmp_path / "spool/cron/crontabs/ann", "@daily a")
+    for arguments in ([spooled], [write(tmp_path / "ann", "@daily a"), "--user", "ann"]):
+        assert "Cron ran it as ann" in jobs("import", "crontab", *arguments).jobs["ann-a"]["paused"]

@@ -6,7 +6,7 @@ from django.core.management import CommandError
 
 from scheduling.models import Chain, Job, Order
 from tests.scheduling.files.support import SAMPLES, SAVINGS, jobs, stored, write
-from tests.scheduling.importers.support import coming, import_and_apply
+from tests.scheduling.importers.support import AWKWARD, coming, import_and_apply
 
 SCRIPT = '<script language="shell">true</script>'
 MONDAY = "2027-03-01T00:00Z"
@@ -194,8 +194,11 @@ def test_one_file_with_a_base_file_overrides_and_extends_it(moved_in):
         ("", 'min_tasks="2"', "above max_instances"),
         ("", 'process_class="gone"', "not among the imported files"),
         ("", 'enabled="no"', "disabled"),
+        ("", 'tasks="0"', "never started"),
+        ('<commands on_exit_code="error"><start_job job="a"/></commands>', "", "follow-up <start_job>"),
+        ('<commands on_exit_code="success"><start_job job="a"/></commands>', "", "follow-up <start_job>"),
         ('<lock.use lock="gone"/>', "", "not among the imported files"),
-        ('<params><param name="p" value="${HOME}/x"/></params>', "", "expands the variable"),
+        ('<params><param name="p" value="${BASE}/x"/></params>', "", "expands the variable"),
         ('<params><include file="../outside.xml"/></params>', "", "not a file within"),
         ('<params><include live_file="link.txt"/></params>', "", "not a file within"),
         ('<run_time once="yes"/>', "", "whenever JobScheduler did"),
@@ -226,6 +229,8 @@ def test_a_job_that_would_behave_otherwise_is_applied_paused(moved_in, tmp_path,
     [
         ('<script language="javascript">function spooler_process() {}</script>', "javascript script"),
         ("<script>@echo off\necho %SCHEDULER_PARAM_X%</script>", "Windows"),
+        ("<script>:; echo unix\n@echo off</script>", "Windows"),
+        ("<script>D:\\jobs\\load.exe /all</script>", "Windows"),
         ("<script>cd $SCHEDULER_DATA</script>", "SCHEDULER_DATA"),
         ("", "no <script>"),
     ],
@@ -303,3 +308,113 @@ def test_bad_xml_is_refused_with_file_and_line(tmp_path, content, expected):
     (tmp_path / "a.xml").write_bytes(content)
     with pytest.raises(CommandError, match=rf"(a\.xml|b\.txt){expected}"):
         jobs("import", "jobscheduler", tmp_path)
+
+
+def test_a_job_whose_class_or_lock_admits_nothing_is_paused(moved_in):
+    assert (
+        "allows no process" in jobs("import", "jobscheduler", AWKWARD / "js-closed-class").jobs["a"]["paused"]
+    )
+    moved_in(
+        job_with('<lock.use lock="l" exclusive="no"/>') | {"l.lock.xml": '<lock max_non_exclusive="0"/>'}
+    )
+    assert "It needs the lock l" in stored("a").reason
+
+
+@pytest.mark.parametrize(
+    ("content", "attributes"),
+    [
+        ('<run_time once="yes" repeat="60"/>', 'warn_if_shorter_than="10%" warn_if_longer_than="150%"'),
+        ('<commands on_exit_code="success"/><delay_order_after_setback setback_count="1" delay="1"/>', ""),
+        ("<settings><log_level>debug</log_level></settings><description/>", 'stderr_log_level="info"'),
+    ],
+)
+def test_what_changes_no_behaviour_leaves_the_job_active(moved_in, content, attributes):
+    assert moved_in(job_with(content, attributes)).err.endswith(
+        "1 entry read: 1 active, 0 paused, 0 left out.\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "# was load.bat, with $SCHEDULER_DATA\ncp setup.exe /srv; date +%Y%m%d",
+        ":<<BATCH\n@echo off\nexit /b\nBATCH\necho unix",
+        "SCHEDULER_X=1\necho $SCHEDULER_X",
+    ],
+)
+def test_a_unix_script_is_active_whatever_it_mentions(moved_in, script):
+    moved_in({"a.job.xml": f"<job><script><![CDATA[{script}]]></script></job>"})
+    assert stored("a").state == "active"
+
+
+def test_thresholds_and_follow_ups_are_translated_and_a_broken_file_stops_no_other(moved_in):
+    follow_up = '<commands on_exit_code="success"><start_job job="b"/></commands>'
+    files = job_with(f"<run_time>{AT_SIX}</run_time>{follow_up}", 'warn_if_longer_than="00:45"')
+    printed = moved_in(files | {"b.job.xml": f"<job>{SCRIPT}</job>", "c.job.xml": "<job>"})
+    assert (stored("a").definition.warn_after, stored("b").definition.after) == (2700, ("a",))
+    assert "c.job.xml:1: bad XML" in printed.err
+    assert printed.err.endswith("3 entries read: 2 active, 0 paused, 1 left out.\n")
+
+
+def test_variables_that_every_worker_has_are_expanded_in_values(tmp_path):
+    file = write(
+        tmp_path / "a.job.xml",
+        """<job><params><param name="in.dir" value="${HOME}/it's `in`"/></params>
+        <environment><variable name="PATH" value="/opt/bin:$PATH"/></environment>
+        <script>echo "$SCHEDULER_PARAM_IN_DIR $PATH"</script></job>""",
+    )
+    job = jobs("import", "jobscheduler", file).jobs["a"]
+    assert "paused" not in job
+    for given, expected in ((job["params"]["in.dir"], "/home/ann/it's `in`"), ("an order's", "an order's")):
+        env = {"HOME": "/home/ann", "PATH": "/bin", "HOROLOG_PARAM_IN_DIR": given} | job["env"]
+        printed = subprocess.check_output(["/bin/sh", "-c", job["shell"]], env=env, text=True)
+        assert printed == f"{expected} /opt/bin:/bin\n"
+
+
+def chain_with(content, attributes=""):
+    return {
+        "c.job_chain.xml": f'<job_chain {attributes}>{content}<job_chain_node state="1" job="a"/>'
+        "</job_chain>",
+        "c,daily.order.xml": f"<order><run_time>{AT_SIX}</run_time></order>",
+    }
+
+
+@pytest.mark.parametrize(
+    ("regex", "pattern"),
+    [
+        ("", "*"),
+        (r"^in_\d{2}.*\.csv$", "in_[0-9][0-9]*.csv"),
+        ("READY-", "*READY-*"),
+        (r".+\.[xX]ml$", "*?*.[xX]ml"),
+        (r"\.(csv|txt)$", None),
+        (r"^\d+$", None),
+    ],
+)
+def test_a_folder_is_watched_only_with_a_pattern_that_matches_the_same_names(moved_in, regex, pattern):
+    source = f'<file_order_source directory="/in" regex="{regex}" repeat="10"/>'
+    printed = moved_in(job_with("", 'order="yes"') | chain_with(source))
+    watch = Chain.objects.get().definition.watch
+    assert (watch and watch.pattern) == pattern
+    assert printed.err.endswith(
+        f"3 entries read: {'3 active, 0' if pattern else '1 active, 2'} paused, 0 left out.\n"
+    )
+
+
+def test_a_chain_lends_its_class_and_order_jobs_say_whether_they_stop(moved_in):
+    files = job_with("", 'order="yes"') | chain_with("", 'process_class="p" max_orders="1"')
+    printed = moved_in(files | {"p.process_class.xml": "<process_class/>"})
+    assert (stored("a").process_class.name, Order.objects.get().state) == ("p", "waiting")
+    assert printed.jobs["a"]["stop_on_error"] is True
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        job_with("<monitor/>", 'order="yes"'),
+        job_with("", 'order="yes"')
+        | {"c.config.xml": '<settings><params><param name="a"/></params></settings>'},
+    ],
+)
+def test_an_order_is_suspended_if_a_step_would_not_do_what_it_did(moved_in, files):
+    moved_in(files | chain_with(""))
+    assert Order.objects.get().state == "suspended"

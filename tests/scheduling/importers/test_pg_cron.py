@@ -4,6 +4,7 @@ from django.core.management import CommandError
 from scheduling.models import Job
 from tests.rig.servers import Postgres
 from tests.scheduling.files.support import SAMPLES, SAVINGS, jobs, stored, write
+from tests.scheduling.importers import real_pg_cron
 from tests.scheduling.importers.support import coming, import_and_apply
 
 # Given to the importer and to the real extension alike.
@@ -92,6 +93,12 @@ def test_replaying_a_script_gives_what_real_pg_cron_made_of_it(db, pg_cron, sett
     assert "a.sql:9: pg_cron has no seconds field" in replayed.err
 
 
+def test_generated_scripts_give_no_active_job_that_real_pg_cron_lacks(tmp_path):
+    with Postgres(options={"shared_preload_libraries": "pg_cron"}) as server:
+        states = real_pg_cron.compare(server, tmp_path, range(40))
+    assert states["active"] > states["paused"] > 0
+
+
 def test_lightdbs_view_gives_modes_and_zones_and_another_users_job_is_paused(db, pg_cron, settings):
     settings.HOROLOG_CONNECTION_LIGHT = url = pg_cron.create_database()
     with pytest.raises(CommandError, match=r"Cannot read cron\.job on the connection 'light'"):
@@ -139,11 +146,14 @@ def test_a_script_gives_the_same_jobs_however_it_was_saved(tmp_path, imported, s
         ("SELECT cron.schedule('a', '* * * * *', format('CALL %I()', 'x'))", "command is computed"),
         ("SELECT cron.schedule('a', :'when', 'SELECT 1')", "schedule is computed"),
         ("SELECT cron.schedule('a', '@daily', 'SELECT 1') FROM tenants", "depends on the server"),
-        ("DO $$ BEGIN IF is_live() THEN PERFORM cron.unschedule('a'); END IF; END $$", "may have removed"),
-        ("SELECT cron.unschedule(jobid) FROM cron.job WHERE command ~ 'x'", "may have removed"),
+        (
+            "DO $$ BEGIN IF is_live() THEN PERFORM cron.unschedule('a'); END IF; END $$",
+            "may have been removed",
+        ),
+        ("SELECT cron.unschedule(jobid) FROM cron.job WHERE command ~ 'x'", "may have been removed"),
         (
             "UPDATE cron.job SET active = false WHERE jobname = 'a' AND now() > '2027-01-01'",
-            "may have changed",
+            "may have been changed",
         ),
         ("SELECT cron.schedule('a', '@reboot', 'SELECT 1')", "start-up"),
     ],
@@ -166,7 +176,7 @@ def test_calls_that_are_not_replayed_are_reported(imported):
     """)
     assert (list(printed.jobs), printed.jobs["a"]["max_backlog"]) == (["a"], 1)
     left_out = [line.split(": ")[1] for line in printed.err.splitlines() if line.startswith("left out")]
-    assert [place.rpartition(":")[2] for place in left_out] == ["1", "2", "5", "6"]
+    assert [place.rpartition(":")[2] for place in left_out] == ["2", "5", "6", "1"]
 
 
 def test_a_folder_of_migrations_is_replayed_in_their_order(tmp_path):

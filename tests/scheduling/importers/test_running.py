@@ -1,5 +1,7 @@
 """Imported jobs and job files on a real Beat and worker."""
 
+import getpass
+
 import pytest
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
@@ -8,7 +10,8 @@ from scheduling.models import Order
 from tests.rig.cluster import wait_for
 from tests.scheduling.files import tasks
 from tests.scheduling.files.support import SAMPLES, jobs, stored, write
-from tests.scheduling.importers.support import import_and_apply
+from tests.scheduling.importers import real_cron
+from tests.scheduling.importers.support import AWKWARD, import_and_apply
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +46,57 @@ def test_the_sample_crontab_runs(running):
     import_and_apply(running.folder, "crontab", SAMPLES / "user.crontab")
     greeting, dump, lines = output_of(running, "user-echo", "user-echo-3", "user-cat")
     assert (greeting, dump[:7], lines) == ("two words", "dump-20", "first line\nsecond line")
+
+
+@pytest.mark.skipif(not real_cron.is_possible(), reason="needs root on Linux, for a spool of its own")
+def test_awkward_commands_see_what_they_see_under_debians_cron(running, tmp_path):
+    text = real_cron.awkward_crontab(tmp_path, seed=1, count=16)
+    expected = real_cron.seen_under_cron(tmp_path, text, 16)
+    printed = import_and_apply(
+        tmp_path, "crontab", write(tmp_path / "odd", text.replace("@reboot", "@yearly"))
+    )
+    assert printed.err.endswith("16 active, 0 paused, 0 left out.\n")
+    output_of(running, *printed.jobs)
+    assert real_cron.seen(tmp_path) == expected
+
+
+def test_awkward_files_do_their_work(running, tmp_path):
+    # The work in the background takes less time here, and is done in a folder of the test's.
+    slow = (AWKWARD / "background.crontab").read_text().replace("sleep 2", "sleep 0.3")
+    for path in (
+        write(tmp_path / "background", f"HOME={tmp_path}\n{slow}"),
+        AWKWARD / "backslash.crontab",
+        AWKWARD / "logname.crontab",
+    ):
+        import_and_apply(tmp_path, "crontab", path)
+    import_and_apply(tmp_path, "jobscheduler", AWKWARD / "js-both-systems")
+    jobs("apply", AWKWARD / "shebang.toml")
+    printed = output_of(
+        running, "backslash-printf", "logname-echo", "a", "shebang", "background-touch-background-done"
+    )
+    assert printed == ["a\\b", f"[{getpass.getuser()}]", "unix", "yes", ""]
+    assert (tmp_path / "background-done").exists()
+
+
+def test_a_file_order_goes_through_its_chain_and_into_its_sink(running, tmp_path):
+    inbox, done = tmp_path / "in", tmp_path / "done"
+    done.mkdir()
+    write(inbox / "a b.csv", "content")
+    write(inbox / "a.csv.part", "not yet")
+    write(
+        tmp_path / "live" / "files.job_chain.xml",
+        rf"""<job_chain><file_order_source directory="{inbox}" regex="\.csv$"
+        check_steady_state_interval="0"/>
+        <job_chain_node state="1" job="show" next_state="ok"/>
+        <file_order_sink state="ok" move_to="{done}"/></job_chain>""",
+    )
+    script = 'cat "$SCHEDULER_PARAM_SCHEDULER_FILE_PATH"'
+    write(tmp_path / "live" / "show.job.xml", f'<job order="yes"><script>{script}</script></job>')
+    import_and_apply(tmp_path, "jobscheduler", tmp_path / "live")
+    wait_for((done / "a b.csv").exists)
+    [run] = running.runs("show")
+    assert running.call("runs", "log", run.pk).strip() == "content"
+    assert [file.name for file in inbox.iterdir()] == ["a.csv.part"]
 
 
 def test_the_sample_lightdb_script_runs(running, shop):
