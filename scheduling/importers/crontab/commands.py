@@ -32,7 +32,7 @@ def _set(words: str) -> frozenset[str]:
 SHELLS = _set("sh bash dash ash ksh zsh")
 #: These only prepare or guard the work.
 PRELUDES = _set(
-    "cd . source export set unset umask ulimit test [ [[ sleep pgrep pidof which mkdir for fi done"
+    "cd . source export set unset umask ulimit test [ [[ sleep pgrep pidof which mkdir for case esac fi done"
 )
 KEYWORDS = _set("if then else elif do while until ! { }")
 #: These start the program that follows them. Each has the options that take a value.

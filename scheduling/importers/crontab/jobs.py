@@ -94,12 +94,14 @@ def _waiting_for_background(command: str, shell: str, draft: Draft) -> str:
 def _doubt_slips(draft: Draft, entry: Entry, command: str) -> None:
     if _SIXTH_FIELD.match(command):
         draft.differs("The command begins with what looks like a sixth field, but a crontab has five.")
+    if (len(command) - len(command.rstrip("\\"))) % 2:
+        draft.differs("The command ends with a backslash, but an entry cannot go on in the next line.")
     if command.startswith("-"):
         draft.differs("The command begins with an option, which only some crons know. Take it out.")
     if found := _PLACEHOLDER.search(" ".join([entry.rest, *entry.variables.values()])):
         draft.differs(f"{found[0]!r:.60} seems to be a template's placeholder. Fill it in.")
     elif commands.is_cut_short(command):
-        fix = "Write each % as \\%." if "%" in entry.rest else "An entry cannot go on in the next line."
+        fix = "Write each % as \\%." if "%" in entry.rest else "Close it."
         draft.differs(f"The command ends within a quote or a parenthesis, and failed in cron. {fix}")
     if hidden := invisible(commands.unquoted(command)):
         draft.differs(f"The command has {hidden}, which the shell takes as part of a word. Retype it.")
@@ -112,6 +114,8 @@ def _note_surprises(draft: Draft, entry: Entry, command: str) -> None:
         draft.note("As in cron, an unescaped % ends the command, and the rest is its standard input.")
     if "\\\\" in entry.rest:
         draft.note("As in Debian's cron, \\\\ in the command is one backslash. Cronie keeps both.")
+    if re.search(r"(\bservice \S+|/etc/init\.d/\S+) (re)?start\b", command):
+        draft.note("On a host without systemd, a service that it starts is ended with the run.")
     if "/proc/1/fd/" in command:
         draft.note("It writes to a container's log. Take that out to keep the output with the run.")
     first, *arguments = next(commands.programs(command), [""])

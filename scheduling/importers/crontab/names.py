@@ -28,14 +28,20 @@ _SWITCHED_OFF = re.compile(r"([\d*][\d*/,-]*+\s++){2}(\S++\s++){3}\S|@[a-z]++\s|
 def name_of(file: Path, command: str) -> str:
     """The file's name and the work's, such as ann-backup."""
     found = list(programs(command))
-    doing = [words for words in found if words[0] not in PRELUDES]
+    doing = [words for words in found if not _is_prelude(words)]
     # An echo usually only announces the work.
     chosen = [words for words in doing if words[0] not in ("echo", "printf", "date")] or doing or found
     work = slug(" ".join(_telling_words(chosen[0])), 5) if chosen else ""
     prefix = slug(file.stem, 4)
-    if work and (_SAYS_NOTHING.fullmatch(prefix) or f"{work}-".startswith(f"{prefix}-")):
+    if work and (prefix in ("crontab", "stdin") or f"{work}-".startswith(f"{prefix}-")):
         return work
     return "-".join(filter(None, [prefix, work]))
+
+
+def _is_prelude(words: list[str]) -> bool:
+    """Whether it only prepares the work, or is what remains of a test around a $(...)."""
+    is_inline_sleep = bool(INTERPRETER.fullmatch(words[0])) and "sleep" in words[-1] and " " in words[-1]
+    return words[0] in PRELUDES or is_inline_sleep or not re.match(r"[\w/.~$]", words[0])
 
 
 def _telling_words(words: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """SQL expressions, turned into functions of a row. A shape that is not known gives `UNKNOWN`."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Protocol
@@ -13,10 +14,10 @@ Expression = Callable[[Record], Value]
 
 _CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None}
 _COMPARING = ("=", "<", ">", "!", "like", "ilike", "in")
-_LOOKUPS = {
-    "to_regnamespace": ("cron",),
-    "to_regclass": ("cron.job", "cron.job_run_details"),
-}
+# What to_regclass and its kin find on a server with pg_cron. They find no name that two functions share.
+_PG_CRONS = re.compile(
+    r"cron(\.(job|job_run_details|schedule\(text, ?text(, ?text)?\)|unschedule\((text|bigint)\)))?"
+)
 
 
 class Context(Protocol):
@@ -121,7 +122,7 @@ class Compiler:
             return _constant(self._context.exists(inner))
         if name == "array":
             return self._list(inner)
-        if len(inner) == 1 and inner[0].value in _LOOKUPS.get(name, ()):
+        if name.startswith("to_reg") and words(inner) == ["'"] and _PG_CRONS.fullmatch(inner[0].value):
             return _constant(inner[0].value)
         operands = [self.compile(part) for part in split(inner, ",") if part]
         function = FUNCTIONS.get((name, len(operands))) or (FUNCTIONS.get((name, None)) if operands else None)

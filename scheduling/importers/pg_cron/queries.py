@@ -1,5 +1,6 @@
 """The queries that can be answered without a server: on `cron.job`, on lists, and on pg_cron's presence."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,13 +27,15 @@ _CLAUSES = ("into", "from", "where", "order", "limit")
 _OTHER_CLAUSES = ("group", "having", "offset", "fetch", "union", "intersect", "except", "distinct", "window")
 # What a server with pg_cron is known to have in its catalogs.
 _CATALOGS: dict[str, list[Record]] = {
-    "pg_extension": [{"extname": "pg_cron"}],
     "pg_available_extensions": [{"name": "pg_cron"}],
     "pg_namespace": [{"nspname": "cron"}],
     "information_schema.schemata": [{"schema_name": "cron"}],
     "information_schema.tables": [{"table_schema": "cron", "table_name": "job"}],
+    "pg_proc": [{"proname": name, "nspname": "cron"} for name in ("schedule", "unschedule")],
+    "pg_class": [{"relname": "job", "nspname": "cron"}],
     "pg_tables": [{"schemaname": "cron", "tablename": "job"}],
 }
+_CATALOG = re.compile(r"([\w.]+)( \w+)?( (inner )?join pg_namespace( \w+)? on [\w.]+ = [\w.]+)?")
 
 
 class Match(NamedTuple):
@@ -96,6 +99,8 @@ class Scope:
         self.table = table
         self.variables: dict[str, Value] = {"current_user": OWN_USER}
         self.has_used_ids = False
+        #: Those that the script has created.
+        self.extensions: set[str] = set()
 
     @contextmanager
     def apart(self, parameters: Mapping[str, Value]) -> Iterator[None]:
@@ -148,6 +153,7 @@ class Scope:
         return value if self.table.is_counted and value in self.table.rows else UNKNOWN
 
     def select(self, tokens: Tokens) -> Query:
+        tokens = _without_with(tokens)
         found = clauses(tokens[1:], _CLAUSES + _OTHER_CLAUSES)
         parts = dict(found)
         into = [
@@ -184,13 +190,14 @@ class Scope:
             return [], [Match({})]
         if said[:3] == JOB_TABLE and len(said) < 5:
             return said[3:] or ["job", "cron.job"], list(map(self._job, self._candidates(condition)))
-        for name, alias in ((said, said[-1]), (said[:-1], said[-1])):
-            if known := _CATALOGS.get("".join(name).removeprefix("pg_catalog.")):
-                return [alias], [*map(Match, known), _ANY_ROWS]
+        if found := _CATALOG.fullmatch(" ".join(said).replace(" . ", ".").replace("pg_catalog.", "")):
+            extensions: list[Record] = [{"extname": name} for name in ("pg_cron", *sorted(self.extensions))]
+            if known := (_CATALOGS | {"pg_extension": extensions}).get(found[1]):
+                return said, [*map(Match, known), _ANY_ROWS]
         return self._listed(table)
 
     def _listed(self, table: Tokens) -> tuple[list[str], list[Match]]:
-        """The rows of `unnest(...) name` or `(VALUES ...) name (columns)`."""
+        """The rows of `unnest(...) name`, `(SELECT ...) name` or `(VALUES ...) name (columns)`."""
         start = 2 if table[0].word == "unnest" else 1
         [(_, inner)] = clauses(table[start:], ())
         alias, *columns = words(table[start + len(inner) + 1 :]) or ["unnest"]
@@ -198,6 +205,9 @@ class Scope:
             return [], [_ANY_ROWS]
         if start == 2 and isinstance(items := self.value(inner), tuple):
             return [alias], [Match({(columns[1::2] or [alias])[0]: item}) for item in items]
+        if start == 1 and words(inner[:1]) == ["select"] and not columns:
+            results = self.select(inner).results()
+            return [alias], [_ANY_ROWS] if results is None else list(map(Match, results))
         if start == 1 and words(inner[:1]) == ["values"] and columns:
             rows = [split(enclosed(row) or [], ",") for row in split(inner[1:], ",")]
             return [alias], [
@@ -228,6 +238,25 @@ class Scope:
                 "active": UNKNOWN if row.active is None else row.active,
             }
         return Match(record, exists=not row.doubts)
+
+
+def _without_with(tokens: Tokens) -> Tokens:
+    """The query with its one WITH query written where FROM names it."""
+    if words(tokens[:1]) != ["with"] or len(split(tokens, "select")) != 2:
+        return tokens
+    head = split(tokens, "select")[0]
+    name, *definition = split(head[1:], "as")
+    body = tokens[len(head) :]
+    uses = [at + 1 for at, word in enumerate(words(body[:-1])) if word == "from"]
+    if len(definition) != 1 or not enclosed(definition[0]) or len(uses) != 1 or not name:
+        return tokens
+    if body[uses[0]].word != name[0].word:
+        return tokens
+    after = body[uses[0] + 1 :]
+    has_alias = bool(after) and after[0].kind == "word" and after[0].word not in _CLAUSES + _OTHER_CLAUSES
+    if has_alias and len(name) > 1:
+        return tokens
+    return [*body[: uses[0]], *definition[0], *([] if has_alias else name), *after]
 
 
 def evaluated(tokens: Tokens, compiler: Compiler, record: Record) -> Value:

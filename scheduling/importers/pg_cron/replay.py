@@ -89,6 +89,8 @@ class Replay:
             self._execute(tokens, where)
         elif _drops_pg_cron(said):
             self.table.drop()
+        elif said[:2] in (["create", "extension"], ["drop", "extension"]):
+            self._follow_extension(said, is_sure=not where.depth)
         elif said in (["truncate", *JOB_TABLE], ["truncate", "table", *JOB_TABLE]):
             for number in list(self.table.rows):
                 self.table.put(number, None)
@@ -97,6 +99,12 @@ class Replay:
             self.scope.variables["found"] = self._changes.update_or_delete(tokens, where.at(tokens))
         else:
             self._query(tokens, where)
+
+    def _follow_extension(self, said: list[str], *, is_sure: bool) -> None:
+        if said[0] == "drop":
+            self.scope.extensions.difference_update(said)
+        elif is_sure:
+            self.scope.extensions.update(said[5:6] if said[2:3] == ["if"] else said[2:3])
 
     def _do(self, tokens: Tokens, where: _Where) -> None:
         texts = [token for token in tokens if token.kind == "string"]
@@ -199,7 +207,8 @@ class Replay:
         return calls[0] if is_alias and before[1:] == ["."] * bool(before) else None
 
     def _refuse_hidden_calls(self, tokens: Tokens) -> None:
-        texts = (token.value for token in tokens if token.kind == "string")
+        named = {at + 2 for at, token in enumerate(tokens) if token.word.startswith(("to_reg", "has_"))}
+        texts = (one.value for at, one in enumerate(tokens) if one.kind == "string" and at not in named)
         if tokens[0].word not in ("insert", "update") and any(map(self.routines.is_steered_by, texts)):
             raise NotUnderstoodError("pg_cron is called from text that is put together at run time.")
 

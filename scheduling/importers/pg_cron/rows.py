@@ -105,6 +105,8 @@ def add_jobs(
         draft = translation.draft(("jobs", row.jobname or _name_for(row.command)), row.place)
         for place, doubt in row.doubts:
             draft.differs(doubt, place)
+        if row.doubts:
+            draft.note("The live table would tell: import with --connection and no PATH.")
         for doubt in server.doubts:
             draft.differs(doubt)
         if mentions.steers_jobs(row.command, routines):

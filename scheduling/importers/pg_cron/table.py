@@ -80,7 +80,7 @@ class Table:
             if old and new and new.active != old.active:
                 old = replace(old, active=None)
             if row := old or new:
-                done = "scheduled" if not old else "changed" if new else "removed"
+                done = "scheduled" if not old else "changed or removed" if new else "removed"
                 self.put(number, row.doubted(Doubt(cause.place, f"It may have been {done}: {cause.text}")))
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Generated scripts, given to both real pg_cron and the importer."""
 
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -14,6 +15,8 @@ ENDS = ("COMMIT;", "ROLLBACK;")
 GUARDS = (
     "EXISTS (SELECT 1 FROM pg_extension WHERE extname = 'pg_cron')",
     "to_regnamespace('cron') IS NULL",
+    "to_regprocedure('cron.schedule(text,text,text)') IS NOT NULL",
+    "EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace WHERE n.nspname = 'cron')",
     "current_setting('port') = '1'",
     "now() > '2001-01-01'",
 )
@@ -82,6 +85,9 @@ class Generator:
             ),
         )
 
+    def unqualified(self):
+        return re.sub(r"(?<!')cron\.", "", self.call())
+
     def flag(self):
         return self.chance.choice(["true", "false"])
 
@@ -124,9 +130,17 @@ class Generator:
             *[lambda: [f"SELECT {self.scheduling()};"]] * 5,
             *[lambda: [f"SELECT {self.call()};"], lambda: [f"DO {self.body()};"]] * 3,
             lambda: [self.write()],
+            lambda: [
+                f"WITH j AS (SELECT jobid FROM cron.job WHERE {self.where()}) "
+                "SELECT cron.unschedule(j.jobid) FROM j;"
+            ],
+            lambda: [
+                f"SELECT cron.schedule(n, s, 'SELECT 1') FROM (VALUES ({self.name()}, {self.schedule()}), "
+                f"('b', {self.schedule()})) AS t (n, s);"
+            ],
             lambda: ["BEGIN;", f"SELECT {self.call()};", self.write(), self.chance.choice(ENDS)],
             lambda: ["BEGIN;", self.write(), "SAVEPOINT s;", self.write(), "ROLLBACK TO s;", "COMMIT;"],
-            lambda: ["SET search_path = cron;", f"SELECT {self.call().replace('cron.', '')};", "RESET ALL;"],
+            lambda: ["SET search_path = cron;", f"SELECT {self.unqualified()};", "RESET ALL;"],
             lambda: [
                 f"CREATE OR REPLACE FUNCTION public.f() RETURNS void LANGUAGE plpgsql AS {self.body()};",
                 "SELECT public.f();",
