@@ -137,7 +137,9 @@ def _explain(path: Path, text: str, message: str) -> str:
     number = int(found[1]) if found else text.rstrip().count("\n") + 1
     line = text.split("\n")[number - 1]
     hint = ""
-    if re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
+    if line.startswith("```"):
+        hint = " Take out the lines with ```, which belong to Markdown."
+    elif re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
         hint = " The line has curly quotes or a no-break space; retype them as plain ones."
     elif re.match(r"""[^"'=#]*[^\x00-\x7f]|\s*\[[^]"']*\w[ /]+\w""", line):
         hint = ' A name with an accent, a blank or a slash goes in "quotes".'

@@ -25,8 +25,6 @@ def check(translation: Translation, now: datetime) -> dict[Address, Timetable]:
     found: dict[Address, Timetable] = {}
     for address, definition in definitions.items():
         draft = translation.drafts[address]
-        if address[0] == "orders" and definitions["chains", address[1]] is None:
-            draft.leave_out("Its chain is left out.")
         if isinstance(definition, Timing) and (timetable := _timetable(draft, definition, timetables, now)):
             found[address] = timetable
     for section in ("jobs", "chains", "orders"):
@@ -38,9 +36,12 @@ def check(translation: Translation, now: datetime) -> dict[Address, Timetable]:
 def _inherit_differences(draft: Draft, translation: Translation) -> None:
     """What relies on something that would behave otherwise would do so too."""
     for address in _relied_on(draft):
-        other = translation.drafts.get(address)
-        for note in other.differences[:1] if other else ():
-            kind = SECTIONS[address[0]].section
+        if not (other := translation.drafts.get(address)):
+            continue
+        kind = SECTIONS[address[0]].section
+        if other.is_left_out:
+            draft.leave_out(f"Its {kind} {address[1]} is left out.")
+        for note in other.differences[:1]:
             draft.differs(f"It needs the {kind} {address[1]}: {note.text}", note.place)
 
 
@@ -52,6 +53,7 @@ def _relied_on(draft: Draft) -> list[Address]:
             return [
                 ("classes", keys.get("process_class", DEFAULT_CLASS)),
                 *(("locks", name) for name in locks),
+                *(("jobs", name) for name in keys.get("after", ())),
             ]
         case ("chains", _):
             return [("jobs", step["job"]) for step in keys.get("steps", ()) if "job" in step]

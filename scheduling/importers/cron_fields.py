@@ -39,6 +39,10 @@ def doubt_extensions(schedule: str, draft: Draft, *, has_last_day: bool) -> None
             f"Crons refuse or misread the step in {found[1]}/{found[2]}, which has no range. "
             f"Here it means every {found[2]} from {found[1]} on; resume the job if that is meant."
         )
+    if schedule.startswith("@") and schedule != schedule.lower():
+        draft.differs(
+            f"Cron refuses {schedule:.20} unless it is in lower case. Resume the job if it is meant."
+        )
     if "$" in schedule.split() and not has_last_day:
         draft.differs(
             "Cron does not know $. Here it is the month's last day; resume the job if that is meant."

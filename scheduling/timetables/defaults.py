@@ -45,8 +45,15 @@ def _midnight(moment: datetime, zone: tzinfo) -> datetime:
 def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
     if getattr(entry.definition, "borrows_timing", False):
         return _without_timing(entry, old)
-    if entry.source and not old and (past := _as_it_was(entry.definition, timetables, now)):
-        return past
+    try:
+        return _checked(entry, old, timetables, now)
+    except InvalidError:
+        if entry.source and not old and (past := _as_it_was(entry.definition, timetables, now)):
+            return past
+        raise
+
+
+def _checked(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
     try:
         definition = with_defaults(entry.definition, old, timetables, now)
     except RuleError as error:
@@ -72,11 +79,6 @@ def _as_it_was(definition: D, timetables: Timetables, now: datetime) -> D | None
 
     A file outlives its one-offs, and must still apply to an empty database.
     """
-    if not definition.schedule:
-        return None
-    with suppress(RuleError):
-        if timetables.of(with_defaults(definition, None, timetables, now)).next_after(now):
-            return None
     with suppress(RuleError):
         early = with_defaults(definition, None, timetables, now - LONGEST_MEMORY)
         timetable = timetables.of(early)

@@ -125,9 +125,10 @@ def add_order(tree: Tree, path: str, order: Element, now: datetime) -> None:
         "priority": number(order.get("priority")),
         "suspended": order.flag("suspended", False) or is_on_demand or None,
     }
+    has_job = {step["name"]: "job" in step for step in chain.keys["steps"]}
     for key, attribute in (("step", "state"), ("end_step", "end_state")):
-        if (state := _state(order, attribute)) in (step["name"] for step in chain.keys["steps"]):
+        if has_job.get(state := _state(order, attribute)):
             draft.keys[key] = state
-        elif state:
-            draft.differs(f"Its {attribute} {state!r} is not in its chain.")
+        elif state and not (key == "end_step" and state in has_job):  # at an end it ends anyway
+            draft.differs(f"Its {attribute} {state!r} is not a step of its chain that has a job.")
     tree.report_unread(order, draft)

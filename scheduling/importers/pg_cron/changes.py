@@ -11,6 +11,7 @@ from scheduling.importers.pg_cron.rows import Doubt, Row
 from scheduling.importers.pg_cron.table import JobId
 from scheduling.importers.pg_cron.tokens import Tokens, arguments, clauses, split, words
 from scheduling.importers.pg_cron.values import OWN_DATABASE, OWN_USER, UNKNOWN, Computed, Value, as_boolean
+from scheduling.rules import RuleError, parse
 
 SIGNATURES = {
     "schedule": ("job_name", "schedule", "command"),
@@ -96,7 +97,10 @@ class Changes:
                 number, row = twin, replace(row, nodename=old.nodename)
                 if not self._lightdb:
                     row = _replacing(old, row, is_plain)
-        self._table.put(number, row)
+        if not _is_accepted(row.schedule, self._lightdb):
+            text = "a schedule in the same block or transaction may be refused, which undoes all of it."
+            self._table.failure = Doubt(place, text)
+        self._table.put(number, row.doubted(self._table.dropped) if self._table.dropped else row)
         return JobId(number)
 
     @property
@@ -128,6 +132,17 @@ class Changes:
         for number in numbers:
             row = self._table.rows[number]
             self._table.put(number, None if given is None else _changed(row, given, place))
+
+
+def _is_accepted(schedule: str, lightdb: bool) -> bool:
+    """Whether pg_cron is sure to take it. An empty one was computed, and is taken to be right."""
+    if schedule in ("", "@reboot", "@restart"):
+        return True
+    try:
+        parse(" ".join(schedule.split()[: 6 if lightdb else 5]), "cron")
+    except RuleError:
+        return False
+    return True
 
 
 def _replacing(old: Row, new: Row, is_plain: bool) -> Row:

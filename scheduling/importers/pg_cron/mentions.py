@@ -19,7 +19,7 @@ def changes_jobs(text: str) -> bool:
 
 def steers_jobs(text: str, routines: Collection[str] = ()) -> bool:
     """Whether it schedules, changes or removes jobs, itself or through one of these routines."""
-    if routines and any(name.lower() in routines for name in re.findall(r"""\b(\w++)"?\s*+\(""", text)):
+    if routines and any(name in routines for name in called_names(text)):
         return True
     return bool(_SCHEDULES.search(text)) or changes_jobs(text)
 
@@ -27,3 +27,7 @@ def steers_jobs(text: str, routines: Collection[str] = ()) -> bool:
 def quoted_names(text: str) -> set[str]:
     """Every short text between two quotes, any of which may be a job's name."""
     return set(re.findall(r"(?<=['\"$])[^'\"$\n]{1,200}+(?=['\"$])", text))
+
+
+def called_names(text: str) -> set[str]:
+    return {name.lower() for name in re.findall(r"""\b(\w++)"?\s*+\(""", text)}

@@ -24,6 +24,7 @@ _BACKWARD_NAME = re.compile(r"U\d[\d._]*__|(?i:(.*\.)?(down|undo|rollback|revert
 _BACKWARD_WORD = re.compile(r"(?<![a-z])(down|undo|rollback|revert)(?![a-z])", re.IGNORECASE)
 _FLYWAY = re.compile(r"([VB])(\d+(?:[._]\d+)*)(?:__|\.\w+$)")
 _VERSION = re.compile(r"[vV]?(\d+(?:[._-]\d+)*)(?![^\W_])")
+_CONDITION = re.compile(r"\s(context\w*:|labels:|ignore:true|dbms:(?!postgresql))", re.IGNORECASE)
 _TIMESTAMP = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{0,9})")
 
 Version = tuple[int, ...]
@@ -55,10 +56,16 @@ class Folder:
             versions = self._versions(file)
             return stage, planned.get(file, len(planned)), not versions, versions, file.name, file
 
-        return [
-            Script(file, file in planned or bool(place(file)[0] or self._versions(file)))
-            for file in sorted(self._forward, key=place)
-        ]
+        # Folders that use the same versions, such as dev and prod, are not one history.
+        folders = Counter(
+            versions for versions, _ in {(self._versions(one), one.parent) for one in self._forward}
+        )
+
+        def is_ordered(file: Path) -> bool:
+            versions = self._versions(file)
+            return file in planned or bool(place(file)[0]) or (bool(versions) and folders[versions] == 1)
+
+        return [Script(file, is_ordered(file)) for file in sorted(self._forward, key=place)]
 
     def in_other_languages(self) -> Iterator[tuple[Path, str]]:
         """The migrations that are programs or change logs, with their text."""
@@ -110,6 +117,20 @@ def forward_text(file: Path) -> str:
             line = "" if line.startswith("#") else line.replace(";;", ";")
         kept.append(line if is_up else "")
     return "\n".join(kept)
+
+
+def conditional_lines(text: str) -> set[int]:
+    """The numbers of the lines in Liquibase's change sets that have a context, labels or a precondition."""
+    found: set[int] = set()
+    is_conditional = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if re.match(r"--\s*changeset\s", line, re.IGNORECASE):
+            is_conditional = bool(_CONDITION.search(line))
+        elif re.match(r"--\s*precondition-", line, re.IGNORECASE):
+            is_conditional = True
+        if is_conditional:
+            found.add(number)
+    return found
 
 
 def _flyway_version(file: Path) -> Version:

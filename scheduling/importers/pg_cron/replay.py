@@ -88,7 +88,7 @@ class Replay:
         elif said[0] == "execute" and where.depth:
             self._execute(tokens, where)
         elif _drops_pg_cron(said):
-            self.table.drop()
+            self.table.drop(where.at(tokens))
         elif said[:2] in (["create", "extension"], ["drop", "extension"]):
             self._follow_extension(said, is_sure=not where.depth)
         elif said in (["truncate", *JOB_TABLE], ["truncate", "table", *JOB_TABLE]):
@@ -101,6 +101,8 @@ class Replay:
             self._query(tokens, where)
 
     def _follow_extension(self, said: list[str], *, is_sure: bool) -> None:
+        if said[0] == "create" and "pg_cron" in said:
+            self.table.dropped = None
         if said[0] == "drop":
             self.scope.extensions.difference_update(said)
         elif is_sure:
@@ -141,6 +143,8 @@ class Replay:
         """A SELECT, PERFORM, CALL or assignment; or any other statement, for the calls within it."""
         if _writes_job_table(words(tokens)):
             raise NotUnderstoodError("it writes to cron.job directly. Import the live table.")
+        if {"drop", "pg_cron"} <= set(words(tokens)):
+            raise NotUnderstoodError("it seems to drop pg_cron.")
         calls = self._calls(tokens)
         if not calls and not where.depth:
             self._refuse_hidden_calls(tokens)

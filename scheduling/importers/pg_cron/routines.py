@@ -1,6 +1,7 @@
 """The functions and procedures that a script defines, as far as they use pg_cron."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,8 @@ class Routines:
     def __init__(self) -> None:
         #: Those that schedule, change or remove jobs, by name without schema.
         self.steering: dict[str, Routine] = {}
+        self._others: dict[str, Routine] = {}
+        self._callers: defaultdict[str, set[str]] = defaultdict(set)
 
     def is_steered_by(self, text: str) -> bool:
         return mentions.steers_jobs(text, self.steering)
@@ -40,18 +43,29 @@ class Routines:
         if said[0] not in ("create", "alter", "drop") or not is_routine or "atomic" in said:
             return False
         opening = said.index("(") if "(" in said else len(said)
+        name = said[opening - 1].lower()
         if said[0] != "alter":
-            self.steering.pop(said[opening - 1].lower(), None)
+            self.steering.pop(name, None)
+            self._others.pop(name, None)
         texts = [token for token in tokens if token.kind == "string"]
-        body = max(texts, key=lambda token: len(token.value), default=None)
-        if said[0] == "create" and body and (self.is_steered_by(body.value) or _finds_cron(tokens, body)):
-            names = [
-                words(part)[part[0].word == "in" :] for part in split(tokens[opening + 1 :], ",") if part
-            ]
-            self.steering[said[opening - 1].lower()] = Routine(
-                file, body, ["".join(one[:1]) for one in names]
-            )
+        if said[0] == "create" and texts:
+            body = max(texts, key=lambda token: len(token.value))
+            declared = (words(part) for part in split(tokens[opening + 1 :], ",") if part)
+            parameters = [next((word for word in part if word != "in"), "") for part in declared]
+            self._others[name] = Routine(file, body, parameters)
+            for callee in mentions.called_names(body.value):
+                self._callers[callee].add(name)
+            if self.is_steered_by(body.value) or _finds_cron(tokens, body):
+                self._promote(name)
         return True
+
+    def _promote(self, name: str) -> None:
+        """Count a routine as one that uses pg_cron, and with it those defined earlier that call it."""
+        waiting = [name]
+        while waiting:
+            if routine := self._others.pop(name := waiting.pop(), None):
+                self.steering[name] = routine
+                waiting += self._callers[name]
 
     def called(self, call: Tokens, evaluate: Callable[[Tokens], Value]) -> tuple[Routine, dict[str, Value]]:
         """The routine that `name(...)` calls, and the values of its parameters."""

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from scheduling.db.lexer import statements
 from scheduling.importers.pg_cron import mentions
-from scheduling.importers.pg_cron.migrations import Folder, Script, forward_text
+from scheduling.importers.pg_cron.migrations import Folder, Script, conditional_lines, forward_text
 from scheduling.importers.pg_cron.replay import Replay
 from scheduling.importers.pg_cron.rows import Doubt, Row, Server, add_jobs
 from scheduling.importers.pg_cron.table import Table
@@ -52,11 +52,15 @@ def _run(file: Path, replay: Replay, names: set[str]) -> None:
     """Replay a file, with what psql's own commands do to it. `names` are those of all the files."""
     text, table = forward_text(file), replay.table
     conditions: list[Doubt] = []
+    optional = conditional_lines(text)
     for statement in statements(text, str(file)):
         place = f"{file}:{statement[0].line}"
         command, *operands = statement[0].text.split() if statement[0].kind == "psql" else [""]
         if not command:
-            with table.uncertain(next(iter(conditions), None)):
+            by_tool = (
+                Doubt(place, "its change set has a condition.") if statement[0].line in optional else None
+            )
+            with table.uncertain(next(iter(conditions), by_tool)):
                 replay.statement(statement, str(file))
         elif command == "\\if":
             conditions.append(Doubt(place, "that depends on psql's \\if."))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from scheduling.errors import HorologError
 from scheduling.importers.pg_cron.rows import Doubt, Row
 
-MOST_STEPS = 2_000_000
+MOST_STEPS = 500_000
 
 
 class JobId(int):
@@ -20,6 +20,8 @@ class Table:
         self.rows: dict[int, Row] = {}
         #: Whether the ids are those that a new database would have given.
         self.is_counted = True
+        #: Where the extension was dropped, unless it has been created again.
+        self.dropped: Doubt | None = None
         #: Why the current block or transaction fails, if it does.
         self.failure: Doubt | None = None
         #: How many of the blocks around the current statement catch a failure.
@@ -51,7 +53,10 @@ class Table:
         self._journal.append((number, self.rows.get(number)))
         self._write(number, row)
 
-    def drop(self) -> None:
+    def drop(self, place: str) -> None:
+        self.dropped = Doubt(
+            place, "It is scheduled after pg_cron was dropped, which fails. Look into cron.job."
+        )
         for number in list(self.rows):
             self.put(number, None)
         self._last_id = 0

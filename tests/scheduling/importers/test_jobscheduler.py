@@ -418,3 +418,13 @@ def test_a_chain_lends_its_class_and_order_jobs_say_whether_they_stop(moved_in):
 def test_an_order_is_suspended_if_a_step_would_not_do_what_it_did(moved_in, files):
     moved_in(files | chain_with(""))
     assert Order.objects.get().state == "suspended"
+
+
+def test_an_order_may_name_an_end_as_its_last_state(moved_in):
+    files = job_with("", 'order="yes"') | {
+        "c.job_chain.xml": '<job_chain><job_chain_node state="1" job="a"/><job_chain_node state="ok"/>'
+        "</job_chain>",
+        "c,daily.order.xml": f'<order state="1" end_state="ok"><run_time>{AT_SIX}</run_time></order>',
+    }
+    moved_in(files)
+    assert Order.objects.get().state == "waiting"

@@ -105,6 +105,10 @@ def test_a_job_on_which_files_without_an_order_disagree_is_paused(hours, other):
     assert hours(files) == {"a": "paused", "b": 3}
 
 
+def test_folders_with_the_same_versions_have_no_order(hours):
+    assert hours({"dev/1_a.sql": add(1), "prod/1_a.sql": add(2)}) == {"a": "paused"}
+
+
 def test_a_migration_in_another_language_pauses_the_jobs_that_it_names(hours):
     program = """op.execute("SELECT cron.schedule('a', '@daily', 'SELECT 2')")"""
     assert hours({"1_a.sql": add(1) + add(3, "b"), "2_a.py": program}) == {"a": "paused", "b": 3}
@@ -149,7 +153,19 @@ ONLY_A, BOTH = {"a": "paused", "b": 2}, {"a": "paused", "b": "paused"}
         ("DELETE FROM job; DELETE FROM cron.job_run_details; SELECT * FROM cron.job;", {"a": 1, "b": 2}),
         ("ALTER DATABASE shop SET cron.timezone = 'Asia/Tokyo';", BOTH),
         ("ALTER SYSTEM SET cron.launch_active_jobs TO off;", BOTH),
-        (f"DROP SCHEMA cron CASCADE; {add(3)}", {"a": 3}),
+        (f"DROP SCHEMA cron CASCADE; CREATE EXTENSION pg_cron; {add(3)}", {"a": 3}),
+        (f"DROP EXTENSION pg_cron; {add(3)}", {"a": "paused"}),
+        (f"BEGIN; {add(3)} {add(25, 'b')} COMMIT;", BOTH),
+        (f"--changeset ann:2 context:test\n{REMOVE}\n--changeset ann:3\n{add(2, 'b')}", ONLY_A),
+        (
+            f"CREATE PROCEDURE p() AS $$ BEGIN PERFORM drop_job('a'); END $$; {FUNCTION} CALL p();",
+            {"b": 2},
+        ),
+        (
+            "CREATE EXTENSION pg_net; SELECT cron.unschedule('a') "
+            "WHERE EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_net');",
+            {"b": 2},
+        ),
         (f"TRUNCATE cron.job; {add(3)}", {"a": 3}),
         (f"SELECT cron.unschedule({'(' * 500}'a'{')' * 500});", BOTH),
         (f"DO $$ {'BEGIN ' * 500} PERFORM cron.unschedule('a'); {'END; ' * 500} $$;", BOTH),
