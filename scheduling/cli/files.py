@@ -69,7 +69,7 @@ def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
         raise InvalidError(files.located(error.problems)) from None
     for warning in files.located(report.warnings):
         terminal.err(f"Warning: {warning}")
-    terminal.out("\n".join(describe(report, dry_run=options.dry_run)))
+    _print_as_utf8("\n".join(describe(report, dry_run=options.dry_run)), terminal)
 
 
 def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
@@ -93,7 +93,7 @@ def _hand_back(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def _export(options: argparse.Namespace, terminal: Terminal) -> None:
     tables = export(timezone.now(), lambda text: terminal.err(f"Warning: {text}"))
-    _print_job_file("\n\n".join(tables), terminal)
+    _print_as_utf8("\n\n".join(tables), terminal)
 
 
 def _import(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -110,10 +110,10 @@ def _import(options: argparse.Namespace, terminal: Terminal) -> None:
     terminal.err("\n".join(output.report()))
     if not translation.drafts:
         raise HorologError(f"Found no {options.format} job to import.")
-    _print_job_file(output.job_file(), terminal)
+    _print_as_utf8(output.job_file(), terminal)
 
 
-def _print_job_file(text: str, terminal: Terminal) -> None:
+def _print_as_utf8(text: str, terminal: Terminal) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as TOML is, whatever the locale
     terminal.out(text)

@@ -1,10 +1,8 @@
 """What every command shares: its output, its subcommands, and errors without a traceback."""
 
 import argparse
-import io
 import json
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain, islice
@@ -33,8 +31,6 @@ class Terminal:
 
     def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper) -> None:
         self._stdout, self._stderr = stdout, stderr
-        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
-            sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot show
 
     def out(self, text: str) -> None:
         self._stdout.write(harmless(text))

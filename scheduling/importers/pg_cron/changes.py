@@ -43,6 +43,7 @@ class Changes:
         numbers, changes = self._picked(target), None if function == "unschedule" else given
         if not numbers or self._table.rows[numbers[0]].doubts:
             self._fail(function, target, place)
+            self._table.misses += not numbers and isinstance(target, int | str)
         if numbers is None:
             with self._table.uncertain(Doubt(place, UNPICKED)):
                 self._apply(list(self._table.rows), changes, place)
@@ -95,6 +96,7 @@ class Changes:
         for twin in self._table.named(row.jobname):
             if (old := self._table.rows[twin]).username == row.username:
                 number, row = twin, replace(row, nodename=old.nodename)
+                self._table.is_counted &= not old.doubts  # if it was gone, it has a new id
                 if not self._lightdb:
                     row = _replacing(old, row, is_plain)
         if not _is_accepted(row.schedule, self._lightdb):

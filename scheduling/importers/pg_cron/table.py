@@ -24,6 +24,8 @@ class Table:
         self.dropped: Doubt | None = None
         #: Why the current block or transaction fails, if it does.
         self.failure: Doubt | None = None
+        #: How many calls have asked for a job that they spell out, and that was not there.
+        self.misses = 0
         #: How many of the blocks around the current statement catch a failure.
         self.handlers = 0
         #: The names that the script has scheduled, changed or removed since this was emptied.
@@ -91,12 +93,13 @@ class Table:
     @contextmanager
     def uncertain(self, cause: Doubt | None) -> Iterator[None]:
         """What is done within may not have happened at all, if there is a cause to think so."""
-        mark, failure, last_id = self.mark(), self.failure, self._last_id
+        mark, failure, last_id, misses = self.mark(), self.failure, self._last_id, self.misses
         yield
         if cause:
             self.unsettle(mark, cause)
             self.is_counted &= last_id == self._last_id
-            if not self.handlers:  # the script did not fail, so its condition must have prevented that
+            # A condition that cannot be told is taken to ask whether a job in doubt is there.
+            if not self.handlers and misses == self.misses:
                 self.failure = failure
 
     def _write(self, number: int, row: Row | None) -> None:

@@ -143,6 +143,11 @@ ONLY_A, BOTH = {"a": "paused", "b": 2}, {"a": "paused", "b": "paused"}
         ("UPDATE cron.job SET active = false FROM t WHERE t.name = jobname;", BOTH),
         ("INSERT INTO cron.job (jobname) VALUES ('a') ON CONFLICT DO NOTHING;", ONLY_A),
         ("SELECT cron.unschedule(42);", BOTH),
+        (
+            "DO $$ BEGIN IF f() THEN PERFORM cron.unschedule('x'); END IF; "
+            "PERFORM cron.unschedule('a'); END $$;",
+            ONLY_A,
+        ),
         ("SELECT cron.schedule('a', '@daily', 'CALL ${schema}.f()');", ONLY_A),
         (f"\\if :live\n{REMOVE}\n\\endif", ONLY_A),
         ("\\i elsewhere.sql", BOTH),
