@@ -1,8 +1,10 @@
 """What every command shares: its output, its subcommands, and errors without a traceback."""
 
 import argparse
+import io
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, islice
@@ -100,6 +102,8 @@ class TerminalCommand(BaseCommand):
             register(subparsers)
 
     def run_from_argv(self, argv: list[str]) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot show
         timeouts.limit_calls(DATABASE_CALL_SECONDS)
         super().run_from_argv(argv)
 

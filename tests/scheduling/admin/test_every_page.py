@@ -129,6 +129,7 @@ def test_markup_stays_text_and_looking_changes_nothing(root, shared):
     pages["message"] = root.post(url("job_resume", rows[0]), follow=True)
     pages["bulk"] = root.post(url("job_changelist"), {"action": "pause", "_selected_action": rows[0].pk})
     pages["secret"] = root.submit(url("token_add"), name=MARKUP)
+    assert pages.pop(url("run_output", rows[1]))["Content-Type"].startswith("text/plain")
     assert [address for address, page in pages.items() if "<img src=x" in page.text] == []
     assert sum(escape(MARKUP)[:12] in page.text for page in pages.values()) > 40
 

@@ -30,13 +30,13 @@ def is_in_the_open(page, name):
 def test_each_wrong_field_of_each_form_is_blamed_and_nothing_typed_is_lost(root):
     rows = [*furnish(root.user, "backup"), *shared_rows()]
     operations.resume(rows[0], root.actor)
-    refused, accepted = 0, []
+    refused, accepted, tried = 0, [], set()
     for address, form, values in forms_of(root, rows):
-        if address.endswith("/add/") and address.replace("add/", "1/edit/") in set(addresses(rows)):
-            continue  # the same form
+        if type(form) in tried:
+            continue
+        tried.add(type(form))
         for field in form.visible_fields():
-            is_taken = getattr(form, "takes", lambda key: True)(field.name)
-            if field.field.disabled or isinstance(field.field, forms.BooleanField) or not is_taken:
+            if field.field.disabled or isinstance(field.field, forms.BooleanField):
                 continue
             for wrong in WRONG:
                 with undone():
