@@ -57,7 +57,9 @@ jobs.report = {{ after = ["load"], shell = "sleep 0.5" }}
 def running(make_cluster):
     """The secret is there under a name of the project's own too."""
     own = {"SHOP_DB_PASSWORD": SECRET, "HOROLOG_LOG_OUTPUT": "on"}
-    with make_cluster("postgresql", env=ENV | {"HOROLOG_SECRET_DBPW": SECRET, "HOROLOG_ALERTS": "ops@example.com"}) as cluster:
+    with make_cluster(
+        "postgresql", env=ENV | {"HOROLOG_SECRET_DBPW": SECRET, "HOROLOG_ALERTS": "ops@example.com"}
+    ) as cluster:
         cluster.start_beat()
         for _ in range(2):
             cluster.start_worker(concurrency=3, env=own)
