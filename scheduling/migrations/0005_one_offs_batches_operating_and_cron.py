@@ -38,7 +38,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("connection", models.CharField(max_length=200, unique=True)),
+                ("connection", models.CharField(max_length=200)),
                 (
                     "token",
                     models.CharField(
@@ -99,7 +99,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("name", models.CharField(max_length=255, unique=True)),
+                ("name", models.CharField(max_length=255)),
                 ("by", models.CharField(max_length=255)),
                 ("at", models.DateTimeField()),
             ],
@@ -120,7 +120,7 @@ class Migration(migrations.Migration):
                         to="scheduling.run",
                     ),
                 ),
-                ("holder", models.CharField(db_index=True, max_length=32)),
+                ("holder", models.CharField(max_length=32)),
                 ("outcome", models.JSONField(help_text="How the run ends once its session is gone.")),
             ],
             options={
@@ -501,6 +501,10 @@ class Migration(migrations.Migration):
                 to="scheduling.chain",
             ),
         ),
+        migrations.AddConstraint(
+            model_name="crondatabase",
+            constraint=models.UniqueConstraint(fields=("connection",), name="cron_database_once"),
+        ),
         migrations.AddIndex(
             model_name="cronoutcome",
             index=models.Index(fields=["connection", "id"], name="cron_outcome_next"),
@@ -521,6 +525,10 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="scheduling.job"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="drain",
+            constraint=models.UniqueConstraint(fields=("name",), name="drain_once"),
         ),
         migrations.AddConstraint(
             model_name="arrival",

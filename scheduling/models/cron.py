@@ -7,13 +7,14 @@ from scheduling.models.job import Job
 
 
 class CronDatabase(models.Model):
-    connection = models.CharField(max_length=200, unique=True)
+    connection = models.CharField(max_length=200)
     token = models.CharField(max_length=32, help_text="Its schema has the same, while it is ours to serve.")
     turn = models.BigIntegerField(default=0, help_text="Counts the transactions that have applied its rows.")
     problem = models.TextField(default="", help_text="Why Beat cannot serve it now.")
 
     class Meta:
         default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["connection"], name="cron_database_once")]
 
     def __str__(self) -> str:
         return self.connection

@@ -9,7 +9,7 @@ class Lingering(models.Model):
     """The run stays `running`, and so keeps its slots. Only `scheduling.engine` writes this."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
-    holder = models.CharField(max_length=32, db_index=True)
+    holder = models.CharField(max_length=32)
     outcome = models.JSONField(help_text="How the run ends once its session is gone.")
 
     class Meta:

@@ -68,7 +68,7 @@ class DrainQuerySet(models.QuerySet["Drain"]):
 class Drain(models.Model):
     """The worker of this name, or each on this host, takes no runs."""
 
-    name = models.CharField(max_length=255, unique=True)
+    name = models.CharField(max_length=255)
     by = models.CharField(max_length=255)
     at = models.DateTimeField()
 
@@ -76,6 +76,7 @@ class Drain(models.Model):
 
     class Meta:
         default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["name"], name="drain_once")]
 
     def __str__(self) -> str:
         return self.name

@@ -10,7 +10,7 @@ from tests.faults.staging import HELD_SHELL, SETTINGS, Stage
 from tests.faults.workload import PYTHON
 from tests.rig.brokers import Failover, RabbitMQ
 from tests.rig.waiting import wait_for
-from workers.transport import broker, slots
+from workers.transport import broker, queues, slots
 
 
 def test_a_failover_ends_no_job_and_its_cap_holds(make_cluster):
@@ -56,9 +56,12 @@ def test_a_run_may_outlast_the_consumer_timeout_and_runs_on_time_go_first(rabbit
     rabbit.cluster.call("jobs", "backfill", "past", "--from", "2011-01-01", "--to", "2020-01-01")
     wait_for(lambda: "timed out" in worker.output(), what="RabbitMQ to close the channel")
     on_time = rabbit.ask("quick")
+    wait_for(
+        lambda: rabbit.cluster.runs("quick", state="queued") and queues.length_in_rabbitmq("default") >= 10
+    )
 
     rabbit.release(long)
-    wait_for(lambda: len(rabbit.cluster.runs("past", state="succeeded")) == 10)
+    wait_for(lambda: len(rabbit.cluster.runs(state="succeeded")) == 12)
     assert (rabbit.ended(long).state, worker.alive) == ("succeeded", True)
     order = [start["run"] for start in rabbit.journal.read("start")]
     assert (len(order), len(set(order))) == (12, 12)

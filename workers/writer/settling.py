@@ -11,7 +11,7 @@ import redis
 from scheduling.db import clock
 from scheduling.engine import claims
 from scheduling.engine.claims import Busy, Settlement
-from scheduling.models import Run
+from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from workers import kinds
 from workers.transport import slots
@@ -31,7 +31,8 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     ]
     answers = claims.settle(settlements, now)
     for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:
-        marking.note(settled.run_id, settled.token, has_ended=True)
+        # After another outcome the run may linger, and so still be running.
+        marking.note(settled.run_id, settled.token, has_ended=settled.outcome.state == RunState.SUCCEEDED)
     return answers
 
 

@@ -32,8 +32,9 @@
     const box = element.getBoundingClientRect();
     if (!texts.currentNode.data.trim() || box.width < 2 || !element.checkVisibility()) continue;
     const name = `${element.tagName}.${element.className} "${texts.currentNode.data.trim().slice(0, 20)}"`;
-    // A batch's graph and preformatted text scroll within their frames, and an axis runs off its edge.
-    if (box.right > width + 1 && !element.closest(".graph, pre, .axis")) faults.add(`cut off: ${name}`);
+    // A batch's graph and preformatted text scroll within their frames, an axis runs off its edge, and a
+    // step shortens long names.
+    if (box.right > width + 1 && !element.closest(".graph, pre, .axis, .step")) faults.add(`cut off: ${name}`);
     if (!element.closest("svg") && contrast(element) < 4.5) faults.add(`faint: ${name}`);
   }
   return [...faults].slice(0, 3);

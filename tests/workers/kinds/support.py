@@ -12,8 +12,9 @@ from unittest import mock
 
 from django.utils import timezone
 
-from scheduling import Context
+from scheduling import Context, conf
 from scheduling.definitions import JobDefinition
+from workers.protocol.masking import Masker
 
 RUN_ID, HOLDER = 7, "a" * 32
 
@@ -24,7 +25,8 @@ def perform(*, trusted=True, holder=HOLDER, guard=None, **keys):
     logger = logging.Logger("job")
     logger.addHandler(logging.StreamHandler(log))
     context = Context("job", RUN_ID, 1, timezone.now(), dict(definition.params), logger, holder=holder)
-    request = SimpleNamespace(definition=definition, trusted=trusted)
+    masker = Masker(value for name, value in conf.resources("secret").items() if name in definition.secrets)
+    request = SimpleNamespace(definition=definition, trusted=trusted, masker=masker)
     outcome = import_module(f"workers.kinds.{definition.kind}").run(request, context, guard or mock.Mock())
     return SimpleNamespace(**vars(outcome), log=log.getvalue())
 
