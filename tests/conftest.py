@@ -38,6 +38,7 @@ LOG_TAIL = 6000
 FIRST = (
     "tests/faults/test_silence.py",
     "tests/faults/test_harness.py",
+    "tests/scheduling/admin/test_layout.py",
     "tests/faults/",
     "tests/project/test_up.py",
     "tests/hosts/",

@@ -60,7 +60,7 @@ def summaries(found: Sequence[Node], user: Any) -> list[dict[str, Any]]:
                 "queues": node.queues,
                 "concurrency": node.concurrency,
                 "running": running[node.name] if is_worker else [],
-                "clock": None if node.skew is None else round(node.skew.total_seconds(), 3),
+                "clock": None if node.skew is None else round(node.skew.total_seconds(), 3) or 0,
                 "seen_at": timezone.localtime(node.seen_at),
             }
         )

@@ -137,7 +137,10 @@ class _Inquiry:
         since = max(job.created_at, job.accounted_until)
         due = self._timetable(self.now).last_in(since + INSTANT, self.now) if job.next_due_at else None
         if due:
-            return self._of(due)
+            found = self._of(due)
+            if job.owed_since and (last := self.runs.order_by("-pk").first()) and last.finished_at:
+                found.lines.extend(self.narrator.of_run(last))  # a busy Beat must not hide the cause
+            return found
         if record := self.runs.filter(trigger=Trigger.SCHEDULE).order_by("-due_at").first():
             return self._of(record.last_due_at or record.due_at)
         if record := self.runs.filter(due_at__lte=self.now).order_by("pk").last() or self.runs.first():

@@ -12,10 +12,12 @@ from pathlib import Path
 import psycopg
 import pytest
 import time_machine
+from django.core.management import call_command
 from django.test import Client
 
 from scheduling import models
 from tests.rig.cluster import DATABASES, wait_for
+from tests.rig.orm import using_database
 
 DUMPS = [
     folder / f"{database}.sql"
@@ -37,16 +39,21 @@ def before(dump):
 
 
 @pytest.fixture(scope="module")
-def template(request, dump, tmp_path_factory):
-    """An empty database with the dump loaded into it."""
+def template(request, dump, tmp_path_factory, django_db_blocker):
+    """An empty database with the dump loaded into it, and migrated."""
     if dump.stem == "sqlite":
-        path = tmp_path_factory.mktemp("upgrade") / "release.sqlite3"
-        with closing(sqlite3.connect(path)) as database:
+        name = tmp_path_factory.mktemp("upgrade") / "release.sqlite3"
+        url = f"sqlite:///{name}"
+        with closing(sqlite3.connect(name)) as database:
             database.executescript(dump.read_text("utf-8"))
-        return path
-    with psycopg.connect(request.getfixturevalue("postgres_server").create_database()) as database:
-        database.execute(dump.read_text("utf-8"))
-        return database.info.dbname
+    else:
+        url = request.getfixturevalue("postgres_server").create_database()
+        with psycopg.connect(url) as database:
+            database.execute(dump.read_text("utf-8"))
+            name = database.info.dbname
+    with django_db_blocker.unblock(), using_database(url):
+        call_command("migrate", verbosity=0)
+    return name
 
 
 @pytest.fixture
@@ -58,7 +65,6 @@ def upgraded(make_cluster, dump, template, before, tmp_path):
         "HOROLOG_KEEP_DAYS": "36500",  # the recorded history grows older every day
     }
     with make_cluster(dump.stem, template=template, env=env) as cluster:
-        cluster.call("migrate")
         yield cluster
 
 

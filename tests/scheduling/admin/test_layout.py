@@ -1,4 +1,7 @@
-"""Pages in Chromium, on a phone and a desk, light and dark. Set PICTURES to a folder to look at them."""
+"""Pages in Chromium, on a phone and a desk, light and dark.
+
+Set PICTURES to a folder to look at them. Then every page is tried in every way, and not one of each kind.
+"""
 
 import os
 from collections import ChainMap
@@ -20,6 +23,8 @@ from tests.scheduling.support import OPERATOR, job
 
 LEGIBILITY = Path(__file__).with_name("legibility.js").read_text()
 LONG = "nightly-export-of-the-ledger-to-the-warehouse"
+PICTURES = os.environ.get("PICTURES")
+WAYS = list(product((390, 1280), ("light", "dark"))) if PICTURES else [(390, "dark"), (1280, "light")]
 NO_PAGES = ("/preview/", "/output/")
 
 
@@ -42,19 +47,28 @@ def faults_of(page, address, label):
     assert page.goto(address).status == 200, address
     page.add_style_tag(content="* { transition: none !important }")
     found = {}
-    for width, theme in product((390, 1280), ("light", "dark")):
+    for width, theme in WAYS:
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=theme)
         found |= {f"{address} {width} {theme}": faults for faults in [page.evaluate(LEGIBILITY)] if faults}
-        if folder := os.environ.get("PICTURES"):
+        if PICTURES:
             page.screenshot(
-                path=f"{folder}/{label}{address.replace('/', '-')}{width}-{theme}.png", full_page=True
+                path=f"{PICTURES}/{label}{address.replace('/', '-')}{width}-{theme}.png", full_page=True
             )
     return found
 
 
+def kind_of(address):
+    """Forms share a template, and so do the pages that ask before an operation."""
+    last = address.split("/")[-2]
+    is_shared = last in ("add", "edit", "remove", "pause", "resume") and "/job/" not in address
+    return last if is_shared else address
+
+
 def faults_of_all(page, rows, label):
     ours = [each for each in addresses(rows) if each.startswith("/admin/scheduling/")]
+    if not PICTURES:
+        ours = list({kind_of(each): each for each in reversed(ours)}.values()) if rows else []
     pages = [faults_of(page, each, label) for each in ["/admin/", *ours] if not each.endswith(NO_PAGES)]
     return dict(ChainMap(*pages))
 

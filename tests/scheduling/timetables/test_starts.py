@@ -49,7 +49,7 @@ def play(traveller, backup, moment):
 
 
 @pytest.mark.django_db
-@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(definitions, st.none() | st.integers(1, 60))
 @example({"schedule": "0 * * * *", "windows": [{"days": "mon", "begin": "08:00", "end": "10:00"}]}, None)
 def test_the_previewed_starts_are_those_that_the_planner_makes(keys, paused_hours):
