@@ -99,6 +99,13 @@ def _scheduler_class() -> Any:
         return _RememberingScheduler
     from django_celery_beat.schedulers import DatabaseScheduler
 
+    class OnceOnlyScheduler(DatabaseScheduler):  # type: ignore[misc]
+        def reserve(self, entry: Any) -> Any:
+            # Its own keeps the new entry only in the heap. An edit during a tick has the heap
+            # rebuilt from the old entries, and the task would fire again.
+            self._schedule[entry.name] = super().reserve(entry)
+            return self._schedule[entry.name]
+
     # Without a mark of an earlier change, the scheduler overlooks the first one for five minutes.
     DatabaseScheduler.Changes.update_changed()
-    return DatabaseScheduler
+    return OnceOnlyScheduler
