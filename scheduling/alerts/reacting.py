@@ -124,7 +124,9 @@ def report_job(
     kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime, due: datetime | None = None
 ) -> None:
     """Open or update the locked job's incident, and tell its recipients if that is news."""
-    cause = " ".join(filter(None, [cause[:LONGEST_CAUSE], batches.held_up_by(job)]))
+    cause = cause[:LONGEST_CAUSE]
+    if held_up := batches.held_up_by(job):
+        cause = f"{cause.rstrip('.')}. {held_up}"
     found = Incident(kind=kind, key=key_of(job, kind), job=job, message=cause, due_at=due)
     found.run_id = run.pk if run else None
     if incident := incidents.report(found, now):

@@ -20,7 +20,7 @@ SECRET = "zebracorn-Tr0ub4dor&3"
 PARTS = ("zebra", "Tr0ub", "4dor")
 LOAD = """
 jobs.backup.shell = "until [ -e done-$HOROLOG_RUN_ID ]; do sleep 0.1; done"
-jobs.poll = { schedule = "every 1s", mode = "fixed", max_instances = 2, shell = "sleep 0.5" }
+jobs.poll = { schedule = "every 1s", mode = "asap", catch_up = "all", max_instances = 2, shell = "sleep 0.5" }
 """
 TELLING = r"""
 [jobs.split]
