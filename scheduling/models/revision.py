@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from django.db import models
 from django.utils import timezone
@@ -21,7 +23,9 @@ R = TypeVar("R", "Job", "Run")
 
 CACHED_DEFINITIONS = 5_000
 
-_cache: dict[str, JobDefinition] = {}
+#: A definition is cached while it is among the last ones read, or a preloaded row holds it.
+_cache: WeakValueDictionary[str, JobDefinition] = WeakValueDictionary()
+_last_read: deque[JobDefinition] = deque(maxlen=CACHED_DEFINITIONS)
 
 
 class Revision(models.Model):
@@ -75,17 +79,18 @@ class Revision(models.Model):
         batch: list[Any]
         while batch := list(islice(remaining, 1000)):
             rows = [*batch, *(job for row in batch if (job := row._state.fields_cache.get("job")))]
-            cls.definitions(row.revision_id for row in rows)
+            definitions = cls.definitions(row.revision_id for row in rows)
+            for row in rows:
+                row.held_definition = definitions[row.revision_id]
             Owned.load_owners(row for row in rows if isinstance(row, Owned))
             yield from batch
 
     @staticmethod
     def remember(definitions: dict[str, JobDefinition]) -> None:
         """Cache these. An unreadable one is read anew each time, since another process may mend it."""
-        if len(_cache) > CACHED_DEFINITIONS:
-            _cache.clear()
         for digest, definition in definitions.items():
             if definition.problem:
                 _cache.pop(digest, None)
             else:
                 _cache[digest] = definition
+                _last_read.append(definition)

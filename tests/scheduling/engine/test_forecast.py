@@ -1,12 +1,15 @@
 """`forecast` and `runs stats`. tests/workers/test_operating.py compares a forecast with real workers."""
 
 import json
+from collections import deque
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from scheduling.engine import forecast
-from scheduling.models import Node, Run
+from scheduling.models import Node, Run, revision
 from scheduling.monitoring import nodes
 from tests.scheduling.support import user
 
@@ -91,3 +94,14 @@ def test_stats_compare_a_week_with_the_one_before(stage):
     figures = {"count": 4, "failures": 1, "median": 150, "longest": 400}
     changes = {"count_change": 3, "failures_change": 1, "median_change": 0.5}
     assert row == {"job": "backup", "owner": None} | figures | changes
+
+
+def test_definitions_are_read_once_however_many_jobs_there_are(stage, monkeypatch):
+    stage.apply(
+        "\n".join(f'jobs.j{n} = {{ schedule = "0 */6 * * *", shell = "echo {n}" }}' for n in range(20))
+    )
+    monkeypatch.setattr(revision, "_last_read", deque(maxlen=2))
+    revision._cache.clear()
+    with CaptureQueriesContext(connection) as queries:
+        assert len(forecast.between(None, None, None).runs) >= 80
+    assert sum("scheduling_revision" in query["sql"] for query in queries) == 1
