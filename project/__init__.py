@@ -1,6 +1,5 @@
-"""The ready-made Django project around the two apps: wiring only."""
+"""The ready-made Django project around the two apps: wiring only.
 
-# Importing the package makes this the current Celery app in every process, the web included.
-from project.celery import app as celery_app
-
-__all__ = ["celery_app"]
+Importing `project.celery` chooses these settings and makes its app the current one. That is not done here,
+so that the supervisor of `up` stays small.
+"""

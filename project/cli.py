@@ -11,6 +11,7 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import ManagementUtility, get_commands, load_command_class
 
+import project.celery  # noqa: F401
 from scheduling.cli.terminal import harmless
 from scheduling.db import timeouts
 

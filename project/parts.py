@@ -70,7 +70,7 @@ def _celery(*args: str) -> list[str]:
 
 def _python(module: str, *args: str) -> list[str]:
     # Not -m: Celery and gunicorn look in the working directory first, which may have a `project` too.
-    launch = "import project, runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+    launch = "import project.celery, runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')"
     return [sys.executable, "-P", "-u", "-c", launch, module, *args]
 
 

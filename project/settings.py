@@ -4,6 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+import project.celery  # noqa: F401
 from project import environment, home
 from project.environment import read
 

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.db import connection
 
+import project.celery  # noqa: F401
 from scheduling.db import schema, timeouts
 
 BOOT_ERROR = 3  # after any other exit status, gunicorn would start the process again

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from project import celery_app
+from project.celery import app as celery_app
 from tests.faults import anatomy, injection
 from tests.faults.staging import AGAIN, HELD_PYTHON, HELD_SHELL, SETTINGS, Stage
 from tests.rig.waiting import wait_for

@@ -2,7 +2,7 @@ import sys
 
 import httpx
 
-from project import celery_app
+from project.celery import app as celery_app
 from tests.rig.servers import free_port
 from tests.rig.waiting import wait_for
 

@@ -11,7 +11,8 @@ import kombu
 import pytest
 from django.contrib.auth.models import User
 
-from project import celery_app, environment, home
+from project import environment, home
+from project.celery import app as celery_app
 from tests.rig import forking
 from tests.rig.cluster import ROOT
 from tests.rig.processes import clean_environment
@@ -113,7 +114,7 @@ def test_a_command_that_cannot_work_says_why_in_one_line(tmp_path, env, advice):
 
 
 def test_another_projects_broker_in_the_environment_is_not_used(tmp_path):
-    script = "from project import celery_app; print(celery_app.conf.broker_read_url)"
+    script = "from project.celery import app; print(app.conf.broker_read_url)"
     done = manage(tmp_path, "shell", "-v0", "-c", script, CELERY_BROKER_URL="memory://")
     assert done.stdout.startswith("redis+socket://")
 

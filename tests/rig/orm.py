@@ -11,7 +11,8 @@ from django.conf import settings
 from django.db import connections
 from django.test import override_settings
 
-from project import celery_app, environment
+from project import environment
+from project.celery import app as celery_app
 
 
 @contextmanager

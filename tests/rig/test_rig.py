@@ -10,7 +10,7 @@ import redis
 from django.contrib.auth.models import User
 from django.core.cache import cache
 
-from project import celery_app
+from project.celery import app as celery_app
 from tests.rig import forking
 from tests.rig.processes import Process
 from tests.rig.servers import Postgres, Redis
