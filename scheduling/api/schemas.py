@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, WrapValidator
 
 from scheduling.definitions import Definition, JobDefinition, OrderDefinition, Timing
-from scheduling.definitions.values import Duration, Line, Moment, Name, OneOrMany
+from scheduling.definitions.values import Duration, LastMoment, Line, Moment, Name, OneOrMany
 from scheduling.definitions.windows import Clock, Window
 from scheduling.models import Incident, JobState, OrderState, RunState, Trigger
 from scheduling.operations import candidates
@@ -46,15 +46,9 @@ class Pause(Asked):
     shorten: bool = Field(False, description="Even if that ends an earlier pause sooner.")
 
 
-def _end_of_day(value: object) -> object:
-    return f"{value}T23:59:59" if len(str(value)) <= len("2027-03-01") else value
-
-
 class Backfill(Asked):
     first: Moment = Field(alias="from")
-    last: Annotated[Moment, BeforeValidator(_end_of_day)] = Field(
-        alias="to", description="A date means its end."
-    )
+    last: LastMoment = Field(alias="to", description="A date means its end.")
     again: bool = Field(False, description="Also run due times that succeeded.")
     downstream: bool = Field(False, description="Also run all that comes after it.")
     dry_run: bool = False

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from scheduling.definitions.base import Part
 from scheduling.definitions.traits import Affects, Example, Key, Topic
-from scheduling.definitions.values import LowerCase, Moment, Schedule, Zone
+from scheduling.definitions.values import LastMoment, LowerCase, Moment, Schedule, Zone
 from scheduling.rules import parse_zone
 
 Dialect = Annotated[Literal["calendar", "cron", "quartz", "list", "interval"], LowerCase]
@@ -30,8 +30,8 @@ class Timing(Part):
     start_at: Annotated[Moment | None, Key(Topic.TIMING, Affects.DUE_TIMES), Example("2027-03-01 18:00")] = (
         Field(None, description="Anchors INTERVAL and fills omitted fields.")
     )
-    end_at: Annotated[Moment | None, Key(Topic.TIMING, Affects.DUE_TIMES), Example("2027-12-31 23:59")] = (
-        Field(None, description="Nothing is due after this time.")
+    end_at: Annotated[LastMoment | None, Key(Topic.TIMING, Affects.DUE_TIMES), Example("2027-12-31")] = Field(
+        None, description="Nothing is due after this time. A date means its end."
     )
 
     @property

@@ -100,6 +100,12 @@ def _moment(value: object) -> datetime:
     return moment.replace(microsecond=0)
 
 
+def _last_moment(value: object) -> datetime:
+    """A moment that ends a span. A date alone means the end of that day."""
+    is_date = len(str(value).strip()) <= len("2027-03-01")
+    return _moment(value).replace(hour=23, minute=59, second=59) if is_date else _moment(value)
+
+
 def _zone(value: object) -> str:
     parse_zone(name := str(value).strip())
     return name
@@ -171,6 +177,7 @@ Duration = Annotated[
 ]
 Durations = Annotated[tuple[Duration, ...], BeforeValidator(_durations)]
 Moment = Annotated[datetime, BeforeValidator(_moment), _either("string")]
+LastMoment = Annotated[datetime, BeforeValidator(_last_moment), _either("string")]
 Zone = Annotated[str, BeforeValidator(_zone), _either("string", "integer")]
 Schedule = Annotated[str, AfterValidator(normalise)]
 Name = Annotated[str, AfterValidator(_name)]

@@ -52,3 +52,23 @@ def test_a_calendar_and_an_order_that_are_over_apply(tmp_path):
 def test_a_schedule_that_was_never_due_is_still_refused(tmp_path):
     with pytest.raises(CommandError, match="no due time"):
         jobs("apply", write(tmp_path / "a.toml", '[jobs.a]\nshell = "true"\nschedule = "0 0 30 2 *"'))
+
+
+@pytest.mark.parametrize("end", ["2027-03-01", '"2027-03-01"', '" 20270301 "'])
+def test_an_end_that_is_a_date_includes_that_day(tmp_path, end):
+    text = f'jobs.a = {{ shell = "true", schedule = "0 18 * * *", end_at = {end} }}'
+    jobs("apply", write(tmp_path / "a.toml", text))
+    assert stored("a").next_due_at.isoformat() == "2027-03-01T18:00:00+00:00"
+
+
+def test_a_file_may_move_the_end_of_a_job_that_is_over_but_not_end_a_live_one_in_the_past(tmp_path):
+    def apply(end):
+        text = f'jobs.a = {{ shell = "true", schedule = "0 18 * * *", end_at = {end} }}'
+        return jobs("apply", write(tmp_path / "a.toml", text))
+
+    apply("2026-06-01T00:00:00")
+    assert "all its due times have passed" in apply("2026-06-01").err
+    assert (stored("a").state, stored("a").next_due_at) == ("finished", None)
+    apply("2027-06-01")
+    with pytest.raises(CommandError, match="no due time"):
+        apply("2026-06-01")
