@@ -5,13 +5,15 @@ from django.utils import timezone
 
 from scheduling.models import ProcessClass, Run
 from tests.rig import standing_in
+from tests.rig.receivers import HttpReceiver, SmtpReceiver
 from tests.scheduling import support
+from tests.scheduling.alerts.support import OPS
 from tests.scheduling.support import end, tick
 
 
 @pytest.fixture
 def installation(clock, settings):
-    settings.HOROLOG_ALERTS = "ops@example.com"
+    settings.HOROLOG_ALERTS = OPS
     support.report_nodes()
 
 
@@ -34,3 +36,18 @@ def minutes(clock):
             watcher(now)
 
     return let_pass
+
+
+@pytest.fixture
+def smtp(settings, clock):
+    with SmtpReceiver() as receiver:
+        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+        settings.EMAIL_HOST, settings.EMAIL_PORT = receiver.host, receiver.port
+        settings.HOROLOG_ALERTS = OPS
+        yield receiver
+
+
+@pytest.fixture
+def web():
+    with HttpReceiver() as receiver:
+        yield receiver
