@@ -26,16 +26,16 @@ from scheduling.admin.run_form import RunForm
 from scheduling.admin.runs import explained
 from scheduling.definitions import KINDS
 from scheduling.errors import HorologError
-from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Token
+from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Run, Token
 from scheduling.models.states import FAILURES, TROUBLE
 from scheduling.monitoring import batches, why
+from scheduling.monitoring.history import latest_runs, next_one_offs
 from scheduling.operations import effects
 from scheduling.operations.runs import start
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
-from scheduling.templatetags.horolog_overview import latest_runs
 from scheduling.timetables import Starts, Timetables, previews
 
-STRIP, CHART, RECENT = 12, 60, 10
+STRIP, CHART, RECENT, ONE_OFFS = 12, 60, 10, 3
 RESUMABLE = (JobState.PAUSED, JobState.STOPPED)
 
 
@@ -179,7 +179,8 @@ class JobAdmin(Editable):
             yield "Trigger key", f"{reverse('admin:scheduling_token_add')}?{query}"
 
     def facts(self, request: HttpRequest, row: Job) -> dict[str, Any]:
-        runs = list(access.runs(request.user).filter(job=row).order_by("-pk")[:CHART])
+        latest = [run.pk for run in latest_runs([row], CHART)[row.pk]]
+        runs = list(Run.objects.filter(pk__in=latest).order_by("-pk"))
         coming = Starts.of(row, Timetables())
         return {
             "state": _state(row),
@@ -191,6 +192,7 @@ class JobAdmin(Editable):
             "drift": catalog.drift(row),
             "runs": runs,
             "recent": explained(runs[:RECENT]),
+            "one_offs": explained(next_one_offs(row)[:ONE_OFFS]),
             "chains": access.chains(request.user).filter(jobs=row),
             "changes": access.changes(request.user).filter(job=row).order_by("-pk")[:RECENT],
         }

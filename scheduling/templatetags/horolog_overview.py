@@ -1,21 +1,20 @@
 """The first page and the banner. However many jobs and runs there are, these read a bounded number."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from scheduling import access
 from scheduling.alerts.recipients import NOBODY, Directory
-from scheduling.models import Job, JobState, Maintenance, Notification, Revision, Run, RunState
+from scheduling.models import Job, JobState, Maintenance, Notification, Revision, RunState
 from scheduling.models.states import TROUBLE
 from scheduling.monitoring import health, summaries
+from scheduling.monitoring.history import latest_runs
 from scheduling.templatetags.horolog import clock, run_url
 from scheduling.timetables import INSTANT, Starts, Timetables
 
@@ -121,19 +120,6 @@ def overview(user: Any) -> dict[str, Any]:
         "is_sample": len(wanted) > LANES,
         **_timeline(lanes, recent, now),
     }
-
-
-def latest_runs(jobs: Sequence[Job], most: int) -> dict[int, list[Any]]:
-    """Each job's newest runs, as named tuples. A window function would read all of their runs."""
-    oldest = Run.objects.filter(job=OuterRef("pk")).order_by("-pk").values("pk")[most - 1 : most]
-    cutoffs = Job.objects.filter(pk__in=[job.pk for job in jobs]).values_list("pk", Subquery(oldest))
-    spans = [Q(job=key, pk__gte=cutoff) if cutoff else Q(job=key) for key, cutoff in cutoffs]
-    columns = ("pk", "job_id", "state", "due_at", "last_due_at", "started_at", "finished_at")
-    found = defaultdict(list)
-    rows = Run.objects.filter(Q(pk__in=[]) | Q(*spans, _connector=Q.OR)).values_list(*columns, named=True)
-    for run in sorted(rows, reverse=True):
-        found[run.job_id].append(run)
-    return found
 
 
 def _loaded(jobs: QuerySet[Job]) -> list[Job]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
+import scheduling
 from scheduling import catalog, operations
 from scheduling.definitions import Bundle, CalendarDefinition, Entry
 from scheduling.models import Action, Change, Job, Output, Run
@@ -37,6 +38,16 @@ def test_the_list_has_state_words_next_time_and_only_the_latest_outcomes(root):
     for text in ("is-active", "at 07:30 and 15:30, Monday to Friday", "in 3 h 25 min"):
         assert text in page
     assert re.findall(r'<a class="is-(\w+)"', page) == ["succeeded"] * 11 + ["failed"]
+
+
+def test_one_offs_that_wait_do_not_push_what_happened_off_the_pages(root):
+    job = define()
+    failure = ended(job, "failed")
+    waiting = [scheduling.run("job", at=NOW + timedelta(days=100 - number)) for number in range(70)]
+    assert re.findall(r'<a class="is-(\w+)"', root.read(url("job_changelist"))) == ["failed"]
+    page = root.get(url("job_change", job)).context
+    assert (page["recent"], page["last_failure"]) == ([failure], failure)
+    assert [run.pk for run in page["one_offs"]] == waiting[:-4:-1]
 
 
 def test_hidden_and_retired_jobs_are_behind_a_filter(root):
