@@ -31,7 +31,7 @@ def check_finish_by(now: datetime) -> None:
 def check_warn_after(now: datetime) -> None:
     """Look at the runs that are going."""
     running = list(Run.objects.running().only("job", "revision", "role", "started_at", "finished_at"))
-    Revision.definitions(run.revision_id for run in running)
+    Revision.preload(running)
     for run in (run for run in running if _is_slow(run, now) and not _is_known(run)):
         with sql.atomic():
             for job in Job.objects.filter(pk=run.job_id).select_for_update(no_key=True, skip_locked=True):

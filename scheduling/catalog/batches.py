@@ -56,7 +56,7 @@ class _Batches:
             self.before[job_id][name] = target_id
         self.jobs |= locking.lock_jobs_by_id(touched - self.jobs.keys())
         self.jobs |= Job.objects.in_bulk((affected | above) - self.jobs.keys())
-        Revision.definitions(job.revision_id for job in self.jobs.values())
+        Revision.preload(self.jobs.values())
         self._mark_followed(touched | self.entries.keys())
         depths: Counter[int] = Counter()
         for key in self._in_order(affected):

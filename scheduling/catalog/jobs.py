@@ -61,7 +61,7 @@ class JobStore:
 
     def _store_batch(self, entries: list[Entry[JobDefinition]]) -> None:
         # Past the cache, which would hide that a revision's text has been damaged.
-        Revision.definitions((job.revision_id for job in self.owners.named(entries)), cached=False)
+        Revision.preload(self.owners.named(entries), cached=False)
         edits: list[_Edit] = []
         for entry in entries:
             with self.applying.checking(entry):
@@ -137,6 +137,7 @@ class JobStore:
         _store_revisions(edits)
         for edit in edits:
             self._set_columns(edit)
+        Revision.preload(edit.job for edit in edits)
         self.tx.flush()
         self._link(edits)
         for edit in edits:

@@ -27,7 +27,7 @@ def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict
     wanted = {follower for keys in ids.values() for follower in keys} - jobs.keys()
     free = locking.lock_jobs(Job.objects.filter(pk__in=sql.among(wanted)), skip_locked=True)
     locked = {job.pk: job for job in free} | dict(jobs)
-    Revision.definitions(job.revision_id for job in free)
+    Revision.preload(free)
     return {
         target: [locked[key] for key in keys] if locked.keys() >= set(keys) else None
         for target, keys in ids.items()

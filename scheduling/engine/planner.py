@@ -164,7 +164,7 @@ def replaced(run: Run) -> Outcome:
 class _Planner:
     def __init__(self, tx: Transaction, jobs: list[Job], until: datetime, most_each: int) -> None:
         self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
-        Revision.definitions(job.revision_id for job in jobs)
+        Revision.preload(jobs)
         self.timetables = Timetables()
         self.ledger = Ledger(jobs, tx.now)
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)

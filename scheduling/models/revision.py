@@ -62,15 +62,17 @@ class Revision(models.Model):
         return definition
 
     @classmethod
-    def definitions(cls, digests: Iterable[str], cached: bool = True) -> dict[str, JobDefinition]:
-        """Many definitions by their digests, with one query."""
-        wanted = set(digests)
+    def preload(cls, rows: Iterable["Job | Run"], cached: bool = True) -> None:
+        """Read the definitions of these rows with one query. They stay cached while the rows last."""
+        rows = list(rows)
+        wanted = {row.revision_id for row in rows}
         found = {digest: known for digest in wanted if cached and (known := _cache.get(digest))}
         if missing := wanted - found.keys():
             texts = dict(cls.objects.filter(pk__in=sql.among(missing)).values_list("digest", "text"))
             found |= {digest: versions.load_text(JobDefinition, texts.get(digest, "")) for digest in missing}
             cls.remember(found)
-        return found
+        for row in rows:
+            vars(row)["held_definition"] = found[row.revision_id]
 
     @classmethod
     def preloading(cls, found: Iterable[R]) -> Iterator[R]:
@@ -79,9 +81,7 @@ class Revision(models.Model):
         batch: list[Any]
         while batch := list(islice(remaining, 1000)):
             rows = [*batch, *(job for row in batch if (job := row._state.fields_cache.get("job")))]
-            definitions = cls.definitions(row.revision_id for row in rows)
-            for row in rows:
-                row.held_definition = definitions[row.revision_id]
+            cls.preload(rows)
             Owned.load_owners(row for row in rows if isinstance(row, Owned))
             yield from batch
 

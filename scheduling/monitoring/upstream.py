@@ -109,7 +109,7 @@ class Upstreams:
     def _named_by(self, job: Job) -> list[Upstream]:
         if job.pk not in self._links:
             links = {link.name: link for link in access.dependencies(job).filter(waits=True)}
-            Revision.definitions(link.target.revision_id for link in links.values())
+            Revision.preload(link.target for link in links.values())
             self._links[job.pk] = [
                 Upstream(links[name].current_name, links[name].target) if name in links else Upstream(name)
                 for name in job.definition.after
