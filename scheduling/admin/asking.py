@@ -47,7 +47,9 @@ class Asking:
 
     @property
     def needs_a_page(self) -> bool:
-        return bool(self.form.fields or any(self.button.effect(row, self.request.user) for row in self.rows))
+        if self.button.always_asks or self.form.fields:
+            return True
+        return any(self.button.effect(row, self.request.user) for row in self.rows)
 
     def carry_out(self) -> bool:
         """Do it if it is confirmed, or needs no page. False if the page is to be shown, perhaps again."""

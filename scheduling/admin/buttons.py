@@ -52,6 +52,8 @@ class Button:
     applies: Callable[[Any], object] = lambda row: True
     form: type[Question] = Question
     tone: str = ""
+    #: It always has an effect to tell of, so the row's page need not work that out.
+    always_asks: bool = False
 
 
 def moment_field(label: str, help_text: str = "", required: bool = True) -> forms.DateTimeField:

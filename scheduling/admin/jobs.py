@@ -86,6 +86,7 @@ class JobAdmin(Editable):
             *("resume", "Resume", "Resumed", ("change_job",), operations.resume, effects.of_resume),
             applies=lambda job: job.state in RESUMABLE,
             tone="main",
+            always_asks=True,
         ),
         Button(
             *("run", "Run now", "Asked to run", ("change_job", "run_job"), start, effects.of_run),
@@ -101,6 +102,7 @@ class JobAdmin(Editable):
             *("retire", "Retire", "Retired", ("delete_job",), operations.retire, effects.of_retire),
             applies=lambda job: not job.retired_at,
             tone="danger",
+            always_asks=True,
         ),
     )
     list_display = ("job", "status", "schedule", "next_due", "recent")
