@@ -1,6 +1,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -226,7 +227,7 @@ def test_the_switch_waits_until_a_near_due_time_has_fired_in_the_old_system(
         time_machine.shift(seconds)
         enabled[f"{datetime.now(UTC):%M:%S}"] = PeriodicTask.objects.get().enabled, Job.objects.exists()
 
-    monkeypatch.setattr("scheduling.importers.takeover.time.sleep", sleep)
+    monkeypatch.setattr("scheduling.importers.takeover.time", SimpleNamespace(sleep=sleep))
     switch(tmp_path)
     assert enabled == {"01:03": (True, False), "01:04": (False, False)}
     assert stored("bill").next_due_at == NOW.replace(minute=2, second=0)
