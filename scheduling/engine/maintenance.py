@@ -1,5 +1,6 @@
 """Begins and ends maintenance, also unaided when the database has gone back in time."""
 
+import logging
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, RunStat
 from scheduling.monitoring.stretches import SLACK
 
 SUBJECT = ("maintenance", "maintenance")
+
+logger = logging.getLogger(__name__)
 
 
 class Mark(NamedTuple):
@@ -74,6 +77,7 @@ def check_marks(marks: list[Mark], now: datetime) -> None:
         row.reason = f"The database has forgotten what happened from {_written(first)} to {_written(last)}."
         store(tx, row, SCHEDULER, "began")
         alerts.database_restored(row.reason, now)
+    logger.warning("database_restored %s Maintenance has begun.", row.reason)
 
 
 def _is_forgotten(mark: Mark, now: datetime) -> bool:
