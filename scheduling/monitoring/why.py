@@ -133,14 +133,21 @@ class _Inquiry:
         return found
 
     def latest(self) -> Explanation:
+        found = self._latest_due_time()
+        # A due time that is only on its way to a worker must not hide why the job owes work.
+        is_on_its_way = all(run.state == RunState.QUEUED for run in found.runs)
+        if self.job.owed_since and found.due_at and is_on_its_way:
+            ended = self.runs.filter(finished_at__gte=self.job.owed_since).exclude(reason=Reason.REPLACED)
+            if last := ended.order_by("-pk").first():
+                found.lines.extend(self.narrator.of_run(last))
+        return found
+
+    def _latest_due_time(self) -> Explanation:
         job = self.job
         since = max(job.created_at, job.accounted_until)
         due = self._timetable(self.now).last_in(since + INSTANT, self.now) if job.next_due_at else None
         if due:
-            found = self._of(due)
-            if job.owed_since and (last := self.runs.order_by("-pk").first()) and last.finished_at:
-                found.lines.extend(self.narrator.of_run(last))  # a busy Beat must not hide the cause
-            return found
+            return self._of(due)
         if record := self.runs.filter(trigger=Trigger.SCHEDULE).order_by("-due_at").first():
             return self._of(record.last_due_at or record.due_at)
         if record := self.runs.filter(due_at__lte=self.now).order_by("pk").last() or self.runs.first():

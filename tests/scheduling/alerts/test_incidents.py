@@ -14,6 +14,7 @@ from project.management.commands.up import DEMO
 from scheduling import catalog, operations, orders
 from scheduling.errors import InvalidError
 from scheduling.models import Change, Grant, Incident, Job, ProcessClass, Run
+from scheduling.monitoring import why
 from tests.scheduling import support
 from tests.scheduling.admin.support import Visitor, url
 from tests.scheduling.alerts.support import MINUTELY, only_message, told
@@ -57,7 +58,7 @@ def test_a_retry_that_waits_for_days_is_behind_once_a_later_due_time_has_come(mi
     assert "Waiting until 2027-03-04" in only_message()
 
 
-def test_a_withdrawn_grant_is_named(minutes):
+def test_a_withdrawn_grant_is_named_also_while_the_next_run_is_queued(minutes, clock):
     define("classes", "heavy", queue="default")
     team = Group.objects.create(name="team")
     support.user("ada").groups.add(team)
@@ -66,6 +67,10 @@ def test_a_withdrawn_grant_is_named(minutes):
     Grant.objects.all().delete()
     minutes(12, backup=1)
     assert "granted the process class 'heavy'" in only_message()
+    clock.shift(86_400)
+    tick()
+    assert Run.objects.filter(state="queued").exists()
+    assert "granted the process class 'heavy'" in why.behind(Job.objects.get(), timezone.now())
 
 
 @pytest.mark.parametrize(
