@@ -66,18 +66,17 @@ def _checked(entry: Entry[D], old: Timing | None, timetables: Timetables, now: d
         and localise(end, definition) < localise(start, definition)
     ):
         raise InvalidError([entry.problem("end_at", f"{end} is before start_at, {start}.")])
-    has_run_out = definition.schedule and not timetables.of(definition).next_after(now)
-    if has_run_out and not _may_be_over(entry, definition, old, timetables, now):
+    may_be_over = (old and of(old) == of(definition)) or getattr(definition, "paused", None)
+    has_run_out = definition.schedule and not may_be_over and not timetables.of(definition).next_after(now)
+    if has_run_out and not _was_over(entry, definition, old, timetables, now):
         before = f" before end_at, {end}" if end else ""
         message = f"{definition.schedule!r} has no due time from now on{before}. Check its dates."
         raise InvalidError([entry.problem("schedule", message)])
     return definition
 
 
-def _may_be_over(entry: Entry[D], new: D, old: Timing | None, timetables: Timetables, now: datetime) -> bool:
-    """Whether a schedule with no due time left may be stored. A file may edit one that was over before."""
-    if getattr(new, "paused", None) or (old and of(old) == of(new)):
-        return True
+def _was_over(entry: Entry[D], new: D, old: Timing | None, timetables: Timetables, now: datetime) -> bool:
+    """Whether a file edits a schedule that already had no due time left."""
     if not (entry.source and old and old.schedule == new.schedule):
         return False
     return not timetables.of(old).next_after(now)
