@@ -14,7 +14,7 @@ import os
 import re
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from unittest import mock
@@ -27,6 +27,7 @@ django.setup()
 
 from django.apps import apps
 from django.contrib.auth.models import Group, Permission, User
+from django.core.management import CommandError
 from django.db import connection
 from django.test import Client, override_settings
 from django.utils import timezone
@@ -39,7 +40,7 @@ from scheduling.models.outcomes import Outcome
 from tests.rig import standing_in
 from tests.rig.cluster import Cluster
 from tests.rig.servers import Postgres, find_program
-from tests.scheduling.support import tick
+from tests.scheduling.support import tick, watch
 
 HERE = Path(__file__).parent
 SETTINGS = {
@@ -83,6 +84,7 @@ class Day:
         self.follow_schedules()
         self.end_runs_in_every_way()
         self.move_orders()
+        self.leave_work_undone()
         self.leave_work_waiting()
         assert {run.state for run in self.cluster.runs()} == set(RunState.values)
         lines = {run.line.partition(":")[0] for run in self.cluster.runs(state="pending")}
@@ -143,6 +145,20 @@ class Day:
         self.end(self.start("fetch"), "failed", reason="exit_code", message="Exit status 1.", exit_code=1)
         self.call("orders", "add", "ingest", "--id", "waiting", "--priority", "5")
         self.end(self.start("fetch"))
+
+    def leave_work_undone(self):
+        """Failures that later successes have hidden, and others whose incidents are open."""
+        for state in ("failed", "succeeded", "failed", "succeeded", "succeeded"):
+            self.end(self.start("invoice"), state)
+        for customer, state in (("41", "failed"), ("42", "succeeded")):
+            self.call("jobs", "run", "remind", "--param", f"customer={customer}")
+            self.end(self.start("remind"), state)
+        self.call("jobs", "run", "remind", "--at", "2026-03-09T08:00", "--key", "invoice-7")
+        self.end(self.start("stock"), "failed", reason="exit_code", message="Exit status 2.", exit_code=2)
+        for name in ("pay", "pay", "stock"):
+            with suppress(CommandError):  # not every release adds a second run for one due time
+                self.call("jobs", "run", name)
+        watch(self.clock)
 
     def leave_work_waiting(self):
         self.end(self.run("upload"), "failed", reason="exit_code", message="Exit status 7.", exit_code=7)
@@ -217,6 +233,7 @@ def record(folder, name, postgres=None):
             ALLOWED_HOSTS=["testserver"], EMAIL_BACKEND="django.core.mail.backends.dummy.EmailBackend"
         ),
         mock.patch.object(Actor, "local", lambda via: Actor("admin", via)),
+        mock.patch("scheduling.db.clock._asks_server", lambda: False),
     ):
         day = Day(cluster, clock)
         day.live_through()

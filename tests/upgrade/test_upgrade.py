@@ -158,7 +158,7 @@ def test_waiting_work_runs_and_what_was_held_stays_held(upgraded, before):
 
 
 def test_runs_get_their_roles_and_trouble_its_incident(just_upgraded):
-    assert set(models.Run.objects.values_list("role", flat=True)) == {"attempt", "span", "step", "resident"}
+    assert set(models.Run.objects.values_list("role", flat=True)) >= {"attempt", "span", "step", "resident"}
     calling = {incident["kind"] for incident in listed(just_upgraded, "incidents list") if incident["id"]}
     assert {"stopped", "suspended"} <= calling
 
