@@ -14,7 +14,7 @@ from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
 from scheduling.engine import order_steps
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from scheduling import actions
 from scheduling.db import clock
-from scheduling.engine import tick
+from scheduling.engine.core import tick
 from scheduling.errors import HorologError
 from scheduling.models import Run, RunState
 from workers import inline

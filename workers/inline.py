@@ -12,9 +12,10 @@ from unittest import mock
 
 from scheduling.db import clock
 from scheduling.definitions import KINDS
-from scheduling.engine import claims, residents, signals
-from scheduling.engine.claims import Bid, Claim, Settlement
-from scheduling.engine.transitions import Holder
+from scheduling.engine import residents
+from scheduling.engine.core import claims, signals
+from scheduling.engine.core.claims import Bid, Claim, Settlement
+from scheduling.engine.core.transitions import Holder
 from scheduling.models import Line, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from workers import kinds

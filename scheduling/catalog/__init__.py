@@ -18,7 +18,7 @@ from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
 from scheduling.db import clock
 from scheduling.definitions import Bundle, Entry, JobDefinition
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables

@@ -10,7 +10,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Job, Revision
 from scheduling.timetables import Timetables

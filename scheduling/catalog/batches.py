@@ -11,7 +11,7 @@ from scheduling.catalog.cursors import reschedule
 from scheduling.db import sql
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.job import WIDEST_BATCH
-from scheduling.engine import locking, planner, timers
+from scheduling.engine.core import locking, planner, timers
 from scheduling.models import Calendar, Job, Revision
 from scheduling.monitoring import batches
 from scheduling.timetables import calendars, defaults

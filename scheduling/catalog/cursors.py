@@ -1,7 +1,7 @@
 """Sets a job's next due time after its schedule, or a calendar under it, has changed."""
 
 from scheduling.catalog.applying import Applying
-from scheduling.engine import endings, pauses, quarantine, repeat
+from scheduling.engine.core import endings, pauses, quarantine, repeat
 from scheduling.models import Job, JobState
 
 

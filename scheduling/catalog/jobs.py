@@ -16,7 +16,8 @@ from scheduling.catalog.owners import Owners
 from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import debts, endings, planner, quarantine, timers
+from scheduling.engine import debts
+from scheduling.engine.core import endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.monitoring import batches

@@ -5,7 +5,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition, versions
 from scheduling.engine import order_steps, oversize
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, suggestion
 from scheduling.models import Calendar, Chain, Order, OrderState, Run
 from scheduling.timetables import Timetables, calendars, defaults, localise

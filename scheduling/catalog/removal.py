@@ -5,7 +5,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.definitions import DEFAULT_CLASS
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
 from scheduling.timetables import calendars

@@ -12,7 +12,8 @@ from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import mend, reschedule
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import locking, order_steps, planner
+from scheduling.engine import order_steps
+from scheduling.engine.core import locking, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError

@@ -7,7 +7,7 @@ from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
 from scheduling.cron import rescheduling
 from scheduling.db import clock, sql
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job
 

@@ -18,7 +18,7 @@ from scheduling.db import clock, schema, sql
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.tables import CronJob
-from scheduling.engine import endings, locking, pauses, planner
+from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, InvalidError
 from scheduling.models import CronDatabase, CronRow, Job, JobState
 

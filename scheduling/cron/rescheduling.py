@@ -5,8 +5,8 @@ from typing import Any
 from scheduling.access.audit import Actor
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
-from scheduling.engine import pauses
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import pauses
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, JobState
 
 DEFAULTS = {"timeout": 180, "stop_on_error": False}

@@ -3,6 +3,6 @@
 It checks no permission and touches neither Celery nor Redis; what they must do, it announces in `signals`.
 """
 
-from scheduling.engine.committing import transaction
+from scheduling.engine.core.committing import transaction
 
 __all__ = ["transaction"]

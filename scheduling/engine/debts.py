@@ -8,7 +8,7 @@ from collections.abc import Collection
 from scheduling import alerts
 from scheduling.access.audit import Actor
 from scheduling.db import sql
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Incident, Job, Line, Reason, Run, RunState, Trigger
 from scheduling.models.states import FAILURES
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from django.db.models import Q
 
 from scheduling.db import sql
-from scheduling.engine import gates, locking, release
-from scheduling.engine.gates import Ledger
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import gates, locking, release
+from scheduling.engine.core.gates import Ledger
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
 from scheduling.monitoring import batches
 

@@ -9,8 +9,8 @@ from django.db.models import Max
 from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine import committing
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import committing
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, RunState, Stretch
 from scheduling.monitoring.stretches import SLACK
 

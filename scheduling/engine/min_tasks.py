@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import EXCUSES

@@ -7,8 +7,9 @@ from django.db import transaction
 from scheduling import alerts
 from scheduling.access.audit import Actor
 from scheduling.definitions import Step
-from scheduling.engine import debts, locking
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import debts
+from scheduling.engine.core import locking
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Chain, Incident, Job, Order, OrderState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome, cancellation

@@ -15,9 +15,9 @@ from typing import Any
 
 from django.db.models import Model
 
-from scheduling.engine import gates, planner
-from scheduling.engine.gates import Ledger
-from scheduling.engine.transitions import Holder, Transaction
+from scheduling.engine.core import gates, planner
+from scheduling.engine.core.gates import Ledger
+from scheduling.engine.core.transitions import Holder, Transaction
 from scheduling.models import Job, JobState, Line, Lock, Node, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine import claims, committing, lingering, liveness, locking, release
-from scheduling.engine.claims import Claim
-from scheduling.engine.gates import Ledger, own_verdict
-from scheduling.engine.transitions import Holder
+from scheduling.engine.core import claims, committing, lingering, liveness, locking, release
+from scheduling.engine.core.claims import Claim
+from scheduling.engine.core.gates import Ledger, own_verdict
+from scheduling.engine.core.transitions import Holder
 from scheduling.models import Drain, Job, Line, Maintenance, Reason, Role, Run, RunState
 
 UNTAKEN_FOR = timedelta(seconds=1)

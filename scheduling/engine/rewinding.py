@@ -14,8 +14,9 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
-from scheduling.engine import committing, endings, locking, order_steps, pauses, timers
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import order_steps
+from scheduling.engine.core import committing, endings, locking, pauses, timers
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import (
     Action,
     Alert,

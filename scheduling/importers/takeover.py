@@ -18,7 +18,7 @@ from scheduling.access.audit import Actor
 from scheduling.catalog import Report
 from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.errors import InvalidError, NotFoundError
 from scheduling.importers.celery_beat import APP, model, periodic_tasks
 from scheduling.importers.translation import Translation

@@ -1,4 +1,4 @@
-"""Runs. Only `scheduling.engine.transitions` changes a run's state."""
+"""Runs. Only `scheduling.engine.core.transitions` changes a run's state."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta, tzinfo

@@ -7,7 +7,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.alerts import unknowns
 from scheduling.db import clock
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.errors import HorologError
 from scheduling.models import Action, Run
 from scheduling.models.outbox import OutboxState

@@ -8,7 +8,7 @@ from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine import planner
+from scheduling.engine.core import planner
 from scheduling.errors import HorologError
 from scheduling.models import Job, Trigger
 from scheduling.operations import candidates

@@ -13,8 +13,8 @@ from django.db.models import Q
 
 from scheduling import access
 from scheduling.db import sql
-from scheduling.engine import locking
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import locking
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Revision, Run, RunState
 from scheduling.models.states import WAITING

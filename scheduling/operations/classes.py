@@ -5,7 +5,7 @@ from datetime import datetime
 from scheduling import access, engine
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine import pauses
+from scheduling.engine.core import pauses
 from scheduling.models import ProcessClass
 from scheduling.operations.jobs import Pause, next_pause
 

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from scheduling import access
 from scheduling.db import clock, sql
 from scheduling.definitions import CalendarDefinition
-from scheduling.engine import gates, order_steps
+from scheduling.engine import order_steps
+from scheduling.engine.core import gates
 from scheduling.models import (
     Calendar,
     Chain,

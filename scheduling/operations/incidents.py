@@ -9,7 +9,8 @@ from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine import debts, endings, locking
+from scheduling.engine import debts
+from scheduling.engine.core import endings, locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
 from scheduling.monitoring import stretches

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from scheduling import access, engine
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine import endings, locking, pauses, planner
+from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable

@@ -9,8 +9,8 @@ from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine import one_offs
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import one_offs
+from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import storable

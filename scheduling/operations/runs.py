@@ -9,7 +9,8 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.definitions import OrderDefinition, inputs
-from scheduling.engine import debts, endings, locking, planner
+from scheduling.engine import debts
+from scheduling.engine.core import endings, locking, planner
 from scheduling.errors import ConflictError, ForbiddenError, HorologError, InvalidError, Problem
 from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation

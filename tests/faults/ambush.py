@@ -4,8 +4,8 @@ import os
 import signal
 from contextlib import suppress
 
-from scheduling.engine import planner
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import planner
+from scheduling.engine.core.transitions import Transaction
 from tests.faults.witness import Journal
 from workers import background
 

@@ -2,7 +2,7 @@
 
 from django.dispatch import receiver
 
-from scheduling.engine import signals
+from scheduling.engine.core import signals
 from tests.faults.witness import Journal
 from workers.transport import dispatch
 

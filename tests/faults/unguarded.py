@@ -1,6 +1,7 @@
 """For HOROLOG_IMPORTS: Horolog with two of its guards taken out, to show that the checker notices."""
 
-from scheduling.engine import claims, maintenance
+from scheduling.engine import maintenance
+from scheduling.engine.core import claims
 from workers.pool import leases
 from workers.writer import admitting
 

@@ -6,7 +6,7 @@ The tests' own process imports it, and so do the fault harness's Beats and worke
 from django.db import connection
 
 from scheduling.db.batch import Batch
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.models import Job, Lock, Order, ProcessClass
 
 ORDER = [Job, ProcessClass, Lock, Order]

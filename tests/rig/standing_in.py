@@ -4,9 +4,9 @@ import uuid
 
 from django.utils import timezone
 
-from scheduling.engine import claims
-from scheduling.engine.claims import Bid, Settlement
-from scheduling.engine.transitions import Holder
+from scheduling.engine.core import claims
+from scheduling.engine.core.claims import Bid, Settlement
+from scheduling.engine.core.transitions import Holder
 from workers.writer import admitting
 from workers.writer.requests import Admit
 

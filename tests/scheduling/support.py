@@ -17,7 +17,7 @@ from scheduling.definitions import (
     Entry,
     LockDefinition,
 )
-from scheduling.engine.tick import tick as beat_tick
+from scheduling.engine.core.tick import tick as beat_tick
 from scheduling.models import Node, Run, output
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring import health, nodes

@@ -7,7 +7,7 @@ from datetime import datetime
 from scheduling import engine
 from scheduling.db import clock
 from scheduling.definitions import JobDefinition
-from scheduling.engine import endings, locking
+from scheduling.engine.core import endings, locking
 from scheduling.models import Lingering, Run
 from workers import kinds
 

@@ -6,7 +6,7 @@ import uuid
 from datetime import datetime
 
 from scheduling import conf
-from scheduling.engine import liveness
+from scheduling.engine.core import liveness
 from scheduling.models import Run
 from workers import kinds
 from workers.transport import broker, slots

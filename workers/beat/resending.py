@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from scheduling.db import sql
-from scheduling.engine.transitions import Delivery
+from scheduling.engine.core.transitions import Delivery
 from scheduling.models import Revision, Run, RunState
 from workers.transport import broker, dispatch, queues
 

@@ -16,8 +16,9 @@ from django.db import Error, connection
 
 from scheduling import actions, alerts
 from scheduling.db import clock, schema, timeouts
-from scheduling.engine import planner, pruner, rewinding, tick, timers
-from scheduling.engine.tick import Agenda
+from scheduling.engine import rewinding
+from scheduling.engine.core import planner, pruner, tick, timers
+from scheduling.engine.core.tick import Agenda
 from scheduling.models import Node
 from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import zones

@@ -23,7 +23,7 @@ from scheduling import conf, operations
 from scheduling.access.audit import Actor
 from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
-from scheduling.engine import liveness
+from scheduling.engine.core import liveness
 from scheduling.errors import HorologError
 from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome

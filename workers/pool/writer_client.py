@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from scheduling import conf
-from scheduling.engine.claims import Busy
-from scheduling.engine.transitions import Holder
+from scheduling.engine.core.claims import Busy
+from scheduling.engine.core.transitions import Holder
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers import background, shutdown

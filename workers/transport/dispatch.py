@@ -10,8 +10,8 @@ from typing import Any
 import redis
 from django.dispatch import receiver
 
-from scheduling.engine import signals
-from scheduling.engine.transitions import Delivery
+from scheduling.engine.core import signals
+from scheduling.engine.core.transitions import Delivery
 from workers.transport import broker, queues
 
 SENT_HEADER = "horolog_sent"

@@ -6,8 +6,8 @@ from contextlib import suppress
 import redis
 
 from scheduling.db import clock
-from scheduling.engine import claims
-from scheduling.engine.claims import Bid, Busy, Claim, Delivered
+from scheduling.engine.core import claims
+from scheduling.engine.core.claims import Bid, Busy, Claim, Delivered
 from workers import kinds
 from workers.kinds.request import Request
 from workers.transport import slots

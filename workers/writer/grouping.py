@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from django.db import connection
 
 from scheduling.db import clock, sql, timeouts
-from scheduling.engine.claims import Busy
+from scheduling.engine.core.claims import Busy
 from scheduling.errors import one_line
 from workers.protocol.messages import Channel
 from workers.writer import admitting, settling

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from scheduling import conf
-from scheduling.engine import liveness
+from scheduling.engine.core import liveness
 from scheduling.models import output
 from workers import background
 from workers.background import logging_failures

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from scheduling.engine.transitions import Holder
+from scheduling.engine.core.transitions import Holder
 from scheduling.models.outcomes import Outcome
 from workers.protocol.capture import Capture
 

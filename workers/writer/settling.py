@@ -9,8 +9,8 @@ from datetime import timedelta
 import redis
 
 from scheduling.db import clock
-from scheduling.engine import claims
-from scheduling.engine.claims import Busy, Settlement
+from scheduling.engine.core import claims
+from scheduling.engine.core.claims import Busy, Settlement
 from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from workers import kinds

@@ -6,7 +6,7 @@ from django.contrib.auth.models import Group, Permission, User
 from scheduling import access, catalog, operations
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import KINDS
-from scheduling.engine import claims, planner
+from scheduling.engine.core import claims, planner
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
 from scheduling.models import Grant, Job, Lock, ProcessClass
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.actions import registry, rows
-from scheduling.engine import pruner
+from scheduling.engine.core import pruner
 from scheduling.models import Action, Notification, Run
 from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox

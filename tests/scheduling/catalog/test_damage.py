@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError
 
 from scheduling import orders
-from scheduling.engine import pruner
+from scheduling.engine.core import pruner
 from scheduling.models import Calendar, Chain, Change, Job, Order, Revision, Run, revision
 from tests.scheduling.admin.support import Visitor, addresses, furnish, shared_rows, url
 from tests.scheduling.api.support import Caller, endpoints

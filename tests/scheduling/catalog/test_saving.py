@@ -12,7 +12,7 @@ from django.db import connection
 
 from scheduling import catalog
 from scheduling.definitions import Bundle, Entry, JobDefinition
-from scheduling.engine import release
+from scheduling.engine.core import release
 from scheduling.errors import HorologError, InvalidError
 from scheduling.models import Calendar, Job, ProcessClass, Run
 from tests.rig.cluster import ROOT

@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from scheduling import catalog, operations
-from scheduling.engine import claims, locking, pruner
+from scheduling.engine.core import claims, locking, pruner
 from scheduling.models import Run
 from scheduling.monitoring import why
 from tests.scheduling.engine.test_one_offs import caller_in_a_transaction
@@ -66,7 +66,7 @@ def test_a_run_is_released_in_the_transaction_of_the_last_success_with_what_was_
     stage.work("stock", params={"file": "stock.csv", "rows": 7})
     assert states(stage)["load"] == "pending"
 
-    monkeypatch.setattr("scheduling.engine.release.after", lambda tx: None)
+    monkeypatch.setattr("scheduling.engine.core.release.after", lambda tx: None)
     stage.work("orders", params={"file": "orders.csv", "day": "monday"})
 
     assert (states(stage)["load"], states(stage)["report"]) == ("queued", "pending")

@@ -8,7 +8,7 @@ from django.utils import timezone
 from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.definitions import Bundle, ClassDefinition, Entry, JobDefinition
-from scheduling.engine import planner, release
+from scheduling.engine.core import planner, release
 from scheduling.models import Run
 
 

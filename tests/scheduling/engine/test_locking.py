@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from scheduling import engine, orders
-from scheduling.engine import locking
+from scheduling.engine.core import locking
 from scheduling.models import Chain, Job, Order
 from tests.rig.waiting import DEADLINE
 from tests.scheduling import support

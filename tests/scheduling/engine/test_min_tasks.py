@@ -3,7 +3,7 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from scheduling import operations, orders, registry
-from scheduling.engine import timers
+from scheduling.engine.core import timers
 
 DAEMON = '[jobs.j]\nshell = "serve"\nmin_tasks = 2\nmax_instances = 3\nstop_on_error = false\n'
 

@@ -11,7 +11,8 @@ from django.utils import timezone
 
 import scheduling
 from scheduling.db import timeouts
-from scheduling.engine import pruner, rewinding
+from scheduling.engine import rewinding
+from scheduling.engine.core import pruner
 from scheduling.errors import HorologError
 from scheduling.models import Change, Run
 from scheduling.monitoring import health

@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError, transaction
 
 from scheduling import engine, operations
-from scheduling.engine import committing
+from scheduling.engine.core import committing
 from scheduling.models import Job, Revision
 
 EVERY_10 = '[jobs.j]\nshell = "true"\nschedule = "every 10s"\n'

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from scheduling.engine import pruner
+from scheduling.engine.core import pruner
 from scheduling.models import Change, Output, Revision, Run
 from scheduling.operations import backfill
 

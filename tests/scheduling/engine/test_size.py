@@ -4,7 +4,7 @@ import pytest
 from django.db.models.signals import post_init, pre_delete
 from django.utils import timezone
 
-from scheduling.engine import planner, pruner, signals
+from scheduling.engine.core import planner, pruner, signals
 from scheduling.models import Job, Run
 
 HOUR = 3600

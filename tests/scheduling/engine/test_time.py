@@ -8,7 +8,8 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import orders
-from scheduling.engine import planner, pruner, rewinding
+from scheduling.engine import rewinding
+from scheduling.engine.core import planner, pruner
 from scheduling.models import Incident, Order, Run, revision
 from scheduling.monitoring import installation, stretches
 from scheduling.rules import zones

@@ -7,7 +7,7 @@ from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from scheduling import operations
-from scheduling.engine import pruner
+from scheduling.engine.core import pruner
 from scheduling.models import Change, Job, ProcessClass, Run
 from scheduling.monitoring.why import explain, read_time
 from tests.scheduling import support

@@ -10,9 +10,9 @@ from django.db import transaction
 from scheduling import catalog, operations
 from scheduling.access.audit import Actor
 from scheduling.db import timeouts
-from scheduling.engine import claims, locking
-from scheduling.engine.claims import Busy
-from scheduling.engine.transitions import Holder
+from scheduling.engine.core import claims, locking
+from scheduling.engine.core.claims import Busy
+from scheduling.engine.core.transitions import Holder
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request

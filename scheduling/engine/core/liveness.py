@@ -10,7 +10,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from scheduling.db import sql
-from scheduling.engine import committing, endings, locking
+from scheduling.engine.core import committing, endings, locking
 from scheduling.models import Lingering, Reason, Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import RunQuerySet

@@ -11,8 +11,8 @@ from django.db.transaction import on_commit
 
 from scheduling.db import schema, sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
-from scheduling.engine import locking, quarantine
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import locking, quarantine
+from scheduling.engine.core.transitions import Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def for_jobs(job_ids: list[int], now: datetime, work: Callable[[Transaction, lis
 
 def _release_after(tx: Transaction) -> None:
     """Release what the transaction unblocked, and in turn what that unblocks, without recursion."""
-    from scheduling.engine import release  # which opens transactions itself
+    from scheduling.engine.core import release  # which opens transactions itself
 
     if (waiting := _to_release.get()) is not None:
         waiting.append(tx)

@@ -6,8 +6,9 @@ from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
-from scheduling.engine import committing, debts, endings, locking, planner, quarantine, timers
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import debts
+from scheduling.engine.core import committing, endings, locking, planner, quarantine, timers
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Incident, Job, JobState, ProcessClass, Run
 from scheduling.timetables import INSTANT, Timetables
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from scheduling import actions
 from scheduling.alerts import unknowns
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Lingering, Run, RunState
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
 

@@ -9,8 +9,9 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import unknowns
-from scheduling.engine import debts, lingering, locking, min_tasks, order_steps, oversize, quarantine, repeat
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import debts, min_tasks, order_steps, oversize
+from scheduling.engine.core import lingering, locking, quarantine, repeat
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, JobState, Order, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import CUT_SHORT, FAILURES

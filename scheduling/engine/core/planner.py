@@ -14,9 +14,9 @@ from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.values import format_duration
-from scheduling.engine import committing, endings, gates, locking, quarantine, release
-from scheduling.engine.gates import Ledger
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core import committing, endings, gates, locking, quarantine, release
+from scheduling.engine.core.gates import Ledger
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import EXCUSES, WAITING

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import committing, debts, endings, following, liveness, locking, order_steps, release
-from scheduling.engine.gates import Ledger
-from scheduling.engine.transitions import Holder, Transaction, Wait
+from scheduling.engine import debts, following, order_steps
+from scheduling.engine.core import committing, endings, liveness, locking, release
+from scheduling.engine.core.gates import Ledger
+from scheduling.engine.core.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring.upstream import Upstreams

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from scheduling.engine import debts, endings, gates, locking
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import debts
+from scheduling.engine.core import endings, gates, locking
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Reason, Role, Run, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.models.run import RunQuerySet

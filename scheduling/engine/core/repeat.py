@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from scheduling.engine.transitions import Transaction
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Run, Trigger, WakeReason
 from scheduling.timetables import starts
 

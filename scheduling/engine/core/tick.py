@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine import pauses, planner, release, timers
+from scheduling.engine.core import pauses, planner, release, timers
 
 logger = logging.getLogger(__name__)
 

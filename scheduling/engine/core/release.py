@@ -7,9 +7,10 @@ from datetime import datetime
 from django.db.models import QuerySet
 
 from scheduling.db import sql
-from scheduling.engine import committing, endings, locking, min_tasks, quarantine
-from scheduling.engine.gates import Ledger, Verdict
-from scheduling.engine.transitions import Transaction
+from scheduling.engine import min_tasks
+from scheduling.engine.core import committing, endings, locking, quarantine
+from scheduling.engine.core.gates import Ledger, Verdict
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, JobState, Line, LineKind, Revision, Run
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING

@@ -16,7 +16,7 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.db.batch import Batch
-from scheduling.engine import signals
+from scheduling.engine.core import signals
 from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
 from scheduling.models.states import EXCUSES, PASSED_OVER

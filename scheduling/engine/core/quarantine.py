@@ -1,7 +1,7 @@
 """Takes a job that cannot be scheduled out of the engine's way, until it is saved again or resumed."""
 
 from scheduling.access.audit import SCHEDULER
-from scheduling.engine.transitions import Transaction, Wait
+from scheduling.engine.core.transitions import Transaction, Wait
 from scheduling.models import Job, JobState, Reason, Run
 from scheduling.timetables import INSTANT
 

@@ -14,8 +14,8 @@ from django.db.models import Count
 
 from scheduling.db import sql
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine import locking
-from scheduling.engine.transitions import Wait
+from scheduling.engine.core import locking
+from scheduling.engine.core.transitions import Wait
 from scheduling.models import Job, Line, Lock, Maintenance, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.monitoring.upstream import Upstream, Upstreams
