@@ -18,8 +18,8 @@ import psutil
 from django.db import connection
 
 from benchmarks import jobs
+from scheduling import nodes
 from scheduling.models import Node
-from scheduling.monitoring import nodes
 from tests.rig.cluster import Cluster
 from tests.rig.processes import Process
 from tests.rig.servers import Postgres, Redis

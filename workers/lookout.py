@@ -6,13 +6,13 @@ import uuid
 from datetime import datetime
 from functools import partial
 
-from scheduling import alerts, conf
+from scheduling import alerts, conf, nodes
 from scheduling.alerts.recipients import is_mail
 from scheduling.db import clock
 from scheduling.definitions.tables import Http
 from scheduling.errors import HorologError
 from scheduling.models import Node
-from scheduling.monitoring import nodes
+from scheduling.monitoring.periodic_checks import Watch
 from workers import background
 from workers.background import Chore, delaying_forks, logging_failures
 from workers.transport import broker
@@ -30,7 +30,7 @@ class Lookout:
 
     def __init__(self, forks: bool) -> None:
         self._forks, self._token = forks, uuid.uuid4().hex
-        self._watch = alerts.Watch(broker.refusal)
+        self._watch = Watch(broker.refusal)
         self.marks = Marks()
         self._couriers: dict[str, threading.Thread] = {}
 
@@ -46,7 +46,7 @@ class Lookout:
         self.marks.check(now)  # each host has a mark of its own
         seconds = max(conf.lease_seconds() / 2, 5)
         if not nodes.keep_duty("watch", self._token, seconds):
-            self._watch = alerts.Watch(broker.refusal)  # what it saw before says nothing of the time between
+            self._watch = Watch(broker.refusal)  # what it saw before says nothing of the time between
             if not nodes.take_duty("watch", self._token, seconds):
                 return
         self._watch(now)

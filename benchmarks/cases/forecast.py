@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from benchmarks.bench import PATIENCE, Bench, expect, start_horolog
 from benchmarks.report import Row, growth
-from scheduling.engine import forecast
+from scheduling import forecast
 from scheduling.models import Job, Run
 from tests.rig.waiting import wait_for
 

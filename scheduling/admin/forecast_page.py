@@ -7,11 +7,11 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
+from scheduling import forecast
 from scheduling.admin.buttons import Question, moment_field
 from scheduling.admin.console import Console
-from scheduling.engine import forecast
-from scheduling.engine.forecast import Expected
 from scheduling.errors import HorologError
+from scheduling.forecast import Expected
 
 MOST_ROWS, MOST_JOBS, CELLS = 50, 200, 192
 

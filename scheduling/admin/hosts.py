@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from scheduling import access, operations
+from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.admin.asking import actor_of, seen_mark
 from scheduling.admin.buttons import CONFIRMED, Button, Question, moment_field, reason_field
@@ -19,7 +19,7 @@ from scheduling.admin.lists import cell
 from scheduling.db import clock
 from scheduling.errors import HorologError
 from scheduling.models import Drain, Maintenance, Node
-from scheduling.monitoring import hosts, nodes, summaries
+from scheduling.monitoring import hosts, summaries
 from scheduling.operations import maintenance
 from scheduling.templatetags.horolog import badge, relative, run_url
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from scheduling import access, catalog, operations
+from scheduling import access, batches, catalog, operations
 from scheduling.admin import batch_pages, forecast_page
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
@@ -28,7 +28,7 @@ from scheduling.definitions import KINDS
 from scheduling.errors import HorologError
 from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Run, Token
 from scheduling.models.states import FAILURES, TROUBLE
-from scheduling.monitoring import batches, why
+from scheduling.monitoring import why
 from scheduling.monitoring.history import latest_runs, next_one_offs
 from scheduling.operations import effects
 from scheduling.operations.runs import start

@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from scheduling import access, conf, operations
+from scheduling import access, batches, conf, nodes, operations
 from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
@@ -20,7 +20,7 @@ from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, wh
 from scheduling.models import Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
-from scheduling.monitoring import batches, flower_tasks, nodes, stats, summaries
+from scheduling.monitoring import flower_tasks, stats, summaries
 from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 

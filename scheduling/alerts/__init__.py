@@ -1,9 +1,9 @@
 """Opens and closes incidents, and tells people of them.
 
-The engine calls it; it reads `monitoring`, writes only its own tables, and sends through `outbound`.
+The engine and the periodic checks call it. It sends through `outbound`.
 """
 
-from scheduling.alerts.deadlines import run_lasted
+from scheduling.alerts.durations import check_warn_after, run_lasted
 from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
 from scheduling.alerts.reacting import (
     clock_was_ahead,
@@ -19,13 +19,11 @@ from scheduling.alerts.reacting import (
     run_ended,
 )
 from scheduling.alerts.sending import deliver, deliver_to, recipients_due
-from scheduling.alerts.watching import Refusal, Watch
 
 __all__ = [
-    "Refusal",
-    "Watch",
     "acknowledge",
     "attended",
+    "check_warn_after",
     "clock_was_ahead",
     "close_acknowledged",
     "database_restored",

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
+from scheduling import batches
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.incidents import key_of
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident, Job, JobState, Order, Run, RunState, Trigger
 from scheduling.models.states import CUT_SHORT, FAILURES
-from scheduling.monitoring import batches
 
 Kind = Incident.Kind
 

@@ -6,13 +6,12 @@ from typing import Any
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from scheduling import access, operations
+from scheduling import access, forecast, operations
 from scheduling.api import lookups
 from scheduling.api.auth import Call, require_view
 from scheduling.api.schemas import Asked, Owner, Text, Version
 from scheduling.db import clock
 from scheduling.definitions.values import Duration, Moment
-from scheduling.engine import forecast
 from scheduling.models import Maintenance
 from scheduling.monitoring import hosts, stats
 from scheduling.operations import maintenance

@@ -7,13 +7,13 @@ from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest, JsonResponse
 from ninja import Query, Router
 
-from scheduling import access, operations
+from scheduling import access, nodes, operations
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Bearer, Call, require_view
 from scheduling.api.paging import Page, Paging, page
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Job, Output, Revision, Run, RunState, Token
-from scheduling.monitoring import nodes, summaries
+from scheduling.monitoring import summaries
 from scheduling.operations import effects, tokens
 from scheduling.operations.runs import Wish, again, preview, start
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
 from scheduling.db import sql
@@ -13,7 +13,6 @@ from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.job import WIDEST_BATCH
 from scheduling.engine.core import locking, planner, timers
 from scheduling.models import Calendar, Job, Revision
-from scheduling.monitoring import batches
 from scheduling.timetables import calendars, defaults
 
 DEEPEST_BATCH = 1000

@@ -7,7 +7,7 @@ from itertools import islice
 
 from django.db.models import Q, QuerySet
 
-from scheduling import access, conf
+from scheduling import access, batches, conf
 from scheduling.access import audit
 from scheduling.catalog import managed, references
 from scheduling.catalog.applying import Applying, Difference, drift
@@ -20,7 +20,6 @@ from scheduling.engine import debts
 from scheduling.engine.core import endings, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
-from scheduling.monitoring import batches
 from scheduling.rules import parse_zone, referenced_names
 from scheduling.timetables import Timetables, calendars, defaults, meets_windows
 

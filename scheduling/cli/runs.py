@@ -6,14 +6,14 @@ from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import Any
 
-from scheduling import access, operations
+from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
 from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, Output, Revision, Run, RunState
-from scheduling.monitoring import nodes, stats, summaries
+from scheduling.monitoring import stats, summaries
 from scheduling.operations import effects, runs
 from scheduling.operations.candidates import Candidate
 from scheduling.operations.runs import Wish

@@ -11,8 +11,8 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.engine.core import committing
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.stretches import SLACK
 from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, RunState, Stretch
-from scheduling.monitoring.stretches import SLACK
 
 SUBJECT = ("maintenance", "maintenance")
 

@@ -14,9 +14,10 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
-from scheduling.engine import order_steps
+from scheduling.engine import order_steps, stretches
 from scheduling.engine.core import committing, endings, locking, pauses, timers
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.stretches import SLACK
 from scheduling.models import (
     Action,
     Alert,
@@ -36,8 +37,6 @@ from scheduling.models import (
 )
 from scheduling.models.outbox import OutboxState
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring import stretches
-from scheduling.monitoring.stretches import SLACK
 from scheduling.outbound.outbox import LONGEST_DELAY
 from scheduling.timetables import Timetables, defaults
 

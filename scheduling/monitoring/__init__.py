@@ -1,4 +1,1 @@
-"""Answers about the installation and its jobs: health, metrics and why a job did not run.
-
-It changes no job, run or order; Beats and workers only report themselves here.
-"""
+"""Answers about the installation and its jobs, and the periodic checks that open incidents from them."""

@@ -11,9 +11,10 @@ from functools import cache
 
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet
 
-from scheduling import conf
+from scheduling import conf, nodes
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.definitions import JobDefinition, OrderDefinition
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.models import (
     Incident,
     Job,
@@ -28,8 +29,6 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.states import EXCUSES
-from scheduling.monitoring import nodes
-from scheduling.monitoring.upstream import Upstreams
 from scheduling.timetables import Timetables
 
 RECENT_RUNS = 50

@@ -4,10 +4,9 @@ from collections import defaultdict, deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.db import sql
 from scheduling.models import Job, Reason, Revision, Role, Run
-from scheduling.monitoring import batches
 from scheduling.timetables import INSTANT, Timetables
 
 MOST_JOBS = 200

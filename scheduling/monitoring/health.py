@@ -12,11 +12,11 @@ from typing import Any
 from django.db.models import Count, F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
-from scheduling import access
+from scheduling import access, nodes
 from scheduling.db import clock
 from scheduling.models import Alert, Incident, Maintenance, Node, RunState
 from scheduling.models.outbox import OutboxState
-from scheduling.monitoring import behind, installation, nodes, why
+from scheduling.monitoring import behind, installation, why
 from scheduling.monitoring.installation import Queue
 
 MOST_LISTED = 50

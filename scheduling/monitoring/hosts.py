@@ -7,10 +7,9 @@ from typing import Any
 from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
-from scheduling import access
+from scheduling import access, nodes
 from scheduling.models import Drain, Node, Run
 from scheduling.models.run import RunQuerySet
-from scheduling.monitoring import nodes
 
 
 def latest() -> QuerySet[Node]:

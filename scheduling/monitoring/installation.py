@@ -8,8 +8,9 @@ from django.db import Error
 from django.db.models import Count, Exists, F, OuterRef, Q
 from django.db.models.functions import Now
 
-from scheduling import access
+from scheduling import access, nodes
 from scheduling.db import clock, timeouts
+from scheduling.engine import stretches
 from scheduling.models import (
     Alert,
     Calendar,
@@ -24,7 +25,6 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.outbox import OutboxState
-from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import calendars
 
 Kind = Incident.Kind

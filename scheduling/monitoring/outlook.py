@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from django.db.models import Q, QuerySet
 
-from scheduling import access
+from scheduling import access, nodes
+from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.models import (
     Chain,
     Incident,
@@ -24,8 +25,7 @@ from scheduling.models import (
     Trigger,
 )
 from scheduling.models.states import PASSED_OVER, WAITING
-from scheduling.monitoring import nodes, summaries
-from scheduling.monitoring.upstream import Upstream, Upstreams
+from scheduling.monitoring import summaries
 from scheduling.timetables import Timetables, meets_windows
 
 MOST_NAMED = 5

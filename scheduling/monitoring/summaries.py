@@ -5,9 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.models import Incident, Job, Maintenance, Order, Run, RunState
-from scheduling.monitoring import batches
 from scheduling.timetables import Starts, Timetables
 
 

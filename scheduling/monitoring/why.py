@@ -7,12 +7,12 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from scheduling import batches
 from scheduling.access import audit
 from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition, Timing, versions
 from scheduling.errors import HorologError
 from scheduling.models import Change, Job, JobState, Reason, Run, RunState, Trigger
-from scheduling.monitoring import batches
 from scheduling.monitoring.behind import owed_since
 from scheduling.monitoring.outlook import Narrator, Sight, beat_state
 from scheduling.rules import referenced_names

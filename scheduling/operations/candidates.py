@@ -11,14 +11,13 @@ from typing import Any
 
 from django.db.models import Q
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.db import sql
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Revision, Run, RunState
 from scheduling.models.states import WAITING
-from scheduling.monitoring import batches
 from scheduling.timetables import INSTANT, Timetables
 
 MOST_RUNS = 10_000

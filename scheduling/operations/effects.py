@@ -10,10 +10,11 @@ from datetime import datetime, time, timedelta
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.db import clock, sql
 from scheduling.definitions import CalendarDefinition
 from scheduling.engine import order_steps
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import gates
 from scheduling.models import (
     Calendar,
@@ -30,8 +31,6 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring import batches
-from scheduling.monitoring.upstream import Upstreams
 from scheduling.timetables import INSTANT, Starts, Timetables, localise
 
 Row = TypeVar("Row", Job, ProcessClass)

@@ -9,11 +9,10 @@ from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine import debts
+from scheduling.engine import debts, stretches
 from scheduling.engine.core import endings, locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
-from scheduling.monitoring import stretches
 from scheduling.outbound import notify, outbox
 
 

@@ -3,14 +3,13 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from scheduling import access, engine
+from scheduling import access, batches, engine
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable
-from scheduling.monitoring import batches
 from scheduling.timetables import Timetables
 
 LONGEST_REASON = 500

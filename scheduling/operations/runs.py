@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, engine, registry
+from scheduling import access, batches, engine, registry
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
@@ -14,7 +14,6 @@ from scheduling.engine.core import endings, locking, planner
 from scheduling.errors import ConflictError, ForbiddenError, HorologError, InvalidError, Problem
 from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
-from scheduling.monitoring import batches
 from scheduling.operations import candidates
 from scheduling.operations.candidates import Candidate
 from scheduling.operations.jobs import require_readable, require_unretired

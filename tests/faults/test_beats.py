@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
-from scheduling.monitoring import nodes
+from scheduling import nodes
 from tests.faults import jobs
 from tests.faults.staging import HELD_SHELL, LEASE, SETTINGS, Stage
 from tests.faults.workload import PYTHON, whole_second

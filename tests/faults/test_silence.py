@@ -13,9 +13,8 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 from project.management.commands.up import DEMO
-from scheduling import catalog, orders
+from scheduling import catalog, nodes, orders
 from scheduling.models import Alert, Grant, Incident, Job, Node
-from scheduling.monitoring import nodes
 from tests.rig.cluster import wait_for
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 from tests.rig.servers import Postgres, Redis

@@ -7,7 +7,7 @@ from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
 from django.utils import timezone
 
-from scheduling import alerts, catalog, operations
+from scheduling import catalog, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.definitions import (
     Bundle,
@@ -20,7 +20,8 @@ from scheduling.definitions import (
 from scheduling.engine.core.tick import tick as beat_tick
 from scheduling.models import Node, Run, output
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring import health, nodes
+from scheduling.monitoring import health
+from scheduling.monitoring.periodic_checks import Watch
 from tests.rig import standing_in
 
 MONDAY = datetime(2027, 3, 1, 0, 30, tzinfo=UTC)
@@ -83,7 +84,7 @@ def run_once(of, state="succeeded", **facts):
 
 def watch(clock, watcher=None):
     """Let a Beat or a worker look twice, far enough apart for trouble to count."""
-    watcher = watcher or alerts.Watch()
+    watcher = watcher or Watch()
     watcher(timezone.now())
     clock.shift(10)
     watcher(timezone.now())

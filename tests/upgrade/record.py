@@ -233,7 +233,7 @@ def record(folder, name, postgres=None):
             ALLOWED_HOSTS=["testserver"], EMAIL_BACKEND="django.core.mail.backends.dummy.EmailBackend"
         ),
         mock.patch.object(Actor, "local", lambda via: Actor("admin", via)),
-        mock.patch("scheduling.db.clock._asks_server", lambda: False),
+        mock.patch("scheduling.db.clock._asks_server", return_value=False),
     ):
         day = Day(cluster, clock)
         day.live_through()

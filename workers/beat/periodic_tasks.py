@@ -11,9 +11,8 @@ import celery.beat
 from celery import Celery
 from django.apps import apps
 
-from scheduling import conf
+from scheduling import conf, nodes
 from scheduling.models import Duty
-from scheduling.monitoring import nodes
 
 DUTY = "periodic_tasks"
 DEFAULT_SCHEDULER = "celery.beat:PersistentScheduler"

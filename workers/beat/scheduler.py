@@ -14,13 +14,12 @@ from typing import Any
 import celery.beat
 from django.db import Error, connection
 
-from scheduling import actions, alerts
+from scheduling import actions, alerts, nodes
 from scheduling.db import clock, schema, timeouts
-from scheduling.engine import rewinding
+from scheduling.engine import rewinding, stretches
 from scheduling.engine.core import planner, pruner, tick, timers
 from scheduling.engine.core.tick import Agenda
 from scheduling.models import Node
-from scheduling.monitoring import nodes, stretches
 from scheduling.timetables import zones
 from workers import background
 from workers.background import Chore, logging_failures

@@ -19,7 +19,7 @@ import psutil
 from celery.concurrency import solo
 from celery.worker import state
 
-from scheduling import conf, operations
+from scheduling import conf, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
@@ -27,7 +27,6 @@ from scheduling.engine.core import liveness
 from scheduling.errors import HorologError
 from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring import nodes
 from workers import background, kinds, shutdown
 from workers.background import Chore, logging_failures
 from workers.lookout import Lookout

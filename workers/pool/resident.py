@@ -4,11 +4,11 @@ import time
 from dataclasses import replace
 from datetime import datetime
 
+from scheduling import nodes
 from scheduling.engine import residents
 from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import FAILURES, NOT_THE_JOBS_FAULT
-from scheduling.monitoring import nodes
 from workers import shutdown
 from workers.kinds import python
 from workers.kinds.request import Request

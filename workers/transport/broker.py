@@ -17,8 +17,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduling import conf
-from scheduling.alerts import Refusal
 from scheduling.errors import one_line
+from scheduling.monitoring.periodic_checks import Refusal
 from workers.transport import clients
 
 TASK = "horolog.run"

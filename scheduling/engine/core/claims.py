@@ -10,13 +10,14 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import debts, following, order_steps
+from scheduling.engine import debts, order_steps
+from scheduling.engine.after import following
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import committing, endings, liveness, locking, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Holder, Transaction, Wait
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring.upstream import Upstreams
 
 SEND_AGAIN = timedelta(seconds=1)
 LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")

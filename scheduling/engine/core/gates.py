@@ -14,11 +14,11 @@ from django.db.models import Count
 
 from scheduling.db import sql
 from scheduling.definitions.windows import earliest_start
+from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Wait
 from scheduling.models import Job, Line, Lock, Maintenance, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
-from scheduling.monitoring.upstream import Upstream, Upstreams
 
 #: A run waits, ends with an outcome, or with `None` may go on.
 Verdict = Wait | Outcome | None

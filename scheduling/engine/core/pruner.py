@@ -8,13 +8,12 @@ from django.db import transaction
 from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from scheduling import conf
+from scheduling import batches, conf
 from scheduling.db.timeouts import UNREACHABLE
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.models import Arrival, Change, Job, Order, OrderState, Revision, Role, Run, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import FAILURES
-from scheduling.monitoring import batches
-from scheduling.monitoring.upstream import Upstreams
 
 ALWAYS_KEPT = 20
 FAILURES_PER_KEPT_RUN = 10

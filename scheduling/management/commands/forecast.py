@@ -1,7 +1,7 @@
 import argparse
 
+from scheduling import forecast
 from scheduling.cli.terminal import Terminal, TerminalCommand, moment
-from scheduling.engine import forecast
 from scheduling.timetables import in_project_zone
 
 COLUMNS = ["job", "due_at", "starts_at", "ends_at", "wait", "reason", "finish_by", "in_time"]

@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
-from scheduling import catalog, operations, orders
+from scheduling import catalog, nodes, operations, orders
 from scheduling.access.audit import Actor
 from scheduling.definitions import (
     Bundle,
@@ -38,7 +38,6 @@ from scheduling.models import (
     ProcessClass,
     Run,
 )
-from scheduling.monitoring import nodes
 from scheduling.operations import tokens
 from tests.scheduling.support import silence
 

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from scheduling import alerts, operations
 from scheduling.models import Alert, Incident, Job, Run
+from scheduling.monitoring.periodic_checks import Watch
 from tests.scheduling import support
 from tests.scheduling.alerts.support import OPS, deliver, recover_one_while_others_fail_and_recover, subjects
 from tests.scheduling.support import OPERATOR, end, job, run_once, start, tick, watch
@@ -131,7 +132,7 @@ def test_operators_hear_of_a_job_that_is_still_behind_after_the_outage(smtp, clo
 def test_a_beat_that_restarts_and_catches_up_raises_no_alert(smtp, clock):
     job(schedule="0 1 * * *")
     clock.shift(timedelta(hours=2))
-    (watcher := alerts.Watch())(timezone.now())
+    (watcher := Watch())(timezone.now())
     support.report_nodes()
     tick()
     end(start(Job.objects.get()))
@@ -140,7 +141,7 @@ def test_a_beat_that_restarts_and_catches_up_raises_no_alert(smtp, clock):
 
 
 def test_two_workers_that_see_a_silent_beat_send_one_alert_and_one_recovery(smtp, clock):
-    watchers = (alerts.Watch(), alerts.Watch())
+    watchers = (Watch(), Watch())
     for watcher in watchers:
         watch(clock, watcher)
     support.report_nodes()

@@ -6,9 +6,8 @@ from django.db import connection
 
 from scheduling import operations, orders
 from scheduling.access.audit import Actor
-from scheduling.alerts import watching
 from scheduling.models import Incident, Job, ProcessClass, Revision, Run, revision
-from scheduling.monitoring import behind
+from scheduling.monitoring import behind, work_check
 from tests.scheduling import support
 from tests.scheduling.admin.support import Visitor, url
 from tests.scheduling.alerts.support import MINUTELY, told
@@ -132,14 +131,14 @@ def test_an_orders_incident_takes_view_order(minutes):
 
 def test_a_daemon_that_starts_while_it_is_judged_is_not_left_behind(minutes, monkeypatch):
     daemon = job("daemon", min_tasks=1)
-    real = watching._cause
+    real = work_check._cause
 
     def cause(*arguments):
         text = real(*arguments)
         start(daemon)  # the worker is back just now
         return text
 
-    monkeypatch.setattr(watching, "_cause", cause)
+    monkeypatch.setattr(work_check, "_cause", cause)
     minutes(30)
     assert Run.objects.running().count() == 1
     assert calling() == set()

@@ -8,9 +8,8 @@ from django.core.management import CommandError
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from scheduling.engine import forecast
+from scheduling import forecast, nodes
 from scheduling.models import Node, Run, revision
-from scheduling.monitoring import nodes
 from tests.scheduling.support import user
 
 HOUR, DAY = 3600, 86_400

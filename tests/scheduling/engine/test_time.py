@@ -8,10 +8,10 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import orders
-from scheduling.engine import rewinding
+from scheduling.engine import rewinding, stretches
 from scheduling.engine.core import planner, pruner
 from scheduling.models import Incident, Order, Run, revision
-from scheduling.monitoring import installation, stretches
+from scheduling.monitoring import installation
 from scheduling.rules import zones
 from scheduling.timetables import timetable
 

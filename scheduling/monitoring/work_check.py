@@ -1,92 +1,41 @@
-"""The incidents that no run reports: jobs that are behind, and trouble with the installation.
-
-A restart looks like either for a moment, so trouble must have been seen for a third of a lease.
-"""
+"""Opens the incidents of jobs that are behind."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling import conf
-from scheduling.alerts import deadlines, incidents, messages
+from scheduling.alerts import incidents, messages
 from scheduling.alerts.recipients import Directory
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.models import Incident, Job
-from scheduling.monitoring import behind, cron, installation, why
+from scheduling.monitoring import behind, installation, why
 
 Kind = Incident.Kind
 
 BATCH = 200
-CLOSED_BY_A_PERSON = (Kind.MISDATED, Kind.RESTORED)
 #: A pass leaves the remaining jobs to the next one after this many seconds.
 PASS_SECONDS = 3
 
 logger = logging.getLogger(__name__)
 
 
-class Refusal(NamedTuple):
-    server: str
-    cause: str
+class WorkCheck:
+    """Calling it is one pass."""
 
-
-class Watch:
-    """Calling it is one pass. `ask_servers` says why Redis or the broker refuses, if one does."""
-
-    def __init__(self, ask_servers: Callable[[], Refusal | None] = lambda: None) -> None:
-        self._ask_servers = ask_servers
-        self._trouble_seen: dict[str, datetime] = {}
+    def __init__(self) -> None:
         self._behind_seen: dict[int, datetime] = {}
         self._after_job = 0
 
     def __call__(self, now: datetime) -> None:
-        try:
-            self._watch_installation(now)
-        finally:
-            self._watch_jobs(now)
-            deadlines.check_finish_by(now)
-            deadlines.check_warn_after(now)
-
-    def _watch_jobs(self, now: datetime) -> None:
         outage_keys = _outages_since(now - timedelta(seconds=conf.overdue_seconds()))
         give_up = time.monotonic() + PASS_SECONDS
         while self._watch_some_jobs(outage_keys, now) and time.monotonic() < give_up:
             pass
         _tell_withheld(outage_keys, now)
-
-    def _watch_installation(self, now: datetime) -> None:
-        stored = Incident.objects.open().filter(job=None, order=None).exclude(kind__in=CLOSED_BY_A_PERSON)
-        known = {each.key: each for each in stored}
-        found = {each.key: each for each in self._findings(now, known)}
-        self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
-        for key in known.keys() - found.keys():
-            with transaction.atomic():
-                if incident := incidents.find_open(key):
-                    incidents.close(incident, messages.recovery_of(incident), now)
-        for key, finding in found.items():
-            is_unchanged = key in known and known[key].message == finding.message
-            if not is_unchanged and _has_lasted(self._trouble_seen[key], now):
-                _report_trouble(finding, now)
-
-    def _findings(self, now: datetime, known: dict[str, Incident]) -> Iterable[Incident]:
-        refusal = self._ask_servers()
-        if refusal:
-            yield installation.finding(
-                Kind.REDIS, refusal.server, f"{refusal.server} cannot be used: {refusal.cause}", now
-            )
-        for missing in installation.missing_parts(installation.queues(None, []), now):
-            # Without a broker no worker can take a run, which is no news of its own.
-            if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
-                yield missing
-        yield from installation.wrong_clocks(now)
-        yield from installation.undelivered_alerts(now)
-        yield from installation.ending_calendars(now)
-        yield from installation.unwatched_folders(now, known)
-        yield from cron.findings(now)
 
     def _watch_some_jobs(self, outage_keys: set[str], now: datetime) -> bool:
         """Judge the next batch of suspects. True if there are more."""
@@ -100,22 +49,13 @@ class Watch:
             key: at for key, at in self._behind_seen.items() if key <= first or (last and key > last)
         }
         self._behind_seen = elsewhere | seen
-        for job in (job for job in jobs if _has_lasted(seen[job.pk], now)):
+        for job in (job for job in jobs if has_lasted(seen[job.pk], now)):
             _report_behind(job, outage_keys, now)
         return bool(last)
 
 
-def _has_lasted(since: datetime, now: datetime) -> bool:
+def has_lasted(since: datetime, now: datetime) -> bool:
     return abs(now - since).total_seconds() >= conf.lease_seconds() / 3
-
-
-def _report_trouble(finding: Incident, now: datetime) -> None:
-    with transaction.atomic():
-        if incident := incidents.report(finding, now):
-            directory, job = Directory(), incident.chain and incident.chain.first_job
-            recipients = directory.of_job(job) if job else directory.operators()
-            reachable = [name for name in recipients if f"{Kind.UNDELIVERED}:{name}" != incident.key]
-            incidents.tell(incident, reachable, messages.about_installation(incident), now)
 
 
 def _report_behind(job: Job, outage_keys: set[str], now: datetime) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from django.db.models import Model
 
+from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.engine.core import gates, planner
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Holder, Transaction
@@ -22,7 +23,6 @@ from scheduling.models import Job, JobState, Line, Lock, Node, Reason, Run, RunS
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING
 from scheduling.monitoring import stats
-from scheduling.monitoring.upstream import Upstream, Upstreams
 from scheduling.timetables import Starts, Timetables, starts
 from scheduling.timetables.starts import Start
 

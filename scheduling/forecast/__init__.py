@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q
 
-from scheduling import access
+from scheduling import access, batches, nodes
 from scheduling.db import clock
-from scheduling.engine.rehearsal import FIRST_ID, NO_WORKER, Rehearsal
 from scheduling.errors import HorologError
+from scheduling.forecast.rehearsal import FIRST_ID, NO_WORKER, Rehearsal
 from scheduling.models import Job, Node, Reason, Revision, Run, RunState
-from scheduling.monitoring import batches, nodes
 from scheduling.timetables import Starts, Timetables, starts
 
 MOST_RUNS = 300_000

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping
 
 from django.db.models import Q
 
+from scheduling import batches
 from scheduling.db import sql
 from scheduling.engine.core import gates, locking, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
-from scheduling.monitoring import batches
 
 
 def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:

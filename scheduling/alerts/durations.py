@@ -1,0 +1,54 @@
+"""The incident of `warn_after`, and what a run's end does to that of `finish_by`. Neither ends a run."""
+
+from datetime import datetime, timedelta
+
+from scheduling.alerts import incidents
+from scheduling.alerts.reacting import close_job, report_job
+from scheduling.db import sql
+from scheduling.definitions.values import format_duration
+from scheduling.models import Incident, Job, Revision, Run, RunState
+
+Kind = Incident.Kind
+
+
+def check_warn_after(now: datetime) -> None:
+    """Look at the runs that are going."""
+    running = list(Run.objects.running().only("job", "revision", "role", "started_at", "finished_at"))
+    Revision.preload(running)
+    for run in (run for run in running if _is_slow(run, now) and not _is_known(run)):
+        with sql.atomic():
+            for job in Job.objects.filter(pk=run.job_id).select_for_update(no_key=True, skip_locked=True):
+                for still_running in Run.objects.running().filter(pk=run.pk):
+                    _report_slow(job, still_running, now)
+
+
+def run_lasted(job: Job, run: Run, now: datetime) -> None:
+    """Close what the end of this run puts right. A slow one that nobody saw in time is still told of."""
+    if _is_slow(run, now) and not _is_known(run):
+        _report_slow(job, run, now)
+    if job.alerted:
+        others = Run.objects.placed([job.pk]).running().exclude(pk=run.pk)
+        if not any(_is_slow(other, now) for other in others):
+            close_job(job, "is no longer slow", f"Run {run.pk} ended as {run.state}.", run, now, Kind.SLOW)
+    if job.alerted and run.state == RunState.SUCCEEDED:
+        late = incidents.find_open(incidents.key_of(job, Kind.LATE))
+        if late and late.due_at and (late.due_at <= run.due_at or not job.definition.schedule):
+            close_job(job, "has finished", f"Run {run.pk} succeeded.", run, now, Kind.LATE)
+
+
+def _is_slow(run: Run, now: datetime) -> bool:
+    limit = run.definition.warn_after
+    if not (limit and run.started_at) or run.is_resident:
+        return False
+    return (run.finished_at or now) - run.started_at > timedelta(seconds=limit)
+
+
+def _is_known(run: Run) -> bool:
+    """Whether its job is known to be slow, for this run or a later one."""
+    return Incident.objects.open().filter(kind=Kind.SLOW, job=run.job_id, run_id__gte=run.pk).exists()
+
+
+def _report_slow(job: Job, run: Run, now: datetime) -> None:
+    limit = format_duration(run.definition.warn_after or 0)
+    cause = f"Run {run.pk} has lasted longer than its warn_after of {limit}. It is not ended for that."
+    report_job(Kind.SLOW, job, f"is taking longer than {limit}", cause, run, now)

@@ -1,0 +1,82 @@
+"""The incidents that no run reports: jobs that are behind, and trouble with the installation.
+
+A restart looks like either for a moment, so trouble must have been seen for a third of a lease.
+"""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db import transaction
+
+from scheduling import alerts
+from scheduling.alerts import incidents, messages
+from scheduling.alerts.recipients import Directory
+from scheduling.models import Incident
+from scheduling.monitoring import cron, deadlines, installation
+from scheduling.monitoring.work_check import WorkCheck, has_lasted
+
+Kind = Incident.Kind
+
+CLOSED_BY_A_PERSON = (Kind.MISDATED, Kind.RESTORED)
+
+
+class Refusal(NamedTuple):
+    server: str
+    cause: str
+
+
+class Watch:
+    """Calling it is one pass. `ask_servers` says why Redis or the broker refuses, if one does."""
+
+    def __init__(self, ask_servers: Callable[[], Refusal | None] = lambda: None) -> None:
+        self._ask_servers = ask_servers
+        self._trouble_seen: dict[str, datetime] = {}
+        self._watch_jobs = WorkCheck()
+
+    def __call__(self, now: datetime) -> None:
+        try:
+            self._watch_installation(now)
+        finally:
+            self._watch_jobs(now)
+            deadlines.check_finish_by(now)
+            alerts.check_warn_after(now)
+
+    def _watch_installation(self, now: datetime) -> None:
+        stored = Incident.objects.open().filter(job=None, order=None).exclude(kind__in=CLOSED_BY_A_PERSON)
+        known = {each.key: each for each in stored}
+        found = {each.key: each for each in self._findings(now, known)}
+        self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
+        for key in known.keys() - found.keys():
+            with transaction.atomic():
+                if incident := incidents.find_open(key):
+                    incidents.close(incident, messages.recovery_of(incident), now)
+        for key, finding in found.items():
+            is_unchanged = key in known and known[key].message == finding.message
+            if not is_unchanged and has_lasted(self._trouble_seen[key], now):
+                _report_trouble(finding, now)
+
+    def _findings(self, now: datetime, known: dict[str, Incident]) -> Iterable[Incident]:
+        refusal = self._ask_servers()
+        if refusal:
+            yield installation.finding(
+                Kind.REDIS, refusal.server, f"{refusal.server} cannot be used: {refusal.cause}", now
+            )
+        for missing in installation.missing_parts(installation.queues(None, []), now):
+            # Without a broker no worker can take a run, which is no news of its own.
+            if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
+                yield missing
+        yield from installation.wrong_clocks(now)
+        yield from installation.undelivered_alerts(now)
+        yield from installation.ending_calendars(now)
+        yield from installation.unwatched_folders(now, known)
+        yield from cron.findings(now)
+
+
+def _report_trouble(finding: Incident, now: datetime) -> None:
+    with transaction.atomic():
+        if incident := incidents.report(finding, now):
+            directory, job = Directory(), incident.chain and incident.chain.first_job
+            recipients = directory.of_job(job) if job else directory.operators()
+            reachable = [name for name in recipients if f"{Kind.UNDELIVERED}:{name}" != incident.key]
+            incidents.tell(incident, reachable, messages.about_installation(incident), now)
