@@ -61,6 +61,10 @@ def overdue_seconds() -> float:
     return number("HOROLOG_OVERDUE_SECONDS", 300)
 
 
+def remind_seconds() -> float:
+    return number("HOROLOG_REMIND_SECONDS", 86_400)
+
+
 def shutdown_seconds() -> float:
     return number("HOROLOG_SHUTDOWN_SECONDS", 30)
 

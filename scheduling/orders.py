@@ -15,6 +15,7 @@ from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
 from scheduling.engine import order_steps
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 
@@ -88,6 +89,7 @@ def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
         order_steps.withdraw(tx, order, actor)
+        gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
         alerts.order_removed(order, actor.name, tx.now)
         Order.objects.filter(pk=order.pk).delete()
 

@@ -6,11 +6,11 @@ A row's version covers what decides the effect of an operation, and not what cha
 import hashlib
 from functools import singledispatch
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from scheduling.access.audit import Actor
 from scheduling.errors import ConflictError
-from scheduling.models import Drain, Incident, Job, Node, Order, OrderState, Run, Token
+from scheduling.models import Drain, Gap, Incident, Job, Node, Order, OrderState, Run, Token
 
 
 def version_of(row: Model) -> str:
@@ -39,8 +39,8 @@ def _(job: Job) -> object:
 
 @_facts.register
 def _(run: Run) -> object:
-    """For one that has ended, also whether its due time has been run again since."""
-    latest = run.finished_at and not run.step and Run.objects.record_of(run.job, run.due_at)
+    """For one that has ended, also whether its work has been run again since."""
+    latest = run.finished_at and not run.step and _same_work(run).order_by("pk").last()
     return (
         bool(run.started_at),
         bool(run.finished_at),
@@ -48,6 +48,10 @@ def _(run: Run) -> object:
         run.due_at.timestamp(),
         latest and latest.pk,
     )
+
+
+def _same_work(run: Run) -> QuerySet[Run]:
+    return Run.objects.filter(job=run.job_id, due_at=run.due_at, piece=run.piece)
 
 
 @_facts.register
@@ -68,6 +72,11 @@ def _(order: Order) -> object:
 @_facts.register
 def _(incident: Incident) -> object:
     return str(incident.kind), incident.raised, bool(incident.closed_at), incident.muted
+
+
+@_facts.register
+def _(gap: Gap) -> object:
+    return gap.run_id, gap.due_at.timestamp(), gap.last_due_at.timestamp(), str(gap.state)
 
 
 @_facts.register

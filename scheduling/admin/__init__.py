@@ -3,10 +3,23 @@
 It reads through `access`, and writes only by calling an operation or the catalog.
 """
 
-from scheduling.admin import changes, grants, hosts, inbox, incidents, jobs, orders, resources, runs, tokens
+from scheduling.admin import (
+    changes,
+    gaps,
+    grants,
+    hosts,
+    inbox,
+    incidents,
+    jobs,
+    orders,
+    resources,
+    runs,
+    tokens,
+)
 
 __all__ = [
     "changes",
+    "gaps",
     "grants",
     "hosts",
     "inbox",

@@ -18,7 +18,8 @@ from scheduling.admin.buttons import CONFIRMED, Question, moment_field
 from scheduling.admin.console import Console
 from scheduling.admin.lists import whole_number
 from scheduling.errors import HorologError
-from scheduling.models import Job, RunState
+from scheduling.models import Job
+from scheduling.models.states import DONE
 from scheduling.monitoring import graph
 from scheduling.operations import backfill, effects, runs
 from scheduling.operations.candidates import Candidate
@@ -69,7 +70,9 @@ def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpRes
             run = get_object_or_404(job.runs, pk=whole_number(request.GET["run"]) or 0)
             wish = runs.again(run, downstream=True)
         if (asked := DueTimeForm(request.GET)).is_valid() and asked.cleaned_data["at"]:
-            wish = replace(wish, due_at=asked.cleaned_data["at"])  # a span has many due times
+            wish = replace(
+                wish, due=asked.cleaned_data["at"].isoformat(), even_if_done=True
+            )  # a span has many due times
         if CONFIRMED in request.POST:
             started = runs.start(
                 job,
@@ -78,10 +81,8 @@ def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpRes
             )
             messages.success(request, f"Asked to run: {job}.")
             return redirect(graph_url(job, started.due_at if job.definition.schedule else None))
-        found, effect = (
-            runs.preview(job, actor_of(request), wish),
-            effects.of_run(job, request.user, wish.due_at),
-        )
+        found = runs.preview(job, actor_of(request), wish)
+        effect = effects.of_run(job, request.user, found[0])
     except HorologError as error:
         refusal = str(error)
     context = {
@@ -130,7 +131,7 @@ def _box(member: graph.Member, corner: tuple[int, int], user: Any) -> dict[str, 
 
 
 def _has_succeeded(member: graph.Member) -> bool:
-    return bool(member.record and member.record.state == RunState.SUCCEEDED)
+    return bool(member.record and member.record.state in DONE)
 
 
 def _neighbours(job: Job, due: datetime | None) -> list[tuple[str, str]]:

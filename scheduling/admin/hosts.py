@@ -151,6 +151,7 @@ class MaintenanceAdmin(Console):
         if form.is_bound:
             return form.is_valid() and bool(maintenance.begin(actor_of(request), **form.cleaned_data))
         seen = request.POST.get("seen", "").partition(":")[2]
-        maintenance.end(Actor.of(request.user, "admin", seen), skip="skip" in request.POST)
+        choice = {name: name in request.POST for name in ("skip", "catch_up")}
+        maintenance.end(Actor.of(request.user, "admin", seen), **choice)
         messages.success(request, "Maintenance is over.")
         return True

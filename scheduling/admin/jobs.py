@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from django import forms
@@ -16,7 +17,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
 from scheduling import access, batches, catalog, operations
-from scheduling.admin import batch_pages, forecast_page
+from scheduling.admin import batch_pages, forecast_page, marks
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
 from scheduling.admin.editing import Editable
@@ -26,9 +27,9 @@ from scheduling.admin.run_form import RunForm
 from scheduling.admin.runs import explained
 from scheduling.definitions import KINDS
 from scheduling.errors import HorologError
-from scheduling.models import Calendar, Job, JobState, Lock, ProcessClass, Revision, Run, Token
+from scheduling.models import Calendar, Gap, Job, JobState, Lock, ProcessClass, Revision, Run, Token
 from scheduling.models.states import FAILURES, TROUBLE
-from scheduling.monitoring import why
+from scheduling.monitoring import gap_lists, why
 from scheduling.monitoring.history import latest_runs, next_one_offs
 from scheduling.operations import effects
 from scheduling.operations.runs import start
@@ -98,6 +99,7 @@ class JobAdmin(Editable):
             applies=lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
             form=PauseForm,
         ),
+        marks.UNSKIP,
         Button(
             *("retire", "Retire", "Retired", ("delete_job",), operations.retire, effects.of_retire),
             applies=lambda job: not job.retired_at,
@@ -165,12 +167,16 @@ class JobAdmin(Editable):
         yield "<int:pk>/why/", "why", self.why_page
         yield "<int:pk>/backfill/", "backfill", partial(batch_pages.backfill_page, self)
         yield "<int:pk>/downstream/", "downstream", partial(batch_pages.downstream_page, self)
+        yield "<int:pk>/skip/", "skip", partial(marks.skip_page, self)
+        yield "<int:pk>/mark-done/", "mark_done", partial(marks.mark_done_page, self)
         yield "<int:pk>/batch/", "batch", partial(batch_pages.graph_page, self)
 
     def links(self, request: HttpRequest, row: Job) -> Iterator[tuple[str, str]]:
         yield from super().links(request, row)
         if row.definition.schedule and not row.retired_at and self.has_change_permission(request):
             yield "Backfill", page_url(row, "backfill")
+            yield "Skip…", page_url(row, "skip")
+            yield "Mark done…", page_url(row, "mark_done")
         if batches.is_member(row):
             yield "Its batch", page_url(row, "batch")
         if row.followed and not row.retired_at and self.has_change_permission(request):
@@ -194,6 +200,7 @@ class JobAdmin(Editable):
             "drift": catalog.drift(row),
             "runs": runs,
             "recent": explained(runs[:RECENT]),
+            "gaps": list(islice(gap_lists.listed(Gap.objects.open().filter(job=row)), RECENT)),
             "one_offs": explained(next_one_offs(row)[:ONE_OFFS]),
             "chains": access.chains(request.user).filter(jobs=row),
             "changes": access.changes(request.user).filter(job=row).order_by("-pk")[:RECENT],

@@ -12,12 +12,13 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, batches, conf, nodes, operations
+from scheduling.admin import marks
 from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
 from scheduling.admin.decisions import DECISIONS
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
-from scheduling.models import Output, Revision, Run, RunState, Trigger
+from scheduling.models import Gap, Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
 from scheduling.monitoring import flower_tasks, stats, summaries
@@ -71,6 +72,7 @@ class RunAdmin(Console):
             ),
             applies=lambda run: run.finished_at and not run.step and not run.job.retired_at,
         ),
+        *marks.RUN_BUTTONS,
         *DECISIONS,
     )
     list_display = ("run", "of_job", "status", "due", "took", "says")
@@ -152,6 +154,7 @@ class RunAdmin(Console):
             "run": explained([row])[0],
             "output": output.since(whole_number(request.GET.get("since", "")) or 0),
             "received": summaries.received_by(row, request.user),
+            "gaps": Gap.objects.filter(run=row).order_by("due_at")[:MOST_RELATED],
             "output_end": output.end,
             "attempts": explained([*runs.filter(pk=first), *later[:MOST_RELATED]]),
             "blocker": runs.filter(pk=row.blocked_by_id or 0).first(),

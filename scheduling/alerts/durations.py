@@ -1,12 +1,11 @@
-"""The incident of `warn_after`, and what a run's end does to that of `finish_by`. Neither ends a run."""
+"""The incident of a run that outlasts its `warn_after`. It ends no run."""
 
 from datetime import datetime, timedelta
 
-from scheduling.alerts import incidents
 from scheduling.alerts.reacting import close_job, report_job
 from scheduling.db import sql
 from scheduling.definitions.values import format_duration
-from scheduling.models import Incident, Job, Revision, Run, RunState
+from scheduling.models import Incident, Job, Revision, Run
 
 Kind = Incident.Kind
 
@@ -23,17 +22,13 @@ def check_warn_after(now: datetime) -> None:
 
 
 def run_lasted(job: Job, run: Run, now: datetime) -> None:
-    """Close what the end of this run puts right. A slow one that nobody saw in time is still told of."""
+    """Close the incident if no slow run is left. A slow one that nobody saw in time is still told of."""
     if _is_slow(run, now) and not _is_known(run):
         _report_slow(job, run, now)
     if job.alerted:
         others = Run.objects.placed([job.pk]).running().exclude(pk=run.pk)
         if not any(_is_slow(other, now) for other in others):
             close_job(job, "is no longer slow", f"Run {run.pk} ended as {run.state}.", run, now, Kind.SLOW)
-    if job.alerted and run.state == RunState.SUCCEEDED:
-        late = incidents.find_open(incidents.key_of(job, Kind.LATE))
-        if late and late.due_at and (late.due_at <= run.due_at or not job.definition.schedule):
-            close_job(job, "has finished", f"Run {run.pk} succeeded.", run, now, Kind.LATE)
 
 
 def _is_slow(run: Run, now: datetime) -> bool:

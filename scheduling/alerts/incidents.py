@@ -17,8 +17,10 @@ Kind = Incident.Kind
 BATCH = 500
 LONGEST_MESSAGE = 4500
 #: Each of these is news of its own, unlike trouble that merely goes on.
-APART = (Kind.LATE, Kind.SLOW, Kind.LINGERING, Kind.UNDECIDED)
+APART = (Kind.LATE, Kind.SLOW, Kind.LINGERING, Kind.UNDECIDED, Kind.UNDELIVERABLE)
 EVENTS = (Kind.STOPPED, Kind.LOST, Kind.INTERRUPTED, Kind.SUSPENDED, *APART)
+#: A job whose trouble comes back this soon after a recovery is flapping.
+CALM = timedelta(hours=2)
 
 
 def key_of(subject: Job | Order, kind: str = "") -> str:
@@ -30,21 +32,40 @@ def find_open(key: str) -> Incident | None:
     return Incident.objects.open().filter(key=key).select_for_update(no_key=True).first()
 
 
-def report(found: Incident, now: datetime) -> Incident | None:
-    """Store a finding, as a new incident or in its subject's open one. Returns it if it is news."""
+def report(found: Incident, now: datetime, may_flap: bool = False) -> Incident | None:
+    """Store a finding, as a new incident or in its subject's open one. Returns it if it is news.
+
+    `may_flap` says that the trouble may pass by itself. If it follows a recent recovery, it then opens that
+    incident again. People hear of this once, and of nothing more until the job has stayed well.
+    """
     found.message = storable(found.message[:LONGEST_MESSAGE])
-    known = find_open(found.key)
-    if known and not _calls_again(known, found.kind):
-        if known.kind == found.kind:
+    if known := find_open(found.key):
+        is_news = _calls_again(known, found.kind) or (found.job and is_outdated(known, found.job, now))
+    elif known := _lately_closed(found, now, may_flap):
+        is_news, found.flapping = not (known.flapping and may_flap), may_flap
+    if known and not is_news:
+        if known.kind == found.kind or known.closed_at:
+            known.kind, known.closed_at = found.kind, None
             known.message, known.run_id, known.due_at = found.message, found.run_id, found.due_at
-            known.save(update_fields=["message", "run_id", "due_at"])
+            known.save()
+            _mark(found.job)
         return None
+    found.opened_at = found.heard_at = now
     if known:
-        found.pk, found.raised = known.pk, known.raised + 1
-    found.opened_at = now
+        found.pk, found.raised, found.opened_at = known.pk, known.raised + 1, known.opened_at
     found.save()
     _mark(found.job)
     return found
+
+
+def is_outdated(incident: Incident, job: Job, now: datetime) -> bool:
+    """Whether the job has succeeded since people last heard, a while ago. Further trouble is news then.
+
+    Or one gap that stays open, such as a failed request's, would hide whatever else goes wrong with the job.
+    """
+    heard_at = incident.heard_at or incident.opened_at
+    has_succeeded = job.last_success_at and job.last_success_at > heard_at
+    return bool(has_succeeded and now - heard_at >= CALM and not incident.flapping)
 
 
 def tell(incident: Incident, recipients: Iterable[str], message: Message, now: datetime) -> None:
@@ -57,12 +78,20 @@ def tell(incident: Incident, recipients: Iterable[str], message: Message, now: d
     Alert.objects.bulk_create(alerts, ignore_conflicts=True)
 
 
-def close(incident: Incident, message: Message, now: datetime) -> None:
-    """Close an incident, and tell those who were told of it."""
+def close(incident: Incident, message: Message | None, now: datetime) -> None:
+    """Close an incident, and give the `message` to those who were told of it."""
     incident.closed_at = now
     incident.save(update_fields=["closed_at"])
-    tell(incident, sorted(set(incident.alerts.values_list("recipient", flat=True))), message, now)
+    if message:
+        send_recovery(incident, message, now)
     _mark(incident.job)
+
+
+def send_recovery(incident: Incident, message: Message, now: datetime) -> None:
+    if incident.flapping:
+        incident.flapping = False
+        incident.save(update_fields=["flapping"])
+    tell(incident, sorted(set(incident.alerts.values_list("recipient", flat=True))), message, now)
 
 
 def attended(key: str, by: str, now: datetime, only: str | None = None) -> None:
@@ -73,7 +102,8 @@ def attended(key: str, by: str, now: datetime, only: str | None = None) -> None:
 
 def acknowledge(incident: Incident, by: str, now: datetime) -> None:
     """A person knows of it, and wants to hear no more until it ends or becomes something else."""
-    Incident.objects.filter(pk=incident.pk).update(acknowledged_at=now, acknowledged_by=by, muted=True)
+    row = Incident.objects.filter(pk=incident.pk)
+    row.update(acknowledged_at=now, heard_at=now, acknowledged_by=by, muted=True)
 
 
 def prune(now: datetime) -> None:
@@ -84,6 +114,15 @@ def prune(now: datetime) -> None:
     old = Incident.objects.filter(closed_at__lt=limit).exclude(pk__in=needed)
     while ids := list(old.values_list("pk", flat=True)[:BATCH]):
         Incident.objects.filter(pk__in=ids).delete()
+
+
+def _lately_closed(found: Incident, now: datetime, may_flap: bool) -> Incident | None:
+    """The job's incident that this finding opens again: one that flaps, or that is beginning to."""
+    if not found.job or found.kind in APART:
+        return None
+    closed = Incident.objects.filter(job=found.job, key=found.key, closed_at__gt=now - CALM)
+    last = closed.order_by("-pk").select_for_update(no_key=True).first()
+    return last if last and (last.flapping or (may_flap and last.kind != Kind.STOPPED)) else None
 
 
 def _calls_again(known: Incident, kind: str) -> bool:

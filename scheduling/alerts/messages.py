@@ -14,6 +14,8 @@ LOG_CHARACTERS = 1500
 LINES_IN_SUMMARY = 200
 LONGEST_SUMMARY_LINE = 300
 PREFIX = "Horolog: "
+#: What follows this in a cause may quote a run's data, so it goes only to those who may read output.
+DETAIL = " The error is: "
 
 Kind = Incident.Kind
 
@@ -97,6 +99,7 @@ def _quoting(cause: str, run: Run | None, with_output: bool) -> tuple[str, str]:
     """The cause, and the paragraph with the run's output. A failure's message has a line of that too."""
     if run and with_output and (log := _end_of_log(run)):
         return cause, f"The end of its output:\n{_indented(log)}"
+    cause = cause if with_output else cause.partition(DETAIL)[0]
     if run and not with_output and run.state == RunState.FAILED and run.message:
         plain = f"Exit status {run.exit_code}." if run.exit_code else "Its log says why."
         return cause.replace(run.message.strip(), plain), ""

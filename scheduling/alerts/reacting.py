@@ -8,7 +8,7 @@ from scheduling import batches
 from scheduling.alerts import incidents, messages
 from scheduling.alerts.incidents import key_of
 from scheduling.alerts.recipients import Directory
-from scheduling.models import Incident, Job, JobState, Order, Run, RunState, Trigger
+from scheduling.models import Incident, Job, Order, Run, RunState, Trigger
 from scheduling.models.states import CUT_SHORT, FAILURES
 
 Kind = Incident.Kind
@@ -16,6 +16,10 @@ Kind = Incident.Kind
 LOST_AGAIN = timedelta(days=1)
 #: An incident's message has room for this much of the cause, and for what it holds up.
 LONGEST_CAUSE = 2200
+FLAPPING = (
+    "The job had only just recovered. While it goes on failing and recovering, no more alerts are sent. "
+    "The recovery is sent when it has been well for two hours."
+)
 
 
 def job_stopped(job: Job, run: Run | None, now: datetime) -> None:
@@ -24,21 +28,22 @@ def job_stopped(job: Job, run: Run | None, now: datetime) -> None:
     )
 
 
-def run_ended(job: Job, run: Run, now: datetime) -> None:
-    """React to the end of a run's last attempt."""
-    if job.state == JobState.STOPPED:
-        return
-    if run.state == RunState.SUCCEEDED:
-        if not run.is_resident:
-            close_job(job, "has recovered", f"Run {run.pk} succeeded.", run, now)
-    elif run.state in CUT_SHORT and not (run.cancelled_by or _is_replaced(job, run)):
+def run_ended(job: Job, run: Run, now: datetime, may_flap: bool, is_last: bool) -> bool:
+    """Report a last attempt that went wrong, and say whether it did. `is_last` if the job retires with it."""
+    if run.state in CUT_SHORT and not (run.cancelled_by or _is_replaced(job, run)):
+        kind = run.state
         news = f"lost run {run.pk}" if run.state == RunState.LOST else f"was interrupted in run {run.pk}"
         cause = f"Run {run.pk} was {run.state}, and is not tried again. {run.message}"
-        report_job(run.state, job, news, cause, run, now)
-    elif run.state in FAILURES and _is_worth_telling(job, run):
-        ending = "timed out" if run.state == RunState.TIMED_OUT else "failed"
+        if run.state == RunState.LOST and (run.definition.procedure or run.definition.actions):
+            cause += " If it committed work, the outer actions for that work may be missing."
+    elif run.state in FAILURES and (is_last or _reaches_alert_after(job, run)):
+        kind, ending = Kind.FAILING, "timed out" if run.state == RunState.TIMED_OUT else "failed"
         news = ending if job.failures <= 1 else f"failed {job.failures:,} times in a row"
-        report_job(Kind.FAILING, job, news, f"It {news}. Run {run.pk}: {run.message or ending}", run, now)
+        cause = f"It {news}. Run {run.pk}: {run.message or ending}"
+    else:
+        return False
+    report_job(kind, job, news, cause, run, now, may_flap=may_flap)
+    return True
 
 
 def _is_replaced(job: Job, run: Run) -> bool:
@@ -53,19 +58,44 @@ def _is_replaced(job: Job, run: Run) -> bool:
     )
 
 
-def _is_worth_telling(job: Job, run: Run) -> bool:
-    """Whether a failure reaches `alert_after`. One that a temporary job has retired with is its last."""
-    return bool(job.retired_at) or (run.counts_as_error and job.failures >= job.definition.alert_after)
+def _reaches_alert_after(job: Job, run: Run) -> bool:
+    return run.counts_as_error and job.failures >= job.definition.alert_after
 
 
-def job_caught_up(job: Job, run: Run, now: datetime) -> None:
-    """A run that `min_tasks` asks for has started. That ends being behind, but not failing."""
-    if job.alerted and Incident.objects.open().filter(key=key_of(job), kind=Kind.BEHIND).exists():
-        close_job(job, "has recovered", f"Run {run.pk} has started.", None, now)
+def open_incident(job: Job, kind: str = "") -> Incident | None:
+    """The locked job's incident for how it stands, or the one that it has apart for this kind."""
+    return incidents.find_open(key_of(job, kind)) if job.alerted else None
+
+
+def is_known(job: Job) -> bool:
+    """Whether the job has an incident that people have heard of and not yet seen to."""
+    incident = open_incident(job)
+    return bool(incident and (incident.muted or not incident.acknowledged_at))
+
+
+def job_recovered(job: Job, cause: str | None, success: Run | None, now: datetime) -> None:
+    """Close the job's incident. Without a `cause` no recovery is sent, nor yet for a job that flaps."""
+    if incident := open_incident(job):
+        incident.job, is_put_off = job, incident.flapping and success
+        text = (cause or "").strip() or "It has no gap, and no work that is overdue."
+        message = (
+            None if cause is None or is_put_off else messages.about_job(job, "has recovered", text, success)
+        )
+        incidents.close(incident, message, now)
+
+
+def job_finished(job: Job, cause: str, success: Run | None, now: datetime) -> None:
+    news = "has finished" if success else "is no longer late"
+    close_job(job, news, cause.strip() or "Its due time needs no run any more.", success, now, Kind.LATE)
+
+
+def job_resumed(job: Job, gaps: str) -> None:
+    """The job is stopped no more, but it is behind with these gaps."""
+    Incident.objects.open().filter(key=key_of(job)).update(kind=Kind.BEHIND, message=gaps, run_id=None)
 
 
 def job_retired(job: Job, by: str, now: datetime) -> None:
-    for kind in ("", Kind.LATE, Kind.SLOW):
+    for kind in ("", Kind.LATE, Kind.SLOW, Kind.UNDELIVERABLE):
         close_job(job, "was retired", f"It was retired by {by}, which ends its incident.", None, now, kind)
 
 
@@ -73,7 +103,7 @@ def order_in_trouble(kind: str, order: Order, run: Run, cause: str, now: datetim
     found = Incident(kind=kind, key=key_of(order), order=order, run_id=run.pk, message=cause)
     if incident := incidents.report(found, now):
         news = "has failed" if kind == Kind.ORDER_FAILED else "is suspended until a person resumes it"
-        _tell(incident, run.job, partial(messages.about_order, order, news, cause, run), now)
+        tell_recipients(incident, run.job, partial(messages.about_order, order, news, cause, run), now)
 
 
 def order_closed(order: Order, news: str, now: datetime) -> None:
@@ -105,7 +135,7 @@ def clock_was_ahead(wrong: datetime | None, now: datetime) -> None:
 def database_restored(forgotten: str, now: datetime) -> None:
     message = (
         f"{forgotten} It was probably restored from a backup. Runs of that time would start again, so "
-        "maintenance has begun. `maintenance end` catches up, and `maintenance end --skip` runs none."
+        "maintenance has begun. End it with `--catch-up` to run them, or with `--skip` to run none."
     )
     _tell_operators(Incident(kind=Kind.RESTORED, key=f"{Kind.RESTORED}:database", message=message), now)
 
@@ -121,7 +151,14 @@ def _tell_operators(found: Incident, now: datetime) -> None:
 
 
 def report_job(
-    kind: str, job: Job, news: str, cause: str, run: Run | None, now: datetime, due: datetime | None = None
+    kind: str,
+    job: Job,
+    news: str,
+    cause: str,
+    run: Run | None,
+    now: datetime,
+    due: datetime | None = None,
+    may_flap: bool = False,
 ) -> None:
     """Open or update the locked job's incident, and tell its recipients if that is news."""
     cause = cause[:LONGEST_CAUSE]
@@ -129,8 +166,13 @@ def report_job(
         cause = f"{cause.rstrip('.')}. {held_up}"
     found = Incident(kind=kind, key=key_of(job, kind), job=job, message=cause, due_at=due)
     found.run_id = run.pk if run else None
-    if incident := incidents.report(found, now):
-        _tell(incident, job, partial(messages.about_job, job, news, cause, run), now)
+    if incident := incidents.report(found, now, may_flap):
+        tell_of_job(incident, job, news, run, now)
+
+
+def tell_of_job(incident: Incident, job: Job, news: str, run: Run | None, now: datetime) -> None:
+    cause = f"{incident.message.rstrip('.')}. {FLAPPING}" if incident.flapping else incident.message
+    tell_recipients(incident, job, partial(messages.about_job, job, news, cause, run), now)
 
 
 def close_job(job: Job, news: str, cause: str, run: Run | None, now: datetime, kind: str = "") -> None:
@@ -139,10 +181,13 @@ def close_job(job: Job, news: str, cause: str, run: Run | None, now: datetime, k
         incidents.close(incident, messages.about_job(job, news, cause, run), now)
 
 
-def _tell(incident: Incident, job: Job, write: Callable[[bool], messages.Message], now: datetime) -> None:
+def tell_recipients(
+    incident: Incident, job: Job, write: Callable[[bool], messages.Message], now: datetime
+) -> None:
     """Tell the job's recipients. `write` makes the message with the run's output, or without it."""
     directory = Directory()
-    recipients = directory.of_job(job)
+    spared = directory.operators() if incident.withheld else []
+    recipients = [name for name in directory.of_job(job) if name not in spared]
     trusted = directory.readers_of_output(job, recipients)
     incidents.tell(incident, trusted, write(True), now)
     incidents.tell(incident, [name for name in recipients if name not in trusted], write(False), now)

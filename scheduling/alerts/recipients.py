@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.contrib.auth import get_user_model
 
 from scheduling import access, conf
-from scheduling.models import Job
+from scheduling.models import Incident, Job
 
 EVERY_ALERT = "HOROLOG_ALERTS"
 NOBODY = "Nobody is told of trouble. Set HOROLOG_ALERTS, or give a superuser a mail address."
@@ -45,6 +45,12 @@ class Directory:
     def operators(self) -> list[str]:
         """Those in HOROLOG_ALERTS or, if it is empty, the superusers."""
         return self._distinct(self._listed or _superusers_addresses())
+
+    def of_installation(self, incident: Incident) -> list[str]:
+        """Who is told of trouble that is no job's or order's. Nobody is told that they cannot be reached."""
+        job = incident.chain and incident.chain.first_job
+        recipients = self.of_job(job) if job else self.operators()
+        return [name for name in recipients if f"{Incident.Kind.UNDELIVERED}:{name}" != incident.key]
 
     def everyone(self) -> list[str]:
         """The operators and every channel."""

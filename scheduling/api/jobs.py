@@ -15,7 +15,7 @@ from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.models import Job, JobState, Revision
 from scheduling.monitoring import summaries, why
 from scheduling.operations import backfill, effects
-from scheduling.timetables import Timetables, localise, previews
+from scheduling.timetables import Timetables, localise, moments, previews
 
 NO_REASON = schemas.Pause()
 
@@ -108,7 +108,7 @@ def explain_job(request: Call, name: Text, at: Text | None = None, owner: Owner 
     """Why it did or did not run in the day, minute or second `at`; by default at its last due time."""
     require_view(request.auth.user, "job")
     job = lookups.job(request, name, owner)
-    found = why.explain(job, why.read_time(at) if at else None, request.auth.user)
+    found = why.explain(job, moments.read(at) if at else None, request.auth.user)
     return vars(found) | {"runs": [run.pk for run in found.runs]}
 
 

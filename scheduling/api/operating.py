@@ -28,6 +28,7 @@ class Begin(Asked):
 
 class End(Asked):
     skip: bool = Field(False, description="Run none of its due times.")
+    catch_up: bool = Field(False, description="After a restore, this or `skip` is needed.")
 
 
 class State(BaseModel):
@@ -84,7 +85,7 @@ def begin_maintenance(request: Call, asked: Begin = AT_ONCE) -> Any:
 
 @router.post("/maintenance/end", response=State)
 def end_maintenance(request: Call, asked: End = CATCHING_UP) -> Any:
-    maintenance.end(request.auth, asked.skip)
+    maintenance.end(request.auth, asked.skip, asked.catch_up)
     return _state(request)
 
 

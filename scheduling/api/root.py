@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
 
-from scheduling.api import auth, docs, incidents, jobs, operating, orders, runs
+from scheduling.api import auth, docs, gaps, incidents, jobs, operating, orders, runs
 from scheduling.errors import (
     ConflictError,
     ForbiddenError,
@@ -30,13 +30,16 @@ api = NinjaAPI(
     docs=docs.LocalSwagger(),
     docs_decorator=docs.behind_login,
 )
-for _module in (jobs, runs, orders, incidents, operating):
+for _module in (jobs, runs, gaps, orders, incidents, operating):
     api.add_router("", _module.router)
 
 
 @api.exception_handler(HorologError)
 def refused(request: HttpRequest, error: HorologError) -> HttpResponse:
-    return JsonResponse({"detail": str(error)}, status=STATUSES.get(type(error), 400))
+    return JsonResponse(
+        {"detail": str(error)},
+        status=next((STATUSES[kind] for kind in STATUSES if isinstance(error, kind)), 400),
+    )
 
 
 @api.exception_handler(InvalidError)

@@ -32,8 +32,11 @@ class TriggerKey(Bearer):
 
 @router.post("/jobs/{name}/run", response={201: schemas.StartedRun})
 def run_job(request: Call, name: Text, asked: schemas.Start = AS_DEFINED, owner: Owner = None) -> Any:
-    """It starts as soon as the caps allow, also while the job is paused or stopped."""
-    wish = Wish(params=asked.params, downstream=asked.downstream)
+    """It starts as soon as the caps allow, also while the job is paused or stopped.
+
+    If the work is open already, the answer is 409, and says what its run waits for.
+    """
+    wish = Wish(asked.due, asked.params, downstream=asked.downstream, even_if_done=asked.again)
     return _start(request, lookups.job(request, name, owner), wish, asked)
 
 

@@ -38,6 +38,8 @@ class Again(Asked):
 
 class Start(Again):
     params: dict[str, Any] = Field({}, description="Values that override the job's, for this run.")
+    due: Text | None = Field(None, description="A past due time. By default the latest if that is a gap.")
+    again: bool = Field(False, description="Also if that due time is done.")
 
 
 class Pause(Asked):

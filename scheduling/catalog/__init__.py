@@ -47,6 +47,7 @@ def apply(
     *,
     dry_run: bool = False,
     prune: Sequence[str] = (),
+    force: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
     """Store all of the bundle, or raise `InvalidError` and store nothing.
@@ -55,7 +56,7 @@ def apply(
     """
     try:
         with engine.transaction(clock.now()) as tx:
-            applying = Applying(tx, actor, dry_run)
+            applying = Applying(tx, actor, dry_run, force)
             _apply(applying, bundle, prune, progress or (lambda done, total: None))
             if dry_run:
                 raise _DryRunError

@@ -69,6 +69,8 @@ class Applying:
     tx: Transaction
     actor: Actor
     dry_run: bool
+    #: Pruning goes ahead although it drops work.
+    force: bool = False
     report: Report = field(default_factory=Report)
     problems: list[Problem] = field(default_factory=list)
     timetables: Timetables = field(default_factory=Timetables)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
+from scheduling.engine import maintenance
 from scheduling.models import Arrival, Chain
 
 LONGEST_NAME = 180
@@ -58,7 +60,8 @@ def take(chain: Chain, sightings: Sequence[Sighting]) -> None:
             if (row and row.stamp) != (each.known and each.known.stamp):
                 continue
             if _is_new(each, row):
-                orders.store(tx, current, _order_for(each.path), SCHEDULER)
+                order = orders.store(tx, current, _order_for(each.path), SCHEDULER)
+                maintenance.doubt_file(tx, order, datetime.fromtimestamp(each.stamp.changed / 1e9, UTC))
             row = row or tx.add(Arrival(chain=current, place=place))
             tx.set(row, stamp=str(each.stamp), content=each.content, gone_at=None)
 

@@ -6,12 +6,14 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
 from scheduling import access, batches
+from scheduling.access import audit
 from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import reschedule
 from scheduling.db import sql
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.job import WIDEST_BATCH
 from scheduling.engine.core import locking, planner, timers
+from scheduling.engine.work import past
 from scheduling.models import Calendar, Job, Revision
 from scheduling.timetables import calendars, defaults
 
@@ -145,7 +147,11 @@ class _Batches:
         is_same = had and defaults.of(had) == defaults.of(Revision.definition(digest))
         if not is_same:
             planner.plan_jobs(self.tx, [job])
+            old = past.timing_keys(job)
             self.tx.set(job, timing_revision_id=digest, passed_over_id=None)
+            if had:
+                actor, new = self.applying.actor, past.timing_keys(job)
+                self.tx.add(audit.record(actor, past.RETIMED, job, self.tx.now, old, new))
             reschedule(self.applying, job)
             timers.reset(self.tx, job)
         self.tx.set(job, zone=job.definition.timezone)

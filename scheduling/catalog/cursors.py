@@ -22,4 +22,4 @@ def mend(applying: Applying, job: Job) -> None:
     if quarantine.has_stopped(job):
         pauses.resume(applying.tx, job, applying.actor)
     elif job.state in (JobState.PAUSED, JobState.STOPPED):
-        pauses.record_gap(applying.tx, job)
+        pauses.plan_inactive(applying.tx, job)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from scheduling import access, batches, conf
 from scheduling.access import audit
@@ -16,12 +16,12 @@ from scheduling.catalog.owners import Owners
 from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import debts
-from scheduling.engine.core import endings, planner, quarantine, timers
+from scheduling.engine.core import endings, pauses, planner, quarantine, timers
 from scheduling.errors import InvalidError, NotFoundError, Problem
-from scheduling.models import Calendar, Dependency, Job, JobState, Revision
+from scheduling.models import Calendar, Dependency, Job, JobState, Revision, Run
+from scheduling.models.states import REQUESTS
 from scheduling.rules import parse_zone, referenced_names
-from scheduling.timetables import Timetables, calendars, defaults, meets_windows
+from scheduling.timetables import Timetable, Timetables, calendars, defaults, meets_windows
 
 BATCH = 500
 SHOWN_DUE_TIMES = 3
@@ -100,6 +100,7 @@ class JobStore:
             elif not meets_windows(timetable, new, self.tx.now):
                 warnings = [*warnings, "none of its due times lies within its windows, so it will never run."]
             remarks = [*unset, *references.surprises(new), *self.references.misrouted(new)]
+            warnings = [*warnings, *(_idle_skips(job, timetable) if job and not new.borrows_timing else ())]
             remarks += [("schedule", text) for text in warnings]
             self.applying.report.warnings += [entry.problem(*remark) for remark in remarks]
         digest = _digest_for(job, revision) if job else revision.pk
@@ -215,10 +216,7 @@ class JobStore:
         elif old:
             self._follow_schedule(edit, old)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
-            tx.set_state(job, JobState.PAUSED, f"by its definition: {new.paused}", self.applying.actor)
-            debts.excuse(tx, job, self.applying.actor)
-        elif job.process_class.paused:
-            debts.excuse_for_class(tx, job, self.applying.actor)
+            pauses.pause(tx, job, self.applying.actor, f"by its definition: {new.paused}", None)
         timers.reset(tx, job)
         if not old and new.schedule and not job.next_due_at:
             endings.finish_if_done(tx, job)
@@ -260,6 +258,14 @@ class JobStore:
         Dependency.objects.bulk_create(
             links, update_conflicts=True, unique_fields=["job", "name"], update_fields=["target", "waits"]
         )
+
+
+def _idle_skips(job: Job, timetable: Timetable) -> list[str]:
+    return [
+        f"{job.local(skip.first)} was to be skipped, and is no due time any more. Skip the new one."
+        for skip in job.skips
+        if not timetable.count_in(skip.first, skip.last)
+    ]
 
 
 def _changes_something(edit: _Edit) -> bool:
@@ -312,6 +318,8 @@ def defined_under(paths: Sequence[str]) -> QuerySet[Job]:
 def prune(applying: Applying, jobs: list[Job]) -> None:
     planner.plan_jobs(applying.tx, jobs)
     leaving = [job.pk for job in jobs]
+    waiting = Run.objects.waiting().filter(job__in=sql.among(leaving), role__in=REQUESTS)
+    requests = dict(waiting.values_list("job").annotate(Count("pk")))
     for job in jobs:
         if chain := job.chains.first():
             message = f"is no longer in its file, but is a step of the chain {chain.name}. Remove that first."
@@ -321,6 +329,20 @@ def prune(applying: Applying, jobs: list[Job]) -> None:
             message = f"is no longer in its file, but is in the `after` of {names}. Take it out there first."
             applying.problems.append(Problem("job", job.name, "", message))
         access.require(applying.actor, "delete_job", job)
+        if count := requests.get(job.pk):
+            _drop_requests(applying, job, count)
         endings.retire(applying.tx, job, f"it is no longer in {job.source}.", applying.actor)
         applying.tx.set(job, source="", applied_revision_id=None)
         applying.report.differences.append(Difference("job", job.full_name, "retired"))
+
+
+def _drop_requests(applying: Applying, job: Job, count: int) -> None:
+    """Retiring a job drops the requests that wait for it, so that takes `force`."""
+    fact = (
+        f"is no longer in its file, and retiring it drops {count:,} waiting one-off(s) or other request(s)."
+    )
+    if applying.force:
+        applying.report.warnings.append(Problem("job", job.name, "", fact))
+    else:
+        advice = "Keep it in the file until they have run, or add --force."
+        applying.problems.append(Problem("job", job.name, "", f"{fact} {advice}"))

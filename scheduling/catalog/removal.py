@@ -6,8 +6,9 @@ from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.engine.core import locking
+from scheduling.engine.work import gaps
 from scheduling.errors import HorologError
-from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
+from scheduling.models import Calendar, Chain, Gap, Grant, Lock, OrderState, ProcessClass
 from scheduling.timetables import calendars
 
 Removable = ProcessClass | Lock | Calendar | Chain
@@ -43,6 +44,8 @@ def remove(row: Removable, actor: Actor) -> None:
         if isinstance(row, Chain):
             for order in row.orders.filter(incidents__isnull=False).distinct():
                 alerts.order_removed(order, actor.name, clock.now())
+            failed = Gap.objects.open().filter(run__order__chain=row)
+            gaps.excuse(failed, f"Its chain was removed by {actor.name}.")
             row.orders.all().delete()
         elif isinstance(row, ProcessClass):
             row.jobs.update(process_class=ProcessClass.default())

@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from scheduling.access.audit import Actor
+from scheduling.cli import runs
 from scheduling.cli.terminal import Terminal, count
-from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Run
+from scheduling.errors import HorologError
 from scheduling.operations import actions
 
 COLUMNS = ["id", "type", "state", "columns", "last_error"]
@@ -24,8 +24,7 @@ def register(subparsers: Any) -> None:
 
 
 def list_or_decide(options: argparse.Namespace, terminal: Terminal) -> None:
-    if not (run := Run.objects.filter(pk=options.id).first()):
-        raise NotFoundError(f"There is no run {options.id}. `runs list` shows the ids.")
+    run = runs.find(options.id)
     if options.send or options.discard:
         decided = actions.decide(run, Actor.local("command"), send=options.send, only=options.only)
         terminal.out(f"{decided:,} action(s) {'will be sent' if options.send else 'were discarded'}.")

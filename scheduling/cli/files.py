@@ -29,6 +29,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
     parser.add_argument("--prune", action="store_true", help="retire the jobs that these files once defined")
+    parser.add_argument("--force", action="store_true", help="prune also a job whose one-offs are waiting")
     parser.add_argument(
         "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
     )
@@ -59,7 +60,8 @@ def register(subparsers: Any) -> None:
 
 def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
     files = JobFiles(options.paths)
-    store = partial(_store, files, [str(path.resolve()) for path in options.paths] if options.prune else [])
+    prune = [str(path.resolve()) for path in options.paths] if options.prune else []
+    store = partial(_store, files, prune, options.force)
     takeover = Takeover(files.bundle.jobs)
     try:
         takeover.refuse_doubles(taking_over=options.take_over)
@@ -72,7 +74,7 @@ def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
     _print_as_utf8("\n".join(describe(report, dry_run=options.dry_run)), terminal)
 
 
-def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
+def _store(files: JobFiles, prune: list[str], force: bool, dry_run: bool) -> catalog.Report:
     with Progress(
         console=rich.console.Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
@@ -82,6 +84,7 @@ def _store(files: JobFiles, prune: list[str], dry_run: bool) -> catalog.Report:
             Actor.local(via="file"),
             dry_run=dry_run,
             prune=prune,
+            force=force,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
 

@@ -26,6 +26,8 @@ def register(subparsers: Any) -> None:
     parser = _named(subparsers, "run", run, "start a run now, also while the job is paused or stopped")
     runs.add_start_options(parser)
     parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
+    parser.add_argument("--due", metavar="TIME", help="for this past due time, or a day's only one")
+    parser.add_argument("--again", action="store_true", help="also if that due time is done")
     parser.add_argument(
         "--at", type=moment, metavar="TIME", help="wait until then, and obey pauses and windows"
     )
@@ -84,13 +86,15 @@ def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
 def run(options: argparse.Namespace, terminal: Terminal) -> None:
     job, actor, params = _job(options), Actor.local("command"), dict(options.param)
     if not (options.at or options.key is not None):
-        runs.start(job, Wish(params=params, downstream=options.downstream), options, terminal)
+        wish = Wish(options.due, params, downstream=options.downstream, even_if_done=options.again)
+        runs.start(job, wish, options, terminal)
         return
-    if options.downstream or options.dry_run or options.force:
-        raise HorologError("--at and --key cannot go with --downstream, --dry-run or --force.")
+    if options.downstream or options.dry_run or options.force or options.due or options.again:
+        raise HorologError(
+            "--at and --key cannot go with --due, --again, --downstream, --dry-run or --force."
+        )
     started = operations.run_at(job, actor, options.at, params or None, options.key)
-    due = started.due_at.astimezone(job.definition.zone).isoformat(" ", "seconds")
-    terminal.out(f"Run {started.pk} of {options.name} is due at {due}.")
+    terminal.out(f"Run {started.pk} of {options.name} is due at {job.local(started.due_at)}.")
     if options.wait:
         runs.wait_for_success(started, terminal)
 

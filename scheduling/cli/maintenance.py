@@ -23,6 +23,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument(
         "--skip", action="store_true", help="run none of its due times, whatever catch_up says"
     )
+    parser.add_argument("--catch-up", action="store_true", help="after a restore: repeat the forgotten work")
     add_dry_run(parser)
     parser.set_defaults(handler=end)
 
@@ -45,5 +46,5 @@ def end(options: argparse.Namespace, terminal: Terminal) -> None:
     if not found:
         terminal.out("No run is waiting.")
     if not options.dry_run:
-        maintenance.end(Actor.local("command"), options.skip)
+        maintenance.end(Actor.local("command"), options.skip, options.catch_up)
         terminal.out("Maintenance is over.")

@@ -12,7 +12,8 @@ from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
 from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Job, Output, Revision, Run, RunState
+from scheduling.models import Job, Output, Revision, Run
+from scheduling.models.states import DONE
 from scheduling.monitoring import stats, summaries
 from scheduling.operations import effects, runs
 from scheduling.operations.candidates import Candidate
@@ -80,7 +81,7 @@ def show_stats(options: argparse.Namespace, terminal: Terminal) -> None:
 def log(options: argparse.Namespace, terminal: Terminal) -> None:
     position = 0
     while True:
-        has_ended = _run(options).finished_at
+        has_ended = find(options.id).finished_at
         if output := Output.objects.filter(run=options.id).first():
             terminal.job_output(output.since(position))
             position = output.end
@@ -90,21 +91,33 @@ def log(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def again(options: argparse.Namespace, terminal: Terminal) -> None:
-    run = _run(options)
+    run = find(options.id)
     start(run.job, runs.again(run, options.downstream), options, terminal)
 
 
 def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> None:
-    actor = Actor.local("command")
-    if wish.downstream or options.dry_run:
-        show_candidates(runs.preview(job, actor, wish), terminal, with_names=True)
-    effect = effects.of_run_again(wish.again, None) if wish.again else effects.of_run(job, None)
-    if not terminal.goes_ahead("" if options.force else effect, options):
-        return
-    started = runs.start(job, actor, replace(wish, despite_maintenance=options.force))
-    terminal.out(f"Run {started.pk} of {job.name} was added.")
-    if options.wait:
+    actor, wish = Actor.local("command"), replace(wish, despite_maintenance=options.force)
+    last = job.runs.order_by("pk").values_list("pk", flat=True).last() or 0
+    try:
+        if not _goes_ahead(job, actor, wish, options, terminal):
+            return
+        started = runs.start(job, actor, wish)
+        terminal.out(
+            f"Run {started.pk} of {job.name} {'was added' if started.pk > last else 'may start now'}."
+        )
+    except runs.OpenAlreadyError as error:
+        terminal.out(f"{error} No run was added.")
+        started = error.run
+    if options.wait and not options.dry_run:
         wait_for_success(started, terminal)
+
+
+def _goes_ahead(job: Job, actor: Actor, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> bool:
+    found = runs.preview(job, actor, wish)
+    if wish.downstream or options.dry_run:
+        show_candidates(found, terminal, with_names=True)
+    effect = effects.of_run_again(wish.again, None) if wish.again else effects.of_run(job, None, found[0])
+    return terminal.goes_ahead("" if options.force else effect, options)
 
 
 def show_candidates(found: list[Candidate], terminal: Terminal, with_names: bool) -> None:
@@ -118,14 +131,14 @@ def show_candidates(found: list[Candidate], terminal: Terminal, with_names: bool
 def wait_for_success(run: Run, terminal: Terminal) -> None:
     last = _wait_for_last_attempt(run, terminal)
     verdict = f"Run {last.pk} ended as {last.state}. {last.message}".strip()
-    if last.state != RunState.SUCCEEDED:
+    if last.state not in DONE:
         raise HorologError(verdict)
     terminal.out(verdict)
 
 
 def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
     run, said, since = first, "", time.monotonic()
-    attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.pk)
+    attempts = Run.objects.filter(job=first.job_id, first_attempt_id=first.first_attempt_id or first.pk)
     while True:
         run.refresh_from_db()
         if run.finished_at:
@@ -140,13 +153,15 @@ def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
 
 
 def cancel(options: argparse.Namespace, terminal: Terminal) -> None:
-    if not terminal.goes_ahead(effects.of_cancel(_run(options), None), options):
+    if not terminal.goes_ahead(effects.of_cancel(find(options.id), None), options):
         return
-    operations.cancel(_run(options), Actor.local("command"))
-    terminal.out(f"Run {options.id} {'is cancelled' if _run(options).finished_at else 'is being cancelled'}.")
+    operations.cancel(find(options.id), Actor.local("command"))
+    terminal.out(
+        f"Run {options.id} {'is cancelled' if find(options.id).finished_at else 'is being cancelled'}."
+    )
 
 
-def _run(options: argparse.Namespace) -> Run:
-    if not (run := Run.objects.filter(pk=options.id).first()):
-        raise NotFoundError(f"There is no run {options.id}. `runs list` shows the ids.")
+def find(run_id: int) -> Run:
+    if not (run := Run.objects.filter(pk=run_id).first()):
+        raise NotFoundError(f"There is no run {run_id}. `runs list` shows the ids.")
     return run

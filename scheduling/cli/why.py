@@ -7,6 +7,7 @@ from scheduling import access
 from scheduling.cli.terminal import Terminal
 from scheduling.models import Job
 from scheduling.monitoring import why
+from scheduling.timetables import moments
 
 
 def register(subparsers: Any) -> None:
@@ -20,5 +21,5 @@ def register(subparsers: Any) -> None:
 
 def explain(options: argparse.Namespace, terminal: Terminal) -> None:
     job = access.find(Job.objects.all(), options.name)
-    at = None if options.at is None else why.read_time(options.at)
+    at = None if options.at is None else moments.read(options.at)
     terminal.out("\n".join(why.explain(job, at).lines))

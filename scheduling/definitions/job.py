@@ -347,6 +347,10 @@ class JobDefinition(Definition, Timing):
         typed = read(self.inputs, self.params, params or {})[0] if self.inputs else {}
         return list(self.args), self.params | (params or {}) | typed
 
+    def is_overridden_by(self, args: list[Any] | None, params: dict[str, Any] | None) -> bool:
+        """Whether a run with these values would be called with others than the job's own."""
+        return self.arguments(args, params) != self.arguments(None, None)
+
     def input_faults(self, params: Mapping[str, Any]) -> dict[str, str]:
         """What is wrong with each input, if a run has these values."""
         return read(self.inputs, self.params, params)[1]

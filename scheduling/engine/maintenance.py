@@ -9,10 +9,12 @@ from django.db.models import Max
 from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
-from scheduling.engine.core import committing
+from scheduling.engine.core import committing, tick
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.stretches import SLACK
-from scheduling.models import Change, Duty, Job, Line, Maintenance, Run, RunState, Stretch
+from scheduling.engine.work import gaps
+from scheduling.models import Change, Duty, Gap, Job, Line, Maintenance, Order, Reason, Run, RunState, Stretch
+from scheduling.models.maintenance import DOUBTFUL_FILE
 
 SUBJECT = ("maintenance", "maintenance")
 
@@ -51,9 +53,29 @@ def end(tx: Transaction, row: Maintenance, actor: Actor, skip: bool) -> None:
         return
     row.ends_at, row.skips_up_to = tx.now, _last_run_id() if skip else None
     store(tx, row, actor, "skipped" if skip else "ended")
+    if skip:
+        left_out = Gap.objects.open().filter(
+            run__reason=Reason.MAINTENANCE, run__finished_at__gte=row.begins_at
+        )
+        gaps.excuse(left_out, f"Maintenance was ended with skip by {actor.name}.")
     tx.freed_lines.add(Line.of_maintenance())
     if row.restored_at:
         alerts.restore_answered(tx.now)
+
+
+def unseen_since(now: datetime) -> datetime | None:
+    """The earliest time before now that no Beat has seen to, if there is one."""
+    last_at_work = Stretch.objects.aggregate(at=Max("ended_at"))["at"]
+    silent_since = last_at_work if last_at_work and last_at_work < now - SLACK else now
+    earliest = min(silent_since, tick.read_agenda().first)
+    return earliest if earliest < now else None
+
+
+def doubt_file(tx: Transaction, order: Order, changed_at: datetime) -> None:
+    """Have a skip drop the order of a file that was there in a time that may have been forgotten."""
+    if any(each.doubted_until and changed_at <= each.doubted_until for each in Maintenance.in_force(tx.now)):
+        tx.flush()
+        Run.objects.live().filter(order=order).update(origin=DOUBTFUL_FILE)
 
 
 def installation() -> str | None:

@@ -6,7 +6,6 @@ from scheduling.definitions.windows import earliest_start
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 from scheduling.models.outcomes import Outcome
-from scheduling.models.states import EXCUSES
 
 LONGEST_BACKOFF = timedelta(minutes=5)
 
@@ -25,8 +24,6 @@ def after_run(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
         tx.flush()
         if Run.objects.in_line(Line.of_residents(job.pk)).exists():
             tx.set_timer(job, tx.now + _backoff(job, run), WakeReason.BACKOFF)
-    elif not (job.definition.schedule or job.definition.repeat or job.is_inactive or run.reason in EXCUSES):
-        tx.owe(job, run)  # nothing will replace it
 
 
 def start_missing(tx: Transaction, job: Job) -> None:

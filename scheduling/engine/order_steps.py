@@ -7,13 +7,13 @@ from django.db import transaction
 from scheduling import alerts
 from scheduling.access.audit import Actor
 from scheduling.definitions import Step
-from scheduling.engine import debts
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps
 from scheduling.errors import HorologError
 from scheduling.models import Chain, Incident, Job, Order, OrderState, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome, cancellation
-from scheduling.models.states import FAILURES
+from scheduling.models.states import DONE, FAILURES
 from scheduling.timetables import INSTANT, Timetables
 
 
@@ -56,7 +56,6 @@ def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
         raise HorologError(f"The order {order.name} is running as run {run.pk}. Wait for that, or cancel it.")
     job = locking.lock_job(run.job_id)
     tx.end(run, job, cancellation(actor.name))
-    debts.after_run(tx, job, run)
     tx.flush()
 
 
@@ -103,6 +102,7 @@ def enter(tx: Transaction, order: Order, step: Step, delayed: bool = True) -> No
         Trigger.ORDER,
         order.due_at,
         order_id=order.pk,
+        piece=-order.pk,  # the same each time that the order comes to this step within a round
         step=step.label,
         priority=order.definition.priority,
         params=order.params,
@@ -127,7 +127,7 @@ def after_step(
     if order.step not in chain.labels:
         return _suspend(tx, order, run, cause)
     step = chain.step(order.step)
-    if run.state == RunState.SUCCEEDED:
+    if run.state in DONE:
         following = None if step.label == order.definition.end_step else chain.after(step)
         if (following and following.job) or ending_at(order, following or step) == OrderState.DONE:
             move_on(tx, order, following, OrderState.DONE)
@@ -157,6 +157,8 @@ def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reaso
         return
     tx.set(order, step=step.label if step else order.step)
     if ending == OrderState.DONE:
+        tx.flush()
+        gaps.after_order(order)
         alerts.order_closed(order, "is done", tx.now)
     if due := _next_round(tx, order):
         tx.set(order, due_at=due)
@@ -185,9 +187,9 @@ def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:
     """Park the order after this run. True unless a person brought that about."""
     tx.set(order, suspending=False)
     set_state(tx, order, OrderState.SUSPENDED, cause)
-    if run.state != RunState.CANCELLED:
+    if needs_a_person := run.state != RunState.CANCELLED and run.reason != Reason.PERSON:
         alerts.order_in_trouble(Incident.Kind.SUSPENDED, order, run, cause, tx.now)
-    return run.state != RunState.CANCELLED
+    return needs_a_person
 
 
 def _next_round(tx: Transaction, order: Order) -> datetime | None:

@@ -7,7 +7,7 @@ If it is behind now, jobs wait for it, as their due times have had their runs.
 import time
 from datetime import datetime, timedelta
 
-from django.db.models import Min, Q
+from django.db.models import F, Min, Q
 
 from scheduling import alerts
 from scheduling.access import audit
@@ -18,6 +18,7 @@ from scheduling.engine import order_steps, stretches
 from scheduling.engine.core import committing, endings, locking, pauses, timers
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.stretches import SLACK
+from scheduling.engine.work import gaps
 from scheduling.models import (
     Action,
     Alert,
@@ -37,6 +38,7 @@ from scheduling.models import (
 )
 from scheduling.models.outbox import OutboxState
 from scheduling.models.outcomes import Outcome
+from scheduling.models.run import SCHEDULED
 from scheduling.outbound.outbox import LONGEST_DELAY
 from scheduling.timetables import Timetables, defaults
 
@@ -69,9 +71,9 @@ def _is_stale(now: datetime) -> bool:
 
 def _jobs_ahead(now: datetime) -> list[int]:
     planned = Job.objects.filter(accounted_until__gt=now + SLACK).values_list("pk", flat=True)
-    owing = Job.objects.filter(owed_since__gt=now + SLACK).values_list("pk", flat=True)
+    begun = Run.objects.due().filter(open_since__gt=now + SLACK).values_list("job", flat=True)
     ended = Run.objects.filter(finished_at__gt=now + SLACK, misdated=False).values_list("job", flat=True)
-    return sorted({*planned[:BATCH], *owing[:BATCH], *ended[:BATCH]})
+    return sorted({*planned[:BATCH], *begun[:BATCH], *ended[:BATCH]})
 
 
 def _rewind_installation(now: datetime) -> None:
@@ -102,7 +104,7 @@ def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
         _mark_runs(tx, job)
         if job.created_at > tx.now and not job.definition.problem:
             _redate(tx, job)
-        for column in ("accounted_until", "created_at", "last_success_at", "pruned_until", "owed_since"):
+        for column in ("accounted_until", "created_at", "last_success_at", "pruned_until", "succeeded_until"):
             if (moment := getattr(job, column)) and moment > tx.now:
                 tx.set(job, **{column: tx.now})
         tx.set(job, passed_over_id=None)
@@ -137,28 +139,28 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
     runs = Run.objects.filter(is_ahead, job=job, misdated=False)
     straddling = list(runs.filter(trigger=Trigger.SCHEDULE, due_at__lte=tx.now, last_due_at__gt=tx.now))
     not_due = list(runs.waiting().filter(forced=False, due_at__gt=tx.now).exclude(trigger=Trigger.PERSON))
+    runs.live().filter(piece=SCHEDULED).update(piece=F("pk"))  # its due time will get a run again
     runs.update(misdated=True)
+    Run.objects.live().filter(job=job, open_since__gt=tx.now).update(open_since=tx.now)
     for run in not_due:
         tx.end(run, job, NOT_DUE)
-    for span in straddling:
-        _keep_the_past(tx, job, span)
+    kept = {span.pk: past for span in straddling if (past := _keep_the_past(tx, job, span))}
     tx.flush()
+    gaps.after_rewinding(job, tx.now, kept)
     for retry in Run.objects.waiting().filter(job=job, not_before__gt=limit, attempt__gt=1):
         longest_delay = timedelta(seconds=max(retry.definition.retries, default=0))
         tx.set(retry, not_before=min(retry.not_before or tx.now, tx.now + longest_delay))
 
 
-def _keep_the_past(tx: Transaction, job: Job, span: Run) -> None:
+def _keep_the_past(tx: Transaction, job: Job, span: Run) -> Run | None:
     """Give the span's due times that really have passed a record that is not marked."""
     definition = job.definition if span.definition.borrows_timing else span.definition
     if Timetables().problem(definition):
-        return
+        return None
     timetable = Timetables().of(definition)
     last, count = timetable.last_in(span.due_at, tx.now), timetable.count_in(span.due_at, tx.now)
-    if last:
-        tx.pass_over(
-            job, Trigger.SCHEDULE, span.due_at, last, count, Outcome(span.state, span.reason, span.message)
-        )
+    why = Outcome(span.state, span.reason, span.message)
+    return tx.pass_over(job, Trigger.SCHEDULE, span.due_at, last, count, why) if last else None
 
 
 def _restart(tx: Transaction, job: Job) -> None:

@@ -19,6 +19,7 @@ from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.engine.core import gates, planner
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Holder, Transaction
+from scheduling.engine.work import turns
 from scheduling.models import Job, JobState, Line, Lock, Node, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING
@@ -52,9 +53,6 @@ class _Unstored(Transaction):
         vars(row).update(values)
 
     def send(self, run: Run, job: Job) -> None:
-        pass
-
-    def owe(self, job: Job, run: Run) -> None:
         pass
 
 
@@ -173,11 +171,11 @@ class Rehearsal:
         for run in () if waits_its_turn else [*waiting, *backlog.values()]:
             if run.trigger == Trigger.SCHEDULE and self._gives_way(run, job):
                 self._end(run, planner.replaced(run))
-        places, times = self.ledger.places[job.pk], planner.times_of(job, due)
-        has_room = planner.has_room(job, times, len(places), len(waiting), len(backlog), waits_its_turn, now)
-        self._note(run := self._tx.create(job, Trigger.SCHEDULE, **times))
-        if has_room:
-            self._consider(run, not backlog)
+        load = turns.Load(definition, turns.own(self.ledger.places[job.pk]), len(turns.own(backlog.values())))
+        times = planner.times_of(job, due)
+        self._note(run := self._tx.create(job, Trigger.SCHEDULE, priority=load.priority, **times))
+        if load.has_room(times["not_before"], waits_its_turn, now):
+            self._consider(run, not load.backlog)
         else:
             self._end(run, gates.backlog_full(job) if waits_its_turn else gates.at_cap(job, None))
 

@@ -7,6 +7,7 @@ from scheduling.models.action import Action, Notification
 from scheduling.models.alert import Alert, Incident
 from scheduling.models.change import Change
 from scheduling.models.cron import CronDatabase, CronOutcome, CronRow
+from scheduling.models.gap import Gap, GapState
 from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
 from scheduling.models.lingering import Lingering
@@ -33,6 +34,8 @@ __all__ = [
     "Dependency",
     "Drain",
     "Duty",
+    "Gap",
+    "GapState",
     "Grant",
     "Incident",
     "Job",

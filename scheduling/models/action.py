@@ -12,11 +12,13 @@ class Action(Outgoing):
     run = models.ForeignKey(Run, models.CASCADE, related_name="actions")
     type = models.CharField(max_length=100)
     columns = models.JSONField(help_text="The row's other columns, by their names in lower case.")
+    incident_id = models.BigIntegerField(null=True, help_text="The one that told that it is not delivered.")
 
     class Meta(Outgoing.Meta):
         indexes = [
             *Outgoing.Meta.indexes,
             models.Index(fields=["id"], condition=models.Q(state="undecided"), name="action_undecided"),
+            models.Index(fields=["incident_id"], condition=models.Q(state="failed"), name="action_failed"),
         ]
 
     def __str__(self) -> str:

@@ -42,6 +42,7 @@ class Incident(models.Model):
         SLOW = "slow", "Running too long"
         LINGERING = "lingering", "A statement may still be running"
         UNDECIDED = "undecided", "Actions wait for a decision"
+        UNDELIVERABLE = "undeliverable", "An action cannot be delivered"
         SUSPENDED = "suspended", "Order suspended"
         ORDER_FAILED = "order_failed", "Order failed"
 
@@ -60,6 +61,10 @@ class Incident(models.Model):
     acknowledged_by = models.CharField(max_length=255, default="")
     muted = models.BooleanField(default=False, help_text="More trouble of its kind does not raise it again.")
     raised = models.PositiveIntegerField(default=1, help_text="How often people were called.")
+    heard_at = models.DateTimeField(null=True, help_text="When people were last told, or acknowledged it.")
+    flapping = models.BooleanField(
+        default=False, help_text="It came back soon after a recovery, so the next recovery is sent late."
+    )
     withheld = models.BooleanField(
         default=False, help_text="The operators were told of the outage that explains it, and not of it."
     )
@@ -70,6 +75,7 @@ class Incident(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["key"], condition=Q(closed_at=None), name="incident_open_once")
         ]
+        indexes = [models.Index(fields=["closed_at"], condition=Q(flapping=True), name="incident_flapping")]
 
     def __str__(self) -> str:
         return f"incident {self.pk}"

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from django.db import models
 from django.db.models import Q
@@ -17,6 +17,24 @@ from scheduling.models.states import JobState, Reason, WakeReason
 class Inactivity(NamedTuple):
     reason: str
     message: str
+
+
+class Skip(NamedTuple):
+    """A person's word that the coming due times from `first` to `last` are not to run."""
+
+    first: datetime
+    last: datetime
+    note: str
+
+    @classmethod
+    def read(cls, stored: list[str]) -> Self:
+        return cls(datetime.fromisoformat(stored[0]), datetime.fromisoformat(stored[1]), stored[2])
+
+    def stored(self) -> list[str]:
+        return [self.first.isoformat(), self.last.isoformat(), self.note]
+
+    def covers(self, moment: datetime) -> bool:
+        return self.first <= moment <= self.last
 
 
 class Job(Owned):
@@ -69,11 +87,17 @@ class Job(Owned):
     last_outcome = models.CharField(max_length=20, default="")
     last_success_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0, help_text="Failures in a row.")
-    owed_since = models.DateTimeField(null=True, help_text="Since when work has waited for a success.")
+    succeeded_until = models.DateTimeField(
+        null=True, help_text="The latest due time whose success makes up for earlier ones."
+    )
+    stored_skips = models.JSONField(null=True, help_text="See `skips`.")
     told_without_output = models.JSONField(
         null=True, help_text="The names in `alert` that someone added who may not read output."
     )
     alerted = models.BooleanField(default=False, help_text="It has an open incident.")
+
+    #: False if it was found to have no open gap, under its lock. That saves each success a query.
+    may_have_gaps = True
 
     class Meta(Owned.Meta):
         permissions = [
@@ -96,7 +120,6 @@ class Job(Owned):
                 "next_due_at",
                 "wake_at",
                 "paused_until",
-                "owed_since",
                 "deadline_at",
                 "timing_revision",
             )
@@ -151,6 +174,15 @@ class Job(Owned):
             return Inactivity(Reason.PAUSED, f"The job was paused {self.reason}")
         paused = self.process_class
         return Inactivity(Reason.CLASS_PAUSED, f"The class {paused.name} was paused {paused.reason}")
+
+    @property
+    def skips(self) -> list[Skip]:
+        """In order."""
+        return sorted(map(Skip.read, self.stored_skips or ()))
+
+    def local(self, moment: datetime) -> str:
+        """That time as a person reads it, in the job's zone."""
+        return moment.astimezone(self.definition.zone).isoformat(" ", "seconds")
 
     @property
     def has_drifted(self) -> bool:

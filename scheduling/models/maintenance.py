@@ -1,6 +1,6 @@
 """Times in which no run starts."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import connection, models
@@ -8,7 +8,12 @@ from django.db.models import Q
 
 from scheduling.db import sql
 from scheduling.models.run import Run
-from scheduling.models.states import Trigger
+from scheduling.models.states import Role, Trigger
+
+#: A due time that no Beat has seen for longer than this shows that none was at work.
+UNATTENDED = timedelta(seconds=5)
+#: The `origin` of the first step for a file that may have had its order in a forgotten time.
+DOUBTFUL_FILE = "doubtful_file"
 
 _IN_FORCE = """WHERE begins_at <= %s AND (ends_at IS NULL OR ends_at > %s OR skips_up_to IS NOT NULL)
     ORDER BY id DESC LIMIT 5"""
@@ -23,6 +28,9 @@ class Maintenance(models.Model):
     by = models.CharField(max_length=255)
     restored_at = models.DateTimeField(null=True, help_text="When the database was found to have gone back.")
     restored_up_to = models.BigIntegerField(default=0, help_text="The last run then.")
+    unseen_since = models.DateTimeField(
+        null=True, help_text="The earliest time that no Beat had seen to when a person began it."
+    )
     skips_up_to = models.BigIntegerField(null=True, help_text="If it was ended with skip: the last run then.")
 
     class Meta:
@@ -50,16 +58,32 @@ class Maintenance(models.Model):
     def covers(self, moment: datetime) -> bool:
         return self.begins_at <= moment and not (self.ends_at and self.ends_at <= moment)
 
+    @property
+    def doubted_until(self) -> datetime | None:
+        """Work up to this time may have been done, although the database does not know of it.
+
+        That holds after a restore. One that Horolog cannot notice looks like a time with no Beat at work.
+        """
+        was_unattended = self.unseen_since and self.begins_at - self.unseen_since > UNATTENDED
+        return self.restored_at or (self.begins_at if was_unattended else None)
+
     def would_skip(self, run: Run) -> bool:
-        """Whether ending it with skip drops this waiting run. After a restore, any may have run already."""
+        """Whether ending it with skip drops this waiting run."""
         if run.despite_maintenance or run.is_resident:
             return False
+        is_doubted = bool(self.doubted_until and run.due_at <= self.doubted_until)
+        was_unseen = bool(self.unseen_since and self.unseen_since <= run.due_at < self.begins_at)
         if run.trigger == Trigger.SCHEDULE:
-            return self.covers(run.due_at) or bool(self.restored_at and run.due_at <= self.restored_at)
-        if run.trigger == Trigger.REPEAT:
-            return bool(self.restored_at)
-        was_waiting = run.pk <= self.restored_up_to or run.attempt > 1
-        return bool(self.restored_at and run.due_at <= self.restored_at and was_waiting)
+            return self.covers(run.due_at) or was_unseen or is_doubted
+        if run.trigger == Trigger.REPEAT or run.origin == DOUBTFUL_FILE:
+            return bool(self.doubted_until)
+        if self.restored_at:
+            return is_doubted and (run.pk <= self.restored_up_to or run.attempt > 1)
+        has_waited_for_its_time = run.role == Role.ONE_OFF and run.attempt == 1 and bool(run.not_before)
+        return is_doubted and (run.origin == Trigger.SCHEDULE or (was_unseen and has_waited_for_its_time))
 
     def skips(self, run: Run) -> bool:
-        return bool(self.skips_up_to and run.pk and run.pk <= self.skips_up_to and self.would_skip(run))
+        """Whether it was ended with skip, and that drops this run. A file may be seen only after the end."""
+        if self.skips_up_to is None or not run.pk:
+            return False
+        return (run.pk <= self.skips_up_to or run.origin == DOUBTFUL_FILE) and self.would_skip(run)

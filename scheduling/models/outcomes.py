@@ -33,10 +33,17 @@ class Outcome:
     doubtful_actions: list[dict[str, Any]] = field(default_factory=list)
     #: Why the run's statement may still be running on its server, if it may.
     lingering: str = ""
+    #: Nobody chose to leave the work out, although its reason is one that a person chooses otherwise.
+    leaves_gap: bool = False
 
 
 def cancellation(by: str) -> Outcome:
     return Outcome(RunState.CANCELLED, Reason.PERSON, f"Cancelled by {by}.")
+
+
+def skipped(note: str) -> Outcome:
+    """The outcome of work that a person has chosen to leave out."""
+    return Outcome(RunState.SKIPPED, Reason.PERSON, note)
 
 
 def storable(text: str) -> str:

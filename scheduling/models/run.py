@@ -1,5 +1,6 @@
 """Runs. Only `scheduling.engine.core.transitions` changes a run's state."""
 
+import secrets
 from collections.abc import Collection
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, Self
@@ -13,10 +14,13 @@ from scheduling.models.job import Job
 from scheduling.models.line import Line, LineKind
 from scheduling.models.revision import Revision
 from scheduling.models.states import (
+    CUT_SHORT,
+    EXCUSES,
     FAILURES,
     LIVE,
     NOT_THE_JOBS_FAULT,
     PASSED_OVER,
+    REQUESTS,
     TROUBLE,
     WAITING,
     Reason,
@@ -25,7 +29,15 @@ from scheduling.models.states import (
     Trigger,
 )
 
+#: The `piece` of every run that is for a due time of its job's schedule.
+SCHEDULED = 0
+
 _UNSTARTED_WITH_KEY = Q(key__isnull=False, first_attempt_id=None, started_at=None, finished_at=None)
+
+
+def new_piece() -> int:
+    """The `piece` for new work that is no due time of a schedule, and no order's step."""
+    return 1 + secrets.randbits(62)
 
 
 def _partial(name: str, fields: list[str], *more: Q, **condition: object) -> models.Index:
@@ -75,7 +87,7 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def record_of(self, job: Job, due: datetime) -> "Run | None":
         """The latest record of this due time of the job."""
-        runs = self.filter(job=job, due_at=due, misdated=False)
+        runs = self.filter(job=job, due_at=due, piece=SCHEDULED, misdated=False)
         return max(runs, key=lambda run: run.pk, default=None) or self.span_over(job, due)
 
     def in_line(self, line: Line) -> Self:
@@ -109,6 +121,10 @@ class Run(models.Model):
     )
     role = models.CharField(max_length=10, choices=Role, default=Role.ATTEMPT)
     trigger = models.CharField(max_length=20, choices=Trigger)
+    origin = models.CharField(max_length=20, default="", help_text="The trigger of its first attempt.")
+    piece = models.BigIntegerField(
+        default=SCHEDULED, help_text="With the job, the due time and the step, it names the piece of work."
+    )
     forced = models.BooleanField(
         default=False, help_text="A person asked: pauses and windows do not hold it."
     )
@@ -143,6 +159,9 @@ class Run(models.Model):
     placed_at = models.DateTimeField(null=True, help_text="Since when it has one of its job's places.")
     process_class_id = models.BigIntegerField(null=True)
     locks = models.JSONField(null=True, help_text="Each lock that it holds or awaits, and whether alone.")
+    open_since = models.DateTimeField(
+        null=True, help_text="Since when it waits for a reason that nobody chose, or its first attempt runs."
+    )
     check_at = models.DateTimeField(null=True, help_text="When to consider a pending run again.")
     expires_at = models.DateTimeField(null=True)
     queue = models.CharField(max_length=200, default="")
@@ -163,7 +182,7 @@ class Run(models.Model):
 
     objects = RunQuerySet.as_manager()
 
-    #: True if it was found to be its job's only live run, under the job's lock. That saves two queries.
+    #: True if it was found to be its job's only live run, under the job's lock. That saves a query.
     is_alone = False
 
     class Meta:
@@ -172,6 +191,11 @@ class Run(models.Model):
                 fields=["job", "due_at"],
                 condition=Q(trigger="schedule", misdated=False),
                 name="run_once_per_due_time",
+            ),
+            models.UniqueConstraint(
+                fields=["job", "due_at", "piece", "step"],
+                condition=Q(finished_at=None),
+                name="run_one_live_per_piece",
             ),
             models.UniqueConstraint(
                 fields=["order"],
@@ -200,7 +224,6 @@ class Run(models.Model):
             models.Index(fields=["job", "-id"], name="run_history"),
             models.Index(fields=["job", "due_at"], name="run_due_time"),
             _partial("awaiting", ["awaited_job_id", "awaited_due_at"], awaited_job_id__isnull=False),
-            _partial("live", ["job"], finished_at=None),
             _partial("due", ["job", "state"], ~Q(reason="delay"), finished_at=None),
             _partial("placed", ["job", "state"], placed_at__isnull=False),
             _partial("line", ["line", "placed_at", "-priority", "id"], state="pending"),
@@ -238,6 +261,17 @@ class Run(models.Model):
     @property
     def is_step(self) -> bool:
         return self.role == Role.STEP
+
+    @property
+    def is_request(self) -> bool:
+        return self.role in REQUESTS
+
+    @property
+    def is_excused(self) -> bool:
+        """Whether it has ended because a person chose to leave its work out."""
+        if self.state == RunState.SKIPPED:
+            return self.reason in EXCUSES
+        return self.state == RunState.CANCELLED or (self.state in CUT_SHORT and bool(self.cancelled_by))
 
     @property
     def counts_as_error(self) -> bool:

@@ -22,7 +22,8 @@ class WakeReason(models.TextChoices):
 class Role(models.TextChoices):
     """What a run's row stands for."""
 
-    ATTEMPT = "attempt", "An attempt at a due time or at a person's request"
+    ATTEMPT = "attempt", "An attempt at a due time, or at a plain run that a person asked for"
+    REQUEST = "request", "An attempt at a run with values of its own"
     ONE_OFF = "one_off", "An attempt at a run that was asked for at a time of its own"
     SPAN = "span", "Due times that were passed over"
     STEP = "step", "An attempt at an order's step"
@@ -42,10 +43,12 @@ class RunState(models.TextChoices):
     LOST = "lost"
     SKIPPED = "skipped"
     MISSED = "missed"
+    MARKED_DONE = "marked_done", "Marked done"
 
 
 WAITING = (RunState.PENDING, RunState.QUEUED)
 LIVE = (*WAITING, RunState.RUNNING)
+DONE = (RunState.SUCCEEDED, RunState.MARKED_DONE)
 FAILURES = (RunState.FAILED, RunState.TIMED_OUT, RunState.KILLED)
 CUT_SHORT = (RunState.INTERRUPTED, RunState.LOST)
 PASSED_OVER = (RunState.SKIPPED, RunState.MISSED)
@@ -62,6 +65,10 @@ class Trigger(models.TextChoices):
     ORDER = "order"
     REPEAT = "repeat"
     MIN_TASKS = "task", "Task"
+
+
+#: The roles of requests: work that no other success makes up for, and that outlasts a pause or a stop.
+REQUESTS = (Role.REQUEST, Role.ONE_OFF, Role.STEP)
 
 
 class Reason(models.TextChoices):
@@ -107,9 +114,9 @@ class Reason(models.TextChoices):
     SILENT = "silent", "No heartbeat"
 
 
-#: The reasons for not running which a person chose. Work that waits or is skipped for any other is owed.
+#: The reasons for not running which a person chose. Work that is not run for any other is a gap.
 EXCUSES = (
-    *(Reason.DELAY, Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED, Reason.MAINTENANCE),
+    *(Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED, Reason.MAINTENANCE),
     *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON, Reason.CLOCK),
 )
 #: The failures that lie with a run's own values, and do not count against its job.

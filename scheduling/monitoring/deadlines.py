@@ -7,8 +7,9 @@ from django.db.models import Max
 from scheduling import batches
 from scheduling.alerts.reacting import report_job
 from scheduling.db import sql
+from scheduling.engine.work import recovery, status
+from scheduling.engine.work.status import Status, Work
 from scheduling.models import Incident, Job, Maintenance, Role, Run, RunState
-from scheduling.models.states import EXCUSES
 from scheduling.monitoring import why
 from scheduling.timetables import INSTANT, Timetables, starts
 
@@ -55,11 +56,7 @@ def _latest_due_time(job: Job, deadline: datetime) -> datetime | None:
 
 
 def _is_late(job: Job, due: datetime, now: datetime) -> bool:
-    """Whether that due time has neither succeeded nor been excused."""
+    """Whether that due time is still to be done. A pause or maintenance excuses one that has not ended."""
+    has_ended = job.definition.schedule and status.of(Work(job, due)).status == Status.GAP
     is_held = job.is_paused or Maintenance.is_on_at(now)
-    if not job.definition.schedule:
-        return not (job.last_success_at and job.last_success_at >= due) and not is_held
-    if Run.objects.filter(job=job, due_at__gte=due, state=RunState.SUCCEEDED, misdated=False).exists():
-        return False
-    record = Run.objects.record_of(job, due)
-    return not (record.reason in EXCUSES if record and record.finished_at else is_held)
+    return recovery.is_late(job, due) and bool(has_ended or not is_held)

@@ -14,9 +14,10 @@ from django.db.models.functions import RowNumber
 
 from scheduling import access, nodes
 from scheduling.db import clock
-from scheduling.models import Alert, Incident, Maintenance, Node, RunState
+from scheduling.engine.work.overdue import Judge
+from scheduling.models import Alert, Incident, Maintenance, Node, Revision, RunState
 from scheduling.models.outbox import OutboxState
-from scheduling.monitoring import behind, installation, why
+from scheduling.monitoring import installation, why, work_check
 from scheduling.monitoring.installation import Queue
 
 MOST_LISTED = 50
@@ -111,10 +112,11 @@ def unstored(user: Any, queues: list[Queue] | None = None, writing: bool = False
 
 
 def _behind(user: Any, now: datetime) -> list[Incident]:
-    suspects = access.of_jobs(behind.suspects(now), user, "pk")[:MOST_LISTED]
+    suspects, judge = access.of_jobs(work_check.suspects(now), user, "pk")[:MOST_LISTED], Judge(now)
+    found = (job for job in Revision.preloading(suspects) if work_check.find_overdue(judge, job))
     return [
         Incident(kind=Kind.BEHIND, job=job, message=why.behind(job, now), opened_at=now)
-        for job in islice(behind.jobs_among(suspects, now), MOST_FOUND_BEHIND)
+        for job in islice(found, MOST_FOUND_BEHIND)
     ]
 
 

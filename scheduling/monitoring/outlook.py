@@ -26,7 +26,7 @@ from scheduling.models import (
 )
 from scheduling.models.states import PASSED_OVER, WAITING
 from scheduling.monitoring import summaries
-from scheduling.timetables import Timetables, meets_windows
+from scheduling.timetables import Timetables, meets_windows, starts
 
 MOST_NAMED = 5
 
@@ -52,18 +52,25 @@ class Narrator:
         self.served = nodes.served_queues()
 
     def written(self, instant: datetime) -> str:
-        return instant.astimezone(self.job.definition.zone).isoformat(" ", "seconds")
+        return self.job.local(instant)
 
     def of_run(self, run: Run) -> list[str]:
         """What became of the run, and what it waits for."""
         return [self._told(run), *self._obstacles(run)]
 
-    def outlook(self) -> Iterator[str]:
-        """Whether the job will run as things stand, and what keeps it from that."""
+    def outlook(self, coming: datetime | None = None) -> Iterator[str]:
+        """Whether the job will run as things stand, at all or for a `coming` due time, and if not, why."""
         job, definition = self.job, self.job.definition
         if maintenance := Maintenance.current(self.now):
             yield summaries.of_maintenance(maintenance, self.now)
-        if job.is_inactive:
+        skips = [skip for skip in job.skips if not coming or skip.covers(coming)]
+        for skip in skips[:MOST_NAMED]:
+            times = " to ".join(dict.fromkeys(map(self.written, (skip.first, skip.last))))
+            yield f"It will not run for {times}. {skip.note}"
+        resumes = starts.resumes_at(job) if job.is_inactive else None
+        if resumes and not (coming and coming < resumes):
+            yield f"It is paused until {self.written(resumes)}.{'' if skips else ' It will run after that.'}"
+        elif job.is_inactive:
             yield f"As things stand it will not run. {job.inactivity.message}"
         elif job.state == JobState.FINISHED:
             yield f"The job is finished: {job.reason}"
@@ -95,7 +102,7 @@ class Narrator:
 
     def _told(self, run: Run) -> str:
         state = RunState(run.state).label.lower()
-        if run.state in PASSED_OVER:
+        if run.state in (*PASSED_OVER, RunState.MARKED_DONE):
             told = f"It was {state} (run {run.pk})."
         elif run.started_at:
             ending = f"ended as {state}" if run.finished_at else "is still running"

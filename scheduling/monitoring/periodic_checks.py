@@ -76,7 +76,6 @@ class Watch:
 def _report_trouble(finding: Incident, now: datetime) -> None:
     with transaction.atomic():
         if incident := incidents.report(finding, now):
-            directory, job = Directory(), incident.chain and incident.chain.first_job
-            recipients = directory.of_job(job) if job else directory.operators()
-            reachable = [name for name in recipients if f"{Kind.UNDELIVERED}:{name}" != incident.key]
-            incidents.tell(incident, reachable, messages.about_installation(incident), now)
+            incidents.tell(
+                incident, Directory().of_installation(incident), messages.about_installation(incident), now
+            )

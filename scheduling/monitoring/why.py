@@ -1,6 +1,5 @@
 """Why a job did or did not run at some time: from its runs, and where there is none, from the audit trail."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from typing import Any
@@ -8,26 +7,24 @@ from typing import Any
 from django.db.models import QuerySet
 
 from scheduling import batches
-from scheduling.access import audit
 from scheduling.db import clock
-from scheduling.definitions import CalendarDefinition, Timing, versions
-from scheduling.errors import HorologError
-from scheduling.models import Change, Job, JobState, Reason, Run, RunState, Trigger
-from scheduling.monitoring.behind import owed_since
+from scheduling.definitions import Timing
+from scheduling.engine.work import status
+from scheduling.engine.work.overdue import Judge
+from scheduling.engine.work.past import Past
+from scheduling.models import Change, Gap, GapState, Job, JobState, Reason, Run, RunState, Trigger
 from scheduling.monitoring.outlook import Narrator, Sight, beat_state
-from scheduling.rules import referenced_names
-from scheduling.timetables import INSTANT, Timetable, Timetables, localise
+from scheduling.timetables import INSTANT, Timetables, localise, moments
 
 MOST_RUNS = 20
 MOST_OTHER_RUNS = 3
-YEARS = range(1900, 9001)
 
 _STATE_CHANGES = ("resumed", JobState.PAUSED, JobState.STOPPED, JobState.FINISHED)
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """`lines` are sentences, the answer first. `runs` are the records of `due_at`, oldest first.
+    """`lines` are sentences, the answer first. `runs` are the records that they tell of.
 
     `cause` is the first record's reason, or else its state. Without a record it is one of not_due, excluded,
     no_schedule, not_yet, not_created, finished, paused, class_paused, stopped, pruned, unplanned,
@@ -41,12 +38,11 @@ class Explanation:
 
 
 def explain(job: Job, at: datetime | date | None = None, user: Any = None) -> Explanation:
-    """Explain the due time in the day, minute or second `at`, local to the job if naive; or the latest one.
+    """Explain the due times in the day, minute or second `at`, local to the job if naive; or the latest one.
 
     The caller has checked that `user` sees the job. No other job is named that the user does not see.
     """
-    if at and at.year not in YEARS:
-        raise HorologError(f"The year must be from {YEARS[0]} to {YEARS[-1]}.")
+    at = at and moments.checked(at)
     if problem := Timetables().problem(job.definition):
         return Explanation("unreadable", [problem])
     return _Inquiry(job, Sight.of_user(user)).answer(at)
@@ -54,10 +50,21 @@ def explain(job: Job, at: datetime | date | None = None, user: Any = None) -> Ex
 
 def behind(job: Job, now: datetime) -> str:
     """The text of the incident of a job that is behind, which all who see the job may read."""
-    since = owed_since(job, now).astimezone(job.definition.zone).isoformat(" ", "seconds")
-    problem = Timetables().problem(job.definition)
-    causes = [problem] if problem else _Inquiry(job, Sight.of_all_who_see(job)).answer(None).lines
-    return " ".join(filter(None, [f"It is behind since {since}.", *causes, batches.held_up_by(job)]))
+    if problem := Timetables().problem(job.definition):
+        return f"It is behind. {problem}"
+    judge, inquiry = Judge(now), _Inquiry(job, Sight.of_all_who_see(job))
+    stuck, gap = judge.open_work(job), Gap.objects.open().filter(job=job).order_by("since").first()
+    since = min((each.since for each in (stuck, gap) if each), default=now)
+    lines = [
+        *(inquiry.narrator.of_run(stuck.run) if stuck and stuck.run else ()),
+        *inquiry.answer(None).lines,
+    ]
+    causes = [
+        line for line in dict.fromkeys(lines) if not any(other.endswith(f": {line}") for other in lines)
+    ]
+    return " ".join(
+        filter(None, [f"It is behind since {job.local(since)}.", *causes, batches.held_up_by(job)])
+    )
 
 
 def unfinished(job: Job, due: datetime) -> str:
@@ -66,26 +73,7 @@ def unfinished(job: Job, due: datetime) -> str:
     return " ".join((inquiry.during(due, due) if job.definition.schedule else inquiry.answer(None)).lines)
 
 
-def read_time(text: str) -> datetime | date:
-    """A date alone stands for the whole day."""
-    text = text.strip()
-    try:
-        return date.fromisoformat(text) if len(text) <= len("2027-03-01") else datetime.fromisoformat(text)
-    except ValueError:
-        raise HorologError(f"{text[:50]!r} is not a time. Write 2027-03-01 or 2027-03-01T18:00.") from None
-
-
-def _span(at: datetime | date, timing: Timing) -> tuple[datetime, datetime]:
-    if not isinstance(at, datetime):
-        first, following = (
-            localise(datetime.combine(day, time()), timing) for day in (at, at + timedelta(1))
-        )
-        return first, following - INSTANT
-    first = localise(at.replace(microsecond=0), timing)
-    return first, first + timedelta(seconds=1 if at.second else 60) - INSTANT
-
-
-def _gap_on(day: date, timing: Timing) -> tuple[datetime, datetime] | None:
+def _jump_on(day: date, timing: Timing) -> tuple[datetime, datetime] | None:
     """The local times from and to which the clocks jump ahead on that day, if they do."""
     midnight = datetime.combine(day, time())
     quarters = [midnight + timedelta(minutes=minutes) for minutes in range(0, 24 * 60, 15)]
@@ -101,7 +89,7 @@ class _Inquiry:
         self.runs = Run.objects.filter(job=job, misdated=False)
         self.narrator = Narrator(job, sight, self.now)
         self._written = self.narrator.written
-        self.edits = audit.edits(job.changes.filter(section="job"))
+        self.past = Past(job)
 
     def answer(self, at: datetime | date | None) -> Explanation:
         found = self._asked(at) if at else self.latest()
@@ -109,8 +97,10 @@ class _Inquiry:
         others = self.runs.filter(pk__in=blockers) if at else self._live_runs()
         for run in others.exclude(pk__in=[run.pk for run in found.runs]).order_by("pk")[:MOST_OTHER_RUNS]:
             found.lines.extend(self.narrator.of_run(run))
+        if not at and (gaps := status.open_gaps_in_words(self.job)):
+            found.lines.append(gaps)
         if not at or found.cause == "not_yet":
-            found.lines.extend(self.narrator.outlook())
+            found.lines.extend(self.narrator.outlook(found.due_at if at else None))
         return found
 
     def _live_runs(self) -> QuerySet[Run]:
@@ -119,33 +109,31 @@ class _Inquiry:
         return due if due.exists() else Run.objects.live().filter(job=self.job)
 
     def _asked(self, at: datetime | date) -> Explanation:
-        """Explain a day, a minute or a second. A time that the clocks skipped means the gap's end."""
+        """Explain a day, a minute or a second. A time that the clocks skipped means the jump's end."""
         definition = self.job.definition
         is_local_time = isinstance(at, datetime) and not at.tzinfo
-        gap = _gap_on(at.date() if isinstance(at, datetime) else at, definition)
-        if not gap or (isinstance(at, datetime) and not (is_local_time and gap[0] <= at < gap[1])):
-            return self.during(*_span(at, definition))
-        found = self.during(*_span(gap[1] if is_local_time else at, definition))
-        jump = f"On that day the clocks jump from {gap[0]:%H:%M} to {gap[1]:%H:%M}"
+        jump = _jump_on(at.date() if isinstance(at, datetime) else at, definition)
+        if not jump or (isinstance(at, datetime) and not (is_local_time and jump[0] <= at < jump[1])):
+            return self.during(*moments.span(at, definition))
+        found = self.during(*moments.span(jump[1] if is_local_time else at, definition))
+        jumps = f"On that day the clocks jump from {jump[0]:%H:%M} to {jump[1]:%H:%M}"
         found.lines.append(
-            f"{jump}. A fixed time between is due at {gap[1]:%H:%M}; a repeating one is left out."
+            f"{jumps}. A fixed time between is due at {jump[1]:%H:%M}; a repeating one is left out."
         )
         return found
 
     def latest(self) -> Explanation:
         found = self._latest_due_time()
-        # A due time that is only on its way to a worker must not hide why the job owes work.
-        is_on_its_way = all(run.state == RunState.QUEUED for run in found.runs)
-        if self.job.owed_since and found.due_at and is_on_its_way:
-            ended = self.runs.filter(finished_at__gte=self.job.owed_since).exclude(reason=Reason.REPLACED)
-            if last := ended.order_by("-pk").first():
-                found.lines.extend(self.narrator.of_run(last))
+        # Neither a run on its way nor other work's success must hide why the job has a gap.
+        gaps = Gap.objects.open().filter(job=self.job, tolerated=False).select_related("run")
+        if (gap := gaps.order_by("-due_at").first()) and gap.run not in found.runs:
+            found.lines.extend(self.narrator.of_run(gap.run))
         return found
 
     def _latest_due_time(self) -> Explanation:
         job = self.job
         since = max(job.created_at, job.accounted_until)
-        due = self._timetable(self.now).last_in(since + INSTANT, self.now) if job.next_due_at else None
+        due = self.past.timetable(self.now).last_in(since + INSTANT, self.now) if job.next_due_at else None
         if due:
             return self._of(due)
         if record := self.runs.filter(trigger=Trigger.SCHEDULE).order_by("-due_at").first():
@@ -157,20 +145,31 @@ class _Inquiry:
         return self._unscheduled(self.now)
 
     def during(self, first: datetime, last: datetime) -> Explanation:
-        """Explain the first due time in a span. Records count first: the schedule may have been edited."""
+        """Explain the due times in a span. Records count first: the schedule may have been edited."""
         within = self.runs.filter(due_at__range=(first, last)).order_by("due_at")
-        starts = [first, *(edit.at for edit in self.edits if first < edit.at <= last)]
-        times = {self._timetable(start).next_after(start - INSTANT) for start in starts}
-        times = {due for due in times if due and due <= last and self._timetable(due).count_in(due, due)}
+        starts = [first, *(at for at in self.past.edit_times if first < at <= last)]
+        times = {self.past.timetable(start).next_after(start - INSTANT) for start in starts}
+        times = {due for due in times if due and due <= last and self.past.timetable(due).count_in(due, due)}
         times.add(within.filter(trigger=Trigger.SCHEDULE).values_list("due_at", flat=True).first())
         due = min(filter(None, times), key=lambda due: (due <= self.job.created_at, due), default=None)
         due = due or within.values_list("due_at", flat=True).first()
         if not due:
             return self._not_due(first, last)
         found = self._of(due)
-        if (others := self._timetable(due).count_in(due + INSTANT, last)) > 0:
+        told_until = self._add_later_records(found, due, last)
+        if (others := self.past.timetable(told_until).count_in(told_until + INSTANT, last)) > 0:
             found.lines.append(f"It has {others:,} more due time(s) until {self._written(last)}.")
         return found
+
+    def _add_later_records(self, found: Explanation, due: datetime, last: datetime) -> datetime:
+        """Tell of what became of the due times after this one too. Returns the last that is told of."""
+        later = self.runs.filter(due_at__gt=due, due_at__lte=last).order_by("due_at")
+        for each in list(later.values_list("due_at", flat=True).distinct()[:MOST_RUNS]):
+            more = self._of(each)
+            found.lines.extend(more.lines)
+            found.runs.extend(run for run in more.runs if run not in found.runs)
+        planned = (run for run in found.runs if run.trigger == Trigger.SCHEDULE)
+        return max([due, *(run.last_due_at or run.due_at for run in planned)])
 
     def _of(self, due: datetime) -> Explanation:
         runs = list(self.runs.filter(due_at=due).order_by("pk")[:MOST_RUNS])
@@ -183,9 +182,21 @@ class _Inquiry:
             return Explanation(cause, [f"Due at {self._written(due)}: {line}"], local)
         lines = [line for run in runs for line in self.narrator.of_run(run)]
         lines[0] = f"Due at {self._written(due)}: {lines[0]}"
+        lines += self._standing(runs)
         first = runs[0]
         unserved = first.state == RunState.QUEUED and first.queue not in self.narrator.served
         return Explanation("no_worker" if unserved else first.reason or first.state, lines, local, runs)
+
+    def _standing(self, runs: list[Run]) -> list[str]:
+        """What the records do not show by themselves: a gap, and what has become of it."""
+        lines = []
+        for gap in Gap.objects.filter(run__in=runs).select_related("run").order_by("due_at")[:MOST_RUNS]:
+            fates = {GapState.OPEN: "That is a gap.", GapState.EXCUSED: gap.note}
+            fate = fates.get(GapState(gap.state), f"{gap.get_state_display()}.")
+            is_whole = gap.covers == gap.run.covers
+            times = " to ".join(dict.fromkeys(map(self._written, (gap.due_at, gap.last_due_at))))
+            lines.append(fate if is_whole else f"For {times}: {fate}")
+        return lines
 
     def _unrecorded(self, due: datetime) -> tuple[str, str]:
         job = self.job
@@ -211,7 +222,7 @@ class _Inquiry:
         return "unknown", "It has no record, and the audit trail does not say why."
 
     def _not_due(self, first: datetime, last: datetime) -> Explanation:
-        timing, timetable = self._timing(first), self._timetable(first)
+        timing, timetable = self.past.when(first), self.past.timetable(first)
         if not timetable.rule:
             return self._unscheduled(last)
         is_day = last - first > timedelta(minutes=1)
@@ -262,28 +273,3 @@ class _Inquiry:
         return (
             f"The class {name} was paused {then.new['reason']}" if then and then.action == "paused" else None
         )
-
-    def _timing(self, at: datetime) -> Timing:
-        """The job's "when" as it was at that time, or as it first was."""
-        keys = audit.keys_at(at, self.edits, self.job.written.stored())
-        if keys.get("after") and not keys.get("schedule"):
-            keys = self.job.definition.stored()
-        return Timing.model_validate({key: keys[key] for key in Timing.model_fields if key in keys})
-
-    def _timetable(self, at: datetime) -> Timetable:
-        timing, timetables = self._timing(at), Timetables()
-        if referenced_names(timing.schedule or ""):
-            timetables.calendars = _calendars_as_of(at, timetables.calendars)
-        return timetables.of(timing)
-
-
-def _calendars_as_of(at: datetime, present: dict[str, CalendarDefinition]) -> dict[str, CalendarDefinition]:
-    by_name = defaultdict(list)
-    for edit in audit.edits(Change.objects.filter(job=None, section="calendar")):
-        by_name[edit.name].append(edit)
-    then = dict(present)
-    for name, edits in by_name.items():
-        keys = audit.keys_at(at, edits, present[name].stored() if name in present else {})
-        if not (definition := versions.load(CalendarDefinition, keys)).problem:
-            then[name] = definition
-    return then

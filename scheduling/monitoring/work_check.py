@@ -1,24 +1,29 @@
-"""Opens the incidents of jobs that are behind."""
+"""Opens the incident of each job with overdue work, and closes those that are over without a run's end."""
 
 import logging
 import time
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from scheduling import conf
-from scheduling.alerts import incidents, messages
-from scheduling.alerts.recipients import Directory
+from scheduling import conf, engine
+from scheduling.alerts import incidents, reacting, reminders, undeliverable
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.models import Incident, Job
-from scheduling.monitoring import behind, installation, why
+from scheduling.engine.core import locking
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps, overdue, recovery, status
+from scheduling.engine.work.overdue import Judge, Overdue
+from scheduling.models import Gap, GapState, Incident, Job, JobState, Revision, Run
+from scheduling.monitoring import installation, why
 
 Kind = Incident.Kind
 
 BATCH = 200
-#: A pass leaves the remaining jobs to the next one after this many seconds.
-PASS_SECONDS = 3
+#: Each part of a pass leaves the remaining jobs to the next pass after this many seconds.
+PASS_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -27,54 +32,133 @@ class WorkCheck:
     """Calling it is one pass."""
 
     def __init__(self) -> None:
-        self._behind_seen: dict[int, datetime] = {}
-        self._after_job = 0
+        #: Since when each job has been found behind in every pass.
+        self._seen: dict[int, datetime] = {}
+        self._suspects, self._recovering, self._missed = _Rounds(), _Rounds(), _Rounds()
 
     def __call__(self, now: datetime) -> None:
-        outage_keys = _outages_since(now - timedelta(seconds=conf.overdue_seconds()))
-        give_up = time.monotonic() + PASS_SECONDS
-        while self._watch_some_jobs(outage_keys, now) and time.monotonic() < give_up:
-            pass
+        outage_keys, judge = _outages_since(now - gaps.grace()), Judge(now)
+        suspected = suspects(now)
+        self._seen = (
+            {key: self._seen[key] for key in self._seen.keys() & suspected.values_list("pk", flat=True)}
+            if self._seen
+            else {}
+        )
+        for job in self._suspects.through(suspected):
+            if not find_overdue(judge, job):
+                self._seen.pop(job.pk, None)
+            elif has_lasted(self._seen.setdefault(job.pk, now), now):
+                _with_lock(job, now, partial(_report_behind, _cause(job, now), outage_keys))
+        for job in self._missed.through(Job.objects.filter(pk__in=_closed_untold().values("job"))):
+            _with_lock(job, now, _tell_afterwards)
+        for job in self._recovering.through(_possibly_recovered(now)):
+            incident = Incident.objects.open().filter(key=incidents.key_of(job)).first()
+            if incident and not job.definition.problem and recovery.is_over(incident, job, judge):
+                _with_lock(job, now, recovery.review)
         _tell_withheld(outage_keys, now)
+        undeliverable.check(now)
+        reminders.remind(now, partial(_present_message, now))
+        reminders.end_flapping(now)
 
-    def _watch_some_jobs(self, outage_keys: set[str], now: datetime) -> bool:
-        """Judge the next batch of suspects. True if there are more."""
-        suspects = behind.suspects(now).filter(pk__gt=self._after_job).order_by("pk")
-        ids = list(suspects.values_list("pk", flat=True)[:BATCH])
-        first, last = self._after_job, ids[-1] if len(ids) == BATCH else None
-        self._after_job = last or 0
-        jobs = list(behind.jobs_among(suspects.filter(pk__in=ids), now)) if ids else []
-        seen = {job.pk: self._behind_seen.get(job.pk, now) for job in jobs}
-        elsewhere = {
-            key: at for key, at in self._behind_seen.items() if key <= first or (last and key > last)
-        }
-        self._behind_seen = elsewhere | seen
-        for job in (job for job in jobs if has_lasted(seen[job.pk], now)):
-            _report_behind(job, outage_keys, now)
-        return bool(last)
+
+class _Rounds:
+    """Goes through jobs for a limited time, and the next time on from where it stopped."""
+
+    def __init__(self) -> None:
+        self._after = 0
+
+    def through(self, jobs: QuerySet[Job]) -> Iterator[Job]:
+        give_up = time.monotonic() + PASS_SECONDS
+        while time.monotonic() < give_up:
+            batch = list(jobs.filter(pk__gt=self._after).order_by("pk")[:BATCH])
+            self._after = batch[-1].pk if len(batch) == BATCH else 0
+            yield from Revision.preloading(batch)
+            if not self._after:
+                return
 
 
 def has_lasted(since: datetime, now: datetime) -> bool:
     return abs(now - since).total_seconds() >= conf.lease_seconds() / 3
 
 
-def _report_behind(job: Job, outage_keys: set[str], now: datetime) -> None:
+def suspects(now: datetime) -> QuerySet[Job]:
+    """The jobs with an old gap to tell of, or with old open work and no incident that stands for it."""
+    is_outdated = Q(
+        job__last_success_at__gt=F("heard_at"), heard_at__lte=now - incidents.CALM, flapping=False
+    )
+    known = _known().filter(job=OuterRef("pk")).exclude(is_outdated)
+    with_old_work = overdue.jobs_with_old_work(now).exclude(Exists(known)).values("pk")
+    ids = with_old_work.union(overdue.jobs_with_old_gaps(now).values("pk"), all=True)
+    return Job.objects.filter(pk__in=ids).prefetch_related("process_class")
+
+
+def find_overdue(judge: Judge, job: Job) -> Overdue | None:
+    """What a person is to be told of the job. One that cannot be judged is behind, and holds up no other."""
+    try:
+        known = _known().filter(job=job).first() if job.alerted else None
+        return judge.old_gap(job) or judge.open_work(job, known.heard_at if known else None)
+    except UNREACHABLE:
+        raise
+    except Exception:
+        logger.exception("judging_failed job_id=%s", job.pk)
+        return Overdue(judge.now)
+
+
+def _known() -> QuerySet[Incident]:
+    """The incidents that stand for whatever open work of their job is overdue."""
+    is_known = Q(acknowledged_at=None) | Q(muted=True, kind=Kind.BEHIND)
+    return Incident.objects.open().filter(is_known).exclude(kind__in=incidents.APART)
+
+
+def _with_lock(job: Job, now: datetime, work: Callable[[Transaction, Job], None]) -> None:
+    """A job that is locked elsewhere is left to the next pass."""
+    with engine.transaction(now) as tx:
+        for locked in locking.lock_free_jobs([job.pk]).values():
+            work(tx, locked)
+
+
+def _report_behind(cause: str, outage_keys: set[str], tx: Transaction, job: Job) -> None:
     """Open the job's incident. Operators who know of an outage that explains it are not told yet."""
-    cause = _cause(job, now)
+    if not (found := find_overdue(Judge(tx.now), job)):
+        return
+    untold = Gap.objects.to_tell().open().filter(job=job, since__lt=tx.now - gaps.grace())
     is_explained = Job.objects.filter(_explained_by(outage_keys), pk=job.pk).exists()
-    with transaction.atomic():
-        unchanged = Job.objects.filter(
-            pk=job.pk, state=job.state, owed_since=job.owed_since, last_success_at=job.last_success_at
-        )
-        if not unchanged.filter(retired_at=None).select_for_update(no_key=True, skip_locked=True):
-            return
-        found = Incident(kind=Kind.BEHIND, key=incidents.key_of(job), job=job, message=cause)
-        found.withheld = is_explained
-        if incident := incidents.report(found, now):
-            directory = Directory()
-            spared = directory.operators() if is_explained else []
-            recipients = [name for name in directory.of_job(job) if name not in spared]
-            incidents.tell(incident, recipients, messages.about_job(job, "is behind", cause, None), now)
+    will_last = untold.filter(is_request=True).exists() or job.definition.catches_up_all
+    finding = Incident(kind=Kind.BEHIND, key=incidents.key_of(job), job=job, message=cause)
+    finding.run_id, finding.withheld = found.run.pk if found.run else None, is_explained
+    if incident := incidents.report(finding, tx.now, may_flap=not (is_explained or will_last)):
+        reacting.tell_of_job(incident, job, "is behind", None, tx.now)
+    untold.update(told=True)
+
+
+def _closed_untold() -> QuerySet[Gap]:
+    return Gap.objects.to_tell().exclude(state=GapState.OPEN)
+
+
+def _tell_afterwards(tx: Transaction, job: Job) -> None:
+    """Tell of the gaps that a later success made up for before anyone could be told."""
+    untold = _closed_untold().filter(job=job)
+    named = untold.select_related("run").order_by("due_at")[: status.MOST_NAMED + 1]
+    if not (first := next(iter(named), None)):
+        return
+    cause = (
+        f"{status.in_words(job, named, 'Never done')} {first.run.get_reason_display() or 'It failed'}. "
+        "A later due time has succeeded since. Use `jobs backfill` if you need those too."
+    )
+    reacting.report_job(Kind.BEHIND, job, "has missed due times", cause, None, tx.now, may_flap=True)
+    untold.update(told=True)
+    recovery.review(tx, job, None)
+
+
+def _possibly_recovered(now: datetime) -> QuerySet[Job]:
+    """The jobs with an open incident, less those that plainly still have their trouble."""
+    is_stuck = Exists(Run.objects.filter(pk=OuterRef("run_id"), started_at=None, finished_at=None))
+    open_ones = Incident.objects.open().exclude(kind__in=incidents.APART).exclude(is_stuck)
+    jobs = Job.objects.filter(pk__in=open_ones.values("job")).prefetch_related("process_class")
+    has_gap = Exists(Gap.objects.open().filter(job=OuterRef("pk"), tolerated=False))
+    return jobs.exclude(
+        has_gap | Q(state__in=(JobState.PAUSED, JobState.STOPPED)) | Q(next_due_at__lt=now - gaps.grace())
+    )
 
 
 def _cause(job: Job, now: datetime) -> str:
@@ -86,6 +170,17 @@ def _cause(job: Job, now: datetime) -> str:
     except Exception:
         logger.exception("cause_unknown job_id=%s", job.pk)
         return "It is behind. Ask `jobs why` for the cause."
+
+
+def _present_message(now: datetime, incident: Incident) -> str:
+    """The text for a reminder, with the job's gaps as they are by now."""
+    if not (job := incident.job) or incident.kind in incidents.APART:
+        return incident.message
+    if incident.kind == Kind.BEHIND:
+        return _cause(job, now)
+    return (
+        f"{incident.message.partition(f' {status.NOT_DONE}: ')[0]} {status.open_gaps_in_words(job)}".strip()
+    )
 
 
 def _outages_since(moment: datetime) -> set[str]:
@@ -108,7 +203,6 @@ def _tell_withheld(outage_keys: set[str], now: datetime) -> None:
     for key in list(unexplained.values_list("key", flat=True)[:BATCH]):
         with transaction.atomic():
             if (incident := incidents.find_open(key)) and (job := incident.job):
-                incident.withheld, incident.message = False, _cause(job, now)
-                incident.save(update_fields=["withheld", "message"])
-                message = messages.about_job(job, "is behind", incident.message, None)
-                incidents.tell(incident, Directory().of_job(job), message, now)
+                incident.withheld, incident.message, incident.heard_at = False, _cause(job, now), now
+                incident.save(update_fields=["withheld", "message", "heard_at"])
+                reacting.tell_of_job(incident, job, "is behind", None, now)

@@ -1,7 +1,6 @@
 """Runs a job for due times in the past."""
 
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 from scheduling import access, engine
@@ -9,18 +8,19 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine.core import planner
+from scheduling.engine.work import lookup
 from scheduling.errors import HorologError
 from scheduling.models import Job, Trigger
 from scheduling.operations import candidates
 from scheduling.operations.candidates import MOST_RUNS, Candidate
 from scheduling.operations.jobs import require_readable
-from scheduling.timetables import INSTANT, Timetables, localise
+from scheduling.timetables import localise
 
 
 def preview(
     job: Job, first: datetime, last: datetime, again: bool = False, downstream: bool = False, user: Any = None
 ) -> list[Candidate]:
-    """The past due times from `first` to `last`, which are local to the job if naive."""
+    """The due times that the job had from `first` to `last`, which are local to the job if naive."""
     require_readable(job)
     definition, now = job.definition, clock.now()
     if not definition.schedule:
@@ -28,15 +28,13 @@ def preview(
     first, last = localise(first, definition), localise(last, definition)
     if first > last:
         raise HorologError("The range ends before it begins.")
-    timetable = Timetables().of(definition)
-    if not (count := timetable.count_in(first, min(last, now))):
+    if not (times := first <= now and lookup.past_due_times(job, first, min(last, now), MOST_RUNS)):
+        windows = " within its windows" if definition.windows else ""
         raise HorologError(
-            f"{job.name} has no past due time in that range. Its schedule starts at {definition.start_at}; "
-            "set an earlier start_at to reach further back."
+            f"{job.name} has no past due time{windows} in that range. Its schedule starts at "
+            f"{definition.start_at}; set an earlier start_at to reach further back."
         )
-    if count > MOST_RUNS:
-        raise HorologError(f"That range has {count:,} due times; a backfill takes up to {MOST_RUNS:,}.")
-    own = candidates.of_due_times(job, list(islice(timetable.after(first - INSTANT), count)), again)
+    own = candidates.of_due_times(job, times, again)
     return [*own, *(candidates.downstream_of(own, user, now) if downstream else ())]
 
 

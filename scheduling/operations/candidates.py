@@ -1,23 +1,22 @@
 """The runs that a backfill or `--downstream` would add, and why it would leave some out."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from graphlib import TopologicalSorter
-from itertools import takewhile
 from typing import Any
-
-from django.db.models import Q
 
 from scheduling import access, batches
 from scheduling.db import sql
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Transaction
-from scheduling.errors import HorologError
+from scheduling.engine.work import lookup, status
+from scheduling.engine.work.status import Standing, Status
+from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, Revision, Run, RunState
-from scheduling.models.states import WAITING
+from scheduling.models.run import SCHEDULED
 from scheduling.timetables import INSTANT, Timetables
 
 MOST_RUNS = 10_000
@@ -30,12 +29,13 @@ class Candidate:
     job: Job
     due_at: datetime
     left_out: str = ""
+    piece: int = SCHEDULED
 
 
 def of_due_times(job: Job, times: Sequence[datetime], again: bool) -> list[Candidate]:
-    """Those that have succeeded are left out, unless they are to run `again`."""
-    states = _states(job, times)
-    return [Candidate(job, due, _left_out(job, due, states[due], again)) for due in times]
+    """Those that are done are left out, unless they are to run `again`."""
+    standings = status.of_due_times(job, times)
+    return [Candidate(job, due, _left_out(job, due, standings[due], again)) for due in times]
 
 
 def lock(job: Job, downstream: bool) -> dict[int, Job]:
@@ -70,7 +70,8 @@ def add(tx: Transaction, candidates: Iterable[Candidate], trigger: str, **values
     """Add the runs that are not left out, in this order. Their jobs are locked."""
     for each in candidates:
         if not each.left_out:
-            tx.create(each.job, trigger, each.due_at, **values)
+            piece = {"piece": SCHEDULED} if each.job.definition.schedule else {}
+            tx.create(each.job, trigger, each.due_at, **piece, **values)
 
 
 def counts(candidates: Iterable[Candidate]) -> Counter[Job]:
@@ -82,8 +83,9 @@ def _following(job: Job, causes: list[Candidate], timetables: Timetables, now: d
     is_redone: dict[datetime, bool] = defaultdict(bool)
     if problem := timetables.problem(job.definition):
         return [Candidate(job, each.due_at, problem) for each in causes[:1]]
+    own_times = _own_due_times(job, causes, timetables, now)
     for cause in (each for each in causes if not each.job.is_inactive or not each.left_out):
-        for due in _dependent_due_times(job, cause, timetables, now):
+        for due in _dependent_due_times(job, own_times, cause, timetables, now):
             is_redone[due] |= not cause.left_out
             if len(is_redone) > MOST_RUNS:
                 break
@@ -92,14 +94,28 @@ def _following(job: Job, causes: list[Candidate], timetables: Timetables, now: d
         return [Candidate(job, due, f"it is {job.state if not job.is_paused else 'paused'}") for due in times]
     if not job.definition.schedule and Run.objects.unreleased(job).exists():
         return [Candidate(job, due, "it is waiting already") for due in times]
-    states = _states(job, times)
+    standings = status.of_due_times(job, times)
     for due in (due for due in times if is_redone[due]):
-        states[due].discard(RunState.RUNNING)  # that run has the old values
-    return [Candidate(job, due, _left_out(job, due, states[due], is_redone[due])) for due in times]
+        if (run := standings[due].run) and run.state == RunState.RUNNING:
+            raise ConflictError(
+                f"{job.name} is running for {job.local(due)} with the old values, as run {run.pk}. "
+                "Wait for its end, or cancel it."
+            )
+    return [Candidate(job, due, _left_out(job, due, standings[due], is_redone[due])) for due in times]
+
+
+def _own_due_times(
+    job: Job, causes: list[Candidate], timetables: Timetables, now: datetime
+) -> list[datetime]:
+    """For a job with a schedule of its own: the due times that it had while any of these was the latest."""
+    if job.written.borrows_timing or not causes:
+        return []
+    ends = [timetables.of(each.job.definition).next_after(each.due_at) or now for each in causes]
+    return lookup.past_due_times(job, min(each.due_at for each in causes), min(max(ends), now), MOST_RUNS)
 
 
 def _dependent_due_times(
-    job: Job, cause: Candidate, timetables: Timetables, now: datetime
+    job: Job, own_times: list[datetime], cause: Candidate, timetables: Timetables, now: datetime
 ) -> Iterator[datetime]:
     """The job's past due times that wait for this due time of a job before it."""
     if job.written.borrows_timing:
@@ -107,28 +123,15 @@ def _dependent_due_times(
         return
     following = timetables.of(cause.job.definition).next_after(cause.due_at)
     last = min(now, following - INSTANT) if following else now
-    yield from takewhile(last.__ge__, timetables.of(job.definition).after(cause.due_at - INSTANT))
+    yield from own_times[bisect_left(own_times, cause.due_at) : bisect_right(own_times, last)]
 
 
-def _states(job: Job, times: Sequence[datetime]) -> dict[datetime, set[str]]:
-    """The states of each due time's records. The times are in order."""
-    states: dict[datetime, set[str]] = {due: set() for due in times}
-    if not times:
-        return states
-    reaching = Q(last_due_at__gte=times[0]) | Q(due_at__gte=times[0])
-    runs = Run.objects.filter(reaching, job=job, due_at__lte=times[-1], misdated=False)
-    for begin, end, state in runs.values_list("due_at", "last_due_at", "state"):
-        for due in times[bisect_right(times, begin - INSTANT) : bisect_right(times, end or begin)]:
-            states[due].add(state)
-    return states
-
-
-def _left_out(job: Job, due: datetime, states: set[str], again: bool) -> str:
-    if not states.isdisjoint((*WAITING, RunState.RUNNING)):
+def _left_out(job: Job, due: datetime, standing: Standing, again: bool) -> str:
+    if standing.status == Status.OPEN:
         return "it is waiting or running"
-    if again:
+    if again or standing.status == Status.GAP:
         return ""
-    if RunState.SUCCEEDED in states:
-        return "it succeeded"
+    if standing.run and standing.status == Status.DONE:
+        return "it succeeded" if standing.run.state == RunState.SUCCEEDED else "it was marked done"
     is_pruned = job.pruned_until and due <= job.pruned_until
     return "it may have succeeded: runs that old were pruned" if is_pruned else ""

@@ -16,6 +16,8 @@ from scheduling.definitions import CalendarDefinition
 from scheduling.engine import order_steps
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import gates
+from scheduling.engine.work import status
+from scheduling.engine.work.status import Status, Work
 from scheduling.models import (
     Calendar,
     Chain,
@@ -31,6 +33,9 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.outcomes import Outcome
+from scheduling.models.run import SCHEDULED
+from scheduling.operations import runs
+from scheduling.operations.candidates import Candidate
 from scheduling.timetables import INSTANT, Starts, Timetables, localise
 
 Row = TypeVar("Row", Job, ProcessClass)
@@ -58,7 +63,7 @@ def of_resume(job: Job, user: Any) -> str:
     if resumed.is_inactive:
         return f"Nothing starts yet. {resumed.inactivity.message}"
     first = Starts.of(resumed, Timetables()).first()
-    coming = f"Its next start is at {_written(first.at, job)}." if first else ""
+    coming = f"Its next start is at {job.local(first.at)}." if first else ""
     return _joined(_fate_of_runs([resumed]), "What failed or was skipped does not run again.", coming)
 
 
@@ -75,37 +80,42 @@ def of_retire(job: Job, user: Any) -> str:
     )
 
 
-def of_run(job: Job, user: Any, due: datetime | None = None) -> str:
-    """Nothing, if a run would simply start."""
+def of_run(job: Job, user: Any, planned: Candidate | None = None) -> str:
+    """Nothing, if a run would simply start. Unless it is `planned` already, it is a plain run."""
     is_member, now = batches.is_member(job), clock.now()
-    if is_member and not due and not Timetables().problem(job.definition):
-        due = Timetables().of(job.definition).latest(now)
+    due = planned.due_at if planned and planned.piece == SCHEDULED else None
+    if not planned and not Timetables().problem(job.definition) and (work := runs.latest_undone(job, now)):
+        if live := work.runs.live().first():
+            return f"Run {live.pk} is {live.state} for its latest due time, so no run is added."
+        due = work.due_at
+    is_released = is_member and job.followed and (due or not job.definition.schedule)
     placed = Run.objects.placed([job.pk]).count()
     unmet = job.definition.after and Upstreams().unmet(Run(job=job, due_at=due or now), job)
     return _joined(
-        f"It runs for its due time {_written(due, job)}." if due else "",
+        f"It runs for its due time {job.local(due)}." if due else "",
         f"The job is {'paused' if job.is_paused else job.state}, and stays so." if job.is_inactive else "",
         "It waits for the end of maintenance." if Maintenance.is_on_at(now) else "",
         f"It waits for {', '.join(each.name for each in unmet[:5])} to succeed." if unmet else "",
         f"It waits its turn behind {placed} other run(s)." if placed and placed >= job.definition.cap else "",
-        "Its success releases the runs that wait for it." if is_member and job.followed else "",
+        "Its success releases the runs that wait for it." if is_released else "",
     )
 
 
 def of_run_again(run: Run, user: Any) -> str:
     if run.step:
         return "It is refused, since it is an order's step."
-    succeeded = Run.objects.filter(job=run.job_id, due_at=run.due_at, state=RunState.SUCCEEDED).first()
-    live = Run.objects.live().filter(job=run.job_id, due_at=run.due_at).first()
+    standing = status.of(Work.of(run))
+    if standing.run and standing.status == Status.OPEN:
+        return f"Run {standing.run.pk} is {standing.run.state} for the same work, so none is added."
+    succeeded = standing.run if standing.status == Status.DONE else None
     values = {"the parameters": run.params, "the arguments": run.args}
     given = " and ".join(
         f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in values.items() if value
     )
     return _joined(
-        of_run(run.job, user, run.due_at),
+        of_run(run.job, user, Candidate(run.job, run.due_at, piece=run.piece)),
         f"It has {given}." if given else "",
         f"Run {succeeded.pk} has done that work already, so it is done a second time." if succeeded else "",
-        f"Run {live.pk} is {live.state} for the same due time." if live else "",
         "It uses the job's present definition, which differs."
         if run.revision_id != run.job.revision_id
         else "",
@@ -205,8 +215,8 @@ def _coming_days(job: Job, now: datetime) -> list[tuple[datetime, datetime]]:
 
 
 def of_acknowledge(incident: Incident, user: Any) -> str:
-    excuses = "The work that the job owes is excused, and is not run for this." if incident.job_id else ""
-    return _joined("It calls nobody until it becomes something else.", excuses)
+    gaps = "The job's gaps stay: run them, mark them done or skip them." if incident.job_id else ""
+    return _joined("No more alerts are sent for this incident unless its cause changes.", gaps)
 
 
 def _from_step(order: Order, label: str) -> str:
@@ -276,10 +286,6 @@ def _fate_of_runs(jobs: list[Job]) -> str:
 def _changed(row: Row, **values: Any) -> Row:
     vars(other := copy(row)).update(values)
     return other
-
-
-def _written(moment: datetime, job: Job) -> str:
-    return moment.astimezone(job.definition.zone).isoformat(" ", "seconds")
 
 
 def _listed(caption: str, names: list[str]) -> str:

@@ -9,15 +9,15 @@ from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine import debts, stretches
-from scheduling.engine.core import endings, locking
+from scheduling.engine import stretches
+from scheduling.engine.core import locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
 from scheduling.outbound import notify, outbox
 
 
 def acknowledge(incident: Incident, actor: Actor) -> None:
-    """Note that a person knows. It stays open but fails `status` no more, and its work is excused."""
+    """Note that a person knows. It stays open but fails `status` no more. It closes no gap."""
     if incident.job:
         access.require(actor, "change_job", incident.job)
     elif incident.order:
@@ -34,9 +34,6 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
         access.require_unchanged(actor, current)
         if current.muted:
             return
-        if job and current.key == alerts.key_of(job):
-            debts.excuse(tx, job, actor)
-            endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))
         alerts.acknowledge(current, actor.name, tx.now)
         if job and job.retired_at:
             alerts.job_retired(job, actor.name, tx.now)

@@ -41,17 +41,27 @@ def begin(
         if other := maintenance.lock_current(tx):
             raise ConflictError(f"{summaries.of_maintenance(other, tx.now)} End that one first.")
         row = Maintenance(begins_at=begins_at, ends_at=until, reason=storable(reason), by=actor.name)
+        row.unseen_since = maintenance.unseen_since(tx.now) if begins_at == tx.now else None
         maintenance.store(tx, row, actor, "planned" if begins_at > tx.now else "began")
     return row
 
 
-def end(actor: Actor, skip: bool = False) -> None:
-    """End the maintenance that is on, or call off the planned one. With `skip`, no due time of it runs."""
+def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
+    """End the maintenance that is on, or call off the planned one. With `skip`, no due time of it runs.
+
+    After a restore, catching up repeats forgotten work, so that takes `catch_up`.
+    """
     access.require(actor, "change_maintenance")
+    if skip and catch_up:
+        raise HorologError("Choose either to skip or to catch up.")
     with engine.transaction(clock.now()) as tx:
         if not (row := maintenance.lock_current(tx)):
             raise HorologError("No maintenance is on or planned.")
         access.require_unchanged(actor, row)
+        if row.restored_at and not (skip or catch_up):
+            raise HorologError(
+                f"{row.reason} Choose: --catch-up runs that time's work again, and --skip runs none of it."
+            )
         maintenance.end(tx, row, actor, skip)
 
 
@@ -62,7 +72,9 @@ def catching_up(user: Any) -> list[CatchUp]:
         return []
     runs, dropped = Counter[int](), Counter[int]()
     waiting = access.live_runs(user).due().waiting().exclude(reason__in=(Reason.PAUSED, Reason.STOPPED))
-    for run in waiting.only("job", "role", "trigger", "due_at", "attempt", "despite_maintenance").iterator():
+    for run in waiting.only(
+        "job", "role", "trigger", "origin", "due_at", "not_before", "attempt", "despite_maintenance"
+    ).iterator():
         runs[run.job_id] += 1
         dropped[run.job_id] += row.would_skip(run)
     timetables = Timetables()

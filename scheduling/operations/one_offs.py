@@ -14,10 +14,10 @@ from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import storable
-from scheduling.monitoring.why import YEARS
 from scheduling.operations.jobs import require_unretired
 from scheduling.operations.runs import checked_params
 from scheduling.timetables import localise
+from scheduling.timetables.moments import YEARS
 
 LONGEST_KEY = 200
 

@@ -1,6 +1,6 @@
 """When a job starts by itself. The planner goes by these rules, and so does every preview."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple, Self
@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.windows import closing, earliest_start, next_opening, since_midnight
 from scheduling.models import Job, JobState, Maintenance
+from scheduling.models.job import Skip
+from scheduling.timetables.due_times import DueTimes
 from scheduling.timetables.timetable import INSTANT, Timetable, Timetables, localise
-
-WINDOWS_TRIED = 400
 
 
 class Start(NamedTuple):
@@ -79,6 +79,7 @@ class Starts:
     repeats_at: datetime | None = None
     #: The one that is on or planned.
     maintenance: Maintenance | None = None
+    skips: Sequence[Skip] = ()
 
     @classmethod
     def of(cls, job: Job, timetables: Timetables) -> Self:
@@ -91,7 +92,7 @@ class Starts:
         if job.is_inactive and not (repeats_at and repeats_at >= resumed):
             awaits_first_due_time = definition.schedule and not job.last_outcome
             repeats_at = None if awaits_first_due_time else of_repeat(definition, resumed)
-        return cls(definition, job.full_name, timetable, since, repeats_at, timetables.maintenance)
+        return cls(definition, job.full_name, timetable, since, repeats_at, timetables.maintenance, job.skips)
 
     def __iter__(self) -> Iterator[Start]:
         scheduled, timer = self.scheduled(), self.repeats_at
@@ -127,20 +128,13 @@ class Starts:
             return sum(start.due_at <= last for start in self.scheduled(first))
         first, held = max(first, self.since), self.maintenance
         if not held or (definition.catches_up_all and held.ends_at):
-            return self._count_in_windows(first, last)
-        before = self._count_in_windows(first, min(last, held.begins_at - INSTANT))
+            return self._due_times.count_in(first, last)
+        before = self._due_times.count_in(first, min(last, held.begins_at - INSTANT))
         if not held.ends_at:
             return before
         kept = self._first_to_run(max(first, held.begins_at))
         is_kept = bool(kept and kept < held.ends_at and kept <= last)
-        return before + is_kept + self._count_in_windows(max(first, held.ends_at), last)
-
-    def _count_in_windows(self, moment: datetime, last: datetime) -> int:
-        definition, count = self.definition, 0
-        while (opens := opening(definition, moment)) <= last:
-            moment = closing(definition.windows, definition.zone, opens) or last + INSTANT
-            count += self.timetable.count_in(opens, min(moment - INSTANT, last))
-        return count
+        return before + is_kept + self._due_times.count_in(max(first, held.ends_at), last)
 
     def _unheld(self, moment: datetime) -> datetime | None:
         """When a run that is to start then does so, given maintenance."""
@@ -150,29 +144,17 @@ class Starts:
 
     def _first_to_run(self, since: datetime) -> datetime | None:
         """The first due time from then on that will run. Of those in maintenance, `catch_up` chooses."""
-        due, held, definition = self._first_in_windows(since), self.maintenance, self.definition
+        due, held, definition = self._due_times.first_from(since), self.maintenance, self.definition
         if not (due and held and held.covers(due)) or (held.ends_at and definition.catches_up_all):
             return due
         if not held.ends_at or not definition.catches_up_latest:
-            return held.ends_at and self._first_in_windows(held.ends_at)
-        return due if definition.runs_once else self._last_in_windows(due, held.ends_at - INSTANT)
+            return held.ends_at and self._due_times.first_from(held.ends_at)
+        within = None if definition.runs_once else self._due_times.range_in(due, held.ends_at - INSTANT)
+        return within.last.astimezone(UTC) if within else due
 
-    def _last_in_windows(self, first: datetime, last: datetime) -> datetime:
-        """The last due time in that span that lies within the windows, as the first does."""
-        while (closes := closing(self.definition.windows, self.definition.zone, first)) and closes <= last:
-            if not (following := self._first_in_windows(closes)) or following > last:
-                last = closes - INSTANT
-                break
-            first = following
-        return (self.timetable.last_in(first, last) or first).astimezone(UTC)
-
-    def _first_in_windows(self, since: datetime) -> datetime | None:
-        for _ in range(WINDOWS_TRIED):
-            if not (due := self.timetable.next_after(since - INSTANT)):
-                return None
-            if (since := opening(self.definition, due)) == due:
-                return due.astimezone(UTC)
-        return None
+    @property
+    def _due_times(self) -> DueTimes:
+        return DueTimes(self.timetable, self.definition.windows, self.definition.zone, self.skips)
 
 
 def meets_windows(timetable: Timetable, definition: JobDefinition, now: datetime) -> bool:

@@ -6,7 +6,7 @@ These tests know only the commands, the API and a few columns, so that they outl
 import json
 import sqlite3
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psycopg
@@ -14,8 +14,10 @@ import pytest
 import time_machine
 from django.core.management import call_command
 from django.test import Client
+from django.utils import timezone
 
-from scheduling import models
+from scheduling import models, nodes
+from scheduling.monitoring.periodic_checks import Watch
 from tests.rig.cluster import DATABASES, wait_for
 from tests.rig.orm import using_database
 
@@ -92,6 +94,15 @@ def bearer(secret):
     return Client(headers={"Authorization": f"Bearer {secret}"})
 
 
+def doubled_runs(before):
+    """The waiting runs that a person added for a due time that had one. They would have repeated its work."""
+    live = [run for run in before["lists"]["runs list"] if run["state"] in LIVE]
+    planned = {(run["job"], run["due_at"]) for run in live if run["trigger"] == "schedule"}
+    return {
+        run["id"] for run in live if run["trigger"] == "person" and (run["job"], run["due_at"]) in planned
+    }
+
+
 def order_states(cluster):
     return {order["id"]: order["state"] for order in listed(cluster, "orders list")}
 
@@ -103,7 +114,9 @@ def test_the_export_is_the_same_and_applying_it_changes_no_more_than_it_did(just
 
 def test_lists_logs_and_explanations_are_the_same(just_upgraded, before):
     for command, rows in before["lists"].items():
-        assert with_keys_of(rows, listed(just_upgraded, command)) == rows, command
+        pairs = zip(with_keys_of(rows, listed(just_upgraded, command)), rows, strict=True)
+        changed = {old.get("id", command) for new, old in pairs if new != old}
+        assert changed == (doubled_runs(before) if command == "runs list" else set()), command
     assert {run: just_upgraded.call("runs", "log", run) for run in before["logs"]} == before["logs"]
     for job, at, answer in before["why"]:
         assert just_upgraded.call("jobs", "why", job, "--at", at).splitlines()[0] == answer.splitlines()[0]
@@ -138,7 +151,8 @@ def test_waiting_work_runs_and_what_was_held_stays_held(upgraded, before):
 
     wait_for(lambda: not upgraded.runs(pk__in=old, state__in=LIVE), what="the release's live runs to end")
     assert {run.pk: run.state for run in upgraded.runs(pk__in=old)} == {
-        run: endings.get(state, state) for run, state in old.items()
+        run: "cancelled" if run in doubled_runs(before) else endings.get(state, state)
+        for run, state in old.items()
     }
 
     # One repeats, one has a plain schedule, and two require another job.
@@ -161,6 +175,35 @@ def test_runs_get_their_roles_and_trouble_its_incident(just_upgraded):
     assert set(models.Run.objects.values_list("role", flat=True)) >= {"attempt", "span", "step", "resident"}
     calling = {incident["kind"] for incident in listed(just_upgraded, "incidents list") if incident["id"]}
     assert {"stopped", "suspended"} <= calling
+
+
+def test_open_incidents_stay_and_old_history_opens_none(just_upgraded, before, settings):
+    for name, value in before["settings"].items():
+        setattr(settings, name, value)
+    nodes.report("beat", "beat@alpha")
+    nodes.report("worker", "worker@alpha", ["default", "heavy"], 2)
+    of_work = models.Incident.objects.open().exclude(job=None, order=None)
+    known, watch, now = set(of_work.all()), Watch(), timezone.now()
+    for seconds in (0, 15):
+        watch(now + timedelta(seconds=seconds))
+    assert known <= set(of_work.all())
+    assert {incident.job.name for incident in set(of_work.all()) - known} <= {"listen"}
+
+
+def test_failures_are_gaps_only_if_the_job_has_not_succeeded_since(just_upgraded, dump):
+    found = {gap["job"] for gap in listed(just_upgraded, "jobs gaps")}
+    closed = {
+        (gap["job"], gap["closed"]) for gap in listed(just_upgraded, "jobs gaps --all") if gap["closed"]
+    }
+    if dump.parent.name == "1a1254a":
+        assert (found, closed >= {("invoice", "old"), ("remind", "old")}) == (
+            {"ping", "fetch", "digest", "audit"},
+            True,
+        )
+    assert (found >= {"ping", "fetch"}, closed >= {("backup", "made_up"), ("checksite", "made_up")}) == (
+        True,
+        True,
+    )
 
 
 def test_those_who_own_or_share_a_job_that_takes_a_lock_are_granted_it(make_cluster, tmp_path):

@@ -10,7 +10,8 @@ from scheduling.db import sql
 from scheduling.engine.core import gates, locking, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Transaction
-from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
+from scheduling.engine.work import gaps
+from scheduling.models import Job, Line, Reason, Revision, Role, Run, RunState, Trigger
 
 
 def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:
@@ -75,10 +76,16 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     run = next((run for run in gathering if key not in (run.arrived or {})), None)
     if not run and not job.definition.keeps_due_times:
         run = next((run for run in gathering if run.reason == Reason.AFTER), None)
+    role = Role.REQUEST if success.is_request else Role.ATTEMPT
     if not run and waiting.count() >= max(job.definition.max_backlog, 1):
-        tx.pass_over(job, Trigger.AFTER, success.due_at, success.due_at, 1, gates.backlog_full(job))
+        tx.end(
+            dropped := tx.create(job, Trigger.AFTER, success.due_at, role=role), job, gates.backlog_full(job)
+        )
+        gaps.after_run(tx, job, dropped)
         return None
-    run = run or tx.create(job, Trigger.AFTER, success.due_at, expires_at=job.definition.expiry(tx.now))
+    run = run or tx.create(
+        job, Trigger.AFTER, success.due_at, role=role, expires_at=job.definition.expiry(tx.now)
+    )
     tx.set(run, arrived=(run.arrived or {}) | {key: success.pk})
     tx.flush()
     return run if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None

@@ -8,7 +8,11 @@ from django.db.models import OuterRef, Subquery
 
 from scheduling import access
 from scheduling.db import sql
-from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.engine.work import status
+from scheduling.engine.work.status import Standing, Status, Work
+from scheduling.models import Job, Reason, Revision, Role, Run, Trigger
+from scheduling.models.run import SCHEDULED
+from scheduling.models.states import DONE
 from scheduling.timetables import Timetables
 
 
@@ -23,7 +27,7 @@ class Upstream(NamedTuple):
 
     @property
     def has_succeeded(self) -> bool:
-        return bool(self.run and self.run.state == RunState.SUCCEEDED)
+        return bool(self.run and self.run.state in DONE)
 
     @property
     def is_live(self) -> bool:
@@ -33,6 +37,13 @@ class Upstream(NamedTuple):
     def record(self) -> Run | None:
         """Its run or, if it has none, the span in which its due time was passed over."""
         return self.run or (self.job and self.due_at and Run.objects.span_over(self.job, self.due_at)) or None
+
+    @property
+    def standing(self) -> Standing:
+        """How the work stands that the follower waits for."""
+        if self.job and self.run:
+            return status.of(Work.of(self.run, self.job))
+        return status.of(Work(self.job, self.due_at)) if self.job and self.due_at else Standing()
 
 
 class Upstreams:
@@ -87,6 +98,11 @@ class Upstreams:
         is_untaken = cause.run.trigger == Trigger.SCHEDULE and not cause.run.started_at
         return not (is_untaken and cause.job.definition.prefers_newer_due_time)
 
+    def were_excused(self, run: Run, job: Job) -> bool:
+        """Whether the run waits in vain because a person chose to leave out the work before it."""
+        way = self.trace(run, job)
+        return bool(way) and way[-1].standing.status == Status.EXCUSED
+
     def due_time_of(self, job: Job, moment: datetime) -> datetime | None:
         """The job's own latest due time up to that moment."""
         definition = job.definition
@@ -97,8 +113,10 @@ class Upstreams:
     def latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
         """Each job's latest run for that due time. To a scheduled run, a cancelled repetition is none."""
         latest: dict[int, Run] = {}
-        for run in sorted(_attempts().filter(job__in=sql.among(job_ids), due_at=due), key=lambda run: run.pk):
-            if not (is_scheduled and run.finished_at and not run.started_at and run.job_id in latest):
+        runs = _attempts().filter(job__in=sql.among(job_ids), due_at=due, piece=SCHEDULED)
+        for run in sorted(runs, key=lambda run: run.pk):
+            was_called_off = run.finished_at and not run.started_at and run.state not in DONE
+            if not (is_scheduled and was_called_off and run.job_id in latest):
                 latest[run.job_id] = run
         return latest
 
@@ -145,9 +163,7 @@ class Upstreams:
         ids = [*arrived.values(), *filter(None, latest)]
         runs = {each.job_id: each for each in _attempts().filter(pk__in=sql.among(ids))}
         if run.arrived is not None:
-            runs = {
-                key: each for key, each in runs.items() if key in arrived or each.state != RunState.SUCCEEDED
-            }
+            runs = {key: each for key, each in runs.items() if key in arrived or each.state not in DONE}
         return [each._replace(run=runs.get(each.job.pk)) if each.job else each for each in named]
 
 

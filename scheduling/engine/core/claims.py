@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import debts, order_steps
+from scheduling.engine import order_steps
 from scheduling.engine.after import following
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import committing, endings, liveness, locking, release
@@ -30,6 +30,8 @@ _DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.tex
 _IS_ALONE = """(SELECT 1 FROM scheduling_run other
     WHERE other.finished_at IS NULL AND other.job_id = scheduling_run.job_id AND other.id <> scheduling_run.id
     LIMIT 1) IS NULL"""
+_HAS_GAPS = """EXISTS (
+    SELECT 1 FROM scheduling_gap gap WHERE gap.state = 'open' AND gap.job_id = scheduling_run.job_id)"""
 
 
 class Busy(Enum):
@@ -159,7 +161,6 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | N
     """Start a run that has passed the gates."""
     tx.turn_to(job)
     tx.start(run, job, holder, resident)
-    debts.after_start(tx, job, run)
     if job.definition.visible == "no":
         tx.set(job, listed=True)
     trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)
@@ -212,7 +213,9 @@ def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy
     with committing.transaction(now) as tx:
         jobs = locking.lock_free_jobs({each.job_id for each in settlements})
         places, values = sql.listed({each.run_id for each in settlements})
-        found = sql.select(Run, f"WHERE id IN {places}", *values, is_alone=_IS_ALONE)
+        found = sql.select(Run, f"WHERE id IN {places}", *values, is_alone=_IS_ALONE, has_gaps=_HAS_GAPS)
+        for each_run in (run for run in found if run.job_id in jobs):
+            jobs[each_run.job_id].may_have_gaps = bool(vars(each_run)["has_gaps"])
         runs = {run.pk: run for run in found}
         succeeding = {each.job_id for each in settlements if each.outcome.state == RunState.SUCCEEDED}
         followers = following.lock_followers(jobs, succeeding)

@@ -9,15 +9,19 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import unknowns
-from scheduling.engine import debts, min_tasks, order_steps, oversize
+from scheduling.engine import min_tasks, order_steps, oversize
 from scheduling.engine.core import lingering, locking, quarantine, repeat
 from scheduling.engine.core.transitions import Transaction
-from scheduling.models import Job, JobState, Order, Role, Run, RunState, Trigger
+from scheduling.engine.work import gaps, recovery
+from scheduling.models import Gap, Job, JobState, Order, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
-from scheduling.models.states import CUT_SHORT, FAILURES
+from scheduling.models.states import CUT_SHORT, DONE, FAILURES
 
 MOST_ATTEMPTS_AFTER_LOSS = 10
-KEPT_BY_RETRIES = ("role", "key", "forced", "despite_maintenance", "order_id", "step", "priority", "received")
+KEPT_BY_RETRIES = (
+    *("role", "origin", "piece", "key", "forced", "despite_maintenance"),
+    *("order_id", "step", "priority", "received", "open_since"),
+)
 
 
 class Sequel(NamedTuple):
@@ -44,7 +48,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     outcome = oversize.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
-    if outcome.params and run.state == RunState.SUCCEEDED and not run.is_step:
+    if outcome.params and run.state in DONE and not run.is_step:
         tx.set(run, returned=outcome.params)
     order = locking.lock_order(run.order_id) if run.order_id else None
     sequel = _decide(job, run, outcome, order)
@@ -58,20 +62,18 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     order_is_in_trouble = order and order_steps.after_step(
         tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job
     )
-    if not (sequel.retries or job.retired_at):
-        debts.after_run(tx, job, run, bool(order_is_in_trouble))
-        repeat.after_run(tx, job, run)
-        min_tasks.after_run(tx, job, run, outcome)
-        if sequel.retires_job:
-            retire(tx, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
-        finish_if_done(tx, job, has_run=bool(run.started_at))
     if run.started_at:
         actions.store(run, outcome)
         cron_outcomes.store(run)
         unknowns.actions_in_doubt(job, run, outcome, tx.now)
         alerts.run_lasted(job, run, tx.now)
-    if run.started_at and not (sequel.retries or order_is_in_trouble or was_retired):
-        alerts.run_ended(job, run, tx.now)
+    if not (sequel.retries or was_retired):
+        _account_for(tx, job, run, sequel, is_reported=bool(order_is_in_trouble))
+        repeat.after_run(tx, job, run)
+        min_tasks.after_run(tx, job, run, outcome)
+        if sequel.retires_job:
+            retire(tx, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
+        finish_if_done(tx, job, has_run=bool(run.started_at))
     if job.state == JobState.ACTIVE and (problem := job.definition.problem):
         quarantine.stop(tx, job, problem)
 
@@ -84,29 +86,34 @@ def end_lingering(tx: Transaction, job: Job, holder: str, instead: Outcome | Non
 
 
 def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
-    """Make an active job `finished` if it owes nothing, and nothing will start it again by itself."""
+    """Make an active job `finished` if it has no gap, and nothing will start it again by itself."""
     definition = job.definition
     goes_on = job.next_due_at or definition.min_tasks or definition.order or repeat.will_repeat(job, tx.now)
     had_an_end = definition.schedule or definition.repeat or (definition.runs_once and has_run)
-    if goes_on or job.owed_since or not had_an_end or job.state != JobState.ACTIVE:
+    if goes_on or not had_an_end or job.state != JobState.ACTIVE:
         return
     tx.flush()
-    if not Run.objects.live().filter(job=job).exists():
+    if Run.objects.live().filter(job=job).exists():
+        return
+    if Gap.objects.open().filter(job=job).exists():
+        gaps.stop_tolerating(job)
+    else:
         once = definition.runs_once
         reason = "its single due time has passed." if once else "its schedule has no further due time."
         tx.set_state(job, JobState.FINISHED, reason, SCHEDULER)
 
 
 def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
-    """Take the job off the lists, never to run again. Its history stays."""
-    tx.set(job, retired_at=tx.now, owed_since=None, deadline_at=None, listed=False)
+    """Take the job off the lists, never to run again. Its history stays. A person excuses its gaps so."""
+    tx.set(job, retired_at=tx.now, deadline_at=None, listed=False, stored_skips=None)
     if job.definition.after or job.definition.problem:
         job.dependencies.update(waits=False)
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
     tx.wake([job.pk], also_one_offs=True)
-    if job.alerted and actor != SCHEDULER:
+    if actor != SCHEDULER:
+        gaps.excuse(Gap.objects.open().filter(job=job), f"The job was retired by {actor.name}.")
         alerts.job_retired(job, actor.name, tx.now)
 
 
@@ -121,10 +128,25 @@ def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel
         return Sequel(retry_delay=delay)
     stops_on_error = job.definition.stop_on_error
     if stops_on_error is None:
-        stops_on_error = not (order and order_steps.handles_failure(order))
+        stops_on_error = not (order_steps.handles_failure(order) if order else _has_own_values(run))
     stops = run.counts_as_error and stops_on_error
     has_done_its_work = not (stops or job.definition.repeat or run.is_resident or run.state in CUT_SHORT)
     return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)
+
+
+def _has_own_values(run: Run) -> bool:
+    return run.is_request and run.definition.is_overridden_by(run.args, run.params)
+
+
+def _account_for(tx: Transaction, job: Job, run: Run, sequel: Sequel, is_reported: bool) -> None:
+    """Note what a last attempt has made of its piece of work, and open or close the job's incident."""
+    may_flap = run.is_step or gaps.may_be_made_up(job, run)
+    told = job.state == JobState.STOPPED and bool(run.started_at)
+    if run.started_at and not (told or is_reported):
+        told = alerts.run_ended(job, run, tx.now, may_flap, is_last=sequel.retires_job)
+    recovery.after_run(tx, job, run, gaps.after_run(tx, job, run, told), told)
+    if run.state == RunState.SUCCEEDED and not run.is_resident and not gaps.has_open_failure(job, run):
+        tx.set(job, failures=0)
 
 
 def _retry_delay(run: Run, outcome: Outcome) -> float | None:
@@ -175,4 +197,4 @@ def _note_outcome(tx: Transaction, job: Job, run: Run, sequel: Sequel) -> None:
     if sequel.failed_for_good:
         tx.set(job, failures=job.failures + 1)
     if run.state == RunState.SUCCEEDED:
-        tx.set(job, last_success_at=run.finished_at, failures=0)
+        tx.set(job, last_success_at=run.finished_at)

@@ -17,7 +17,8 @@ from scheduling.definitions.windows import earliest_start
 from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Wait
-from scheduling.models import Job, Line, Lock, Maintenance, Reason, Role, Run, RunState, Trigger
+from scheduling.engine.work import turns
+from scheduling.models import Job, JobState, Line, Lock, Maintenance, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 
 #: A run waits, ends with an outcome, or with `None` may go on.
@@ -26,6 +27,13 @@ Verdict = Wait | Outcome | None
 FIRST_WAITERS = 10
 MOST_NAMED = 3
 SKIPPED_AFTER_MAINTENANCE = Outcome(RunState.SKIPPED, Reason.MAINTENANCE, "Maintenance was ended with skip.")
+#: Nobody knows whether such a one-off has run, so it stays a gap for a person to decide on.
+MAY_HAVE_RUN = Outcome(
+    RunState.MISSED,
+    Reason.OUTAGE,
+    "Its time came while no Beat was at work, and maintenance was ended with skip. "
+    "If the database was restored, it may have run.",
+)
 
 # SQLite uses a partial index only for an alternative that repeats its condition.
 _RUNNING_OR_CLAIMED = """WHERE placed_at IS NOT NULL AND job_id IN {jobs} AND state = 'running'
@@ -92,8 +100,8 @@ def _waiting_for(unmet: list[Upstream]) -> Wait:
 
 
 def _outlasts_a_pause(run: Run, job: Job) -> bool:
-    """Steps and one-offs do, since no later due time would do their work."""
-    if run.role in (Role.STEP, Role.ONE_OFF):
+    """Requests do, since no later due time would do their work. A backfill outlasts only a stop."""
+    if run.is_request or (run.origin == Trigger.BACKFILL and job.state == JobState.STOPPED):
         return True
     return job.definition.keeps_due_times and run.trigger != Trigger.MIN_TASKS
 
@@ -170,8 +178,9 @@ class Ledger:
         self._locking = list({run.pk: run for group in groups for run in group}.values())
 
     def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
-        if any(each.skips(run) for each in self.ended_with_skip):
-            return SKIPPED_AFTER_MAINTENANCE
+        if skipping := next((each for each in self.ended_with_skip if each.skips(run)), None):
+            is_unsure = run.role == Role.ONE_OFF and not skipping.restored_at
+            return MAY_HAVE_RUN if is_unsure else SKIPPED_AFTER_MAINTENANCE
         if verdict := own_verdict(run, job, now):
             return verdict
         if self.maintenance and self.maintenance.covers(now) and not run.despite_maintenance:
@@ -208,8 +217,9 @@ class Ledger:
         if run.placed_at or (run.despite_maintenance and self.maintenance):
             others = [other for other in others if other.state in self._counted]
         has_reached_its_offset = run.trigger == Trigger.SCHEDULE and run.reason == Reason.DELAY
-        if len(others) >= definition.cap and has_reached_its_offset and not definition.keeps_due_times:
-            return at_cap(job, min((other.pk for other in others), default=None))
+        may_give_way = has_reached_its_offset and not definition.keeps_due_times
+        if may_give_way and len(earlier := turns.own(others)) >= definition.cap:
+            return at_cap(job, min((other.pk for other in earlier), default=None))
         if len(others) >= definition.cap or not (first_in_line or run.placed_at):
             message = f"Waiting for its turn: the job allows {definition.cap} at once."
             return Wait(Reason.MAX_INSTANCES, message, Line.of_job(job.pk))

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from scheduling.engine import debts
 from scheduling.engine.core import endings, gates, locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Reason, Role, Run, Trigger
@@ -32,7 +31,6 @@ def move(tx: Transaction, job: Job, run: Run, at: datetime) -> None:
         tx.wake_run(run)
     elif run.reason != Reason.DELAY:
         tx.free_lines(run, job)
-        debts.withdraw(tx, job, run)
     _set_time(tx, job, run, at)
 
 

@@ -6,9 +6,9 @@ from scheduling import alerts
 from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
-from scheduling.engine import debts
 from scheduling.engine.core import committing, endings, locking, planner, quarantine, timers
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import recovery
 from scheduling.models import Incident, Job, JobState, ProcessClass, Run
 from scheduling.timetables import INSTANT, Timetables
 
@@ -17,8 +17,8 @@ def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | 
     planner.plan_jobs(tx, [job])
     tx.set_state(job, JobState.PAUSED, note, actor)
     tx.set(job, paused_until=until)
-    debts.excuse(tx, job, actor)
     if job.alerted:
+        alerts.attended(alerts.key_of(job), actor.name, tx.now)
         alerts.attended(alerts.key_of(job, Incident.Kind.LATE), actor.name, tx.now)
 
 
@@ -28,16 +28,17 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
         tx.set_state(job, JobState.ACTIVE, "", actor)
         quarantine.stop(tx, job, problem)
         return
-    record_gap(tx, job, at and at - INSTANT)
-    if job.state == JobState.STOPPED:
-        debts.excuse(tx, job, actor)
+    plan_inactive(tx, job, at and at - INSTANT)
+    was_stopped = job.state == JobState.STOPPED
     tx.set_state(job, JobState.ACTIVE, "", actor)
-    debts.after_pause(tx, [job])
     timers.reset(tx, job)
+    recovery.review(tx, job, f"It was resumed by {actor.name}, and has no gap.")
+    if was_stopped and job.alerted:
+        recovery.after_stop(tx, job, actor)
     endings.finish_if_done(tx, job)
 
 
-def record_gap(tx: Transaction, job: Job, until: datetime | None = None) -> None:
+def plan_inactive(tx: Transaction, job: Job, until: datetime | None = None) -> None:
     """Plan an inactive job's due times, also those since quarantine took its next due time away."""
     if not job.next_due_at and not has_had_its_one_run(job):
         tx.set_cursor(job, Timetables().of(job.definition).next_after(job.accounted_until))
@@ -53,8 +54,8 @@ def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: 
     planner.plan_jobs(tx, others, most_each=planner.LEAST_SHARE)
     _switch(tx, process_class, actor, note, until)
     for job in jobs:
-        if job.state != JobState.STOPPED:
-            debts.excuse_for_class(tx, job, actor)
+        if job.alerted and job.state != JobState.STOPPED:
+            alerts.attended(alerts.key_of(job), actor.name, tx.now, only=Incident.Kind.BEHIND)
     tx.wake(job.pk for job in jobs)
 
 
@@ -65,7 +66,6 @@ def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | No
         return
     planner.plan_jobs(tx, jobs, at and at - INSTANT)
     _switch(tx, process_class, actor, note=None, until=None)
-    debts.after_pause(tx, jobs)
     tx.wake(job.pk for job in jobs)
     for job in jobs:
         if job.state == JobState.ACTIVE:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Count
 
 from scheduling import access
 from scheduling.db import sql
@@ -17,11 +17,12 @@ from scheduling.definitions.values import format_duration
 from scheduling.engine.core import committing, endings, gates, locking, quarantine, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps, turns
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome
-from scheduling.models.states import EXCUSES, WAITING
+from scheduling.models.outcomes import Outcome, skipped
+from scheduling.models.states import WAITING
 from scheduling.rules import RuleError, parse_zone
-from scheduling.timetables import INSTANT, Timetable, Timetables, starts, zones
+from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, starts, zones
 
 BATCH = 1000
 RUNS_PER_BATCH = 1500
@@ -127,25 +128,6 @@ def times_of(job: Job, due: datetime) -> dict[str, Any]:
     }
 
 
-def has_room(
-    job: Job,
-    times: dict[str, Any],
-    placed: int,
-    waiting: int,
-    backlog: int,
-    waits_its_turn: bool,
-    now: datetime,
-) -> bool:
-    """Whether a due time gets a run. The job's `placed` runs include the `waiting` ones."""
-    definition = job.definition
-    if placed + backlog < definition.cap:
-        return True
-    if waits_its_turn:
-        return waiting + backlog < definition.max_backlog
-    # The gates see whether there is room at the offset: the last run may be over by then.
-    return bool(times["not_before"] and times["not_before"] > now and not definition.after)
-
-
 def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
     """Whether a due time waits its turn. A single one does, since no later one would do its work."""
     return definition.keeps_due_times or definition.runs_once or in_maintenance
@@ -153,7 +135,7 @@ def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
 
 def _in_maintenance(job: Job) -> Outcome:
     message = f"It fell in maintenance, and catch_up is {job.definition.catch_up}."
-    return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message)
+    return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message, leaves_gap=True)
 
 
 def replaced(run: Run) -> Outcome:
@@ -168,8 +150,7 @@ class _Planner:
         self.timetables = Timetables()
         self.ledger = Ledger(jobs, tx.now)
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
-        #: A backfill that waits for other jobs may wait long, and must not cost the job its due times.
-        self.unplaced = unplaced.exclude(Q(reason=Reason.AFTER) & ~Q(trigger=Trigger.SCHEDULE))
+        self.unplaced = unplaced.filter(origin__in=turns.OWN)
         self.backlog = Counter(dict(self.unplaced.values_list("job").annotate(Count("pk"))))
         self.held_up: dict[int, list[Run]] = defaultdict(list)
         if any(job.definition.after for job in jobs):
@@ -186,6 +167,7 @@ class _Planner:
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
         self.spans = {span.job_id: span for span in Run.objects.filter(pk__in=span_ids)}
+        self.passed_over: list[gaps.PassedOver] = []
 
     def plan(self) -> None:
         for job in self.jobs:
@@ -195,7 +177,10 @@ class _Planner:
             else:
                 self._plan_job(job, self.timetables.of(definition))
         self.tx.flush()
+        gaps.after_planning(self.tx, self.passed_over)
         for job in self.jobs:
+            if job.stored_skips:
+                self.tx.set_skips(job, (skip for skip in job.skips if skip.last > job.accounted_until))
             if span := self.spans.get(job.pk):
                 self.tx.set(job, passed_over_id=span.pk)
             if not job.next_due_at:
@@ -256,6 +241,8 @@ class _Planner:
     def _offer(self, job: Job, due: datetime, waits_its_turn: bool) -> datetime | None:
         """Run this due time, or pass over it and others for the same reason. Returns the next one."""
         definition = job.definition
+        if skip := next((skip for skip in job.skips if skip.covers(due)), None):
+            return self._pass_over(job, due, min(skip.last, self.until), skipped(skip.note))
         if (opens := starts.opening(definition, due)) > due:
             closed = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
             return self._pass_over(job, due, min(opens - INSTANT, self.until), closed)
@@ -265,16 +252,14 @@ class _Planner:
         if not waits_its_turn:
             self._drop_held_up(job)
         times = times_of(job, due)
-        places = self.ledger.places[job.pk]
-        waiting = [run for run in places if run.state in WAITING]
+        load = turns.Load(definition, turns.own(self.ledger.places[job.pk]), self.backlog[job.pk])
+        waiting = [run for run in load.placed if run.state in WAITING]
         if definition.catches_up_latest and (held := self.held.get(job.pk)):
             self._replace(job, held, times, _in_maintenance(job))
         elif definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
             self._replace(job, untaken, times, replaced(untaken))
-        elif has_room(
-            job, times, len(places), len(waiting), self.backlog[job.pk], waits_its_turn, self.until
-        ):
-            self._create(job, times)
+        elif load.has_room(times["not_before"], waits_its_turn, self.until):
+            self._create(job, times | {"priority": load.priority})
         elif waits_its_turn:
             return self._pass_over(job, due, self.until, gates.backlog_full(job))
         else:
@@ -285,7 +270,10 @@ class _Planner:
         """End the scheduled runs whose upstream is not on its way. Last night's batch may still finish."""
         for run in self.held_up.pop(job.pk, ()):
             if not self.ledger.upstreams.will_be_released(run, job):
+                is_excused = self.ledger.upstreams.were_excused(run, job)
                 self.tx.end(run, job, replaced(run))
+                if not is_excused:
+                    gaps.after_run(self.tx, job, run)
                 self.backlog[job.pk] -= 1
 
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
@@ -309,17 +297,29 @@ class _Planner:
         self.tx.set(run, **times)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:
-        places = self.ledger.places[job.pk]
+        places = turns.own(self.ledger.places[job.pk])
         if not places or not all(run.pk for run in places):
             self.tx.flush()
-        live = Run.objects.due().filter(job=job).values_list("pk", flat=True)
+        live = self.unplaced.filter(job=job).values_list("pk", flat=True)
         blocker = min((run.pk for run in places), default=None) or live.first()
         return self._pass_over(job, due, self.until, gates.at_cap(job, blocker), blocker)
 
     def _pass_over(
         self, job: Job, first: datetime, until: datetime, why: Outcome, blocker: int | None = None
     ) -> datetime | None:
-        """Record any due times from `first` to `until` as not run. Returns the next one."""
+        """Record any due times from `first` to `until` as not run. Returns the next one.
+
+        Those that a person has skipped beforehand are recorded as that, whatever else is in their way.
+        """
+        due: datetime | None = first
+        for skip in job.skips:
+            due = due and self._pass_over_alike(job, due, min(until, skip.first - INSTANT), why, blocker)
+            due = due and self._pass_over_alike(job, due, min(until, skip.last), skipped(skip.note), None)
+        return due and self._pass_over_alike(job, due, until, why, blocker)
+
+    def _pass_over_alike(
+        self, job: Job, first: datetime, until: datetime, why: Outcome, blocker: int | None
+    ) -> datetime | None:
         if first > until:
             return first
         timetable = self.timetables.of(job.definition)
@@ -339,9 +339,10 @@ class _Planner:
             and timetable.next_after(span.last_due_at or span.due_at) == first
         ):
             self.tx.set(span, covers=span.covers + count, last_due_at=last, finished_at=self.tx.now)
-            if why.reason not in EXCUSES and not job.owed_since:
-                self.tx.set(job, owed_since=first)
-            return
-        self.spans[job.pk] = self.tx.pass_over(
-            job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker
-        )
+        else:
+            span = self.spans[job.pk] = self.tx.pass_over(
+                job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker
+            )
+        if why.leaves_gap or not span.is_excused:
+            due_times = DueTimes(timetable, job.definition.windows, job.definition.zone)
+            self.passed_over.append(gaps.PassedOver(job, span, due_times, first, last))

@@ -11,7 +11,21 @@ from django.db.models.functions import Coalesce
 from scheduling import batches, conf
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.engine.after.upstream import Upstreams
-from scheduling.models import Arrival, Change, Job, Order, OrderState, Revision, Role, Run, RunState
+from scheduling.models import (
+    Action,
+    Arrival,
+    Change,
+    Gap,
+    GapState,
+    Incident,
+    Job,
+    Order,
+    OrderState,
+    Revision,
+    Role,
+    Run,
+    RunState,
+)
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import FAILURES
 
@@ -24,6 +38,8 @@ MOST_PER_JOB_AND_PASS = 20_000
 logger = logging.getLogger(__name__)
 
 _FAILED = Q(state__in=(*FAILURES, RunState.LOST))
+#: A run stays while its gap is open, or a person has yet to be told of it.
+_NEEDED_GAPS = Gap.objects.filter(Q(state=GapState.OPEN) | Q(told=False, tolerated=False), run=OuterRef("pk"))
 _UNSENT = (OutboxState.PENDING, OutboxState.UNDECIDED)
 
 
@@ -87,7 +103,7 @@ def _prune_job(job_id: int, digest: str, now: datetime) -> None:
         (ended.filter(_FAILED), max(most, 100) * FAILURES_PER_KEPT_RUN, max(age, failure_age)),
     ):
         surplus = Q(finished_at__lt=now - timedelta(seconds=seconds)) | (_beyond(runs, count) or Q())
-        _delete(job_id, runs.filter(surplus, older))
+        _delete(job_id, runs.filter(surplus, older).exclude(Exists(_NEEDED_GAPS)))
 
 
 def _setting(own: float | None, name: str, default: float, unit: int = 1) -> float:
@@ -110,10 +126,13 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     live = Run.objects.due().filter(job=job_id, first_attempt_id__isnull=False)
     retrying = [key for key in live.values_list("first_attempt_id", flat=True) if key]
     free = Run.objects.exclude(pk__in=retrying).exclude(first_attempt_id__in=retrying)
+    reporting = Incident.objects.open().filter(job=job_id).values("pk")
+    needs_a_person = Q(state=OutboxState.FAILED) & (Q(incident_id=None) | Q(incident_id__in=reporting))
+    unsent = Action.objects.filter(Q(state__in=_UNSENT) | needs_a_person, run=OuterRef("pk"))
     ids = sorted(set(ids) - _awaited(job_id))
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
-        batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(actions__state__in=_UNSENT)
+        batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(Exists(unsent))
         dated = batch.filter(misdated=False)
         if last := dated.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
             Job.objects.filter(pk=job_id).exclude(pruned_until__gte=last).update(pruned_until=last)

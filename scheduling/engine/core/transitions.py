@@ -1,7 +1,7 @@
 """The only place where the state of a run or a job changes.
 
     pending <-> queued -> running -> succeeded, failed, timed_out, killed, cancelled, interrupted, lost
-    pending or queued -> skipped, missed, cancelled
+    pending or queued -> skipped, missed, cancelled, marked_done
 
 The caller holds the job's row lock.
 """
@@ -17,13 +17,15 @@ from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.db.batch import Batch
 from scheduling.engine.core import signals
+from scheduling.engine.work import turns
 from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, Trigger, WakeReason
+from scheduling.models.job import Skip
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
-from scheduling.models.states import EXCUSES, PASSED_OVER
+from scheduling.models.run import new_piece
+from scheduling.models.states import EXCUSES
 from scheduling.timetables import zones
 
 LONG_OVERDUE = timedelta(minutes=1)
-FORCED_PRIORITY = 2**30
 
 _BLANK_RUN = [field.get_default() for field in Run._meta.concrete_fields]  # keywords take twice as long
 _NOT_WAITING: dict[str, Any] = {
@@ -107,10 +109,15 @@ class Transaction(Batch):
         self._turned_to.add(job.pk)
 
     def create(self, job: Job, trigger: str, due_at: datetime, **values: Any) -> Run:
-        """Add a pending run."""
+        """Add a pending run. Unless it is for a due time or is given its `piece`, it is new work."""
+        values.setdefault("origin", trigger)
+        if trigger not in (Trigger.SCHEDULE, Trigger.BACKFILL):
+            values.setdefault("piece", new_piece())
         values.setdefault("role", _role(job, is_step=bool(values.get("step"))))
         if values.get("forced"):
-            values["priority"] = FORCED_PRIORITY
+            values["priority"] = turns.FORCED
+        elif trigger == Trigger.BACKFILL:
+            values["priority"] = turns.BACKFILL
         run = self.add(Run(*_BLANK_RUN))  # type: ignore[misc]
         self.set(run, job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at)
         self.set(run, state=RunState.PENDING, reason=Reason.NEW, check_at=self.now, **values)
@@ -141,10 +148,10 @@ class Transaction(Batch):
             placed_at=(run.placed_at or self.now) if wait.keeps_place else None,
             locks=_locks(job) if wait.awaits_locks else None,
         )
-        if wait.reason in (Reason.WINDOW, Reason.MAINTENANCE):
-            self.set(job, owed_since=None)
-        elif wait.reason not in EXCUSES:
-            self.owe(job, run)
+        # A due time that came within a window was to run in that one.
+        has_lost_its_window = wait.reason == Reason.WINDOW and run.trigger == Trigger.SCHEDULE
+        is_chosen = wait.reason in (*EXCUSES, Reason.DELAY, Reason.STOPPED) and not has_lost_its_window
+        self.set(run, open_since=None if is_chosen else self._open_since(run))
         if wait.reason == Reason.RESIDENT:
             self.jobs_with_steps.add(job.pk)
 
@@ -153,8 +160,7 @@ class Transaction(Batch):
             self.set(run, state=RunState.QUEUED, queue=job.process_class.queue)
             self.send(run, job)
         self._take_place(run, job)
-        self.set(run, **_NOT_WAITING)
-        self.owe(job, run)
+        self.set(run, open_since=self._open_since(run), **_NOT_WAITING)
 
     def send(self, run: Run, job: Job) -> None:
         """Have a queued run's message sent after the commit."""
@@ -169,7 +175,7 @@ class Transaction(Batch):
             self._take_place(run, job)
         self.set(run, state=RunState.RUNNING, started_at=self.now, expires_at=None, **_NOT_WAITING)
         self.set(run, holder=holder.token, host=holder.host, pid=holder.pid, celery_id=holder.celery_id)
-        self.set(run, worker=holder.worker)
+        self.set(run, worker=holder.worker, open_since=(run.attempt > 1 and run.open_since) or self.now)
 
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
@@ -178,8 +184,6 @@ class Transaction(Batch):
         self.set(run, line="", check_at=None, awaited_job_id=None)
         self.set(run, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
-        if outcome.state in PASSED_OVER and outcome.reason not in EXCUSES:
-            self.owe(job, run)
 
     def free_lines(self, run: Run, job: Job) -> None:
         """Have the lines served that wait for the slots which this run is about to give up."""
@@ -190,15 +194,6 @@ class Transaction(Batch):
             self.freed_lines.add(Line.of_job(job.pk))
         if job.process_class.max_processes:
             self.freed_lines.add(Line.of_class(job.process_class_id))
-
-    def owe(self, job: Job, run: Run) -> None:
-        """Note that the job owes this run's work, unless it owes older work already."""
-        is_skipped_round = run.role == Role.SPAN and run.order_id  # its job's row is not locked
-        is_excused = run.is_resident or is_skipped_round or (job.is_inactive and not run.forced)
-        if job.owed_since or is_excused:
-            return
-        is_being_planned = run.trigger == Trigger.SCHEDULE and not run.pk
-        self.set(job, owed_since=run.due_at if is_being_planned else self.now)
 
     def set_state(self, job: Job, state: str, reason: str, actor: Actor, run: Run | None = None) -> None:
         """Change the job's state, with an audit row. `run` is the one that caused it."""
@@ -215,6 +210,9 @@ class Transaction(Batch):
     def set_cursor(self, job: Job, due: datetime | None) -> None:
         """Set the job's next due time, with the offset that this host's rules give its zone then."""
         self.set(job, next_due_at=due, due_offset=zones.offset_at(due, job.definition.zone) if due else None)
+
+    def set_skips(self, job: Job, skips: Iterable[Skip]) -> None:
+        self.set(job, stored_skips=[skip.stored() for skip in skips] or None)
 
     def set_timer(self, job: Job, at: datetime | None, reason: WakeReason | None = None) -> None:
         """Have Beat look at the job at that time, or no more."""
@@ -240,6 +238,10 @@ class Transaction(Batch):
             signals.runs_queued.send(Run, deliveries=deliveries)
         if self.jobs_with_steps:
             signals.steps_waiting.send(Run, job_ids=self.jobs_with_steps)
+
+    def _open_since(self, run: Run) -> datetime:
+        is_being_planned = run.trigger == Trigger.SCHEDULE and not run.pk
+        return run.open_since or (run.due_at if is_being_planned else self.now)
 
     def _take_place(self, run: Run, job: Job) -> None:
         self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))

@@ -43,7 +43,7 @@ def test_a_run_without_actions_and_an_idle_pass_cost_no_more_than_one_query(djan
     run = Run.objects.select_related("job").get(pk=settle().pk)
     with django_assert_num_queries(0):
         actions.store(run, Outcome("succeeded"))
-        alerts.run_ended(run.job, run, timezone.now())
+        alerts.run_ended(run.job, run, timezone.now(), may_flap=True, is_last=False)
     with django_assert_num_queries(1):
         assert actions.deliver(timezone.now()) == 0
 

@@ -28,6 +28,7 @@ from scheduling.models import (
     Action,
     Alert,
     Calendar,
+    Gap,
     Grant,
     Incident,
     Job,
@@ -194,6 +195,7 @@ def furnish(user, text, **keys):
         *(job, run, incident, report.chains[0], job.changes.first()),
         orders.add(report.chains[0], text, actor=actor, title=text, params={text: text}),
         tokens.issue("trigger", text, actor, job=job)[0],
+        Gap.objects.create(job=job, run=run, due_at=now, last_due_at=now, since=now, told=True),
         Notification.objects.create(user=user, url=f"/{text}", **notes),
     ]
 

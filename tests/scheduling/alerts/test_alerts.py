@@ -1,5 +1,6 @@
 """Who is told of what, and how often."""
 
+import re
 from datetime import timedelta
 
 from django.db import connection
@@ -37,7 +38,7 @@ def test_a_stop_always_alerts_once_whatever_the_threshold_and_however_recent_the
     run_once(backup, "timed_out")
     operations.resume(backup, OPERATOR)
     run_once(backup)
-    assert subjects(smtp) == [stopped, stopped, "backup has recovered"]
+    assert subjects(smtp) == [stopped, "backup has recovered"] * 2
 
 
 def test_timeouts_losses_and_interruptions_alert_but_retried_failures_cancels_and_ignored_signals_do_not(
@@ -85,12 +86,15 @@ def test_each_recipient_is_told_once_and_the_owner_is_the_default(smtp, web, set
     assert (len(web.at("/chat")), len(web.at("/pager"))) == (2, 2)
 
 
-def test_a_healthy_jobs_success_costs_no_query(smtp):
-    run = run_once(backup := job())
-    backup = Job.objects.get(pk=backup.pk)
+def test_a_healthy_jobs_success_asks_for_no_incident_and_no_gap(clock):
+    backup = job(schedule="* * * * *")
+    clock.shift(60)
+    support.tick()
+    run = start(backup)
     with CaptureQueriesContext(connection) as queries:
-        alerts.run_ended(backup, run, timezone.now())
-    assert len(queries) == 0
+        end(run)
+    asked = [query["sql"] for query in queries if re.search("scheduling_(gap|incident)", query["sql"])]
+    assert [text[-30:] for text in asked if "FROM scheduling_run WHERE id IN" not in text] == []
 
 
 def test_operators_hear_of_an_outage_and_each_owner_of_only_their_own_job(smtp, clock):

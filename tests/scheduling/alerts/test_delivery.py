@@ -116,7 +116,7 @@ def test_refused_alerts_stay_an_incident_for_days_and_arrive_in_the_end(smtp, cl
 
     smtp.refused.clear()
     clock.shift(timedelta(minutes=15))
-    assert subjects(smtp) == ["backup is stopped until a person resumes it"]
+    assert subjects(smtp) == ["backup is stopped until a person resumes it", "backup still needs a person"]
     watch(clock)
     assert support.calling() == {("stopped", "backup")}
 

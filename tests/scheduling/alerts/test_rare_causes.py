@@ -6,8 +6,9 @@ from django.db import connection
 
 from scheduling import operations, orders
 from scheduling.access.audit import Actor
+from scheduling.engine.work.overdue import Judge
 from scheduling.models import Incident, Job, ProcessClass, Revision, Run, revision
-from scheduling.monitoring import behind, work_check
+from scheduling.monitoring import work_check
 from tests.scheduling import support
 from tests.scheduling.admin.support import Visitor, url
 from tests.scheduling.alerts.support import MINUTELY, told
@@ -158,14 +159,14 @@ def test_a_daemon_whose_retry_has_started_is_no_longer_behind(minutes):
 def test_one_job_that_cannot_be_judged_does_not_hide_the_others(minutes, monkeypatch):
     bad = job("bad", max_instances=0, **MINUTELY)
     job("other", max_instances=0, **MINUTELY)
-    real = behind._Judge.is_behind
+    real = Judge.open_work
 
-    def is_behind(self, each):
+    def open_work(self, each, *more):
         if each.pk == bad.pk:
             raise ValueError("injected")
-        return real(self, each)
+        return real(self, each, *more)
 
-    monkeypatch.setattr(behind._Judge, "is_behind", is_behind)
+    monkeypatch.setattr(Judge, "open_work", open_work)
     minutes(10)
     assert calling() == {("overdue", "bad"), ("overdue", "other")}
 
@@ -177,7 +178,7 @@ def test_a_repeat_job_that_is_damaged_during_its_run_is_reported(minutes):
     revision._cache.clear()
     end(Run.objects.running().get())
     minutes(30)
-    assert calling(), Job.objects.values("state", "wake_at", "owed_since").get()
+    assert calling(), Job.objects.values("state", "wake_at").get()
 
 
 def test_settling_does_not_read_the_orders_that_are_not_due(clock):
@@ -197,6 +198,6 @@ def test_settling_does_not_read_the_orders_that_are_not_due(clock):
     few = steps()
     orders.add("ingest", start_at="2028-01-01")
     values = Run.objects.live().values().get() | {"id": None, "order_id": None}
-    Run.objects.bulk_create(Run(**values) for _ in range(5000))
+    Run.objects.bulk_create(Run(**values | {"piece": piece}) for piece in range(5000))
     many = steps()
     assert many < 3 * few, (few, many)

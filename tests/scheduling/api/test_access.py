@@ -22,6 +22,10 @@ BODIES = {
     "/api/jobs": {"name": "new", "shell": "true"},
     "/api/jobs/{name}": {"shell": "date"},
     "/api/jobs/{name}/backfill": {"from": "2027-03-01", "to": "2027-03-02", "dry_run": True},
+    "/api/jobs/{name}/mark-done": {"due": "latest", "reason": "by hand"},
+    "/api/jobs/{name}/skip": {"due": "next", "reason": "closed"},
+    "/api/runs/{id}/mark-done": {"reason": "by hand"},
+    "/api/runs/{id}/skip": {"reason": "closed"},
     "/api/orders/{chain}/{id}/move": {"step": "somewhere"},
     "/api/preview": {"schedule": "every 1h"},
 }

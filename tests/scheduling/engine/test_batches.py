@@ -113,9 +113,10 @@ def test_last_nights_batch_finishes_if_it_is_still_running(stage):
 
     assert finish(stage) == [("load", HOUR), ("report", HOUR)]
     assert stage.runs("load")[0].received == {"day": 1}
-    assert states(stage, DAY + HOUR) == dict.fromkeys(("stock", "load", "report"), "skipped") | {
-        "orders": "succeeded"
-    }
+    tonight = {"orders": "succeeded", "stock": "skipped", "load": "pending", "report": "pending"}
+    assert states(stage, DAY + HOUR) == tonight
+    stage.call("jobs", "run", "stock")
+    assert finish(stage) == [(name, DAY + HOUR) for name in ("stock", "load", "report")]
 
 
 @pytest.mark.parametrize("keys", ["", 'mode = "fixed"', 'catch_up = "all"', 'catch_up = "none"'])
@@ -208,7 +209,7 @@ def test_downstream_runs_all_again_after_the_new_success_and_leaves_out_what_is_
     nightly(stage)
     stage.tick(HOUR)
     finish(stage)
-    stage.call("jobs", "run", "orders")
+    stage.call("jobs", "run", "orders", "--again")
     assert finish(stage) == [("orders", HOUR)]
     stage.call("jobs", "run", "orders", "--downstream")
     assert [run.job.name for run in stage.runs(state="queued")] == ["orders"]
@@ -223,7 +224,7 @@ def test_a_queued_run_goes_back_to_waiting_when_a_job_before_it_is_run_again(qui
     nightly(stage)
     stage.tick(HOUR)
     stage.work()
-    stage.call("jobs", "run", "stock")
+    stage.call("jobs", "run", "stock", "--again")
     assert stage.start("load") == []
     assert finish(stage) == [("stock", HOUR), ("load", HOUR), ("report", HOUR)]
 

@@ -14,7 +14,7 @@ from scheduling.db import timeouts
 from scheduling.engine import rewinding
 from scheduling.engine.core import pruner
 from scheduling.errors import HorologError
-from scheduling.models import Change, Run
+from scheduling.models import Change, Gap, Run
 from scheduling.monitoring import health
 from tests.faults.jobs import plain_task
 from tests.scheduling.support import tick, user
@@ -57,7 +57,7 @@ def test_a_key_moves_the_run_until_it_has_started(stage):
     other = scheduling.run("remind")
     assert scheduling.run("remind", at=stage.time(100), key="42") == first
     assert [run.pk for run in stage.work()] == [other]
-    assert stage.job("remind").owed_since is None
+    assert Run.objects.get(pk=first).open_since is None
 
     assert scheduling.run("remind", key=42) == first
     assert [(run.pk, run.params) for run in stage.start()] == [(first, {"a": 1})]
@@ -65,11 +65,11 @@ def test_a_key_moves_the_run_until_it_has_started(stage):
     assert scheduling.run("remind", at=stage.time(200), key=42) != first
 
 
-def test_a_run_that_is_moved_away_is_no_longer_owed(stage):
+def test_a_run_that_is_moved_away_cannot_become_overdue(stage):
     stage.apply(REMIND)
     scheduling.run("remind", key="k")
     scheduling.run("remind", at=stage.time(100), params={"b": 2}, key="k")
-    assert (stage.job("remind").owed_since, stage.runs()[0].params) == (None, {"b": 2})
+    assert (stage.runs()[0].open_since, stage.runs()[0].params) == (None, {"b": 2})
 
 
 def test_cancel_calls_off_the_run_and_also_its_retry(stage):
@@ -232,7 +232,7 @@ def test_moving_or_cancelling_a_later_run_excuses_nothing(stage):
     stage.tick(100)
     scheduling.run("remind", at=stage.time(2000), key="k")
     scheduling.cancel("remind", key="k")
-    assert (stage.runs()[0].state, bool(stage.job("remind").owed_since)) == ("missed", True)
+    assert [gap.run.state for gap in Gap.objects.open()] == ["missed"]
 
 
 def test_a_users_job_of_the_same_name_is_never_meant(quick_stage):

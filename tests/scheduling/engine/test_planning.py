@@ -125,11 +125,11 @@ def test_a_pause_holds_or_skips_the_waiting_runs_but_not_a_person(stage, mode, s
     operations.pause(stage.job("j"), stage.actor)
     assert [run.state for run in stage.runs("j")] == [state, state]
     asked = operations.run_now(stage.job("j"), stage.actor)
-    assert stage.work() == [asked]
+    assert (stage.work(), asked.due_at) == ([asked], stage.time(20))
     assert not stage.work()
     operations.resume(stage.job("j"), stage.actor)
     assert [stage.seconds(run.due_at) for _ in range(2) for run in stage.work()] == (
-        [10, 20] if mode == "asap" else []
+        [10] if mode == "asap" else []
     )
 
 
@@ -205,6 +205,8 @@ def test_a_single_job_that_failed_does_not_run_again_when_resumed(quick_stage):
     assert quick_stage.job("j").state == "stopped"
     operations.resume(quick_stage.job("j"), quick_stage.actor)
     quick_stage.tick(30)
+    assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("active", 1)
+    quick_stage.call("jobs", "skip", "j", "--due", "latest", "--reason", "no longer needed")
     assert (quick_stage.job("j").state, len(quick_stage.runs("j"))) == ("finished", 1)
 
 

@@ -9,7 +9,8 @@ from django.utils import timezone
 from scheduling import operations
 from scheduling.engine.core import pruner
 from scheduling.models import Change, Job, ProcessClass, Run
-from scheduling.monitoring.why import explain, read_time
+from scheduling.monitoring.why import explain
+from scheduling.timetables import moments
 from tests.scheduling import support
 from tests.scheduling.support import MONDAY, OPERATOR, define, end, job, pass_hours, start, tick
 
@@ -17,7 +18,7 @@ HOURLY = "0 * * * *"
 
 
 def why(name="backup", at=None, user=None):
-    found = explain(Job.objects.get(name=name), at and read_time(at), user)
+    found = explain(Job.objects.get(name=name), at and moments.read(at), user)
     return found.cause, "\n".join(found.lines)
 
 

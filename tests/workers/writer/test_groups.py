@@ -13,7 +13,7 @@ from scheduling.db import timeouts
 from scheduling.engine.core import claims, locking
 from scheduling.engine.core.claims import Busy
 from scheduling.engine.core.transitions import Holder
-from scheduling.models import Job, Run
+from scheduling.models import Gap, Run
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request
 from workers.transport import slots
@@ -66,10 +66,10 @@ def test_two_copies_of_a_message_in_one_group_start_one_run(cluster):
     assert [isinstance(answer, Request) for answer in admit(run, run)] == [True, False]
 
 
-def test_runs_of_one_job_that_end_together_leave_nothing_owed(cluster):
+def test_runs_of_one_job_that_end_together_leave_no_gap_and_no_slot(cluster):
     claimed = admit(*(ask("a", max_instances=3) for _ in range(3)))
     assert settle(*claimed) == [True] * 3
-    assert (Job.objects.get().owed_since, slots.holders()) == (None, {})
+    assert (Gap.objects.count(), slots.holders()) == (0, {})
 
 
 def test_a_run_that_cannot_be_stored_does_not_fail_its_group(cluster):

@@ -1,0 +1,64 @@
+"""What is sent some time after its cause: reminders of open incidents, and recoveries that were put off."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.db import transaction
+
+from scheduling import conf
+from scheduling.alerts import incidents, messages, reacting
+from scheduling.alerts.recipients import Directory
+from scheduling.models import Incident, Run
+
+BATCH = 200
+NEWS = "still needs a person"
+#: Without its run, a message cannot be cleared of the output that not every recipient may read.
+RUN_IS_GONE = "Its page says why."
+
+
+def remind(now: datetime, refresh: Callable[[Incident], str]) -> None:
+    """Send each incident again that nobody has acknowledged. `refresh` says how it stands by now."""
+    if not (seconds := conf.remind_seconds()):
+        return
+    due = Incident.objects.needing_a_person().filter(heard_at__lte=now - timedelta(seconds=seconds))
+    for key in list(due.order_by("heard_at").values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            for incident in due.filter(pk=key).select_for_update(no_key=True, skip_locked=True):
+                incident.raised, incident.heard_at = incident.raised + 1, now
+                incident.message = refresh(incident)[: incidents.LONGEST_MESSAGE]
+                incident.save(update_fields=["raised", "heard_at", "message"])
+                _send_again(incident, now)
+
+
+def end_flapping(now: datetime) -> None:
+    """Send the recovery of each job that was flapping, and has been well since."""
+    calm = Incident.objects.filter(flapping=True, closed_at__lte=now - incidents.CALM)
+    for key in list(calm.values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            for incident in calm.filter(pk=key).select_for_update(no_key=True, skip_locked=True):
+                assert incident.job
+                cause = "It was flapping, and has now been well for two hours."
+                incidents.send_recovery(
+                    incident, messages.about_job(incident.job, "has recovered", cause, None), now
+                )
+
+
+def _send_again(incident: Incident, now: datetime) -> None:
+    run = Run.objects.filter(pk=incident.run_id or 0).first()
+    cause = RUN_IS_GONE if incident.run_id and not run else incident.message
+    if incident.job:
+        write = partial(messages.about_job, incident.job, NEWS, cause, run)
+        reacting.tell_recipients(incident, incident.job, write, now)
+    elif incident.order and (job := run.job if run else incident.order.chain.first_job):
+        reacting.tell_recipients(
+            incident, job, partial(messages.about_order, incident.order, NEWS, cause, run), now
+        )
+    elif incident.kind in messages.SUBJECTS:
+        subject, body = messages.about_installation(incident)
+        incidents.tell(
+            incident,
+            Directory().of_installation(incident),
+            messages.Message(f"{subject} (reminder)", body),
+            now,
+        )

@@ -1,0 +1,67 @@
+"""The incident of a job whose outer actions cannot be delivered."""
+
+from datetime import datetime
+from functools import partial
+
+from django.db.models import QuerySet
+
+from scheduling.alerts import incidents, messages, reacting
+from scheduling.db import sql
+from scheduling.models import Action, Incident, Job
+from scheduling.models.outbox import OutboxState
+
+Kind = Incident.Kind
+
+BATCH = 200
+#: With the outbox's delays, an action has by then been failing for over four minutes.
+FAILED_ATTEMPTS = 9
+NEWS = "has outer actions that cannot be delivered"
+
+
+def check(now: datetime) -> None:
+    """Report the actions that have failed for good or keep failing, and close what is over."""
+    failing = Action.objects.filter(state=OutboxState.PENDING, attempts__gte=FAILED_ATTEMPTS).exclude(
+        last_error=""
+    )
+    for actions in (Action.objects.filter(state=OutboxState.FAILED), failing):
+        untold = actions.filter(incident_id=None)
+        for job_id in set(untold.values_list("run__job", flat=True)[:BATCH]):
+            with sql.atomic():
+                for job in _locked(job_id):
+                    _report(job, untold.filter(run__job=job), now)
+    for incident in Incident.objects.open().filter(kind=Kind.UNDELIVERABLE):
+        if cause := _why_over(incident):
+            with sql.atomic():
+                for job in _locked(incident.job_id):
+                    reacting.close_job(
+                        job, "has no undelivered actions", cause, None, now, Kind.UNDELIVERABLE
+                    )
+
+
+def _locked(job_id: int | None) -> QuerySet[Job]:
+    return Job.objects.filter(pk=job_id or 0).select_for_update(no_key=True, skip_locked=True)
+
+
+def _report(job: Job, untold: QuerySet[Action], now: datetime) -> None:
+    if not (ids := list(untold.order_by("pk").values_list("pk", flat=True))):
+        return
+    first = Action.objects.select_related("run").get(pk=ids[0])
+    cause = f"{len(ids):,} action(s) cannot be delivered. `runs actions {first.run_id}` shows the first."
+    found = Incident(kind=Kind.UNDELIVERABLE, key=incidents.key_of(job, Kind.UNDELIVERABLE), job=job)
+    found.run_id, found.message = first.run_id, f"{cause}{messages.DETAIL}{first.last_error}"
+    if incident := incidents.report(found, now):
+        reacting.tell_recipients(
+            incident, job, partial(messages.about_job, job, NEWS, incident.message, first.run), now
+        )
+    telling = Incident.objects.open().get(key=found.key)
+    Action.objects.filter(pk__in=sql.among(ids)).update(incident_id=telling.pk)
+
+
+def _why_over(incident: Incident) -> str:
+    """It is over when its actions are delivered, or a person has acknowledged those that never will be."""
+    actions = Action.objects.filter(incident_id=incident.pk)
+    if actions.filter(state=OutboxState.PENDING).exists():
+        return ""
+    if actions.filter(state=OutboxState.FAILED).exists():
+        return f"{incident.acknowledged_by} has acknowledged that." if incident.muted else ""
+    return "The actions were delivered after all."

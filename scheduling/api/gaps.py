@@ -1,0 +1,103 @@
+"""Gaps: listing them, marking work done, and skipping it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from scheduling import access
+from scheduling.api import lookups
+from scheduling.api.auth import Call, require_view
+from scheduling.api.paging import Page, Paging, page
+from scheduling.api.schemas import Asked, Number, Owner, Started, Text
+from scheduling.models import RunState
+from scheduling.monitoring import gap_lists
+from scheduling.operations import work
+
+TIME = "A day, a minute or a second with one due time in it, local to the job; or `latest`."
+
+router = Router(tags=["gaps"])
+
+
+class GapSummary(BaseModel):
+    job: str
+    owner: str | None
+    due_at: datetime
+    last_due_at: datetime
+    covers: int
+    request: bool = Field(description="It is a request's, so no later success makes up for it.")
+    run: int
+    state: RunState
+    reason: str
+    message: str = Field(description="Empty for a caller who may not view runs.")
+    closed: Literal["made_up", "old"] | None
+
+
+class Explained(Asked):
+    reason: Text
+
+
+class Done(Explained):
+    params: dict[str, Any] = Field({}, description="Its values for what comes after it.")
+
+
+class DueTimeDone(Done):
+    due: Text = Field(description=TIME)
+
+
+class Skip(Explained):
+    due: Text | None = Field(None, description=f"{TIME} It may be `next` too.")
+    first: Text | None = Field(None, alias="from", description="With `to`, in place of `due`.")
+    last: Text | None = Field(None, alias="to", description="Included. A date means its end.")
+
+
+class Skipped(BaseModel):
+    gaps: int
+    waiting: int
+    coming: int
+
+
+@router.get("/gaps", response=Page[GapSummary])
+def list_gaps(
+    request: Call, paging: Query[Paging], job: Text | None = None, owner: Owner = None, all: bool = False
+) -> Any:
+    """`all` adds those that a later success made up for."""
+    require_view(user := request.auth.user, "job")
+    gaps = gap_lists.visible(user, None if job is None else lookups.job(request, job, owner), all)
+    may_read = access.may_view(user, "run")
+    return page(
+        gaps, paging, lambda found: (gap_lists.summary(gap, may_read) for gap in gap_lists.listed(found))
+    )
+
+
+@router.post("/jobs/{name}/mark-done", response={201: Started})
+def mark_due_time_done(request: Call, name: Text, asked: DueTimeDone, owner: Owner = None) -> Any:
+    """Record that a person did this work, and release what waits for it."""
+    job = lookups.job(request, name, owner)
+    return {"id": work.mark_done(job, request.auth, asked.due, asked.reason, asked.params).pk}
+
+
+@router.post("/jobs/{name}/skip", response=Skipped)
+def skip_due_times(request: Call, name: Text, asked: Skip, owner: Owner = None) -> Any:
+    """Excuse gaps, waiting runs and coming due times. The answer counts each."""
+    job = lookups.job(request, name, owner)
+    return work.skip(job, request.auth, asked.reason, asked.due, asked.first, asked.last)._asdict()
+
+
+@router.post("/jobs/{name}/unskip", response={204: None})
+def unskip_due_times(request: Call, name: Text, owner: Owner = None) -> None:
+    """Take back the skips of coming due times."""
+    work.unskip(lookups.job(request, name, owner), request.auth)
+
+
+@router.post("/runs/{id}/mark-done", response={201: Started})
+def mark_run_done(request: Call, id: Number, asked: Done) -> Any:
+    """Record that a person did this run's work."""
+    return {"id": work.mark_run_done(lookups.run(request, id), request.auth, asked.reason, asked.params).pk}
+
+
+@router.post("/runs/{id}/skip", response=Skipped)
+def skip_run(request: Call, id: Number, asked: Explained) -> Any:
+    """Excuse this run's work."""
+    return work.skip_run(lookups.run(request, id), request.auth, asked.reason)._asdict()

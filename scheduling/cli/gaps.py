@@ -1,0 +1,118 @@
+"""The `jobs` and `runs` subcommands that list gaps, mark work done and skip it."""
+
+import argparse
+from typing import Any
+
+from scheduling import access
+from scheduling.access.audit import Actor
+from scheduling.cli import runs
+from scheduling.cli.paging import paged
+from scheduling.cli.terminal import Terminal, count, parameter
+from scheduling.engine.work import status
+from scheduling.engine.work.marking import Skipped
+from scheduling.models import Job, JobState, Run
+from scheduling.monitoring import gap_lists
+from scheduling.operations import work
+
+COLUMNS = ["job", "due_at", "covers", "run", "state", "reason"]
+TIME = "a day, a minute or a second with one due time in it, local to the job; or `latest`"
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("gaps", help="list the work that was neither done nor excused")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="by default all jobs")
+    parser.add_argument("--all", action="store_true", help="also those that a later success made up for")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_gaps)
+
+    parser = subparsers.add_parser("mark-done", help="record that a person did the work of a due time")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--due", metavar="TIME", required=True, help=TIME)
+    _add_marking_options(parser, mark_done)
+
+    parser = subparsers.add_parser("skip", help="excuse a gap, a waiting run or a coming due time")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--due", metavar="TIME", help=f"{TIME} or `next`")
+    parser.add_argument("--from", dest="first", metavar="TIME", help="with --to, in place of --due")
+    parser.add_argument("--to", dest="last", metavar="TIME", help="included; a date means its end")
+    _add_reason(parser, skip)
+
+    parser = subparsers.add_parser("unskip", help="take back the skips of coming due times")
+    parser.add_argument("name", metavar="NAME")
+    parser.set_defaults(handler=unskip)
+
+
+def register_runs(subparsers: Any) -> None:
+    parser = subparsers.add_parser("mark-done", help="record that a person did this run's work")
+    parser.add_argument("id", metavar="ID", type=count)
+    _add_marking_options(parser, mark_run_done)
+
+    parser = subparsers.add_parser("skip", help="excuse this run's work")
+    parser.add_argument("id", metavar="ID", type=count)
+    _add_reason(parser, skip_run)
+
+
+def _add_marking_options(parser: argparse.ArgumentParser, handler: Any) -> None:
+    parser.add_argument(
+        "--param", action="append", type=parameter, default=[], metavar="K=V", help="a value for what follows"
+    )
+    _add_reason(parser, handler)
+
+
+def _add_reason(parser: argparse.ArgumentParser, handler: Any) -> None:
+    parser.add_argument("--reason", required=True, help="for whoever wonders later")
+    parser.set_defaults(handler=handler)
+
+
+def list_gaps(options: argparse.Namespace, terminal: Terminal) -> None:
+    gaps = gap_lists.visible(None, _job(options) if options.name else None, options.all)
+    owned = ["owner"] if gaps.exclude(job__owner=None).exists() else []
+    columns = [*owned, *COLUMNS, *(["closed"] if options.all else []), "message"]
+    terminal.rows(map(gap_lists.summary, gap_lists.listed(paged(gaps, "due_at"))), columns, options.json)
+
+
+def mark_done(options: argparse.Namespace, terminal: Terminal) -> None:
+    actor, params = Actor.local("command"), dict(options.param)
+    _report_done(work.mark_done(_job(options), actor, options.due, options.reason, params), terminal)
+
+
+def mark_run_done(options: argparse.Namespace, terminal: Terminal) -> None:
+    actor, params = Actor.local("command"), dict(options.param)
+    _report_done(work.mark_run_done(runs.find(options.id), actor, options.reason, params), terminal)
+
+
+def skip(options: argparse.Namespace, terminal: Terminal) -> None:
+    job, times = _job(options), (options.due, options.first, options.last)
+    _report_skipped(job, work.skip(job, Actor.local("command"), options.reason, *times), terminal)
+
+
+def skip_run(options: argparse.Namespace, terminal: Terminal) -> None:
+    run = runs.find(options.id)
+    _report_skipped(run.job, work.skip_run(run, Actor.local("command"), options.reason), terminal)
+
+
+def unskip(options: argparse.Namespace, terminal: Terminal) -> None:
+    work.unskip(job := _job(options), Actor.local("command"))
+    terminal.out(f"No coming due time of {job.full_name} is skipped any more.")
+
+
+def _report_done(run: Run, terminal: Terminal) -> None:
+    terminal.out(f"{status.Work.of(run)} is marked done, as run {run.pk}.")
+    _report_the_rest(run.job, terminal)
+
+
+def _report_skipped(job: Job, skipped: Skipped, terminal: Terminal) -> None:
+    terminal.out(skipped.in_words(job))
+    _report_the_rest(job, terminal)
+
+
+def _report_the_rest(job: Job, terminal: Terminal) -> None:
+    job.refresh_from_db()
+    if gaps := status.open_gaps_in_words(job):
+        terminal.out(gaps)
+    if job.state == JobState.STOPPED:
+        terminal.out(f"{job.full_name} is still stopped. `jobs resume` lets it run again.")
+
+
+def _job(options: argparse.Namespace) -> Job:
+    return access.find(Job.objects.all(), options.name)

@@ -1,0 +1,211 @@
+"""Opens and closes gaps as runs end. The caller holds the job's lock or, for an order's gaps, the order's."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from scheduling import alerts, conf
+from scheduling.db import sql
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import status
+from scheduling.engine.work.past import Past
+from scheduling.engine.work.status import Status, Work
+from scheduling.models import Gap, GapState, Job, JobState, Order, Reason, Run, RunState, Trigger
+from scheduling.models.gap import GapQuerySet
+from scheduling.models.run import SCHEDULED
+from scheduling.models.states import DONE, FAILURES
+from scheduling.timetables import INSTANT, DueTimes, Range
+
+#: Work with these triggers may have had a run before.
+REPEATING = (Trigger.PERSON, Trigger.BACKFILL, Trigger.RETRY)
+
+
+class PassedOver(NamedTuple):
+    """Due times that the planner has just added to a span, for a reason that nobody chose."""
+
+    job: Job
+    span: Run
+    due_times: DueTimes
+    first: datetime
+    last: datetime
+
+
+def grace() -> timedelta:
+    return timedelta(seconds=conf.overdue_seconds())
+
+
+def after_run(tx: Transaction, job: Job, run: Run, told: bool = False) -> list[Gap]:
+    """Note how a piece of work's last attempt has ended. `told` says that people hear of it anyway.
+
+    Returns the gaps that its success has made up for. A run that was excused leaves an earlier gap as it is.
+    """
+    if run.is_resident or run.origin == Trigger.MIN_TASKS:
+        return []
+    if run.state in DONE:
+        return _after_done(tx, job, run)
+    if not run.is_excused:
+        _open(tx, job, run, told)
+    return []
+
+
+def after_planning(tx: Transaction, passed: Sequence[PassedOver]) -> None:
+    """Open the gaps of these due times. One that continues its span's gap joins it. The spans are stored."""
+    if not passed:
+        return
+    spans = sql.among({each.span.pk for each in passed if each.span.due_at < each.first})
+    latest = {gap.run_id: gap for gap in Gap.objects.open().filter(run__in=spans).order_by("last_due_at")}
+    for job, span, due_times, first, last in passed:
+        is_single = first == last and not due_times.windows
+        if not (found := Range(first, last, 1) if is_single else due_times.range_in(first, last)):
+            continue
+        gap = latest.get(span.pk)
+        if gap and due_times.first_from(gap.last_due_at + INSTANT) == found.first:
+            tx.set(gap, last_due_at=found.last, covers=gap.covers + found.covers)
+        else:
+            latest[span.pk] = _add(tx, job, span, found, since=found.first)
+
+
+def may_be_made_up(job: Job, run: Run) -> bool:
+    """Whether a later success would make up for this run's work."""
+    return not (run.is_request or job.definition.catches_up_all)
+
+
+def has_open_failure(job: Job, success: Run) -> bool:
+    """Whether a failed due time outlasts this success, so that the job's failures go on counting."""
+    if not job.failures or not (success.is_request or success.origin == Trigger.BACKFILL):
+        return False
+    return Gap.objects.open().filter(job=job, is_request=False, run__state__in=FAILURES).exists()
+
+
+def stop_tolerating(job: Job) -> None:
+    """No later success is going to make up for the job's gaps, so a person is to be told of them."""
+    Gap.objects.open().filter(job=job, tolerated=True, told=False).update(tolerated=False)
+
+
+def excuse(gaps: GapQuerySet, note: str) -> int:
+    return gaps.update(state=GapState.EXCUSED, note=note, told=True)
+
+
+def of_order(order: Order) -> GapQuerySet:
+    return Gap.objects.open().filter(run__order=order)
+
+
+def after_order(order: Order) -> None:
+    """The order is done, by whichever way. That makes up for its steps that failed."""
+    of_order(order).update(state=GapState.MADE_UP)
+
+
+def cut_out(job: Job, first: datetime, last: datetime) -> list[Gap]:
+    """The gaps of the job's due times in that span. One that reaches beyond the span is split first."""
+    found, past = [], None
+    for gap in status.gaps_in(job, first, last):
+        if gap.is_request:
+            continue
+        if first <= gap.due_at and gap.last_due_at <= last:
+            found.append(gap)
+            continue
+        past = past or Past(job)
+        spans = (gap.due_at, first - INSTANT), (first, last), (last + INSTANT, gap.last_due_at)
+        before, within, after = (status.part_of(gap, past, *span) for span in spans)
+        if within:
+            gap.delete()
+            Gap.objects.bulk_create(filter(None, (before, within, after)))
+            found.append(within)
+    return found
+
+
+def rows(gaps: Iterable[Gap]) -> GapQuerySet:
+    return Gap.objects.filter(pk__in=sql.among([gap.pk for gap in gaps]))
+
+
+def after_rewinding(job: Job, now: datetime, kept_spans: dict[int, Run]) -> None:
+    """The clock was ahead. Keep only what the job's gaps say of the past. `kept_spans` replace others."""
+    gaps = Gap.objects.filter(job=job)
+    cut_out(job, now + INSTANT, now + timedelta(days=36_500))
+    gaps.filter(due_at__gt=now, is_request=False).delete()
+    for misdated, span in kept_spans.items():
+        gaps.filter(run=misdated).update(run=span)
+    gaps.filter(since__gt=now).update(since=now)
+
+
+def _open(tx: Transaction, job: Job, run: Run, told: bool) -> None:
+    if not run.pk or run.trigger in REPEATING or run.is_step:
+        tx.flush()
+    if run.trigger in REPEATING or run.is_step:
+        if status.of(work := Work.of(run, job)).status == Status.DONE:
+            return
+        _delete(work)
+    since = tx.now if run.started_at else min(run.open_since or tx.now, tx.now)
+    _add(tx, job, run, Range(run.due_at, run.due_at, 1), since, told)
+
+
+def _add(tx: Transaction, job: Job, run: Run, times: Range, since: datetime, told: bool = False) -> Gap:
+    gap = Gap(job_id=job.pk, run_id=run.pk, piece=run.piece, is_request=run.is_request, since=since)
+    gap.due_at, gap.last_due_at, gap.covers = times
+    # An order has an incident of its own, and so has a job that is stopped.
+    gap.told = told or run.is_step or run.reason == Reason.STOPPED
+    gap.tolerated = run.is_step or (may_be_made_up(job, run) and _is_harmless(job, run, since, tx.now))
+    if may_be_made_up(job, run) and job.succeeded_until and times.last < job.succeeded_until:
+        gap.state = GapState.MADE_UP
+    job.may_have_gaps = True
+    return tx.add(gap)
+
+
+def _is_harmless(job: Job, run: Run, since: datetime, now: datetime) -> bool:
+    """Whether the work only gave way to another run of its job, or failed less often than `alert_after`."""
+    definition = job.definition
+    match run.reason:
+        case Reason.MAX_INSTANCES:
+            return definition.cap > 0
+        case Reason.REPLACED:
+            return True
+        case Reason.MAINTENANCE:
+            return definition.catches_up_latest
+        case Reason.OUTAGE:
+            return definition.catches_up_latest and now - since < grace()
+    return run.counts_as_error and job.failures < definition.alert_after and job.state != JobState.STOPPED
+
+
+def _after_done(tx: Transaction, job: Job, run: Run) -> list[Gap]:
+    makes_up = run.state == RunState.SUCCEEDED and not run.is_request and run.origin != Trigger.BACKFILL
+    if makes_up:
+        tx.set(job, succeeded_until=max(run.due_at, job.succeeded_until or run.due_at))
+    if run.trigger in REPEATING or (run.is_step and job.may_have_gaps):
+        tx.flush()
+        _delete(Work.of(run, job))
+    if not (makes_up and job.may_have_gaps):
+        return []
+    tx.flush()
+    if job.definition.catches_up_all:
+        stop_tolerating(job)
+        return []
+    return _make_up(job, run)
+
+
+def _delete(work: Work) -> None:
+    """Take this piece of work out of the gaps."""
+    if work.piece == SCHEDULED:
+        found = cut_out(work.job, work.due_at, work.due_at)
+        rows(gap for gap in found if gap.piece == SCHEDULED).delete()
+    elif gap := status.gap_of(work):
+        gap.delete()
+
+
+def _make_up(job: Job, success: Run) -> list[Gap]:
+    """Close the gaps before this success. A person is still to be told of those that were overdue."""
+    earlier = Gap.objects.open().filter(job=job, is_request=False, due_at__lte=success.due_at)
+    earlier = earlier.filter(last_due_at__lte=success.due_at)
+    if not (found := list(earlier.select_related("run").order_by("due_at"))):
+        return []
+    limit, is_known = (success.started_at or success.due_at) - grace(), alerts.is_known(job)
+    rows(found).update(state=GapState.MADE_UP)
+    if settled := [gap for gap in found if not gap.told and (is_known or not _is_news(gap, limit))]:
+        rows(settled).update(told=True)
+    return found
+
+
+def _is_news(gap: Gap, limit: datetime) -> bool:
+    """A full backlog always is, since such a job is to keep every due time. Maintenance never is."""
+    if gap.tolerated or gap.reason == Reason.MAINTENANCE:
+        return False
+    return gap.since < limit or gap.reason == Reason.MAX_BACKLOG

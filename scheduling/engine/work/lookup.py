@@ -1,0 +1,107 @@
+"""Finds the work that a person means by a time or a range. For the past it goes by the record."""
+
+from datetime import UTC, date, datetime
+from itertools import islice
+
+from scheduling.engine.work import status
+from scheduling.engine.work.past import Past
+from scheduling.engine.work.status import Work
+from scheduling.errors import HorologError
+from scheduling.models import Job, Role, Trigger
+from scheduling.models.run import SCHEDULED
+from scheduling.timetables import INSTANT, DueTimes, Timetables, localise, moments
+
+LATEST, NEXT = "latest", "next"
+MOST_OFFERED = 5
+
+
+def todays(job: Job) -> DueTimes:
+    """The due times by the job's present definition, less those that were skipped beforehand."""
+    definition = job.definition
+    return DueTimes(Timetables().of(definition), definition.windows, definition.zone, job.skips)
+
+
+def past_due_times(job: Job, first: datetime, last: datetime, most: int) -> list[datetime]:
+    """The due times in a past span, by the schedule and windows that the job had then.
+
+    Today's definition gives those of a time in which the job had no schedule, or did not exist. A day
+    with a run from another schedule is left to that run, so that an edit does not make its work look undone.
+    """
+    past, today = Past(job), todays(job)
+    unscheduled = list(past.spans_without_schedule(first, last))
+    then = past.range_in(first, last)
+    if (count := (then.covers if then else 0) + sum(today.count_in(*span) for span in unscheduled)) > most:
+        raise HorologError(f"That range has {count:,} due times; a backfill takes up to {most:,}.")
+
+    def scheduled(begin: datetime, end: datetime) -> set[datetime]:
+        added = (due for span in past.spans_without_schedule(begin, end) for due in today.between(*span))
+        return {due.astimezone(UTC) for due in (*past.between(begin, end), *added)}
+
+    def day_of(due: datetime) -> date:
+        return due.astimezone(job.definition.zone).date()
+
+    attempts = job.runs.filter(piece=SCHEDULED, role=Role.ATTEMPT, misdated=False)
+    whole_days = moments.span(day_of(first), job.definition)[0], moments.span(day_of(last), job.definition)[1]
+    recorded = set(attempts.filter(due_at__range=whole_days).values_list("due_at", flat=True))
+    taken_days = {day_of(due) for due in recorded - scheduled(*whole_days)}
+    free = {due for due in scheduled(first, last) if day_of(due) not in taken_days}
+    return sorted(free | {due for due in recorded if first <= due <= last})
+
+
+def named(job: Job, text: str, now: datetime) -> Work:
+    """The one due time that `latest`, `next`, or a day, a minute or a second names."""
+    if (word := text.strip().lower()) == LATEST:
+        return _latest(job)
+    if word == NEXT:
+        if not (due := todays(job).first_from(now + INSTANT)):
+            raise HorologError(f"{job.name} has no coming due time.")
+        return Work(job, due)
+    at = moments.read(text)
+    found = _within(job, *moments.span(at, job.definition), now)
+    exact = [
+        work for work in found if isinstance(at, datetime) and work.due_at == localise(at, job.definition)
+    ]
+    if exact or len(found) == 1:
+        return (exact or found)[0]
+    if found:
+        raise HorologError(f"{job.name} has more than one due time then. Name one: {_listed(job, found)}.")
+    day = at.date() if isinstance(at, datetime) else at
+    nearby = _within(job, *moments.span(day, job.definition), now)
+    hint = f" On that day it has {_listed(job, nearby)}." if nearby else " `jobs why --at` says why."
+    raise HorologError(f"{job.name} has no due time at {text.strip()}.{hint}")
+
+
+def _latest(job: Job) -> Work:
+    if job.definition.schedule and (due := status.latest_due_time(job)):
+        return Work(job, due)
+    plain = job.runs.filter(role=Role.ATTEMPT, misdated=False).exclude(origin=Trigger.MIN_TASKS)
+    if not (run := plain.order_by("-due_at", "-pk").first()):
+        raise HorologError(f"{job.name} has had no due time yet.")
+    return Work.of(run, job)
+
+
+def _within(job: Job, first: datetime, last: datetime, now: datetime) -> list[Work]:
+    """A few due times in that span, also outside the windows. If there is none, the plain runs in it."""
+    past, timetable = Past(job), Timetables().of(job.definition)
+    runs = [run for run in status.records(job, first, last, 100) if run.role == Role.ATTEMPT]
+    day = moments.span(first.astimezone(job.definition.zone).date(), job.definition)
+    has_records = any(run.piece == SCHEDULED for run in status.records(job, *day, 100))
+    times = {run.due_at for run in runs if run.piece == SCHEDULED}
+    for source, begin, end in (
+        (past.timetable(first), max(first, job.created_at), min(last, now)),
+        (timetable, max(first, now) if has_records else first, last),
+    ):
+        times |= {
+            due.astimezone(UTC)
+            for due in islice(source.after(begin - INSTANT), MOST_OFFERED + 1)
+            if due <= end
+        }
+        if times and last <= now:
+            break
+    plain = {Work.of(run, job): None for run in reversed(runs) if run.piece != SCHEDULED}
+    return [Work(job, due) for due in sorted(times)] or list(plain)
+
+
+def _listed(job: Job, found: list[Work]) -> str:
+    times = [job.local(work.due_at) for work in found[:MOST_OFFERED]]
+    return ", ".join([*times, "and more"] if found[MOST_OFFERED:] else times)

@@ -1,0 +1,152 @@
+"""A person's word on a piece of work: that it was done by hand, or that it is to be left out.
+
+The caller has locked the job, those that come right after it, and for an order's step its chain's jobs.
+"""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from scheduling import alerts, batches
+from scheduling.access.audit import Actor
+from scheduling.engine.after import following
+from scheduling.engine.core import endings, locking
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps, lookup, recovery, status
+from scheduling.engine.work.status import Status, Work
+from scheduling.errors import ConflictError, HorologError
+from scheduling.models import GapState, Job, Order, OrderState, Reason, Role, Run, RunState, Trigger
+from scheduling.models.job import Skip
+from scheduling.models.outcomes import Outcome, skipped
+from scheduling.models.run import SCHEDULED, RunQuerySet
+from scheduling.models.states import DONE
+from scheduling.timetables import INSTANT
+
+MOST_SKIPS = 1000
+
+
+class Skipped(NamedTuple):
+    """What a skip from `first` to `last` has excused. A gap that was being tried again counts twice."""
+
+    first: datetime
+    last: datetime
+    gaps: int = 0
+    waiting: int = 0
+    coming: int = 0
+
+    def in_words(self, job: Job) -> str:
+        counts = {"gap(s)": self.gaps, "waiting run(s)": self.waiting, "coming due time(s)": self.coming}
+        what = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        times = " to ".join(dict.fromkeys(map(job.local, (self.first, self.last))))
+        held_up = " The jobs after it do not run for that." if batches.after(job).exists() else ""
+        return f"Skipped {what} of {job.full_name}: {times}.{held_up}"
+
+
+def mark_done(
+    tx: Transaction, work: Work, followers: list[Job], actor: Actor, reason: str, params: dict[str, Any]
+) -> Run:
+    """Record that the work is done, and release what waits for it with these values."""
+    job, standing, last = work.job, status.of(work), work.runs.order_by("pk").last()
+    # A repetition that has failed holds up the jobs after it, although an earlier run has succeeded.
+    if standing.run and standing.status == Status.DONE and last and last.state in DONE:
+        raise ConflictError(f"{work} is done already, by run {standing.run.pk}.")
+    run = next(iter(_waiting(work.runs)), None) or _add_record(tx, work, last)
+    outcome = Outcome(
+        RunState.MARKED_DONE, Reason.PERSON, f"Marked done by {actor.name}: {reason}", params=params
+    )
+    endings.end(tx, job, run, outcome)
+    if run.order_id:
+        alerts.attended(alerts.key_of(locking.lock_order(run.order_id)), actor.name, tx.now)
+    following.after_successes(tx, [(run, followers)])
+    _finish(tx, job, actor, outcome.message)
+    return run
+
+
+def skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
+    """Excuse one piece of work: a gap, one that waits, or a coming due time."""
+    job, standing = work.job, status.of(work)
+    if standing.run and standing.status in (Status.DONE, Status.EXCUSED):
+        raise ConflictError(f"{work} is {standing.status} already. See run {standing.run.pk}.")
+    if work.piece == SCHEDULED:
+        return skip_range(tx, job, work.due_at, work.due_at, actor, reason)
+    note = _note(actor, reason)
+    count = gaps.excuse(gaps.rows(filter(None, [standing.gap])), note)
+    waiting = _end_waiting(tx, job, work.runs, note)
+    if standing.run and standing.run.order_id:
+        _see_to_order(tx, locking.lock_order(standing.run.order_id), actor)
+    _finish(tx, job, actor, note)
+    return Skipped(work.due_at, work.due_at, count, waiting)
+
+
+def skip_range(
+    tx: Transaction, job: Job, first: datetime, last: datetime, actor: Actor, reason: str
+) -> Skipped:
+    """Excuse the job's due times in that span that are not done: gaps, waiting ones and coming ones."""
+    note = _note(actor, reason)
+    found = [gap for gap in gaps.cut_out(job, first, last) if gap.state != GapState.EXCUSED]
+    gaps.excuse(gaps.rows(found), note)
+    plain = job.runs.filter(due_at__range=(first, last), role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
+    waiting = _end_waiting(tx, job, plain if first == last else plain.waiting(), note)
+    coming = _skip_coming(tx, job, Skip(max(first, tx.now + INSTANT), last, note))
+    if not (found or waiting or coming):
+        raise HorologError(
+            f"{job.name} has no gap, waiting run or coming due time then, so nothing was skipped."
+        )
+    _finish(tx, job, actor, note)
+    return Skipped(first, last, sum(gap.covers for gap in found), waiting, coming)
+
+
+def _skip_coming(tx: Transaction, job: Job, asked: Skip) -> int:
+    if not job.next_due_at or not (count := lookup.todays(job).count_in(asked.first, asked.last)):
+        return 0
+    if len(job.skips) >= MOST_SKIPS:
+        raise HorologError(f"{job.name} has {MOST_SKIPS:,} coming skips already. Exclude a calendar instead.")
+    tx.set_skips(job, [*job.skips, asked])
+    return count
+
+
+def _note(actor: Actor, reason: str) -> str:
+    return f"Skipped by {actor.name}: {reason}"
+
+
+def _waiting(runs: RunQuerySet) -> list[Run]:
+    """The live ones among these runs, locked. None of them may be running."""
+    live = list(runs.live().order_by("pk").select_for_update(no_key=True))
+    if running := next((run for run in live if run.started_at), None):
+        raise ConflictError(f"Run {running.pk} is running for that work. Wait for its end, or cancel it.")
+    return live
+
+
+def _end_waiting(tx: Transaction, job: Job, runs: RunQuerySet, note: str) -> int:
+    for run in (waiting := _waiting(runs)):
+        endings.end(tx, job, run, skipped(note))
+    return len(waiting)
+
+
+def _add_record(tx: Transaction, work: Work, last: Run | None) -> Run:
+    """Add a run for work that has no live one. It moves an order only if that still stands at its step."""
+    values: dict[str, Any] = {"piece": work.piece, "step": work.step, "role": Role.ATTEMPT}
+    if last and last.is_request:
+        values |= {"role": Role.STEP if last.is_step else Role.REQUEST, "params": last.params}
+    if last and last.order_id:
+        order = locking.lock_order(last.order_id)
+        is_held = order.state in (OrderState.SUSPENDED, OrderState.FAILED)
+        if is_held and (order.step, order.due_at) == (work.step, work.due_at):
+            values["order_id"] = order.pk
+    run = tx.create(work.job, Trigger.PERSON, work.due_at, **values)
+    tx.flush()
+    return run
+
+
+def _see_to_order(tx: Transaction, order: Order, actor: Actor) -> None:
+    """An order without a gap needs nobody. One that is suspended keeps its incident until it goes on."""
+    if gaps.of_order(order).exists():
+        return
+    if order.state == OrderState.SUSPENDED:
+        alerts.attended(alerts.key_of(order), actor.name, tx.now)
+    else:
+        alerts.order_closed(order, f"was skipped by {actor.name}", tx.now)
+
+
+def _finish(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
+    recovery.after_person(tx, job, actor, cause)
+    endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))

@@ -1,0 +1,252 @@
+"""Finds the work that a person must be told of: a gap, or open work that is not merely slow.
+
+Either must be older than the grace, HOROLOG_OVERDUE_SECONDS. Work is merely slow while it runs, waits for a
+retry or waits in a line that moves, and has not yet taken much longer than its job usually does.
+"""
+
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any, NamedTuple
+
+from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from scheduling import nodes
+from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.work import gaps, turns
+from scheduling.engine.work.status import Status
+from scheduling.models import (
+    Gap,
+    Incident,
+    Job,
+    JobState,
+    Line,
+    LineKind,
+    Maintenance,
+    Node,
+    Reason,
+    Role,
+    Run,
+    RunState,
+    Trigger,
+)
+from scheduling.timetables import Timetables, starts
+
+RECENT_RUNS = 50
+MOST_RUNS = 200
+#: Past this, work is overdue although its job has no later due time yet, or no success to compare with.
+PATIENCE = timedelta(days=1)
+
+
+class Overdue(NamedTuple):
+    since: datetime
+    #: The run that is stuck, if that is the trouble.
+    run: Run | None = None
+
+
+def jobs_with_old_gaps(now: datetime) -> QuerySet[Job]:
+    """The jobs with an open gap that is older than the grace, and of which nobody has been told."""
+    return _unless_in_maintenance(_old_gaps(now).values("job"), now)
+
+
+def jobs_with_old_work(now: datetime) -> QuerySet[Job]:
+    """The jobs whose open work may be overdue. A due time or a timer that no Beat has seen to is open."""
+    limit = now - gaps.grace()
+    active = Job.objects.filter(state=JobState.ACTIVE, process_class__paused=False).values("pk")
+    going = Run.objects.due().filter(job=OuterRef("pk")).values("job").annotate(count=Count("pk"))
+    keeping_tasks = active.filter(min_tasks__gt=0, resident=False)
+    old = (
+        Run.objects.due()
+        .filter(open_since__lt=limit)
+        .values("job")
+        .union(
+            active.filter(next_due_at__lt=limit),
+            active.filter(wake_at__lt=limit),
+            Run.objects.filter(check_at__lt=limit, job__in=active).values("job"),
+            keeping_tasks.alias(going=Coalesce(Subquery(going.values("count")), 0)).filter(
+                going__lt=F("min_tasks")
+            ),
+            all=True,
+        )
+    )
+    return _unless_in_maintenance(old, now).filter(retired_at=None).exclude(state=JobState.STOPPED)
+
+
+def is_kept_going(job: Job, run: Run) -> bool:
+    """Whether `min_tasks` asks for the run. What it asks for is a run that is going, which may never end."""
+    return run.origin == Trigger.MIN_TASKS or (_only_keeps_going(job) and not run.is_step)
+
+
+def _only_keeps_going(job: Job) -> bool:
+    definition = job.definition
+    return bool(definition.min_tasks) and not (definition.order or definition.schedule or definition.repeat)
+
+
+def _old_gaps(now: datetime) -> QuerySet[Gap]:
+    return Gap.objects.to_tell().open().filter(since__lt=now - gaps.grace())
+
+
+def _unless_in_maintenance(job_ids: QuerySet[Any, Any], now: datetime) -> QuerySet[Job]:
+    """These jobs, or none until a grace after the end of maintenance."""
+    recent = Q(ends_at=None) | Q(ends_at__gte=now - gaps.grace())
+    if Maintenance.objects.filter(recent, begins_at__lte=now).exists():
+        return Job.objects.none()
+    return Job.objects.filter(pk__in=job_ids).prefetch_related("process_class")
+
+
+class Judge:
+    """Judges at one instant, so it asks about each line, queue and job only once."""
+
+    def __init__(self, now: datetime) -> None:
+        self.now, self.grace = now, gaps.grace()
+        self.limit = now - self.grace
+        self.timetables, self.upstreams = Timetables(), Upstreams()
+        self.lines: dict[Line, bool] = {}
+        self.queue_moves = cache(self._queue_moves)
+        self.longest_success = cache(self._longest_success)
+
+    def old_gap(self, job: Job) -> Overdue | None:
+        """The job's first gap to tell of. One waits for a run that began in time and will make up for it."""
+        running = turns.own(Run.objects.placed([job.pk]).running())
+        for gap in _old_gaps(self.now).filter(job=job).select_related("run").order_by("since")[:MOST_RUNS]:
+            in_time = (run for run in running if (run.open_since or self.now) <= gap.since + self.grace)
+            if not (
+                gaps.may_be_made_up(job, gap.run) and any(run.due_at > gap.last_due_at for run in in_time)
+            ):
+                return Overdue(gap.since)
+        return None
+
+    def open_work(self, job: Job, begun_after: datetime | None = None) -> Overdue | None:
+        """The job's first open work that is overdue, of all or of that which became open after some time."""
+        runs = Run.objects.due().filter(job=job, open_since__lt=self.limit).exclude(role=Role.RESIDENT)
+        runs = runs.filter(open_since__gt=begun_after) if begun_after else runs
+        runs = runs.filter(forced=True) if job.is_inactive else runs
+        for run in self._worth_judging(runs):
+            if run.open_since and self._is_overdue(job, run, run.open_since):
+                return Overdue(run.open_since, run)
+        since = None if job.is_inactive else self._unseen_since(job) or self._short_of_tasks_since(job)
+        return Overdue(since) if since and not (begun_after and since <= begun_after) else None
+
+    def _worth_judging(self, runs: QuerySet[Run]) -> list[Run]:
+        """The runs that each stand for themselves, and the first of those that wait for the same thing."""
+        runs = runs.order_by("open_since", "pk")
+        singly = Q(state=RunState.RUNNING) | Q(reason__in=(Reason.RETRY, Reason.AFTER))
+        ways = runs.exclude(singly).order_by().values("state", "reason", "line", "queue").distinct()
+        return [*runs.filter(singly)[:MOST_RUNS], *(run for way in ways for run in runs.filter(**way)[:1])]
+
+    def _is_overdue(self, job: Job, run: Run, since: datetime) -> bool:
+        if run.state == RunState.RUNNING:
+            return not is_kept_going(job, run) and (
+                self._hangs(job, run, since) or self._is_late(job, run, since)
+            )
+        if run.reason == Reason.RETRY:
+            return self._is_late(job, run, since)
+        if run.reason == Reason.AFTER:
+            return not self._is_accounted_for(run, job)
+        line = Line(run.line)
+        if line.kind == LineKind.JOB:  # it is no worse than the runs ahead of it, which are judged themselves
+            ahead = Run.objects.ahead_of(line)[:MOST_RUNS]
+            return not any(not is_kept_going(job, other) or self._will_make_room(other) for other in ahead)
+        if not self._moves(run):
+            return True
+        return line.kind != LineKind.RESIDENT and self._is_late(job, run, max(since, run.placed_at or since))
+
+    def _is_late(self, job: Job, run: Run, since: datetime) -> bool:
+        """Whether work that is under way has outlasted its allowance, and a later due time or a day too."""
+        if self.now - since <= self._allowance(job.pk):
+            return False
+        has_a_limit = run.state == RunState.RUNNING and job.definition.time_limit
+        return self._is_due_again(job, run, since) or (self.now - since > PATIENCE and not has_a_limit)
+
+    def _hangs(self, job: Job, run: Run, since: datetime) -> bool:
+        """Whether a run that was asked for, and that no timeout will end, has outlasted its allowance."""
+        if run.origin in turns.OWN or job.definition.time_limit or self.longest_success(job.pk) is None:
+            return False
+        return self.now - (run.started_at or since) > self._allowance(job.pk)
+
+    def _is_due_again(self, job: Job, run: Run, since: datetime) -> bool:
+        """Whether a later due time has come: of the job's schedule, of `repeat`, or of the run's order."""
+        definition = job.definition
+        if definition.repeat and since + timedelta(seconds=definition.repeat) <= self.now:
+            return True
+        timing, after = (run.order.definition, run.order.due_at) if run.order else (definition, since)
+        if self.timetables.problem(timing) or definition.runs_once:
+            return False
+        return bool((due := self.timetables.of(timing).next_after(after)) and due <= self.now)
+
+    def _unseen_since(self, job: Job) -> datetime | None:
+        """Since when no Beat has seen to one of the job's times, unless the job is at work."""
+        timers = Run.objects.filter(job=job, check_at__lt=self.limit).order_by("check_at")
+        times = (job.next_due_at, job.wake_at, timers.values_list("check_at", flat=True).first())
+        since = min((each for each in times if each and each < self.limit), default=None)
+        return None if not since or Run.objects.placed([job.pk]).exists() else since
+
+    def _short_of_tasks_since(self, job: Job) -> datetime | None:
+        """Since when the job has fewer runs than `min_tasks` asks for, with nothing to start another."""
+        if not _only_keeps_going(job) or Run.objects.due().filter(job=job).count() >= job.min_tasks:
+            return None
+        last = Run.objects.filter(job=job).exclude(finished_at=None).order_by("-pk").first()
+        if not (last and last.finished_at and last.finished_at < self.limit) or last.is_excused:
+            return None
+        return last.finished_at if starts.opening(job.definition, self.limit) == self.limit else None
+
+    def _is_accounted_for(self, run: Run, job: Job) -> bool:
+        """Whether what the run waits for goes on, needs nobody, or is known to the same people."""
+        if not (way := self.upstreams.trace(run, job)):
+            return False
+        if way[1:] and way[0].job and _is_told_alike(job, way[0].job):
+            return True
+        if not (cause := way[-1]).job:
+            return False
+        is_known = Q(acknowledged_at=None) | Q(muted=True)
+        if cause.job.alerted and Incident.objects.open().filter(is_known, key=f"job:{cause.job.pk}").exists():
+            return _is_told_alike(job, cause.job)
+        if not (cause.run or cause.job.definition.schedule):
+            return True  # nobody has asked for it yet
+        status, record, gap = standing = cause.standing
+        gave_way = standing.is_open_gap and gap and gap.tolerated and not (record and record.started_at)
+        return status in (Status.OPEN, Status.EXCUSED) or bool(gave_way)
+
+    def _allowance(self, job_id: int) -> timedelta:
+        """How long a healthy run of the job may take."""
+        return max(self.grace, 2 * (self.longest_success(job_id) or timedelta()))
+
+    def _longest_success(self, job_id: int) -> timedelta | None:
+        recent = (
+            Run.objects.filter(job=job_id).order_by("-pk").filter(state=RunState.SUCCEEDED, misdated=False)
+        )
+        times = recent.exclude(role=Role.RESIDENT).values_list("started_at", "finished_at")[:RECENT_RUNS]
+        return max((end - begin for begin, end in times if begin and end), default=None)
+
+    def _moves(self, run: Run) -> bool:
+        """Whether what a waiting run waits in is moving."""
+        if run.state == RunState.QUEUED:
+            return self.queue_moves(run.queue)
+        if (line := Line(run.line)) and line not in self.lines:
+            self.lines[line] = False  # lines may wait for each other
+            self.lines[line] = any(map(self._will_make_room, Run.objects.ahead_of(line)[:MOST_RUNS]))
+        return self.lines.get(line, False)
+
+    def _will_make_room(self, run: Run) -> bool:
+        if run.started_at:
+            return self.now - run.started_at <= self._allowance(run.job_id)
+        if run.reason == Reason.RETRY and run.not_before:
+            return run.not_before - self.now <= self.grace
+        return self._moves(run)
+
+    def _queue_moves(self, queue: str) -> bool:
+        """It does if a run has lately left it, or if all its workers are busy and some of that is healthy."""
+        workers = [worker for worker in nodes.alive(Node.Role.WORKER) if queue in worker.queues]
+        if not workers:
+            return False
+        for runs in (Run.objects.running(), Run.objects.filter(finished_at__gt=self.limit)):
+            if runs.filter(queue=queue, started_at__gt=self.limit).exists():
+                return True
+        served = {name for worker in workers for name in worker.queues}
+        busy = list(Run.objects.running().filter(queue__in=served, resident_id=None))
+        is_full = len(busy) >= sum(worker.concurrency for worker in workers)
+        return is_full and any(map(self._will_make_room, busy))
+
+
+def _is_told_alike(job: Job, other: Job) -> bool:
+    return (job.owner_id, set(job.definition.alert)) == (other.owner_id, set(other.definition.alert))

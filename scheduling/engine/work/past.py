@@ -1,0 +1,132 @@
+"""A job's due times in the past, by the schedule, windows and calendars that the job had then."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Any
+
+from scheduling.access import audit
+from scheduling.definitions import CalendarDefinition, Timing, versions
+from scheduling.definitions.windows import Window
+from scheduling.models import Change, Job
+from scheduling.rules import RuleError, referenced_names
+from scheduling.timetables import INSTANT, DueTimes, Range, Timetable, Timetables, localise
+from scheduling.timetables.due_times import joined
+
+#: The action of the audit row that a job gets when the timing that it borrows changes.
+RETIMED = "retimed"
+
+
+class When(Timing):
+    windows: tuple[Window, ...] = ()
+
+
+class Past:
+    """Reads the job's edits from the audit trail. An edit holds for the due times after it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._timetables = job, Timetables()
+        self._edits = audit.edits(job.changes.filter(section="job"))
+        self._due_times_after = cache(self._due_times)
+
+    def when(self, at: datetime) -> When:
+        """The job's timing at that time, or as it first was."""
+        keys = audit.keys_at(at, self._edits, self._job.written.stored())
+        if keys.get("after") and not keys.get("schedule"):
+            keys = keys | self._borrowed(at)
+        return When.model_validate({key: keys[key] for key in When.model_fields if key in keys})
+
+    def timetable(self, at: datetime) -> Timetable:
+        """The timetable at that time, whatever the windows."""
+        when, timetables = self.when(at), Timetables()
+        if referenced_names(when.schedule or ""):
+            timetables.calendars = self._calendars(at)
+        return timetables.of(when)
+
+    def spans_without_schedule(self, first: datetime, last: datetime) -> Iterator[tuple[datetime, datetime]]:
+        """The parts of that span before the job existed, or outside the start and end of its schedule."""
+        for (due_times, when), begin, end in self._periods(first, last):
+            begin = max(begin, localise(when.start_at, when)) if when.start_at else begin
+            end = min(end, localise(when.end_at, when)) if when.end_at else end
+            if due_times.timetable.rule and begin <= end:
+                if first < begin:
+                    yield first, begin - INSTANT
+                first = end + INSTANT
+        if first <= last:
+            yield first, last
+
+    def between(self, first: datetime, last: datetime) -> Iterator[datetime]:
+        for (due_times, _), begin, end in self._periods(first, last):
+            yield from due_times.between(begin, end)
+
+    def range_in(self, first: datetime, last: datetime) -> Range | None:
+        found = None
+        for (due_times, _), begin, end in self._periods(first, last):
+            if part := due_times.range_in(begin, end):
+                found = joined(found, part)
+        return found
+
+    @cached_property
+    def edit_times(self) -> list[datetime]:
+        """When the job's due times may have changed, in order."""
+        keys = {*When.model_fields, "after"}
+        own = [edit for edit in self._edits if not keys.isdisjoint(edit.old | edit.new)]
+        schedules = [
+            each.get("schedule") for edit in (*own, *self._retimings) for each in (edit.old, edit.new)
+        ]
+        uses_calendars = any(map(referenced_names, filter(None, [self._job.definition.schedule, *schedules])))
+        calendars = (
+            [edit for edits in self._calendar_edits.values() for edit in edits] if uses_calendars else []
+        )
+        return sorted({edit.at for edit in (*own, *self._retimings, *calendars)})
+
+    def _periods(
+        self, first: datetime, last: datetime
+    ) -> Iterator[tuple[tuple[DueTimes, When], datetime, datetime]]:
+        """That span from the job's creation on, cut at each edit."""
+        first, times = max(first, self._job.created_at + INSTANT), self.edit_times
+        for count in range(bisect_left(times, first), bisect_left(times, last) + 1):
+            end = min([last, *times[count : count + 1]])
+            yield self._due_times_after(count), first, end
+            first = end + INSTANT
+
+    def _due_times(self, edits: int) -> tuple[DueTimes, When]:
+        """The due times after so many of the `edit_times`."""
+        at = self.edit_times[edits - 1] if edits else min([self._job.created_at, *self.edit_times]) - INSTANT
+        when = self.when(at)
+        try:
+            timetable = self.timetable(at)
+        except RuleError:
+            timetable = Timetable(None, None)
+        return DueTimes(timetable, when.windows, when.zone), when
+
+    def _borrowed(self, at: datetime) -> dict[str, Any]:
+        later = next((each.old for each in self._retimings if each.at > at), None)
+        return timing_keys(self._job) if later is None else later
+
+    def _calendars(self, at: datetime) -> dict[str, CalendarDefinition]:
+        present = self._timetables.calendars
+        then = dict(present)
+        for name, edits in self._calendar_edits.items():
+            keys = audit.keys_at(at, edits, present[name].stored() if name in present else {})
+            if not (definition := versions.load(CalendarDefinition, keys)).problem:
+                then[name] = definition
+        return then
+
+    @cached_property
+    def _retimings(self) -> list[Change]:
+        return list(self._job.changes.filter(action=RETIMED).order_by("pk"))
+
+    @cached_property
+    def _calendar_edits(self) -> dict[str, list[Change]]:
+        by_name = defaultdict(list)
+        for edit in audit.edits(Change.objects.filter(job=None, section="calendar")):
+            by_name[edit.name].append(edit)
+        return by_name
+
+
+def timing_keys(job: Job) -> dict[str, Any]:
+    """The timing that is in force for the job, as the audit trail stores it."""
+    return {key: value for key, value in job.definition.stored().items() if key in Timing.model_fields}

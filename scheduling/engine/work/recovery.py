@@ -1,0 +1,94 @@
+"""Closes a job's incidents once the work that they are about is in order."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db.models import Q
+
+from scheduling import alerts
+from scheduling.access.audit import Actor
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps, overdue, status
+from scheduling.engine.work.overdue import Judge
+from scheduling.engine.work.status import Status, Work
+from scheduling.models import Gap, Incident, Job, JobState, Run, RunState
+from scheduling.models.states import DONE, TROUBLE
+
+Kind = Incident.Kind
+
+
+def after_run(tx: Transaction, job: Job, run: Run, made_up: Sequence[Gap], told: bool) -> None:
+    """Look at a locked job's incidents after a last attempt. `told` says that it has just been reported."""
+    if run.state == RunState.SUCCEEDED:
+        unrun = status.in_words(job, (gap for gap in made_up if not gap.run.started_at), "Never run")
+        review(tx, job, f"Run {run.pk} succeeded. {unrun}", success=run)
+    elif told:  # its work may have been done or made up for already, and then no recovery will follow
+        review(tx, job, None)
+    else:
+        review(tx, job, f"Run {run.pk}: {run.message}" if run.is_excused or run.state in DONE else "")
+
+
+def review(tx: Transaction, job: Job, cause: str | None = "", success: Run | None = None) -> None:
+    """Close what is over of a locked job's incidents. With a `cause` of None, no recovery is sent."""
+    if not job.alerted:
+        return
+    tx.flush()
+    if (late := alerts.open_incident(job, Kind.LATE)) and late.due_at and not is_late(job, late.due_at):
+        alerts.job_finished(job, cause or "", success, tx.now)
+    if (incident := alerts.open_incident(job)) and is_over(incident, job, Judge(tx.now)):
+        alerts.job_recovered(job, cause, success, tx.now)
+
+
+def after_person(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
+    """A person has seen to some of the job's work. If a pause keeps its incident open, that needs nobody."""
+    review(tx, job, cause)
+    if job.alerted and job.state == JobState.PAUSED and not Gap.objects.open().filter(job=job).exists():
+        alerts.attended(alerts.key_of(job), actor.name, tx.now)
+
+
+def after_stop(tx: Transaction, job: Job, actor: Actor) -> None:
+    """A person has resumed a stopped job. That sees to its incident, unless it has a lasting gap."""
+    tx.flush()
+    open_gaps = Gap.objects.open().filter(job=job).exclude(tolerated=True)
+    if (open_gaps if job.definition.catches_up_all else open_gaps.filter(is_request=True)).exists():
+        alerts.job_resumed(job, f"It was resumed by {actor.name}. {status.open_gaps_in_words(job)}")
+    else:
+        alerts.attended(alerts.key_of(job), actor.name, tx.now)
+
+
+def is_over(incident: Incident, job: Job, judge: Judge) -> bool:
+    """Whether the job is neither paused nor stopped, and has no gap and no open work that is overdue."""
+    if job.state in (JobState.PAUSED, JobState.STOPPED) or _has_gap(job):
+        return False
+    return not (_is_still_open(incident, job) or _loses_its_tasks(job, judge.now) or judge.open_work(job))
+
+
+def is_late(job: Job, due: datetime) -> bool:
+    """Whether that due time is still to be done. Without a schedule, any success from then on counts."""
+    if not job.definition.schedule:
+        done = Run.objects.filter(job=job, due_at__gte=due, state__in=DONE)
+        return not ((job.last_success_at and job.last_success_at >= due) or done.exists())
+    standing = status.of(Work(job, due))
+    return standing.is_open_gap or standing.status in (Status.OPEN, None)
+
+
+def _has_gap(job: Job) -> bool:
+    """A poller that is slower than its interval always has a tolerated gap, so a success outweighs those."""
+    found = Gap.objects.open().filter(job=job)
+    if job.last_outcome == RunState.SUCCEEDED and job.last_success_at:
+        found = found.filter(Q(tolerated=False) | Q(since__gt=job.last_success_at))
+    return found.exists()
+
+
+def _is_still_open(incident: Incident, job: Job) -> bool:
+    """Whether the work that the incident found stuck has not ended. That it has begun is no recovery yet."""
+    stuck = Run.objects.filter(pk=incident.run_id or 0).first() if incident.kind == Kind.BEHIND else None
+    live = stuck and Work.of(stuck, job).runs.due().first()
+    return bool(live and not (live.started_at and overdue.is_kept_going(job, live)))
+
+
+def _loses_its_tasks(job: Job, now: datetime) -> bool:
+    """Runs for `min_tasks` leave no gap. After one has gone wrong, another must last for a grace."""
+    if not (job.min_tasks or job.resident) or job.last_outcome not in TROUBLE:
+        return False
+    return not Run.objects.placed([job.pk]).running().filter(started_at__lt=now - gaps.grace()).exists()

@@ -1,0 +1,183 @@
+"""The one answer to "was this work done?". Every decision about a piece of work asks here."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from scheduling.db import sql
+from scheduling.engine.work.past import Past
+from scheduling.models import Gap, GapState, Job, Role, Run, Trigger
+from scheduling.models.run import SCHEDULED, RunQuerySet, new_piece
+from scheduling.models.states import DONE
+from scheduling.timetables import INSTANT
+
+MOST_NAMED = 10
+NOT_DONE = "Not done"
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    DONE = "done"
+    EXCUSED = "excused"
+    GAP = "gap"
+
+
+class Work(NamedTuple):
+    """One piece of work. All runs for it have these values."""
+
+    job: Job
+    due_at: datetime
+    piece: int = SCHEDULED
+    step: str = ""
+
+    @classmethod
+    def of(cls, run: Run, job: Job | None = None) -> Self:
+        return cls(job or run.job, run.due_at, run.piece, run.step)
+
+    @classmethod
+    def new(cls, job: Job, due_at: datetime) -> Self:
+        """Work that is no due time of the job's schedule."""
+        return cls(job, due_at, new_piece())
+
+    @property
+    def runs(self) -> RunQuerySet:
+        return Run.objects.filter(
+            job=self.job, due_at=self.due_at, piece=self.piece, step=self.step, misdated=False
+        )
+
+    def __str__(self) -> str:
+        return f"{self.job.name} for {self.job.local(self.due_at)}"
+
+
+class Standing(NamedTuple):
+    """How a piece of work stands. It has no status if nothing is recorded of it, or no longer."""
+
+    status: Status | None = None
+    #: The run that gives it that status.
+    run: Run | None = None
+    #: It stays while the work is being tried again, and may be closed.
+    gap: Gap | None = None
+
+    @property
+    def is_open_gap(self) -> bool:
+        """Whether it is a gap that no later success has made up for."""
+        return bool(self.status == Status.GAP and self.gap and self.gap.state == GapState.OPEN)
+
+
+def of(work: Work) -> Standing:
+    if work.piece == SCHEDULED:
+        return of_due_times(work.job, [work.due_at])[work.due_at]
+    return _standing(work.job, list(work.runs.order_by("pk")), gap_of(work))
+
+
+def gap_of(work: Work) -> Gap | None:
+    """The gap of a piece of work that is no due time of a schedule."""
+    gaps = Gap.objects.filter(job=work.job, last_due_at=work.due_at, piece=work.piece, run__step=work.step)
+    return gaps.select_related("run").first()
+
+
+def of_due_times(job: Job, times: Sequence[datetime]) -> dict[datetime, Standing]:
+    """How these due times of the job's schedule stand. They are in order."""
+    if not times:
+        return {}
+
+    def covered(row: Run | Gap) -> Sequence[datetime]:
+        return times[bisect_left(times, row.due_at) : bisect_right(times, row.last_due_at or row.due_at)]
+
+    runs = defaultdict(list)
+    for run in records(job, times[0], times[-1]):
+        for due in covered(run) if run.piece == SCHEDULED else ():
+            runs[due].append(run)
+    found = gaps_in(job, times[0], times[-1])
+    gaps = {due: gap for gap in found if gap.piece == SCHEDULED for due in covered(gap)}
+    return {due: _standing(job, runs[due], gaps.get(due)) for due in times}
+
+
+def records(job: Job, first: datetime, last: datetime, most: int | None = None) -> list[Run]:
+    """The job's runs that are for a time in that span, by due time and then oldest first."""
+    within = Run.objects.filter(job=job, due_at__range=(first, last), misdated=False)
+    reaching_in = Run.objects.span_over(job, first)
+    earlier = [reaching_in] if reaching_in and reaching_in.due_at < first else []
+    return [*earlier, *within.defer("returned", "received", "params").order_by("due_at", "pk")[:most]]
+
+
+def gaps_in(job: Job, first: datetime, last: datetime) -> list[Gap]:
+    """The job's gaps in any state that reach into that span."""
+    gaps = Gap.objects.filter(job=job).select_related("run").order_by("last_due_at", "pk")
+    # The gaps of a schedule's due times never overlap, so only the first that ends later can reach back.
+    following = gaps.filter(last_due_at__gt=last, piece=SCHEDULED)[:1]
+    return [*gaps.filter(last_due_at__range=(first, last)), *(gap for gap in following if gap.due_at <= last)]
+
+
+def latest_due_time(job: Job) -> datetime | None:
+    """The latest due time of the job's schedule that has a record."""
+    planned = Run.objects.filter(job=job, trigger=Trigger.SCHEDULE, misdated=False).order_by("-due_at")
+    times = planned.values_list("last_due_at", "due_at").first()
+    return times and (times[0] or times[1])
+
+
+def not_being_tried(gaps: Sequence[Gap]) -> Iterator[Gap]:
+    """These gaps, less the work in them that a run is waiting or running for. That work is open."""
+    live = Run.objects.due().filter(job__in=sql.among({gap.job_id for gap in gaps}))
+    tried = defaultdict(list)
+    rows = live.exclude(trigger=Trigger.SCHEDULE).values_list("job", "piece", "step", "due_at")
+    for job_id, piece, step, due in sorted(rows):
+        tried[job_id, piece, step].append(due)
+    for gap in gaps:
+        times = tried.get((gap.job_id, gap.piece, gap.run.step), [])
+        within = times[bisect_left(times, gap.due_at) : bisect_right(times, gap.last_due_at)]
+        if not within:
+            yield gap
+        elif gap.covers > 1:
+            past, begins = Past(gap.job), [gap.due_at, *(due + INSTANT for due in within)]
+            ends = [*(due - INSTANT for due in within), gap.last_due_at]
+            yield from filter(None, (part_of(gap, past, *span) for span in zip(begins, ends, strict=True)))
+
+
+def part_of(gap: Gap, past: Past, first: datetime, last: datetime) -> Gap | None:
+    """An unsaved gap like this one with only its due times in that span, if it has any there."""
+    if not (found := past.range_in(max(first, gap.due_at), min(last, gap.last_due_at))):
+        return None
+    part = copy(gap)
+    part.pk, (part.due_at, part.last_due_at, part.covers) = None, found
+    return part
+
+
+def in_words(job: Job, gaps: Iterable[Gap], caption: str = NOT_DONE) -> str:
+    """A sentence that names these gaps, or nothing. It quotes no run, so all who see the job may read it."""
+    named = [_named(job, gap) for gap in gaps]
+    more = "; and more, which `jobs gaps` lists" if named[MOST_NAMED:] else ""
+    return f"{caption}: {'; '.join(named[:MOST_NAMED])}{more}." if named else ""
+
+
+def open_gaps_in_words(job: Job) -> str:
+    gaps = Gap.objects.open().filter(job=job).select_related("run").order_by("due_at")
+    return in_words(job, gaps[: MOST_NAMED + 1])
+
+
+def _named(job: Job, gap: Gap) -> str:
+    run, what = gap.run, job.local(gap.due_at)
+    if gap.is_request:
+        what = f"the request of {what}"
+    elif gap.covers > 1:
+        what = f"the {gap.covers:,} due times from {what} to {job.local(gap.last_due_at)}"
+    return f"{what} (run {run.pk}, {run.get_state_display().lower()})"
+
+
+def _standing(job: Job, runs: list[Run], gap: Gap | None) -> Standing:
+    """The status that these runs for one piece of work give it."""
+    if live := next((run for run in runs if not run.finished_at), None):
+        return Standing(Status.OPEN, live, gap)
+    if done := next((run for run in reversed(runs) if run.state in DONE), None):
+        return Standing(Status.DONE, done)
+    if gap:
+        return Standing(Status.EXCUSED if gap.state == GapState.EXCUSED else Status.GAP, gap.run, gap)
+    # A failure is kept longer than the success that closed its gap.
+    may_have_been_done = runs and job.pruned_until and runs[-1].due_at <= job.pruned_until
+    if not runs or (may_have_been_done and not (runs[-1].is_excused or runs[-1].role == Role.SPAN)):
+        return Standing()
+    return Standing(Status.EXCUSED, runs[-1])

@@ -1,0 +1,47 @@
+"""Whose turn it is when a due time comes. A due time gives way only to the job's own earlier due times.
+
+Behind a backfill, a one-off or a person's run it waits, and goes next.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from scheduling.definitions import JobDefinition
+from scheduling.models import Run, Trigger
+from scheduling.models.states import WAITING
+
+#: What a job starts by itself.
+OWN = (Trigger.SCHEDULE, Trigger.REPEAT, Trigger.MIN_TASKS)
+
+#: Priorities in a job's line. Any other run has 0, or its order's priority.
+NEXT, FORCED, BACKFILL = 2**30 + 1, 2**30, -1
+
+
+def own(runs: Iterable[Run]) -> list[Run]:
+    return [run for run in runs if run.origin in OWN]
+
+
+class Load(NamedTuple):
+    """A job's own live runs when a due time comes: those with a place, and how many have none."""
+
+    definition: JobDefinition
+    placed: list[Run]
+    backlog: int
+
+    def has_room(self, not_before: datetime | None, waits_its_turn: bool, now: datetime) -> bool:
+        """Whether the due time gets a run. `not_before` is its start, if `spread` moves that."""
+        definition = self.definition
+        if len(self.placed) + self.backlog < definition.cap:
+            return True
+        if waits_its_turn:
+            return sum(run.state in WAITING for run in self.placed) + self.backlog < definition.max_backlog
+        # Neither of these runs would start yet, and the last one may be over when it does.
+        if definition.after:
+            return 0 < definition.cap >= self.backlog
+        return bool(not_before and not_before > now)
+
+    @property
+    def priority(self) -> int:
+        """The priority of the due time's run."""
+        return NEXT if len(self.placed) < self.definition.cap and not self.backlog else 0

@@ -1,0 +1,47 @@
+"""Gaps as people list them: without the work that a run is trying again just now."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from django.db.models import QuerySet
+
+from scheduling import access
+from scheduling.engine.work import status
+from scheduling.models import Gap, GapState, Job, Revision
+
+BATCH = 500
+
+
+def visible(user: Any, job: Job | None = None, closed_too: bool = False) -> QuerySet[Gap]:
+    """The user's open gaps and, with `closed_too`, those that need nobody any more but were never done."""
+    gaps = Gap.objects.exclude(state=GapState.EXCUSED) if closed_too else Gap.objects.open()
+    gaps = gaps.filter(job=job) if job else gaps
+    if not (closed_too or job):  # so that SQLite starts from the open ones, whatever it sorts by
+        gaps = Gap.objects.filter(pk__in=gaps.values("pk"))
+    return access.of_jobs(gaps, user).select_related("job", "run")
+
+
+def listed(gaps: Iterable[Gap]) -> Iterator[Gap]:
+    remaining = iter(gaps)
+    while batch := list(islice(remaining, BATCH)):
+        list(Revision.preloading(gap.job for gap in batch))
+        yield from status.not_being_tried(batch)
+
+
+def summary(gap: Gap, with_message: bool = True) -> dict[str, Any]:
+    """A failure's message has a line of its output, which is not for all who see the job."""
+    job, run = gap.job, gap.run
+    return {
+        "job": job.name,
+        "owner": job.owner_name,
+        "due_at": gap.due_at.astimezone(job.definition.zone),
+        "last_due_at": gap.last_due_at.astimezone(job.definition.zone),
+        "covers": gap.covers,
+        "request": gap.is_request,
+        "run": run.pk,
+        "state": run.state,
+        "reason": gap.reason,
+        "message": run.message if with_message else "",
+        "closed": None if gap.state == GapState.OPEN else gap.state,
+    }

@@ -1,0 +1,186 @@
+"""Mark a piece of work done, or skip it. It is named by its job and due time, by its run, or by its gap."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from scheduling import access, batches, engine
+from scheduling.access import audit
+from scheduling.access.audit import Actor
+from scheduling.db import clock
+from scheduling.engine.core import locking, planner
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import lookup, marking
+from scheduling.engine.work.marking import Skipped
+from scheduling.engine.work.status import Work
+from scheduling.errors import HorologError
+from scheduling.models import Gap, Job, Role, Run, Trigger
+from scheduling.models.outcomes import storable
+from scheduling.models.run import SCHEDULED
+from scheduling.operations import backfill, runs
+from scheduling.operations.jobs import LONGEST_REASON, require_readable, require_unretired
+from scheduling.operations.runs import read_params
+from scheduling.timetables import moments
+
+FURTHEST_SKIP = timedelta(days=3660)
+
+
+def mark_done(job: Job, actor: Actor, due: str, reason: str, params: dict[str, Any] | None = None) -> Run:
+    """Record that a person did the work of a due time. The jobs after it get `params` as its result."""
+    with _locked(job, actor) as (tx, job, followers):
+        work = lookup.named(job, due, tx.now)
+        if work.due_at > tx.now:
+            raise HorologError(f"{job.local(work.due_at)} has not come. To leave it out, skip it.")
+        return _mark_done(tx, work, followers, actor, reason, params)
+
+
+def mark_run_done(run: Run, actor: Actor, reason: str, params: dict[str, Any] | None = None) -> Run:
+    """The same for the work that this run was for."""
+    with _locked(run.job, actor, run) as (tx, job, followers):
+        if run.covers > 1:
+            raise HorologError(
+                f"Run {run.pk} stands for {run.covers:,} due times. Mark one of them by its time."
+            )
+        return _mark_done(tx, _work_of(run, job), followers, actor, reason, params)
+
+
+def skip(
+    job: Job,
+    actor: Actor,
+    reason: str,
+    due: str | None = None,
+    first: str | None = None,
+    last: str | None = None,
+) -> Skipped:
+    """Excuse one due time, or those from `first` to `last`. Each is a day, a minute or a second."""
+    if bool(due) == bool(first or last) or bool(first) != bool(last):
+        raise HorologError("Name one due time, or both ends of a range.")
+    with _locked(job, actor) as (tx, job, _):
+        if due:
+            return _skip(tx, lookup.named(job, due, tx.now), actor, reason)
+        begin, end = (moments.span(moments.read(each or ""), job.definition) for each in (first, last))
+        return _skip_range(tx, job, begin[0], end[1], actor, reason)
+
+
+def skip_run(run: Run, actor: Actor, reason: str) -> Skipped:
+    """The same for the work that this run was for."""
+    with _locked(run.job, actor, run) as (tx, job, _):
+        work = _work_of(run, job)
+        if run.last_due_at:
+            return _skip_range(tx, job, run.due_at, run.last_due_at, actor, reason)
+        return _skip(tx, work, actor, reason)
+
+
+def run_gap(gap: Gap, actor: Actor) -> object:
+    """Run a gap's work again. One of several due times is backfilled."""
+    actor = _having_seen(gap, actor)
+    if gap.covers > 1:
+        return backfill.start(gap.job, gap.due_at, gap.last_due_at, actor)
+    if gap.piece == SCHEDULED:
+        return runs.start(gap.job, actor, runs.Wish(gap.due_at.isoformat()))
+    return runs.run_again(gap.run, actor)
+
+
+def mark_gap_done(gap: Gap, actor: Actor, reason: str, params: dict[str, Any] | None = None) -> Run:
+    if gap.covers > 1:
+        raise HorologError(f"{gap} has {gap.covers:,} due times. Mark them one by one, on the job's page.")
+    if gap.piece == SCHEDULED:
+        return mark_done(gap.job, _having_seen(gap, actor), gap.due_at.isoformat(), reason, params)
+    return mark_run_done(gap.run, _having_seen(gap, actor), reason, params)
+
+
+def skip_gap(gap: Gap, actor: Actor, reason: str) -> Skipped:
+    if gap.piece != SCHEDULED:
+        return skip_run(gap.run, _having_seen(gap, actor), reason)
+    with _locked(gap.job, _having_seen(gap, actor)) as (tx, job, _):
+        return _skip_range(tx, job, gap.due_at, gap.last_due_at, actor, reason)
+
+
+def _having_seen(gap: Gap, actor: Actor) -> Actor:
+    """The actor, if the gap is as they saw it. They have seen no version of its job or its run."""
+    access.require_unchanged(actor, gap)
+    return replace(actor, seen="")
+
+
+def unskip(job: Job, actor: Actor) -> None:
+    """Take back every skip of the job's coming due times."""
+    with _locked(job, actor) as (tx, job, _):
+        if not job.skips:
+            raise HorologError(f"{job.name} has no coming due time that is to be skipped.")
+        tx.add(audit.record(actor, "unskipped", job, tx.now, old={"skips": job.stored_skips}))
+        tx.set_skips(job, ())
+
+
+@contextmanager
+def _locked(job: Job, actor: Actor, run: Run | None = None) -> Iterator[tuple[Transaction, Job, list[Job]]]:
+    """Lock the job with all that its work may release, and plan their due times until now."""
+    access.require(actor, "change_job", job)
+    if run and run.order:
+        access.require(actor, "change_order", run.order.chain)
+    with engine.transaction(clock.now()) as tx:
+        followers = set(batches.after(job).values_list("pk", flat=True))
+        steps = run.order.chain.jobs.values_list("pk", flat=True) if run and run.order else ()
+        jobs = locking.lock_jobs_by_id({job.pk, *followers, *steps})
+        access.require_unchanged(actor, Run.objects.get(pk=run.pk) if run else jobs[job.pk])
+        require_readable(jobs[job.pk])
+        planner.plan_jobs(tx, jobs.values())
+        tx.flush()
+        yield tx, jobs[job.pk], [jobs[key] for key in followers]
+
+
+def _work_of(run: Run, job: Job) -> Work:
+    """A one-off may have been moved since the run was read."""
+    if run.is_resident or run.origin == Trigger.MIN_TASKS or (run.role == Role.SPAN and run.step):
+        raise HorologError(f"Run {run.pk} is for no due time and no request, so it leaves no gap.")
+    if run.misdated:
+        raise HorologError(f"Run {run.pk} was written while the clock was wrong. Name its due time instead.")
+    return Work.of(Run.objects.get(pk=run.pk), job)
+
+
+def _mark_done(
+    tx: Transaction,
+    work: Work,
+    followers: list[Job],
+    actor: Actor,
+    reason: str,
+    params: dict[str, Any] | None,
+) -> Run:
+    require_unretired(work.job)
+    if params:
+        access.require_to_override(actor.user, work.job)
+    run = marking.mark_done(
+        tx, work, followers, actor, reason := _checked(reason), read_params(work.job, params)
+    )
+    facts = {"due_at": work.job.local(work.due_at), "run": run.pk, "reason": reason}
+    tx.add(audit.record(actor, "marked_done", work.job, tx.now, new=facts))
+    return run
+
+
+def _skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
+    skipped = marking.skip(tx, work, actor, reason := _checked(reason))
+    facts = {"due_at": work.job.local(work.due_at), "reason": reason}
+    tx.add(audit.record(actor, "skipped", work.job, tx.now, new=facts))
+    return skipped
+
+
+def _skip_range(
+    tx: Transaction, job: Job, first: datetime, last: datetime, actor: Actor, reason: str
+) -> Skipped:
+    if first > last:
+        raise HorologError("The range ends before it begins.")
+    if last > tx.now + FURTHEST_SKIP:
+        raise HorologError("A skip reaches up to ten years ahead. Pause the job instead.")
+    skipped = marking.skip_range(tx, job, first, last, actor, reason := _checked(reason))
+    facts = {"from": job.local(first), "to": job.local(last), "reason": reason}
+    tx.add(audit.record(actor, "skipped", job, tx.now, new=facts))
+    return skipped
+
+
+def _checked(reason: str) -> str:
+    if not reason.strip():
+        raise HorologError("Give a reason. Whoever wonders later why this did not run will read it.")
+    if len(reason) > LONGEST_REASON:
+        raise HorologError(f"The reason is longer than {LONGEST_REASON} characters.")
+    return storable(reason.strip())

@@ -1,0 +1,74 @@
+"""The due times that count: those within a job's windows, less those that a person skipped beforehand."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from itertools import takewhile
+from typing import NamedTuple
+
+from scheduling.definitions.windows import Window, closing, earliest_start
+from scheduling.models.job import Skip
+from scheduling.timetables.timetable import INSTANT, Timetable
+
+WINDOWS_TRIED = 400
+
+
+class Range(NamedTuple):
+    """Consecutive due times."""
+
+    first: datetime
+    last: datetime
+    covers: int
+
+
+@dataclass(frozen=True)
+class DueTimes:
+    """Every span includes both its ends."""
+
+    timetable: Timetable
+    windows: Sequence[Window]
+    zone: tzinfo
+    skips: Sequence[Skip] = ()
+
+    def first_from(self, since: datetime) -> datetime | None:
+        """None also if there is none for a year or more of closed windows."""
+        for _ in range(WINDOWS_TRIED + len(self.skips)):
+            if not (due := self.timetable.next_after(since - INSTANT)):
+                return None
+            if (since := self._opening(due)) == due:
+                return due.astimezone(UTC)
+        return None
+
+    def between(self, first: datetime, last: datetime) -> Iterator[datetime]:
+        for begin, end in self._open_spans(first, last):
+            yield from takewhile(end.__ge__, self.timetable.after(begin - INSTANT))
+
+    def range_in(self, first: datetime, last: datetime) -> Range | None:
+        """The due times in that span, if it has any. The cost grows with the windows, not the due times."""
+        found = None
+        for begin, end in self._open_spans(first, last):
+            if latest := self.timetable.last_in(begin, end):
+                earliest = self.timetable.next_after(begin - INSTANT) or latest
+                found = joined(found, Range(earliest, latest, self.timetable.count_in(begin, end)))
+        return found
+
+    def count_in(self, first: datetime, last: datetime) -> int:
+        return sum(self.timetable.count_in(*span) for span in self._open_spans(first, last))
+
+    def _open_spans(self, moment: datetime, last: datetime) -> Iterator[tuple[datetime, datetime]]:
+        while (opens := self._opening(moment)) <= last:
+            closes = closing(self.windows, self.zone, opens) or last + INSTANT
+            moment = min([closes, *(skip.first for skip in self.skips if skip.first > opens)])
+            yield opens, min(moment - INSTANT, last)
+
+    def _opening(self, moment: datetime) -> datetime:
+        """The first instant from that moment on which is in a window and not skipped."""
+        while True:
+            moment = earliest_start(self.windows, self.zone, moment)
+            if not (skip := next((skip for skip in self.skips if skip.covers(moment)), None)):
+                return moment
+            moment = skip.last + INSTANT
+
+
+def joined(earlier: Range | None, later: Range) -> Range:
+    return Range(earlier.first, later.last, earlier.covers + later.covers) if earlier else later

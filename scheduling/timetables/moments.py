@@ -1,0 +1,36 @@
+"""Times as people type them: a day, a minute or a second."""
+
+from datetime import date, datetime, time, timedelta
+
+from scheduling.definitions import Timing
+from scheduling.errors import HorologError
+from scheduling.timetables.timetable import INSTANT, localise
+
+YEARS = range(1900, 9001)
+
+
+def read(text: str) -> datetime | date:
+    """A date alone stands for the whole day."""
+    text = text.strip()
+    try:
+        at = date.fromisoformat(text) if len(text) <= len("2027-03-01") else datetime.fromisoformat(text)
+    except ValueError:
+        raise HorologError(f"{text[:50]!r} is not a time. Write 2027-03-01 or 2027-03-01T18:00.") from None
+    return checked(at)
+
+
+def checked(at: datetime | date) -> datetime | date:
+    if at.year not in YEARS:
+        raise HorologError(f"The year must be from {YEARS[0]} to {YEARS[-1]}.")
+    return at
+
+
+def span(at: datetime | date, timing: Timing) -> tuple[datetime, datetime]:
+    """The first and the last instant of that day, minute or second, which is in the job's zone if naive."""
+    if not isinstance(at, datetime):
+        first, following = (
+            localise(datetime.combine(day, time()), timing) for day in (at, at + timedelta(1))
+        )
+        return first, following - INSTANT
+    first = localise(at.replace(microsecond=0), timing)
+    return first, first + timedelta(seconds=1 if at.second else 60) - INSTANT
