@@ -139,7 +139,7 @@ def test_an_action_that_cannot_be_delivered_is_an_incident_until_it_is_acknowled
     assert cause in mails()[0]
     call("incidents", "ack", Incident.objects.get().pk)
     live(minutes=1)
-    assert not Incident.objects.open().exists()
+    assert calling() == set()
 
 
 def test_an_action_that_gets_through_late_ends_its_incident(live, smtp):
