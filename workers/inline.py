@@ -22,6 +22,7 @@ from workers import kinds
 from workers.kinds import python
 from workers.kinds.request import Request
 from workers.pool import verdicts
+from workers.pool.secrecy import without_secrets
 from workers.protocol.capture import Capture
 from workers.protocol.messages import Launch, Reply, Result
 from workers.transport import dispatch
@@ -128,7 +129,8 @@ def _execute(request: Request, launch: Launch, output: Capture) -> Outcome:
 
 
 def _settle(claim: Claim, outcome: Outcome, output: Capture) -> None:
-    run, masker, now = claim.run, Request.of(claim).masker, clock.now()
+    run, request, now = claim.run, Request.of(claim), clock.now()
+    masker = request.masker
     printed = (masker(output.head), output.parts()[1], masker(output.tail)) if output.length else None
-    outcome = verdicts.masked(outcome, masker)
+    outcome = without_secrets(outcome, request)
     claims.settle([Settlement(run.job_id, run.pk, run.holder, outcome, now, printed)], now)

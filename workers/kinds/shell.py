@@ -72,7 +72,7 @@ def _with_returned(outcome: Outcome, path: Path, masker: Masker) -> Outcome:
         if not path.is_file():
             return outcome
         if path.stat().st_size <= LARGEST_RETURN:
-            return replace(outcome, params=_returned(masker(path.read_text("utf-8-sig", "replace"))))
+            return replace(outcome, params=_returned(path.read_text("utf-8-sig", "replace"), masker))
         reason, message = (
             Reason.TOO_LARGE,
             f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN:,} bytes.",
@@ -82,7 +82,7 @@ def _with_returned(outcome: Outcome, path: Path, masker: Masker) -> Outcome:
     return Outcome(RunState.FAILED, reason, message) if outcome.state == RunState.SUCCEEDED else outcome
 
 
-def _returned(text: str) -> dict[str, str]:
+def _returned(text: str, masker: Masker) -> dict[str, str]:
     """The file's NAME=VALUE lines. Raises `ValueError` for anything else."""
     params = {}
     for number, line in enumerate(storable(text).split("\n"), 1):
@@ -90,5 +90,6 @@ def _returned(text: str) -> dict[str, str]:
         if name.strip() and equals:
             params[name.strip()] = value
         elif line.strip():
-            raise ValueError(f"Line {number} of HOROLOG_RETURN_FILE is not NAME=VALUE: {line[:80]!r}")
+            shown = masker(line)[:80]
+            raise ValueError(f"Line {number} of HOROLOG_RETURN_FILE is not NAME=VALUE: {shown!r}")
     return params

@@ -12,6 +12,7 @@ from workers.kinds import celery_task
 from workers.kinds.request import Request
 from workers.pool import verdicts
 from workers.pool.leases import Lease
+from workers.pool.secrecy import without_secrets
 from workers.protocol.capture import Capture
 from workers.protocol.messages import Cause, Launch, Next, Result, Start, pack
 from workers.supervision.guard_client import GuardClient
@@ -59,7 +60,7 @@ class Execution:
         outcome = kinds.module_of(self._definition).program(request, launch, start_program)
         if not endings:
             return Ending(outcome, Capture(), time.monotonic())
-        return replace(endings[0], outcome=outcome)
+        return replace(endings[0], outcome=without_secrets(outcome, request))
 
     def ask(self, request: object, output: Capture) -> Ending:
         """Give a resident its next request."""
@@ -93,7 +94,7 @@ class Execution:
         result = self._guard.start(Start(launch, pack(request), HOOK_SECONDS), lambda _: None)
         ending.output.add(result.capture.head)
         retry = result.outcome.retry if result.outcome and ending.outcome.state in FAILURES else None
-        return replace(ending, outcome=verdicts.masked(replace(ending.outcome, retry=retry), request.masker))
+        return replace(ending, outcome=without_secrets(replace(ending.outcome, retry=retry), request))
 
     def _watch(self, output: Capture | None) -> Cause | None:
         lease, run_id = self._lease, self._request.run_id
@@ -113,7 +114,7 @@ class Execution:
             outcome = result.asked.added_to(outcome)
         if was_cut_off:
             outcome = replace(outcome, lingering=kinds.abort(self._definition, run.run_id, run.holder))
-        return Ending(verdicts.masked(outcome, run.masker), result.capture, at, result.final)
+        return Ending(without_secrets(outcome, run), result.capture, at, result.final)
 
     def _outcome(self, result: Result) -> Outcome:
         cause, outcome = result.cause, verdicts.of_result(result, self._definition)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.definitions.values import format_duration
 from scheduling.models import Reason, RunState
-from scheduling.models.outcomes import Outcome, Retry
-from workers.protocol.masking import Masker
+from scheduling.models.outcomes import Outcome
 from workers.protocol.messages import Result
 
 
@@ -18,17 +17,6 @@ def of_result(result: Result, definition: JobDefinition) -> Outcome:
     if outcome.state == RunState.SUCCEEDED and error_line and definition.fail_on_error_log:
         return replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=error_line)
     return outcome
-
-
-def masked(outcome: Outcome, masker: Masker) -> Outcome:
-    """The outcome as it may be stored."""
-    if not masker:
-        return outcome
-    retry = outcome.retry and Retry(
-        outcome.retry.delay, masker(outcome.retry.args), masker(outcome.retry.params)
-    )
-    values = {name: masker(getattr(outcome, name)) for name in ("message", "params", "actions")}
-    return replace(outcome, retry=retry, **values)
 
 
 def timed_out(limit: float | None) -> Outcome:

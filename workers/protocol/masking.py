@@ -1,63 +1,92 @@
-"""Keeps secrets out of what a job prints and returns."""
+"""Finds a job's secrets in text, and masks them in text that is only shown."""
 
+import html
 import json
 import logging
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "***"
-#: A line or a word of a secret is masked by itself from this length on.
+#: A line or a word of a secret counts as a secret by itself from this length on.
 SHORTEST_PART = 8
-#: So is the beginning of one with which the output ends, as when the job was killed.
+#: The password within a secret is masked from this length on.
+SHORTEST_PASSWORD = 4
+#: So is the beginning of a secret with which the output ends, as when the job was killed.
 SHORTEST_BEGINNING = 4
+#: So is a beginning anywhere else, as in an error message that cuts a long value short.
+HEAD = 16
+
+_PASSWORD = re.compile(r"://[^:/@\s]*+:(\S+)@|(?i:password|pwd|secret|token|key)=([^\s;&]+)")
+#: What a shell puts a backslash before: bash's `printf %q`, zsh's, and any shell within double quotes.
+_ESCAPED_BY_SHELLS = (
+    re.compile(r"""[ !"$&'()*,;<>?\[\\\]^`{|}]|^[#~]|(?<=[:=])~"""),
+    re.compile(r"""[ "#$&'()*;<>?\[\\\]^`{|}]|^[=~]"""),
+    re.compile(r'["$\\`]'),
+)
+_ANSI_C = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", "'": r"\'"}
 
 
 class Masker:
-    """Masks each secret as it is, and as JSON, Python and addresses spell it."""
+    """Masks each secret as it is, and as JSON, Python, shells, HTML and addresses spell it."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         whole = {each for secret in secrets for each in (secret, secret.strip()) if each.strip()}
-        parts = {word for secret in whole for word in secret.split() if len(word) >= SHORTEST_PART}
-        self._spellings = sorted({each for text in whole | parts for each in _spellings(text)})
-        longest_first = sorted(self._spellings, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if whole else None
-        self._longest = len(longest_first[0]) if whole else 0
+        words = {word for secret in whole for word in secret.split()}
+        passwords = {each for secret in whole for each in _passwords(secret)}
+        parts = {part for part in words | passwords if len(part) >= SHORTEST_PART}
+        self._telling = {each for text in whole | parts for each in _spellings(text)}
+        self._spellings = sorted(self._telling.union(*map(_spellings, passwords)))
+        self._by_head: dict[str, list[str]] = defaultdict(list)
+        for spelling in sorted(self._spellings, key=len, reverse=True):
+            self._by_head[spelling[:HEAD]].append(spelling)
+        self._heads = re.compile("|".join(map(re.escape, self._by_head))) if whole else None
+        self._longest = max(map(len, self._spellings), default=0)
         self._held = ""
 
     def __bool__(self) -> bool:
-        return bool(self._pattern)
+        return bool(self._heads)
 
-    def __call__(self, value: Any) -> Any:
-        """The text with its secrets masked, or likewise the lists and tables of JSON."""
-        if not self._pattern or value is None or isinstance(value, bool):
-            return value
-        if isinstance(value, dict):
-            return {self(key): self(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self(item) for item in value]
-        masked, count = self._pattern.subn(MASK, str(value))
-        return masked if count else value
+    def __call__(self, text: str) -> str:
+        pieces, position = [], 0
+        for start, end in self._spans(text):
+            pieces += [text[position:start], MASK]
+            position = end
+        return "".join(pieces) + text[position:]
+
+    def finds_secret(self, text: str) -> bool:
+        """Whether the text has a secret, or a long part of one. A mere beginning may be a URL's host."""
+        return any(spelling in text for spelling in self._telling)
 
     def feed(self, text: str) -> str:
         """Mask the next piece of a stream. An end that may be the beginning of a secret is held back."""
-        if not self._pattern:
+        if not self._heads:
             return text
         text = self._held + text
-        end = self._first_undecided(text)
-        for found in self._pattern.finditer(text):
-            if found.start() < end < found.end():
-                end = found.end()
-        self._held = text[end:]
-        return self._pattern.sub(MASK, text[:end])
+        cut = self._first_undecided(text)
+        for start, end in self._spans(text) if cut < len(text) else ():
+            if start < cut < end:
+                cut = end
+        self._held = text[cut:]
+        return self(text[:cut])
 
     def flush(self) -> str:
         """What was held back, at the end of the stream."""
         held, self._held = self._held, ""
-        return MASK if len(held) >= SHORTEST_BEGINNING else str(self(held))
+        return MASK if len(held) >= SHORTEST_BEGINNING else self(held)
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where each secret begins, and where the text stops agreeing with it."""
+        end = 0
+        while self._heads and (head := self._heads.search(text, end)):
+            start = head.start()
+            end = start + max(_agreement(text, start, spelling) for spelling in self._by_head[head[0]])
+            yield start, end
 
     def _first_undecided(self, text: str) -> int:
         for start in range(max(len(text) - self._longest + 1, 0), len(text)):
@@ -89,21 +118,41 @@ def in_logs(masker: Masker) -> Iterator[None]:
         logging.setLogRecordFactory(make)
 
 
+def _agreement(text: str, start: int, spelling: str) -> int:
+    if text.startswith(spelling, start):
+        return len(spelling)
+    pairs = zip(text[start : start + len(spelling)], spelling, strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _passwords(secret: str) -> set[str]:
+    """Those within a URL or a connection string."""
+    written = {in_login or in_option for in_login, in_option in _PASSWORD.findall(secret)}
+    return {each for each in written | set(map(unquote, written)) if len(each) >= SHORTEST_PASSWORD}
+
+
 def _spellings(text: str) -> set[str]:
     escaped = json.dumps(text)[1:-1]
     encoded = text.encode(errors="surrogateescape")
-    written = (
-        repr(text)[1:-1],
-        repr(encoded)[2:-1],
-        *(text.replace("'", quoted) for quoted in (r"'\''", r"\'", "'\"'\"'", "''")),
-        encoded.decode(errors="replace"),
-    )
     return {
         text,
+        encoded.decode(errors="replace"),
         escaped,
         escaped.replace("/", r"\/"),
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        repr(text)[1:-1],
+        repr(encoded)[2:-1],
         quote(encoded),
         quote(encoded, ""),
         quote_plus(encoded),
-        *written,
+        html.escape(text),
+        *(text.replace("'", quoted) for quoted in (r"'\''", r"\'", "'\"'\"'", "''")),
+        *(special.sub(r"\\\g<0>", text) for special in _ESCAPED_BY_SHELLS),
+        # Within bash's $'...', in a UTF-8 locale and in the C locale.
+        *(re.sub(special, _in_ansi_c, text) for special in (r"[\0-\x1f\x7f\\']", r"[^ -~]|[\\']")),
     }
+
+
+def _in_ansi_c(found: re.Match[str]) -> str:
+    encoded = found[0].encode(errors="surrogateescape")
+    return _ANSI_C.get(found[0]) or "".join(f"\\{byte:03o}" for byte in encoded)

@@ -1,5 +1,7 @@
+import html
 import json
 import shlex
+import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -12,15 +14,39 @@ SECRET = "pa'ss/w\"örd&1"
 
 
 @pytest.mark.parametrize(
-    "spell", [str, repr, json.dumps, quote, shlex.quote, lambda text: repr(text.encode())]
+    "spell", [str, repr, json.dumps, quote, shlex.quote, html.escape, lambda text: repr(text.encode())]
 )
 def test_a_secret_is_masked_as_programs_spell_it(spell):
     assert Masker([SECRET])(spell(SECRET)).strip("b'\"") == "***"
 
 
-@given(st.lists(st.sampled_from(["abab", "ab", "a", "bc", "ababc", "\n", "x"])), st.data())
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("secret", [SECRET, "#a b$c!(d),e=~f#", "two\nlin'es\\ö"])
+@pytest.mark.parametrize("script", ['printf %q "$S"', 'echo "${S@Q}"', "declare -p S | cut -d= -f2-"])
+def test_a_secret_is_masked_as_bash_quotes_it(script, secret, locale):
+    env = {"S": secret, "LC_ALL": locale, "PATH": "/usr/bin:/bin"}
+    printed = subprocess.check_output(["bash", "-c", script], env=env, text=True)
+    assert Masker([secret])(printed).strip("$'\"\n") == "***"
+
+
+@pytest.mark.parametrize(
+    "secret",
+    ["postgresql://shop:s3c%2Fret@db/shop", "Server=db;Pwd=s3c/ret;", "https://a.test/?token=s3c/ret"],
+)
+def test_the_password_within_a_secret_is_masked_by_itself(secret):
+    assert Masker([secret])("login s3c/ret refused by db") == "login *** refused by db"
+
+
+def test_the_beginning_of_a_long_secret_in_an_exception_is_masked():
+    token = "".join(f"t{number}" for number in range(200))
+    with pytest.raises(ValueError, match="t0t1t2") as raised:
+        int(token)
+    assert Masker([token])(f"{raised.value}.") == "invalid literal for int() with base 10: '***."
+
+
+@given(st.lists(st.sampled_from(["abab", "ab", "a", "bc", "ababc", "\n", "x", "x" * 15])), st.data())
 def test_however_a_stream_is_split_it_is_masked_as_a_whole(pieces, data):
-    text, masker = "".join(pieces) + ".", Masker(["ababc", "abab", "bcx"])
+    text, masker = "".join(pieces) + ".", Masker(["ababc", "abab", "bcx", "x" * 17 + "abab"])
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
     reads = [text[begin:end] for begin, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
     assert "".join(map(masker.feed, reads)) + masker.flush() == masker(text)

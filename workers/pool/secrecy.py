@@ -1,0 +1,68 @@
+"""Keeps a job's secrets out of its stored outcome.
+
+The message is only shown, so it is masked. Parameters, actions and a retry's arguments are used, and masking
+would change what they do. One that holds a secret is dropped, and the run fails with that cause.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome
+from workers.kinds.request import Request
+from workers.protocol.masking import Masker
+
+MOST_NAMED = 3
+
+
+def without_secrets(outcome: Outcome, request: Request) -> Outcome:
+    if not (masker := request.masker):
+        return outcome
+    stored_already = set(_texts([request.args, request.params]))
+    maskers = {setting: Masker([secret]) for setting, secret in request.secrets.items()}
+    faults: list[str] = []
+
+    def may_store(value: object, subject: str) -> bool:
+        texts = set(_texts(value)) - stored_already
+        held = [setting for setting, each in maskers.items() if any(map(each.finds_secret, texts))]
+        if held:
+            faults.append(f"{masker(subject):.100} holds the value of {held[0]}")
+        return not held
+
+    retry = outcome.retry
+    kept = replace(
+        outcome,
+        message=masker(outcome.message),
+        params={
+            name: value
+            for name, value in outcome.params.items()
+            if may_store([name, value], f"the parameter {name!r}")
+        },
+        actions=[
+            action
+            for action in outcome.actions
+            if may_store(list(action.values()), f"the {action.get('type')} action")
+        ],
+        retry=retry if retry and may_store([retry.args, retry.params], "an argument of its retry") else None,
+    )
+    if not faults:
+        return kept
+    named = "; ".join(list(dict.fromkeys(faults))[:MOST_NAMED])
+    cause = (
+        f"A secret is never stored, so this was not passed on: {named}. "
+        "Leave the secret out, or move it to `env` if it is no secret."
+    )
+    if outcome.state == RunState.SUCCEEDED:
+        return replace(kept, state=RunState.FAILED, reason=Reason.RESULT, message=cause)
+    return replace(kept, message=f"{kept.message:.1000} {cause}".strip())
+
+
+def _texts(value: object) -> Iterator[str]:
+    """Every key, text and number within JSON's lists and tables."""
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
