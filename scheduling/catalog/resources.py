@@ -66,7 +66,8 @@ def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
 
 def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]) -> list[int]:
     """Store the calendars. Returns the ids of the jobs that use a changed one, planned up to now."""
-    using = Job.objects.filter(calendars__name__in=changed(entries), retired_at=None).values("pk")
+    new_or_edited = changed(entries)
+    using = Job.objects.filter(calendars__name__in=new_or_edited, retired_at=None).values("pk")
     jobs = locking.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
     planner.plan_jobs(applying.tx, jobs)
     applying.tx.flush()
@@ -74,7 +75,8 @@ def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]
         with applying.checking(entry):
             if not re.fullmatch(r"([a-z]\w*\.)?[a-z]\w*", entry.name, re.ASCII | re.IGNORECASE):
                 raise FieldError("name", "a schedule can name only letters, digits and '_', a letter first.")
-            calendars.check(entry.definition)
+            if entry.name.lower() in new_or_edited:
+                calendars.check(entry.definition)
             ahead = applying.tx.now + (COUNTRY_NOTICE if entry.definition.country else timedelta())
             if advice := calendars.shortcoming(entry.definition, until=ahead.date()):
                 key = "country" if entry.definition.country else "dates"

@@ -1,19 +1,21 @@
 """Turns stored calendars into the named sets of days that the rule engine takes."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cache
 from typing import Any
 
+from scheduling.db import clock
 from scheduling.definitions import CalendarDefinition
 from scheduling.definitions.base import FieldError
 from scheduling.errors import suggestion
 from scheduling.models import Calendar
 from scheduling.rules import Days, Named, referenced_names
 
-#: Without a subdivision, the library leaves out days that most of the country has off.
-NEED_SUBDIVISION = ("GB",)
+#: A country needs a subdivision if it has a regional holiday that more than this share of its parts keep.
+WIDESPREAD = 2 / 3
 NO_LONGER_MOVING = ("TW",)
 FIRST_YEAR = 2025
 
@@ -56,12 +58,13 @@ def shortcoming(calendar: CalendarDefinition, until: date) -> str | None:
         check(calendar)
     except FieldError as error:
         return f"{error.field}: {error}"
-    year = _last_year(calendar.country, calendar.subdivision) if calendar.country else max(listed)
+    country = calendar.country if _has_holidays(calendar) else None
+    year = _last_year(country, calendar.subdivision) if country else max(listed)
     while year + 1 in listed:
         year += 1
     if year >= until.year:
         return None
-    if not calendar.country:
+    if not country:
         return f"it lists no date after {year}. Add the later ones."
     return (
         f"its holidays are known in full only until {year}. "
@@ -70,7 +73,7 @@ def shortcoming(calendar: CalendarDefinition, until: date) -> str | None:
 
 
 def check(calendar: CalendarDefinition) -> None:
-    """Refuse an unknown country or subdivision, and a country whose holidays need one."""
+    """Refuse a country or subdivision that is unknown, or that would make holidays working days."""
     if not calendar.country:
         return
     import holidays  # slow to import, and most processes never need it
@@ -87,12 +90,37 @@ def check(calendar: CalendarDefinition) -> None:
         raise FieldError(
             "subdivision", f"{calendar.subdivision!r} is not in {calendar.country}.{hint}"
         ) from None
-    if found.country in NEED_SUBDIVISION and not calendar.subdivision:
+    if not (calendar.dates or _has_holidays(calendar)):
+        message = (
+            f"no public holidays are known for {calendar.country} this year. List the days off as dates."
+        )
+        raise FieldError("country", message)
+    if not calendar.subdivision and _needs_subdivision(calendar.country):
         choices = ", ".join(found.subdivisions)
         message = (
             f"is needed for {calendar.country}, whose parts have different holidays. Choose from: {choices}."
         )
         raise FieldError("subdivision", message)
+
+
+def _has_holidays(calendar: CalendarDefinition) -> bool:
+    return bool(calendar.country and _holidays(calendar.country, calendar.subdivision, clock.now().year))
+
+
+@cache
+def _needs_subdivision(country: str) -> bool:
+    """Whether the nationwide holidays lack a weekday that most of the country has off."""
+    import holidays
+
+    parts = holidays.country_holidays(country).subdivisions
+    regional = Counter(
+        day
+        for part in parts
+        for year in range(FIRST_YEAR, FIRST_YEAR + 3)  # not this year, or the answer would change by itself
+        for day in _holidays(country, part, year) - _holidays(country, None, year)
+        if day.isoweekday() <= 5
+    )
+    return any(count > WIDESPREAD * len(parts) for count in regional.values())
 
 
 @cache
