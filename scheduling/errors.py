@@ -21,6 +21,16 @@ class ConflictError(HorologError):
     """What was to be created exists already."""
 
 
+class RepeatError(ConflictError):
+    """A run with the same values was just started, and the asker has not said that they want another."""
+
+    def __init__(self, run_id: int) -> None:
+        self.run_id = run_id
+        super().__init__(
+            f"Run {run_id} was just started with these values. Send the form again only if you want another."
+        )
+
+
 @dataclass(frozen=True)
 class Problem:
     section: str

@@ -13,7 +13,7 @@ from scheduling.engine.core import endings, locking, planner
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import lookup, status, turns
 from scheduling.engine.work.status import Status, Work
-from scheduling.errors import ConflictError, ForbiddenError, HorologError, InvalidError, Problem
+from scheduling.errors import ConflictError, ForbiddenError, HorologError, InvalidError, Problem, RepeatError
 from scheduling.models import Incident, Job, Reason, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import cancellation
 from scheduling.monitoring import summaries
@@ -54,7 +54,7 @@ class Wish:
     even_if_done: bool = False
     #: Something has just happened that the job is to see, so a run that has begun or ended will not do.
     has_news: bool = False
-    #: The job's last run when its form was opened. A form that is sent twice starts one run.
+    #: It is refused if a person's run after the one with this id has the same values.
     last_seen: int | None = None
 
 
@@ -222,11 +222,8 @@ def _add(tx: Transaction, work: Work, actor: Actor, wish: Wish) -> Run:
 
 def _refuse_twin(job: Job, last_seen: int, params: object) -> None:
     since = job.runs.filter(pk__gt=last_seen, trigger=Trigger.PERSON).values_list("pk", "params")
-    if twin := next((run_id for run_id, given in since if given == params), None):
-        raise ConflictError(
-            f"Run {twin} was started with these values since you opened the form. "
-            "Send it again only if you want a second run."
-        )
+    if twin := max((run_id for run_id, given in since if given == params), default=None):
+        raise RepeatError(twin)
 
 
 def _permitted(job: Job, actor: Actor, wish: Wish) -> Wish:
