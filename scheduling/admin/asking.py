@@ -86,6 +86,7 @@ class Asking:
         if not self.form.is_bound:
             self.form = self.button.form({}, self.rows, self.request.user)
         for error in list({str(error): error for error in refusals}.values())[:MOST_REFUSALS_SHOWN]:
+            self.form.note_refusal(error)
             for problem in error.problems if isinstance(error, InvalidError) else ():
                 field = self.form.field_for(problem.field)
                 self.form.add_error(field, problem.message if field else f"Refused: {problem}")

@@ -11,6 +11,7 @@ from django import forms
 from django.utils import timezone
 
 from scheduling import operations
+from scheduling.errors import HorologError
 
 CONFIRMED = "confirmed"
 
@@ -33,6 +34,9 @@ class Question(forms.Form):
     def field_for(self, key: str) -> str | None:
         """The field whose value a refusal names by this key."""
         return key if key in self.fields else None
+
+    def note_refusal(self, error: HorologError) -> None:
+        """Called before the form is shown again with this refusal."""
 
 
 @dataclass(frozen=True)

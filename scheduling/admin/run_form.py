@@ -1,24 +1,27 @@
 """The form for a job's declared inputs. Its fields only take text: the operation judges it."""
 
+from datetime import timedelta
 from typing import Any
 
 from django import forms
-from django.db.models import Max
+from django.db.models import Max, Min, Q
 
 from scheduling import access
 from scheduling.admin.buttons import Question
 from scheduling.db import clock
 from scheduling.definitions.inputs import Input
-from scheduling.models import Maintenance
+from scheduling.definitions.shell import param_text
+from scheduling.errors import HorologError, RepeatError
+from scheduling.models import Maintenance, Trigger
 from scheduling.operations.runs import Wish
 
 PREFIX = "params."
+#: For this long after a run has ended, the form asks before it starts another with the same values.
+RECENT = timedelta(hours=1)
 
 
 class RunForm(Question):
     """Several jobs at once run with their defaults."""
-
-    _last_seen: int | None = None
 
     def add_fields(self) -> None:
         if len(self.rows) == 1 and (definition := self.rows[0].definition).inputs:
@@ -27,7 +30,9 @@ class RunForm(Question):
                 # What is filled in would override what the jobs before it return.
                 initial = None if definition.after else usual.get(name)
                 self.fields[PREFIX + name] = _field(name, declared, initial, bool(definition.after))
-            self._remember_last_run()
+            self.fields["last_seen"] = forms.IntegerField(
+                widget=forms.HiddenInput, initial=self._last_before_recent, required=False
+            )
         if access.permits(self.user, "change_maintenance") and Maintenance.is_on_at(clock.now()):
             self.fields["force"] = forms.BooleanField(label="Start despite maintenance", required=False)
 
@@ -35,15 +40,21 @@ class RunForm(Question):
         typed = self.cleaned_data
         params = {key.removeprefix(PREFIX): value for key, value in typed.items() if key.startswith(PREFIX)}
         force = typed.get("force", False)
-        return {"wish": Wish(params=params, despite_maintenance=force, last_seen=self._last_seen)}
+        return {"wish": Wish(params=params, despite_maintenance=force, last_seen=typed.get("last_seen"))}
 
-    def _remember_last_run(self) -> None:
-        """Read the last run that the page knew of, and have the next page know of the present one."""
-        last = self.rows[0].runs.aggregate(last=Max("pk"))["last"] or 0
-        self.fields["last_seen"] = forms.IntegerField(widget=forms.HiddenInput, initial=last, required=False)
-        if (sent := str(self.data.get("last_seen", ""))).isdecimal():
-            self._last_seen = int(sent[:18])
-            self.data = {key: self.data[key] for key in self.data} | {"last_seen": last}
+    def note_refusal(self, error: HorologError) -> None:
+        if isinstance(error, RepeatError):
+            self.data = {key: self.data[key] for key in self.data} | {"last_seen": error.run_id}
+
+    def _last_before_recent(self) -> int:
+        """An id below those of the runs that must not be repeated unasked.
+
+        The job's last run will not do: on Back, a browser fetches the page anew and fills in what was typed.
+        """
+        runs = self.rows[0].runs
+        is_recent = Q(finished_at=None) | Q(finished_at__gte=clock.now() - RECENT)
+        found = runs.aggregate(first=Min("pk", filter=is_recent & Q(trigger=Trigger.PERSON)), last=Max("pk"))
+        return int(found["first"] - 1 if found["first"] else found["last"] or 0)
 
 
 def _field(name: str, declared: Input, initial: Any, may_stay_open: bool) -> forms.Field:
@@ -66,8 +77,8 @@ def _field(name: str, declared: Input, initial: Any, may_stay_open: bool) -> for
         )
     elif declared.type == "date":
         widget = forms.DateInput({"type": "date"})
-    elif declared.type == "text":
-        widget = forms.TextInput()
     else:
-        widget = forms.NumberInput({"step": 1 if declared.type == "integer" else "any"})
+        # Not a number field, from which a browser drops what it does not like: 12,50 would be sent as 1250.
+        options["initial"] = text = None if initial is None else param_text(initial)
+        widget = forms.TextInput({"placeholder": text} if text and not declared.is_free_text else {})
     return forms.CharField(widget=widget, **options)

@@ -4,21 +4,24 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from scheduling.definitions.base import FieldError, Part
+from scheduling.definitions.shell import param_text
 from scheduling.definitions.values import Line, LowerCase, plain
 from scheduling.errors import suggestion
 
 Value = str | bool | int | float
 
+MOST_ROUNDING = Decimal("1e-9")
 TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def _text(value: Value) -> Value | None:
-    return None if isinstance(value, bool) else str(value)
+    return None if isinstance(value, bool) else param_text(value)
 
 
 def _integer(value: Value) -> Value | None:
@@ -29,8 +32,13 @@ def _integer(value: Value) -> Value | None:
 def _number(value: Value) -> Value | None:
     if (whole := _integer(value)) is not None:
         return whole
-    is_number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", str(value).strip().lower())
-    return float(value) if is_number and math.isfinite(float(value)) else None
+    text = str(value).strip().lower()
+    if not re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,9})?", text):
+        return None
+    number = float(text)
+    if not math.isfinite(number) or abs(Decimal(repr(number)) - Decimal(text)) > MOST_ROUNDING:
+        raise ValueError(f"{value!r:.80} would become {number!r}. Give at most 15 digits.")
+    return number
 
 
 def _date(value: Value) -> Value | None:
@@ -66,6 +74,11 @@ class Input(Part):
     required: bool = False
     help: Line = ""
 
+    @property
+    def is_free_text(self) -> bool:
+        """Whether a blank is a value, which replaces the default. For other inputs a blank is no value."""
+        return self.type == "text" and not self.choices
+
     def read(self, given: object) -> Value:
         """The value in its type. Raises `ValueError` if it has none, or is not among the choices."""
         reader, wanted = READERS[self.type]
@@ -91,10 +104,12 @@ def read(inputs: Mapping[str, Input], *layers: Mapping[str, Any]) -> tuple[dict[
     values, faults = {}, {}
     for name, declared in inputs.items():
         offered = [declared.default, *(layer.get(name) for layer in layers)]
-        given = [each for each in offered if each is not None and str(each).strip()]
+        given = [each for each in offered if each is not None]
+        filled = [each for each in given if str(each).strip()]
+        is_cleared = declared.is_free_text and given[-1:] != filled[-1:]
         try:
-            if given:
-                values[name] = declared.read(given[-1])
+            if filled and not (is_cleared and declared.required):
+                values[name] = "" if is_cleared else declared.read(filled[-1])
             elif declared.required:
                 faults[name] = "is required."
         except ValueError as error:

@@ -1,9 +1,11 @@
 """What a shell job's program is given: its script, and its parameters as variables."""
 
 import json
+import math
 import re
 import textwrap
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -42,6 +44,9 @@ def param_variable(name: str) -> str:
 
 
 def param_text(value: Any) -> str:
+    """A parameter as text. A number has no exponent, which tools such as `bc` do not read."""
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{Decimal(repr(value)):f}"
     return value if isinstance(value, str) else json.dumps(value)
 
 

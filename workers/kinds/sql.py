@@ -1,6 +1,5 @@
 """Runs an sql job, and ends on the server what a database job has left running."""
 
-import json
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from dataclasses import replace
 from scheduling import Context
 from scheduling.db import external
 from scheduling.definitions import JobDefinition
-from scheduling.definitions.shell import param_variable
+from scheduling.definitions.shell import param_text, param_variable
 from scheduling.errors import HorologError
 from scheduling.models import Reason
 from scheduling.models.outcomes import Outcome
@@ -66,7 +65,7 @@ def as_text(value: object) -> str | None:
     """A parameter, spelled so that every database can cast it."""
     if isinstance(value, bool):
         return str(int(value))
-    return value if value is None or isinstance(value, str) else json.dumps(value)
+    return None if value is None else param_text(value)
 
 
 def abort(definition: JobDefinition, run_id: int, holder: str) -> None:

@@ -6,12 +6,12 @@ import pytest
 from django.core.management import CommandError
 
 import scheduling
-from scheduling import catalog, operations
+from scheduling import catalog, operations, testing
 from scheduling.errors import HorologError
 from scheduling.models import Change, Job, Run
 from tests.scheduling.admin.support import Visitor, addresses, errors_of, furnish, shared_rows, url, values_in
 from tests.scheduling.api.support import Caller, endpoints
-from tests.scheduling.support import OPERATOR, call, job, user
+from tests.scheduling.support import OPERATOR, call, end, job, start, user
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -72,10 +72,42 @@ def test_the_form_keeps_what_was_typed_and_sent_twice_starts_one_run(support, re
     assert sam.post(address, typed).status_code == 302
 
     again = sam.post(address, typed)
-    assert "was started with these values" in again.text
+    assert "was just started with these values" in again.text
     assert Run.objects.get().params == {"amount": 7, "currency": "EUR", "notify": True, "day": "2027-03-01"}
     assert sam.post(address, values_in(again.text)).status_code == 302
     assert Run.objects.count() == 2
+
+
+def test_a_form_opened_after_a_run_asks_before_it_repeats_that_run_for_an_hour(clock, support, refund):
+    sam, address = Visitor(support), url("job_run", refund)
+    sam.submit(address, params__amount="7")
+    end(start(refund))
+    clock.shift(59 * 60)
+    mistyped = sam.submit(address, params__amount="7,0")
+    corrected = sam.post(address, values_in(mistyped.text) | {"params.amount": "7"})
+    assert ("was just started" in corrected.text, Run.objects.count()) == (True, 1)
+    clock.shift(2 * 60)
+    sam.submit(address, params__amount="7")
+    sam.submit(address, params__amount="8")
+    assert Run.objects.count() == 3
+
+
+@pytest.mark.parametrize("way", ["command", "api", "python"])
+def test_an_empty_text_replaces_its_default_and_a_number_keeps_its_digits(support, way):
+    inputs = {"note": {"default": "Sorry"}, "other": {}, "rate": {"type": "number", "default": 1}}
+    script = 'echo "[$HOROLOG_PARAM_NOTE] ${HOROLOG_PARAM_OTHER-unset} $HOROLOG_PARAM_RATE"'
+    job("refund", inputs=inputs, owner="sam", shell=script)
+    with pytest.raises((HorologError, CommandError), match="Give at most 15 digits"):
+        ways_in(support)[way]({"rate": "12345678901234567.89"})
+    ways_in(support)[way]({"note": "", "other": "", "rate": "0.00001"})
+    [run] = testing.run_due()
+    assert "[] unset 0.00001" in str(run.output)
+
+
+def test_a_required_text_that_is_cleared_does_not_take_its_default(support):
+    row = job("refund", inputs={"note": {"default": "Sorry", "required": True}}, owner="sam")
+    refused = Visitor(support).submit(url("job_run", row), params__note="")
+    assert "is required" in errors_of(refused)["params.note"]
 
 
 def test_what_the_form_leaves_empty_is_left_to_the_jobs_before(support):
