@@ -5,7 +5,8 @@ from pathlib import Path
 
 from scheduling.files.disk import files_beneath
 from scheduling.importers.crontab import jobs, users
-from scheduling.importers.crontab.reading import entries
+from scheduling.importers.crontab.names import names_of
+from scheduling.importers.crontab.reading import command_and_input, entries
 from scheduling.importers.translation import Translation
 
 
@@ -26,7 +27,8 @@ def translate(path: Path, zone: str, *, system: bool, user: str | None) -> Trans
             )
             continue
         found = entries(file, translation)
-        owned = users.by_column(found, translation) if system else users.by_owner(found, file, user)
-        for entry in owned:
-            jobs.add_job(translation, entry, file, zone)
+        owned = list(users.by_column(found, translation) if system else users.by_owner(found, file, user))
+        started = [command_and_input(entry.rest[: jobs.LONGEST_ENTRY])[0] for entry in owned]
+        for entry, name in zip(owned, names_of(file, started), strict=True):
+            jobs.add_job(translation, entry, name, zone)
     return translation

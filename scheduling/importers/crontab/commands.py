@@ -34,6 +34,8 @@ SHELLS = _set("sh bash dash ash ksh zsh")
 PRELUDES = _set(
     "cd . source export set unset umask ulimit test [ [[ sleep pgrep pidof which mkdir for case esac fi done"
 )
+_ONLY_LOOK = PRELUDES | _set("ps grep egrep wc awk echo logger mail true exit ] systemctl kill pkill xargs")
+BUILTINS = _set(": true false exit return echo printf eval read wait trap shift kill type")
 KEYWORDS = _set("if then else elif do while until ! { }")
 #: These start the program that follows them. Each has the options that take a value.
 WRAPPERS = {
@@ -59,6 +61,22 @@ def unquoted(command: str) -> str:
     """What stands outside quotes and before a comment."""
     tokens = (token[0] for token in _TOKEN.finditer(command) if token.lastgroup != "comment")
     return _QUOTED.sub("", " ".join(tokens))
+
+
+def expanded_parts(command: str, depth: int = 0) -> str:
+    """The text in which a shell expands variables: not in single quotes, unless `sh -c` is given those."""
+    inner = map(_inner_script, _simple_commands(command)) if depth < DEEPEST_SHELL else ()
+    tokens = " ".join(token[0] for token in _TOKEN.finditer(command) if token.lastgroup != "comment")
+    own = _QUOTED.sub(lambda part: re.sub(r"\\.", " ", part[0]) if part[0][0] == '"' else " ", tokens)
+    return " ".join([own, *(expanded_parts(script, depth + 1) for script in inner if script)])
+
+
+def is_watchdog(command: str) -> bool:
+    """Whether it looks for a process, and starts something if that is missing."""
+    names = [PurePath(words[0]).name for words in programs(command)]
+    looks = next((at for at, name in enumerate(names) if name in ("pgrep", "pidof", "ps")), len(names))
+    starts = any(name not in _ONLY_LOOK for name in names[looks:])
+    return starts and bool(re.search(r"\|\||(?<!\S)(!|else|-z|-eq)(?!\S)", unquoted(command)))
 
 
 def is_cut_short(command: str) -> bool:

@@ -1,12 +1,12 @@
 """An entry of a crontab, and the job that behaves like it."""
 
 import re
-from pathlib import Path, PurePath
+import shutil
+from pathlib import PurePath
 
 from scheduling.importers import cron_fields
-from scheduling.importers.crontab import commands, users
+from scheduling.importers.crontab import blanks, commands, users
 from scheduling.importers.crontab.commands import Background
-from scheduling.importers.crontab.names import name_of
 from scheduling.importers.crontab.reading import Entry, command_and_input, invisible
 from scheduling.importers.translation import (
     CARRY_ON_AFTER_ERRORS,
@@ -19,11 +19,10 @@ from scheduling.importers.translation import (
 LONGEST_ENTRY = 10_000
 
 _SIXTH_FIELD = re.compile(r"([*?\d][*?\d/,#L-]*+|(SUN|MON|TUE|WED|THU|FRI|SAT)([,-]\w+)*+)\s", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"\{\{-?\s*(?!end\b|else\b)[A-Za-z_][\w.]*+\s*(\}\}|\|)|<%=|(?<!\w)@[A-Z_]{3,}@")
 _RELATIVE = re.compile(r"[^/~$-][^:=]*(/|\.(py|php|pl|rb|js|sh)$)|\./")
 
 
-def add_job(translation: Translation, entry: Entry, file: Path, zone: str) -> None:
+def add_job(translation: Translation, entry: Entry, name: str, zone: str) -> None:
     command, stdin = command_and_input(entry.rest)
     if len(entry.rest) > LONGEST_ENTRY:
         translation.leave_out(f"Its command is longer than {LONGEST_ENTRY:,} characters.", entry.place)
@@ -38,7 +37,7 @@ def add_job(translation: Translation, entry: Entry, file: Path, zone: str) -> No
     home = users.home(entry.user)
     env = ({"HOME": home} if home else {}) | entry.variables | {"LOGNAME": entry.user}
     delay = env.get("RANDOM_DELAY", "")
-    draft = translation.draft(("jobs", name_of(file, command)), entry.place)
+    draft = translation.draft(("jobs", name), entry.place)
     for doubt in entry.doubts:
         draft.differs(doubt)
     draft.keys = {
@@ -88,6 +87,11 @@ def _waiting_for_background(command: str, shell: str, draft: Draft) -> str:
             "It leaves work in the background, which is ended with the run here. "
             "Run that in the foreground, or as a service."
         )
+    elif commands.is_watchdog(command):
+        draft.differs(
+            "It starts a program unless that is running. If that is a daemon, it is ended with the run here: "
+            "run it as a service. If it ends by itself, resume the job."
+        )
     return command
 
 
@@ -98,11 +102,13 @@ def _doubt_slips(draft: Draft, entry: Entry, command: str) -> None:
         draft.differs("The command ends with a backslash, but an entry cannot go on in the next line.")
     if command.startswith("-"):
         draft.differs("The command begins with an option, which only some crons know. Take it out.")
-    if found := _PLACEHOLDER.search(" ".join([entry.rest, *entry.variables.values()])):
-        draft.differs(f"{found[0]!r:.60} seems to be a template's placeholder. Fill it in.")
+    if found := blanks.placeholder(command, " ".join([draft.keys["stdin"], *entry.variables.values()])):
+        draft.differs(f"{found!r:.60} seems to be a template's placeholder. Fill it in.")
     elif commands.is_cut_short(command):
         fix = "Write each % as \\%." if "%" in entry.rest else "Close it."
         draft.differs(f"The command ends within a quote or a parenthesis, and failed in cron. {fix}")
+    if unset := blanks.unset_variable(command, draft.keys["env"]):
+        draft.differs(f"It uses ${unset:.60}, which nothing in the crontab sets. Add it to env.")
     if hidden := invisible(commands.unquoted(command)):
         draft.differs(f"The command has {hidden}, which the shell takes as part of a word. Retype it.")
     elif hidden := invisible(entry.rest):
@@ -118,10 +124,24 @@ def _note_surprises(draft: Draft, entry: Entry, command: str) -> None:
         draft.note("On a host without systemd, a service that it starts is ended with the run.")
     if "/proc/1/fd/" in command:
         draft.note("It writes to a container's log. Take that out to keep the output with the run.")
-    first, *arguments = next(commands.programs(command), [""])
-    started = arguments if commands.INTERPRETER.fullmatch(PurePath(first).name) else [first]
-    if any(_RELATIVE.match(word) for word in started[:1]):
+    if dependent := _depends_on_where_it_starts(command, draft.keys["env"]["PATH"]):
         draft.note(
-            f"{started[0]} is relative. As in cron, it starts in {draft.keys['cwd']} with the PATH "
+            f"{dependent}. As in cron, it starts in {draft.keys['cwd']} with the PATH "
             f"{draft.keys['env']['PATH']}. If it ran in a container's folder, set cwd and PATH."
         )
+
+
+def _depends_on_where_it_starts(command: str, path: str) -> str | None:
+    """What in the command is looked for in the working folder, or is not on the PATH of this host."""
+    has_own_folder = False
+    for program, *arguments in commands.programs(command):
+        has_own_folder |= program == "cd"
+        if program in commands.PRELUDES or program in commands.BUILTINS:
+            continue
+        is_interpreted = commands.INTERPRETER.fullmatch(PurePath(program).name)
+        started = " ".join(arguments[: 1 + (arguments[:1] == ["-m"])]) if is_interpreted else program
+        if not has_own_folder and (_RELATIVE.match(started) or started.startswith("-m ")):
+            return f"{started} is relative"
+        if re.fullmatch(r"\w[\w.-]*", program) and not shutil.which(program, path=path):
+            return f"{program} is not on its PATH on this host"
+    return None

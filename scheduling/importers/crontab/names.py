@@ -1,6 +1,8 @@
 """A name for an entry from its command, and a title from its comment."""
 
 import re
+from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path, PurePath
 
 from scheduling.importers.crontab.commands import INTERPRETER, PRELUDES, programs
@@ -17,6 +19,8 @@ _LAUNCHER = re.compile(
 _TOOL = re.compile(r"find|rm|cp|mv|tar|rsync|touch|truncate|chown|chmod|run-parts|logrotate")
 _SAYS_NOTHING = re.compile(r"main|index|run|start|cron|crontabs?|job|script|bin|app|src|stdin|[0-9]*")
 _OPTIONS_WITH_VALUE = ("-u", "--user", "-f", "-e", "-v", "-w", "-d", "--name", "--env-file")
+_WORD = re.compile(r"[A-Za-z][A-Za-z_:. -]{1,30}[0-9]{0,4}[a-z]?")
+_SECRET = re.compile(r"(^| )--?(\w*-)?(p|u|pass\w*|token|secret|key|auth\w*|user)\b", re.IGNORECASE)
 _LEGEND = re.compile(
     r"\bdom\b.*\bdow\b|\bmin(ute)?s?\b\W+(hours?|hr)\b\W+(day|dom|mday)|^m\s+h\s|\(\s*[01] ?- ?\d+\s*\)"
     r"|^[|.*+\u2500-\u257f]|^!|^vim?:|-\*-|DO NOT EDIT|^HEADER:|^(Begin|End) Whenever|^\(",
@@ -25,7 +29,30 @@ _LEGEND = re.compile(
 _SWITCHED_OFF = re.compile(r"([\d*][\d*/,-]*+\s++){2}(\S++\s++){3}\S|@[a-z]++\s|[A-Z_]++\s*+=")
 
 
-def name_of(file: Path, command: str) -> str:
+def names_of(file: Path, commands: list[str]) -> list[str]:
+    """A name for each command. Those that would share one each add a word that tells them apart."""
+    names = [_name_of(file, command) for command in commands]
+    namesakes = defaultdict(list)
+    for at, name in enumerate(names):
+        namesakes[name].append(at)
+    for places in (places for places in namesakes.values() if len(places) > 1):
+        words = {at: _plain_words(commands[at]) for at in places}
+        uses = Counter(word for own in words.values() for word in set(own))
+        for at, own in words.items():
+            if (rarest := min(own, key=uses.__getitem__, default="")) and uses[rarest] < len(places):
+                names[at] += f"-{slug(rarest, 3)}"
+    return names
+
+
+def _plain_words(command: str) -> list[str]:
+    """Its programs, files and arguments that read as words. None that may be a password."""
+    found = [word for words in programs(command) if words[0] != "sleep" for word in words]
+    safe = [word for before, word in pairwise(["", *found]) if not _SECRET.search(f"{before} {word}")]
+    parts = (_last_part(word.partition("?")[0].removeprefix("--").rpartition("=")[2]) for word in safe)
+    return [part for part in parts if _WORD.fullmatch(part)]
+
+
+def _name_of(file: Path, command: str) -> str:
     """The file's name and the work's, such as ann-backup."""
     found = list(programs(command))
     doing = [words for words in found if not _is_prelude(words)]
@@ -45,7 +72,8 @@ def _is_prelude(words: list[str]) -> bool:
 
 
 def _telling_words(words: list[str]) -> list[str]:
-    at = 0
+    # A variable, as in $PYTHON /srv/tidy, says nothing of the work.
+    at = int(bool(re.fullmatch(r"\$\{?\w+\}?", words[0]) and words[1:] and not words[1].startswith("-")))
     while at < len(words) - 1 and _only_starts(words[at]):
         at += 1
         while at < len(words) - 1 and words[at].startswith("-"):

@@ -28,9 +28,13 @@ _WINDOWS = re.compile(
     r"|call \S|ping -n \d+ (127|localhost)|\"?[a-z]:\\))|%[A-Z_]{4,}%"
     r"|(?im:^[ \t]*+\"?[^\s\"]+\.(bat|cmd|exe)\b)"
 )
-# In a script for both systems, the Unix part ends with a line such as `:; exit`, or skips a here-document.
+# In a script for both systems, the Unix part ends with a line such as `:; exit`, or skips a here-document or
+# the body of `if false`.
 _UNIX_EXIT = re.compile(r"^(?::.*;[ \t]*+)?exit(?:[ \t]++[^\s/%]++)?;?[ \t]*+(?:#.*)?$", re.MULTILINE)
 _SKIPPED = re.compile(r"""\A(.*?)^:[ ;]*+<<-? ?['"]?([^\s'"]++)['"]?$.*?^\2$""", re.MULTILINE | re.DOTALL)
+_NEVER = re.compile(
+    r"^(?::;[ \t]*+)?if false; ?then\b(?:(?!\belse\b|\belif\b).){0,2000}?^fi$", re.MULTILINE | re.DOTALL
+)
 _REFERENCE = re.compile(r"\$(?:\{([^}$]*+)\}|([A-Za-z_]\w*+))")
 # Any worker has these, as JobScheduler had.
 _EVERYWHERE = ("HOME", "PATH", "USER", "LOGNAME")
@@ -74,6 +78,7 @@ def _unix_part(text: str) -> str:
     """The lines that a Unix shell comes to."""
     if text.count("<<") < MOST_HERE_DOCUMENTS:
         text = _SKIPPED.sub(r"\1", text)
+    text = _NEVER.sub("", text)
     end = _UNIX_EXIT.search(text)
     return _without_comments(text[: end.start()] if end else text)
 

@@ -23,12 +23,15 @@ def translate(path: Path, server: Server, zone: str | None) -> Translation:
     scripts = folder.scripts() if folder else [Script(path, is_ordered=True)]
     table, names = replay.table, {script.file.name for script in scripts}
     outcomes: _Outcomes = defaultdict(dict)
+    for_all: list[Doubt] = []
     for script in scripts:
-        _run(script.file, replay, names)
+        for_all += _run(script.file, replay, names)
         for name in filter(None, table.touched):
             outcomes[name][script] = [table.rows[number] for number in table.named(name)]
         table.touched.clear()
     _doubt_guessed_order(table, outcomes)
+    for doubt in for_all[:1]:
+        table.doubt(table.rows, doubt)
     _report_uncalled_routines(replay, translation)
     for file, text in folder.in_other_languages() if folder else ():
         if mentions.steers_jobs(text):
@@ -48,10 +51,15 @@ def translate(path: Path, server: Server, zone: str | None) -> Translation:
     return translation
 
 
-def _run(file: Path, replay: Replay, names: set[str]) -> None:
-    """Replay a file, with what psql's own commands do to it. `names` are those of all the files."""
+def _run(file: Path, replay: Replay, names: set[str]) -> list[Doubt]:
+    """Replay a file, with what psql's own commands do to it. `names` are those of all the files.
+
+    Returns the doubts that concern the jobs of every file.
+    """
     text, table = forward_text(file), replay.table
     conditions: list[Doubt] = []
+    for_all: list[Doubt] = []
+    elsewhere: Doubt | None = None
     optional = conditional_lines(text)
     for statement in statements(text, str(file)):
         place = f"{file}:{statement[0].line}"
@@ -60,8 +68,13 @@ def _run(file: Path, replay: Replay, names: set[str]) -> None:
             by_tool = (
                 Doubt(place, "its change set has a condition.") if statement[0].line in optional else None
             )
-            with table.uncertain(next(iter(conditions), by_tool)):
+            with table.uncertain(next(iter(conditions), by_tool or elsewhere)):
                 replay.statement(statement, str(file))
+        elif command in ("\\c", "\\connect") and operands:
+            cause = (
+                f"it follows {statement[0].text.strip():.100}, so it may belong to another database or user."
+            )
+            elsewhere = Doubt(place, f"{cause} Check that its connection leads there.")
         elif command == "\\if":
             conditions.append(Doubt(place, "that depends on psql's \\if."))
         elif command == "\\endif":
@@ -69,6 +82,7 @@ def _run(file: Path, replay: Replay, names: set[str]) -> None:
         elif command in ("\\q", "\\quit") and not conditions:
             break
         elif command in ("\\i", "\\ir", "\\include", "\\include_relative"):
+            for_all += [elsewhere] if elsewhere else []
             if PurePath(" ".join(operands).strip("';")).name not in names:
                 replay.give_up(
                     "", place, "it includes a file. Import their common folder.", concerns_all=True
@@ -76,6 +90,7 @@ def _run(file: Path, replay: Replay, names: set[str]) -> None:
         elif command == "\\copy" and "cron.job" in operands and "from" in operands:
             replay.give_up("", place, "it writes to cron.job directly. Import the live table.")
     replay.session.end_file(str(file))
+    return for_all
 
 
 def _doubt_guessed_order(table: Table, outcomes: _Outcomes) -> None:

@@ -92,6 +92,13 @@ def test_a_system_folder_has_a_user_column_and_skips_what_cron_skips(tmp_path):
         ("export A=1\n0 3 * * * backup", "variable on line 1"),
         ("0 3 * * * tar czf $(date +%F).tgz data", "Write each % as"),
         ("0 3 * * * {{ app_dir }}/backup", "placeholder"),
+        ("0 3 * * * cd APPDIR && ./backup", "'APPDIR' seems"),
+        ("0 3 * * * backup --to __TARGET__", "'__TARGET__' seems"),
+        ("0 3 * * * /path/to/backup", "placeholder"),
+        ('0 3 * * * rm -r "${CACHE}/old"', "uses $CACHE"),
+        ("0 3 * * * sh -c 'cd $APP && ./backup'", "uses $APP"),
+        ("0 3 * * * ps ax | grep -q [b]ot || /srv/bot", "daemon"),
+        ("0 3 * * * if ! pidof bot; then /srv/bot; fi", "daemon"),
         ("0 3 * * * (backup &)", "background"),
         ("0 3 * * * bash -lc 'backup &'", "background"),
         ("0 3 * * * screen -dmS bot ./bot", "background"),
@@ -107,6 +114,42 @@ def test_an_entry_that_would_behave_otherwise_is_applied_paused(db, tmp_path, li
     job = Job.objects.get()
     assert job.state == "paused"
     assert reason in job.reason
+
+
+def test_a_variable_that_nothing_sets_and_an_unfilled_template_are_paused():
+    printed = jobs("import", "crontab", AWKWARD / "unset-variable.crontab")
+    causes = ["It uses $APP_DIR, which nothing", "'APP_DIR' seems to be", "'_APP_DIR_' seems to be"]
+    for job, cause in zip(printed.jobs.values(), causes, strict=True):
+        assert job["paused"].startswith(cause)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "APP=/srv\n@daily $APP/tidy $HOME $LOGNAME $RANDOM $1 $?",
+        "@daily . /etc/app.env; $APP/tidy",
+        "@daily bash -lc '$APP/tidy'",
+        "@daily A=1; for f in *; do tidy $f $A ${B:-2}; done",
+        "@daily ls | while read -r name; do tidy $name; done",
+        "@daily df | awk '{print $NF}' # $NOTE",
+        '@daily echo "\\$PRICE" \\$PRICE',
+        "@daily TZ=UTC RAILS_ENV=production curl -X POST https://example.com/API_V/run",
+        "@daily pgrep bot || echo down | mail ops",
+    ],
+)
+def test_what_only_looks_unfilled_stays_active(imported, line):
+    [job] = imported(line).jobs.values()
+    assert "paused" not in job
+
+
+def test_entries_that_start_the_same_program_are_named_by_what_differs(imported):
+    assert list(jobs("import", "crontab", AWKWARD / "wrapped.crontab").jobs) == [
+        f"wrapped-{name}" for name in ("tidy", "bill", "task-autolocate", "task-refresh2x")
+    ]
+    lines = [
+        f"@daily /srv/dump --password {word} --db={name}" for word, name in (("Ab", "shop"), ("Cd", "crm"))
+    ]
+    assert list(imported("\n".join(lines)).jobs) == ["tab-dump-shop", "tab-dump-crm"]
 
 
 def test_a_line_that_is_no_entry_is_reported_and_a_file_without_any_is_refused(imported):
@@ -182,6 +225,13 @@ def test_a_run_waits_for_what_its_shell_sends_to_the_background(imported, line, 
             "./manage.py is relative. As in cron, it starts in ~ with the PATH",
             "1 active",
         ),
+        (
+            "crontab",
+            "module",
+            "-m shop.jobs.tidy is relative. As in cron, it starts in ~ with the",
+            "1 active",
+        ),
+        ("crontab", "watchdog", "watchdog.crontab:1: It starts a program unless that is running", "1 paused"),
         ("crontab", "nbsp", "The command has a no-break space (U+00A0)", "0 active, 1 paused"),
         ("crontab", "template", "begins with %", "1 entry read: 0 active, 0 paused, 1 left out."),
         ("system-crontab", "no-user-column", "import it as crontab", "0 active, 0 paused, 2 left out."),

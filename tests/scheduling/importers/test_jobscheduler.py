@@ -428,3 +428,7 @@ def test_an_order_may_name_an_end_as_its_last_state(moved_in):
     }
     moved_in(files)
     assert Order.objects.get().state == "waiting"
+
+
+def test_a_script_whose_windows_part_a_unix_shell_skips_is_active():
+    assert "paused" not in jobs("import", "jobscheduler", AWKWARD / "js-windows-or-unix").jobs["both"]

@@ -5,7 +5,7 @@ from scheduling.models import Job
 from tests.rig.servers import Postgres
 from tests.scheduling.files.support import SAMPLES, SAVINGS, jobs, stored, write
 from tests.scheduling.importers import real_pg_cron
-from tests.scheduling.importers.support import coming, import_and_apply
+from tests.scheduling.importers.support import AWKWARD, coming, import_and_apply
 
 # Given to the importer and to the real extension alike.
 MIGRATION = r"""
@@ -189,3 +189,12 @@ def test_a_folder_of_migrations_is_replayed_in_their_order(tmp_path):
 def test_what_is_never_closed_is_refused_at_its_line(imported, opening):
     with pytest.raises(CommandError, match=r"a\.sql:2: .* is never closed"):
         imported(f"SELECT 1;\nSELECT {opening}\n;")
+
+
+def test_a_job_that_is_scheduled_after_connecting_elsewhere_is_paused(imported, tmp_path):
+    script = (AWKWARD / "pg-other-database.sql").read_text()
+    found = imported(f"SELECT cron.schedule('first', '@daily', 'SELECT 1');\n{script}").jobs
+    assert ("paused" in found["first"], "\\c archive" in found["trim"]["paused"]) == (False, True)
+    write(tmp_path / "all/1.sql", "\\connect archive\n\\i 2.sql\n")
+    write(tmp_path / "all/2.sql", "SELECT cron.schedule('included', '@daily', 'SELECT 1');")
+    assert "archive" in jobs("import", "pg_cron", tmp_path / "all").jobs["included"]["paused"]

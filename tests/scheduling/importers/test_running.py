@@ -70,11 +70,18 @@ def test_awkward_files_do_their_work(running, tmp_path):
     ):
         import_and_apply(tmp_path, "crontab", path)
     import_and_apply(tmp_path, "jobscheduler", AWKWARD / "js-both-systems")
+    import_and_apply(tmp_path, "jobscheduler", AWKWARD / "js-windows-or-unix")
     jobs("apply", AWKWARD / "shebang.toml")
     printed = output_of(
-        running, "backslash-printf", "logname-echo", "a", "shebang", "background-touch-background-done"
+        running,
+        "backslash-printf",
+        "logname-echo",
+        "a",
+        "both",
+        "shebang",
+        "background-touch-background-done",
     )
-    assert printed == ["a\\b", f"[{getpass.getuser()}]", "unix", "yes", ""]
+    assert printed == ["a\\b", f"[{getpass.getuser()}]", "unix", "unix", "yes", ""]
     assert (tmp_path / "background-done").exists()
 
 
