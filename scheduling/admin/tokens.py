@@ -14,8 +14,8 @@ from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button, Question
 from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import cell, one_of
-from scheduling.errors import HorologError
-from scheduling.models import Token
+from scheduling.errors import ConflictError, HorologError
+from scheduling.models import Job, Token
 from scheduling.operations import tokens
 from scheduling.templatetags.horolog import badge, clock, relative
 
@@ -81,6 +81,7 @@ class TokenAdmin(Console):
             kind, name, job_name = (form.cleaned_data[key] for key in ("kind", "name", "job"))
             try:
                 job = access.find(access.jobs(request.user), job_name) if job_name else None
+                _refuse_repeat(request.user, kind, name, job)
                 token, secret = tokens.issue(kind, name, actor_of(request), job=job)
             except HorologError as error:
                 form.add_error(None, str(error))
@@ -95,3 +96,12 @@ class TokenAdmin(Console):
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.has_module_permission(request)
+
+
+def _refuse_repeat(user: Any, kind: str, name: str, job: Job | None) -> None:
+    """The page that shows a secret answers a POST, which a browser sends again on a reload."""
+    if twin := Token.objects.filter(user=user, kind=kind, name=name, job=job, revoked_at=None).first():
+        raise ConflictError(
+            f"You have issued this one already, as {twin.prefix}…, and its secret cannot be shown again. "
+            "For a new one, revoke it or choose another name."
+        )

@@ -12,9 +12,10 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.definitions.bundle import check_name
-from scheduling.errors import ForbiddenError, HorologError, NotFoundError
+from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
 from scheduling.models import Job, Run, Token
-from scheduling.operations.runs import run_if_active
+from scheduling.operations.jobs import require_unretired
+from scheduling.operations.runs import checked_params, run_if_active
 
 PREFIX = "horolog_"
 SHOWN_CHARACTERS = len(PREFIX) + 6
@@ -41,6 +42,7 @@ def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None 
         raise HorologError("A trigger key needs a job, and no other token takes one.")
     if job:
         access.require(Actor(actor.name, actor.via, user), "change_job", job)
+        _require_startable_by_key(job)
 
     secret = PREFIX + secrets.token_urlsafe(32)
     token = Token(kind=kind, name=name, user=user, job=job, created_at=clock.now())
@@ -49,6 +51,16 @@ def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None 
         token.save()
         _record(actor, "created", token)
     return token, secret
+
+
+def _require_startable_by_key(job: Job) -> None:
+    require_unretired(job)
+    if job.definition.order:
+        raise HorologError(f"{job.name} starts only when an order waits, so a trigger key cannot start it.")
+    try:
+        checked_params(job, None)
+    except InvalidError as error:
+        raise HorologError(f"A trigger key passes no parameters, but the job needs some. {error}") from None
 
 
 def revoke(token: Token, actor: Actor) -> None:

@@ -140,3 +140,46 @@ def test_a_runs_link_to_flower_works_also_after_a_restart(page, up):
     login = b64encode(":".join(up.login("Flower")).encode()).decode()
     task = page.request.get(link.get_attribute("href"), headers={"Authorization": f"Basic {login}"})
     assert (task.status, "linked" in task.text()) == (200, True)
+
+
+def test_the_run_form_sends_what_was_typed_and_asks_before_it_repeats_a_run(page, up):
+    page.goto("/admin/scheduling/job/add/")
+    page.fill("#id_name", "refund")
+    page.fill("#id_shell", 'echo "$HOROLOG_PARAM_AMOUNT [$HOROLOG_PARAM_NOTE]"')
+    page.get_by_text("Input and environment").click()
+    page.fill("#id_inputs", 'amount = { type = "number" }\nnote = { default = "Sorry" }')
+    press(page, "Save")
+    page.get_by_role("link", name="Run now…").click()
+    form, amount, note = page.url, page.get_by_label("amount"), page.get_by_label("note")
+    amount.press_sequentially("12,50")
+    press(page, "Run now")
+    expect(page.locator(".field.errors")).to_contain_text("'12,50' is not a number, such as 1200.50")
+
+    def send():
+        amount.fill("0.00001")
+        note.clear()
+        press(page, "Run now")
+
+    page.goto(form + "?anew")
+    send()
+    expect(page.locator("#output")).to_have_text("0.00001 []\n")
+    page.go_back()
+    send()
+    expect(page.get_by_text("was just started with these values")).to_be_visible()
+    count = (
+        "SELECT count(*) FROM scheduling_run r JOIN scheduling_job j ON j.id = job_id WHERE name = 'refund'"
+    )
+    assert up.query(count) == [(1,)]
+    press(page, "Run now")
+    expect(page.locator("#output")).to_be_attached()
+    assert up.query(count) == [(2,)]
+
+
+def test_reloading_the_page_of_a_new_token_issues_no_second_one(page, up):
+    page.goto("/admin/scheduling/token/add/")
+    page.fill("#id_name", "deploys")
+    press(page, "Issue")
+    expect(page.locator("#secret")).to_contain_text("horolog_")
+    page.reload()
+    expect(page.get_by_text("You have issued this one already")).to_be_visible()
+    assert up.query("SELECT count(*) FROM scheduling_token WHERE name = 'deploys'") == [(1,)]
