@@ -4,6 +4,7 @@ from pathlib import Path
 
 from django.apps import AppConfig, apps
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models.signals import pre_delete
 from django.utils.module_loading import autodiscover_modules
 
 from scheduling import conf
@@ -25,7 +26,10 @@ class SchedulingConfig(AppConfig):
         super().import_models()
 
     def ready(self) -> None:
+        from scheduling.access import grants
+
         routing.install()
+        pre_delete.connect(grants.before_group_is_deleted, sender=apps.get_model("auth", "Group"))
         autodiscover_modules("jobs")
         autodiscover_modules("tasks")
         for module in conf.words("HOROLOG_IMPORTS"):

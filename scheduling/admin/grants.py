@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils import timezone
 
 from scheduling import access, conf
-from scheduling.access import audit
+from scheduling.access import grants
 from scheduling.access.audit import Actor
 from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import Button
@@ -41,9 +39,7 @@ class GrantForm(ModelForm):
 
 
 def withdraw(grant: Grant, actor: Actor) -> None:
-    with transaction.atomic():
-        if Grant.objects.filter(pk=grant.pk).delete()[0]:
-            audit.record(actor, "removed", ("grant", grant.name), timezone.now(), old=_facts(grant)).save()
+    grants.withdraw(Grant.objects.filter(pk=grant.pk), actor)
 
 
 @admin.register(Grant)
@@ -81,20 +77,12 @@ class GrantAdmin(Console):
             form.add_error("name", "You can pass on only what one of your groups was granted.")
         if not form.is_valid():
             return self.render(request, "ask", "Add grant", form=form, label="Grant")
-        with transaction.atomic():
-            grant, is_new = Grant.objects.get_or_create(**form.cleaned_data)
-            if is_new:
-                subject = ("grant", grant.name)
-                audit.record(actor_of(request), "created", subject, timezone.now(), new=_facts(grant)).save()
+        grant = grants.give(**form.cleaned_data, actor=actor_of(request))
         messages.success(request, f"Granted: {grant}.")
         if grant.name not in (known := _existing(grant.kind)):
             hint = suggestion(grant.name, known)
             messages.warning(request, f"This host knows no {grant.kind} {grant.name!r}.{hint}")
         return redirect(self.home_of())
-
-
-def _facts(grant: Grant) -> dict[str, str]:
-    return {"group": grant.group.name, "kind": grant.kind}
 
 
 def _existing(kind: str) -> set[str]:

@@ -1,7 +1,7 @@
 """Deletes classes, locks, calendars and chains that nothing uses. A job is retired instead."""
 
 from scheduling import access, alerts
-from scheduling.access import audit
+from scheduling.access import audit, grants
 from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.definitions import DEFAULT_CLASS
@@ -49,7 +49,7 @@ def remove(row: Removable, actor: Actor) -> None:
             row.orders.all().delete()
         elif isinstance(row, ProcessClass):
             row.jobs.update(process_class=ProcessClass.default())
-            Grant.objects.filter(kind=Grant.Kind.CLASS, name=row.name).delete()
+            grants.withdraw(Grant.objects.filter(kind=Grant.Kind.CLASS, name=row.name), actor)
         elif isinstance(row, Lock):
-            Grant.objects.filter(kind=Grant.Kind.LOCK, name=row.name).delete()
+            grants.withdraw(Grant.objects.filter(kind=Grant.Kind.LOCK, name=row.name), actor)
         row.delete()
