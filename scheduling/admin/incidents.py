@@ -36,7 +36,7 @@ class IncidentAdmin(Console):
                 "ack",
                 "Acknowledge",
                 "Acknowledged",
-                ("change_job",),
+                ("change_job", "change_order", "change_chain"),
                 operations.acknowledge,
                 effects.of_acknowledge,
             ),
