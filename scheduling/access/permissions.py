@@ -1,13 +1,13 @@
 """What a user may do, by their permissions and their groups' grants."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.contrib.auth import get_user_model
 
 from scheduling.access.audit import Actor
 from scheduling.access.visibility import chains, groups_of, jobs, permits, sees_all
-from scheduling.definitions import KEYS, JobDefinition
+from scheduling.definitions import KEYS, ChainDefinition, JobDefinition
 from scheduling.errors import ForbiddenError, NotFoundError
 from scheduling.models import Chain, Grant, Job
 
@@ -26,15 +26,20 @@ def require(actor: Actor, permission: str, subject: Job | Chain | None = None) -
         raise ForbiddenError(f"You lack the permission scheduling.{permission}.")
 
 
-def refusals_to_define(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
-    """The keys that keep this user from saving such a job, each with the cause."""
+def refusals_to_define(
+    user: Any, definition: JobDefinition, but_for: Collection[object] = ()
+) -> Iterator[tuple[str, str]]:
+    """The keys that keep this user from saving such a job, each with the cause.
+
+    `but_for` has those of the definition's `resources` that need no grant.
+    """
     if sees_all(user):
         return
     yield from _refusals_of_kind(user, definition.kind)
     for name, key in KEYS.items():
         if key.permission and getattr(definition, name) and not permits(user, key.permission):
             yield name, f"you lack the permission to {_described(key.permission)}."
-    for name, what in _missing_grants(user, definition):
+    for name, what in _missing_grants(user, definition, but_for):
         yield name, f"none of your groups was granted {what}."
 
 
@@ -43,9 +48,28 @@ def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[
     if job.definition.problem:
         yield from _refusals_of_kind(user, job.kind)
     else:
-        yield from refusals_to_define(user, job.definition)
+        # An owner who has lost a grant may still stop using it.
+        is_owner = user is not None and job.owner_id == user.pk
+        dropped = set(job.definition.resources) - set(new.resources) if is_owner else set()
+        yield from refusals_to_define(user, job.definition, but_for=dropped)
     if not sees_all(user) and new.http and new.http != job.definition.http and is_trusted(job.owner_id):
         yield "http", "this job's owner may call any host, so only a superuser can change the request."
+
+
+def only_takes_access_away(user: Any, row: Job | Chain, new: JobDefinition | ChainDefinition) -> bool:
+    """Whether the row's owner or a superuser removes groups or alert recipients, and changes nothing else.
+
+    Such an edit needs no right to define the row, and goes through even if the row cannot run as it is.
+    """
+    readers = [key for key in ("groups", "alert") if hasattr(new, key)]
+    if not any(getattr(row.definition, key) for key in readers):
+        return False
+    if row.definition.problem or getattr(row, "retired_at", None):
+        return False
+    old, given = row.current_definition.stored(), new.stored()
+    was, stays = ({(key, name) for key in readers for name in keys.pop(key, ())} for keys in (old, given))
+    kept_if_omitted = {key: old[key] for key in ("timezone", "start_at", "dialect") if key in old}
+    return stays < was and kept_if_omitted | given == old and (sees_all(user) or row.owner_id == user.pk)
 
 
 def require_to_override(user: Any, job: Job) -> None:
@@ -84,10 +108,12 @@ def _refusals_of_kind(user: Any, kind: str) -> Iterator[tuple[str, str]]:
         yield kind, f"you lack the permission to define {kind} jobs."
 
 
-def _missing_grants(user: Any, definition: JobDefinition) -> Iterator[tuple[str, str]]:
+def _missing_grants(
+    user: Any, definition: JobDefinition, but_for: Collection[object] = ()
+) -> Iterator[tuple[str, str]]:
     """Each key that names a resource which the user was not granted, with that resource in words."""
     for key, (kind, name) in definition.resources:
-        if not holds_grant(user, kind, name):
+        if (key, (kind, name)) not in but_for and not holds_grant(user, kind, name):
             yield key, f"the {Grant.Kind(kind).label.lower()} {name!r}"
 
 

@@ -51,9 +51,13 @@ def check_steps_still_fit(applying: Applying) -> None:
                 if job.owner_id == chain.owner_id
                 else "owner"
             )
+            advice = " Hand over the chain, which takes its jobs along." if key == "owner" else ""
             applying.problems.append(
                 Problem(
-                    "job", job.name, key, f"it is a step of {access.mention(chain, applying.actor.user)}."
+                    "job",
+                    job.name,
+                    key,
+                    f"it is a step of {access.mention(chain, applying.actor.user)}.{advice}",
                 )
             )
         elif (
@@ -70,7 +74,8 @@ def _store_chain(applying: Applying, owners: Owners[Chain], entry: Entry[ChainDe
     """Store one chain. Returns it if it was there before and has changed."""
     definition, existing = entry.definition, owners.existing(entry)
     old = existing.current_definition if existing else None
-    if definition.watch and not access.permits(applying.actor.user, "define_shell_job"):
+    unshares = existing and access.only_takes_access_away(applying.actor.user, existing, definition)
+    if definition.watch and not (unshares or access.permits(applying.actor.user, "define_shell_job")):
         raise FieldError("watch", "watching a folder needs the permission to define shell jobs.")
     jobs = _jobs_of(applying, entry, owners.owner_id(entry))
     chain = Chain(pk=existing.pk if existing else None, name=entry.name, owner_id=owners.owner_id(entry))
