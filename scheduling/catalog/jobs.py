@@ -48,6 +48,8 @@ class JobStore:
     def __init__(self, applying: Applying, owners: Owners[Job], before: Timetables) -> None:
         self.applying, self.tx, self.owners, self.before = applying, applying.tx, owners, before
         self.references = references.References()
+        #: For each job whose edit only takes access away, the jobs that it names. They are not checked again.
+        self._kept_links: dict[int, dict[str, Job]] = {}
 
     def store(self, progress: Callable[[int, int], None]) -> None:
         entries = self.owners.entries
@@ -75,11 +77,14 @@ class JobStore:
         if job:
             access.require_unchanged(self.applying.actor, job)
         old = _last_known(job) if job else None
+        unshares = job is not None and access.only_takes_access_away(self.applying.actor.user, job, given)
+        if job and unshares:
+            self._kept_links[job.pk] = {link.current_name: link.target for link in job.dependencies.all()}
         # Rights come first: the other errors suggest names, which are not for everyone.
-        _refuse(entry, self._refusals(job, given))
+        _refuse(entry, () if unshares else self._refusals(job, given))
         _refuse(entry, managed.refusals(self.applying.actor, job, entry))
         unset = list(self.references.unset(given))
-        problems = [*self.references.broken(given), *(() if given.paused else unset)]
+        problems = [] if unshares else [*self.references.broken(given), *(() if given.paused else unset)]
         try:
             new = defaults.complete(entry, old, self.applying.timetables, self.tx.now)
         except InvalidError as error:
@@ -237,11 +242,13 @@ class JobStore:
         """Tie the names in `requires` and `after` to their jobs."""
         if job.retired_at or not (definition.requires or definition.after):
             return
-        targets: dict[str, Job] = {}
+        targets = self._kept_links.get(job.pk, {})
         for key, names in (
             ("requires", [each.job for each in definition.requires]),
             ("after", definition.after),
         ):
+            if job.pk in self._kept_links:
+                continue
             try:
                 targets |= access.required_jobs(names, job, self.applying.actor.user)
             except NotFoundError as error:
