@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from django.db.models import QuerySet
+from django.contrib.auth import get_user_model
+from django.db.models import F, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from scheduling import access
@@ -21,8 +22,24 @@ def links() -> QuerySet[Dependency]:
 
 
 def followers(job_ids: Collection[int]) -> QuerySet[Dependency]:
-    """The links of the jobs that come right after these."""
-    return links().filter(target__in=sql.among(job_ids))
+    """The links of the jobs that come right after these, without the broken ones."""
+    found = links().filter(target__in=sql.among(job_ids))
+    return found.exclude(pk__in=sql.among(ids)) if (ids := broken(found)) else found
+
+
+def broken(among: QuerySet[Dependency]) -> set[int]:
+    """The ids of the links to a job that is retired, or that the follower's owner no longer sees.
+
+    Such a link ties nothing: it passes on no run and no schedule, and keeps nobody from changing the job.
+    """
+    foreign = Q(job__owner__isnull=False) & ~Q(job__owner=F("target__owner"))
+    doubtful = among.filter(foreign | Q(target__retired_at__isnull=False))
+    ids: set[int] = set()
+    for owner_id in set(doubtful.values_list("job__owner", flat=True)):
+        owner = get_user_model()._default_manager.get(pk=owner_id) if owner_id else None
+        usable = access.jobs(owner).filter(retired_at=None)
+        ids.update(doubtful.filter(job__owner=owner).exclude(target__in=usable).values_list("pk", flat=True))
+    return ids
 
 
 def before(job: Job) -> QuerySet[Job]:
@@ -37,7 +54,8 @@ def after(job: Job) -> QuerySet[Job]:
 
 def downstream(job_ids: Collection[int]) -> QuerySet[Job]:
     """The jobs that come after these, however far."""
-    return _reached(followers(job_ids).values("job"), "link.target_id = reached.id", "link.job_id")
+    first = links().filter(target__in=sql.among(job_ids)).values("job")
+    return _reached(first, "link.target_id = reached.id", "link.job_id")
 
 
 def upstream(job_ids: Collection[int]) -> QuerySet[Job]:

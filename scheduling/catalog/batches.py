@@ -53,6 +53,7 @@ class _Batches:
         affected = changed.union(batches.downstream(changed).values_list("pk", flat=True))
         above = set(batches.upstream(affected).values_list("pk", flat=True))
         links = batches.links().filter(job__in=sql.among(affected | above))
+        links = links.exclude(pk__in=sql.among(batches.broken(links)))
         for job_id, name, target_id in links.values_list("job", "name", "target"):
             self.before[job_id][name] = target_id
         self.jobs |= locking.lock_jobs_by_id(touched - self.jobs.keys())
@@ -72,7 +73,9 @@ class _Batches:
 
     def _mark_followed(self, job_ids: set[int]) -> None:
         followers = defaultdict(list)
-        for target_id, job_id in batches.followers(job_ids).values_list("target", "job"):
+        # Broken links count, since joining a group mends one without any job being saved.
+        links = batches.links().filter(target__in=sql.among(job_ids))
+        for target_id, job_id in links.values_list("target", "job"):
             followers[target_id].append(job_id)
         for key in job_ids & self.jobs.keys():
             self.tx.set(self.jobs[key], followed=key in followers)

@@ -1,0 +1,38 @@
+"""Stops the jobs whose `after` names a job that is retired, or that their owner no longer sees.
+
+Such a job can never run, and without a schedule it has no due time by which anyone would notice.
+"""
+
+from datetime import datetime
+
+from scheduling import batches, engine
+from scheduling.db import sql
+from scheduling.engine.core import locking, quarantine
+from scheduling.models import Dependency, JobState
+from scheduling.monitoring.work_check import has_lasted
+
+
+class LinkCheck:
+    """Calling it is one pass. It waits a little, as a login may take a user's groups and give them back."""
+
+    def __init__(self) -> None:
+        self._broken_since: dict[int, datetime] = {}
+
+    def __call__(self, now: datetime) -> None:
+        found = batches.broken(batches.links().filter(job__state=JobState.ACTIVE))
+        self._broken_since = {key: self._broken_since.get(key, now) for key in found}
+        lasting = [key for key, since in self._broken_since.items() if has_lasted(since, now)]
+        for link in batches.links().filter(pk__in=sql.among(lasting)).select_related("job__owner"):
+            if not link.job.owner or link.job.owner.is_active:  # else it runs again once its owner is back
+                _stop(link, now)
+
+
+def _stop(link: Dependency, now: datetime) -> None:
+    with engine.transaction(now) as tx:
+        job = locking.lock_job(link.job_id)
+        if job.state == JobState.ACTIVE and batches.broken(batches.links().filter(pk=link.pk)):
+            cause = (
+                f"Its link to {link.name} is broken: that job was retired, or is no longer shared with this "
+                "job's owner. Take it out of `after`, or resume this job once that one is back."
+            )
+            quarantine.stop(tx, job, cause)
