@@ -14,6 +14,7 @@ from scheduling.alerts import incidents, messages
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident
 from scheduling.monitoring import cron, deadlines, installation
+from scheduling.monitoring.broken_links import LinkCheck
 from scheduling.monitoring.work_check import WorkCheck, has_lasted
 
 Kind = Incident.Kind
@@ -33,6 +34,7 @@ class Watch:
         self._ask_servers = ask_servers
         self._trouble_seen: dict[str, datetime] = {}
         self._watch_jobs = WorkCheck()
+        self._watch_links = LinkCheck()
 
     def __call__(self, now: datetime) -> None:
         try:
@@ -41,6 +43,7 @@ class Watch:
             self._watch_jobs(now)
             deadlines.check_finish_by(now)
             alerts.check_warn_after(now)
+            self._watch_links(now)
 
     def _watch_installation(self, now: datetime) -> None:
         stored = Incident.objects.open().filter(job=None, order=None).exclude(kind__in=CLOSED_BY_A_PERSON)
