@@ -136,7 +136,7 @@ class DefinitionForm(forms.Form):
             report = catalog.apply(Bundle(**{self.part: entries}), actor)
             if not self.row and not any(found.action == "created" for found in report.differences):
                 raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
-        self.row = next(iter([*report.jobs, *report.chains]), self.row)
+        self.row = next(iter([*report.chains, *report.jobs]), self.row)
         return report.warnings
 
     def effects(self) -> list[str]:

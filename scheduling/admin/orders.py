@@ -9,6 +9,7 @@ from django.contrib import admin
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, orders
@@ -16,13 +17,16 @@ from scheduling.access.audit import Actor
 from scheduling.admin.buttons import Button, Question
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import belonging_to, brief, cell, one_of
+from scheduling.admin.run_form import RECENT
 from scheduling.admin.runs import MOST_RELATED, explained
+from scheduling.catalog import handover
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Order, OrderState, Revision
 from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, link, relative
 
 UNDER_WAY = (OrderState.WAITING, OrderState.RUNNING)
+COMPARED_ORDERS = 100
 MOST_MOVES = 30
 
 
@@ -35,6 +39,16 @@ class ChainForm(DefinitionForm):
         self.fields[
             "steps"
         ].help_text = "One on each line, with the keys job, name, next, error, on_error and delay."
+
+    def effects(self) -> list[str]:
+        owner = self.definition_keys.get("owner")
+        if not self.row or owner == self.row.owner_name:
+            return []
+        jobs, chains = handover.goes_along(self.row)
+        return [
+            f"The {row.definition.section} {row.name} is handed over to {owner or 'the operators'} too."
+            for row in (*jobs, *chains)
+        ]
 
 
 class OrderForm(DefinitionForm):
@@ -58,6 +72,19 @@ class OrderForm(DefinitionForm):
     def version_of(self, row: Any) -> str:
         """Saving replaces the order, so it matters how far that has come."""
         return access.version_of(row)
+
+    def effects(self) -> list[str]:
+        """An order with a made-up id has no other guard against a form that is sent twice."""
+        if self.row or self.cleaned_data["name"]:
+            return []
+        params = self.definition_keys.get("params", {})
+        latest = (
+            self.cleaned_data["chain"].orders.filter(changed_at__gte=timezone.now() - RECENT).order_by("-pk")
+        )
+        twin = next((order for order in latest[:COMPARED_ORDERS] if order.definition.params == params), None)
+        return (
+            [f"A further order is added. The order {twin.name} has just had the same params."] if twin else []
+        )
 
     def save(self, actor: Actor) -> list[Problem]:
         chain, name = self.cleaned_data["chain"], self.cleaned_data["name"]

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from scheduling import access, engine, operations
 from scheduling.access.audit import Actor
-from scheduling.catalog import batches, chains, jobs, resources
+from scheduling.catalog import batches, chains, handover, jobs, resources
 from scheduling.catalog.applying import Applying, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
@@ -57,6 +57,7 @@ def apply(
     try:
         with engine.transaction(clock.now()) as tx:
             applying = Applying(tx, actor, dry_run, force)
+            bundle = handover.completed(bundle, actor.user)
             _apply(applying, bundle, prune, progress or (lambda done, total: None))
             if dry_run:
                 raise _DryRunError

@@ -1,0 +1,45 @@
+"""Hands over a chain together with its jobs, since a chain and its jobs must have one owner."""
+
+from dataclasses import replace
+from typing import Any
+
+from scheduling import access
+from scheduling.definitions import Bundle, Entry
+from scheduling.errors import HorologError
+from scheduling.models import Chain, Job
+
+
+def goes_along(chain: Chain) -> tuple[list[Job], list[Chain]]:
+    """The chain's jobs, the other chains that use any of them, those chains' jobs, and so on."""
+    chain_ids = {chain.pk}
+    while True:
+        jobs = Job.objects.filter(chains__in=chain_ids).distinct()
+        reached = chain_ids.union(Chain.objects.filter(jobs__in=jobs).values_list("pk", flat=True))
+        if reached == chain_ids:
+            others = Chain.objects.filter(pk__in=chain_ids - {chain.pk})
+            return list(jobs.order_by("name")), list(others.order_by("name"))
+        chain_ids = reached
+
+
+def completed(bundle: Bundle, user: Any) -> Bundle:
+    """The bundle with all that goes along with each chain whose edit names another owner.
+
+    A file's entries have no id, and are left alone: the file says itself who owns its jobs.
+    """
+    for entry in bundle.chains if access.sees_all(user) else ():
+        chain, owner = Chain.objects.filter(pk=entry.id).first() if entry.id else None, entry.definition.owner
+        if chain and chain.owner_name != owner:
+            jobs, chains = goes_along(chain)
+            bundle = replace(
+                bundle,
+                jobs=[*bundle.jobs, *(_with_owner(job, owner) for job in jobs)],
+                chains=[*bundle.chains, *(_with_owner(other, owner) for other in chains)],
+            )
+    return bundle
+
+
+def _with_owner(row: Job | Chain, owner: str | None) -> Entry[Any]:
+    definition = row.current_definition
+    if definition.problem:
+        raise HorologError(f"{row.name} cannot be handed over until it is mended. {definition.problem}")
+    return replace(Entry.read(type(definition), row.name, definition.stored() | {"owner": owner}), id=row.pk)
