@@ -19,8 +19,10 @@ _LAUNCHER = re.compile(
 _TOOL = re.compile(r"find|rm|cp|mv|tar|rsync|touch|truncate|chown|chmod|run-parts|logrotate")
 _SAYS_NOTHING = re.compile(r"main|index|run|start|cron|crontabs?|job|script|bin|app|src|stdin|[0-9]*")
 _OPTIONS_WITH_VALUE = ("-u", "--user", "-f", "-e", "-v", "-w", "-d", "--name", "--env-file")
+# These usually only announce the work.
+_ANNOUNCING = ("echo", "printf", "date")
 _WORD = re.compile(r"[A-Za-z][A-Za-z_:. -]{1,30}[0-9]{0,4}[a-z]?")
-_SECRET = re.compile(r"(^| )--?(\w*-)?(p|u|pass\w*|token|secret|key|auth\w*|user)\b", re.IGNORECASE)
+_SECRET = re.compile(r"^-[pu] |(pass|token|secret|key|auth)\w*[ =]", re.IGNORECASE)
 _LEGEND = re.compile(
     r"\bdom\b.*\bdow\b|\bmin(ute)?s?\b\W+(hours?|hr)\b\W+(day|dom|mday)|^m\s+h\s|\(\s*[01] ?- ?\d+\s*\)"
     r"|^[|.*+\u2500-\u257f]|^!|^vim?:|-\*-|DO NOT EDIT|^HEADER:|^(Begin|End) Whenever|^\(",
@@ -46,8 +48,9 @@ def names_of(file: Path, commands: list[str]) -> list[str]:
 
 def _plain_words(command: str) -> list[str]:
     """Its programs, files and arguments that read as words. None that may be a password."""
-    found = [word for words in programs(command) if words[0] != "sleep" for word in words]
+    found = [word for words in programs(command) if words[0] not in ("sleep", *_ANNOUNCING) for word in words]
     safe = [word for before, word in pairwise(["", *found]) if not _SECRET.search(f"{before} {word}")]
+    safe = [word for word in safe if " " not in word]
     parts = (_last_part(word.partition("?")[0].removeprefix("--").rpartition("=")[2]) for word in safe)
     return [part for part in parts if _WORD.fullmatch(part)]
 
@@ -56,8 +59,7 @@ def _name_of(file: Path, command: str) -> str:
     """The file's name and the work's, such as ann-backup."""
     found = list(programs(command))
     doing = [words for words in found if not _is_prelude(words)]
-    # An echo usually only announces the work.
-    chosen = [words for words in doing if words[0] not in ("echo", "printf", "date")] or doing or found
+    chosen = [words for words in doing if words[0] not in _ANNOUNCING] or doing or found
     work = slug(" ".join(_telling_words(chosen[0])), 5) if chosen else ""
     prefix = slug(file.stem, 4)
     if work and (prefix in ("crontab", "stdin") or f"{work}-".startswith(f"{prefix}-")):

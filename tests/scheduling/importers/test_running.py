@@ -55,7 +55,8 @@ def test_awkward_commands_see_what_they_see_under_debians_cron(running, tmp_path
     printed = import_and_apply(
         tmp_path, "crontab", write(tmp_path / "odd", text.replace("@reboot", "@yearly"))
     )
-    assert printed.err.endswith("16 active, 0 paused, 0 left out.\n")
+    assert printed.err.endswith("15 active, 1 paused, 0 left out.\n")
+    assert "which nothing in the crontab sets" in printed.err
     output_of(running, *printed.jobs)
     assert real_cron.seen(tmp_path) == expected
 
