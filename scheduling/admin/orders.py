@@ -21,7 +21,7 @@ from scheduling.admin.run_form import RECENT
 from scheduling.admin.runs import MOST_RELATED, explained
 from scheduling.catalog import handover
 from scheduling.errors import InvalidError, Problem
-from scheduling.models import Chain, Order, OrderState, Revision
+from scheduling.models import Chain, Job, Order, OrderState, Revision
 from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, link, relative
 
@@ -45,9 +45,10 @@ class ChainForm(DefinitionForm):
         if not self.row or owner == self.row.owner_name:
             return []
         jobs, chains = handover.goes_along(self.row)
+        rows: list[Job | Chain] = [*jobs, *chains]
         return [
             f"The {row.definition.section} {row.name} is handed over to {owner or 'the operators'} too."
-            for row in (*jobs, *chains)
+            for row in rows
         ]
 
 
