@@ -16,7 +16,7 @@ from scheduling.engine import order_steps
 from scheduling.engine.core import locking, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
-from scheduling.rules import RuleError
+from scheduling.rules import RuleError, counts_periods
 from scheduling.timetables import Timetables, calendars, defaults
 
 COUNTRY_NOTICE = timedelta(days=3653)
@@ -77,6 +77,7 @@ def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]
                 raise FieldError("name", "a schedule can name only letters, digits and '_', a letter first.")
             if entry.name.lower() in new_or_edited:
                 calendars.check(entry.definition)
+                _check_start(entry.definition)
             ahead = applying.tx.now + (COUNTRY_NOTICE if entry.definition.country else timedelta())
             if advice := calendars.shortcoming(entry.definition, until=ahead.date()):
                 key = "country" if entry.definition.country else "dates"
@@ -87,6 +88,15 @@ def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]
         with applying.checking(entry):
             _check_schedule(applying, entry)
     return [job.pk for job in jobs]
+
+
+def _check_start(calendar: CalendarDefinition) -> None:
+    if calendar.schedule and not calendar.start_at and counts_periods(calendar.schedule):
+        raise FieldError(
+            "start_at",
+            "is needed with INTERVAL or PERIODS, or each job would count from the day that it was created. "
+            "Give the calendar's first date.",
+        )
 
 
 def _check_schedule(applying: Applying, entry: Entry[CalendarDefinition]) -> None:

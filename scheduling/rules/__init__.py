@@ -5,7 +5,7 @@ It imports no Django and reads no clock.
 
 from .calendars.build import Days, Named
 from .errors import RuleError
-from .parsing import DIALECTS, parse, referenced_names
+from .parsing import DIALECTS, counts_periods, parse, referenced_names
 from .rule import Rule
 from .text import normalise
 from .zones import parse_zone
@@ -16,6 +16,7 @@ __all__ = [
     "Named",
     "Rule",
     "RuleError",
+    "counts_periods",
     "normalise",
     "parse",
     "parse_zone",

@@ -77,6 +77,16 @@ def referenced_names(text: str) -> frozenset[str]:
         return frozenset()
 
 
+def counts_periods(text: str) -> bool:
+    """Whether it is a calendar string that numbers its periods, or skips some, counting from its start."""
+    try:
+        texts = split(text)
+        specs = map(syntax.parse, texts) if _detect_all(texts) == "calendar" else ()
+        return any(spec.periods or spec.interval > 1 for spec in specs)
+    except RuleError:
+        return False
+
+
 def _given(dialect: str) -> str:
     name = str(dialect).strip().lower()
     if name not in DIALECTS:

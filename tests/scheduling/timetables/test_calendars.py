@@ -40,3 +40,13 @@ def test_a_stored_calendar_without_a_subdivision_keeps_its_days_and_its_file_sti
     Calendar.objects.create(name="closed", keys=versions.dump(CalendarDefinition(country="CH")))
     define("calendars", "closed", country="CH")
     assert job(schedule="FREQ=YEARLY; BYDATE=0326,1229; EXCLUDE=closed").next_due_at.day == 26
+
+
+@pytest.mark.parametrize(
+    "schedule", ["FREQ=YEARLY; BYDATE=0301,0601,0901,1201; PERIODS=4", "FREQ=WEEKLY; INTERVAL=2; BYDAY=FRI"]
+)
+def test_a_calendar_that_counts_its_periods_needs_a_start(schedule):
+    with pytest.raises(InvalidError, match="start_at: is needed with INTERVAL or PERIODS"):
+        define("calendars", "fiscal", schedule=schedule)
+    define("calendars", "fiscal", schedule=schedule, start_at="2027-03-01 00:00")
+    assert Calendar.objects.get().definition.schedule == schedule
