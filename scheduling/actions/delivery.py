@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from scheduling.actions import registry
 from scheduling.actions.rows import Rows
 from scheduling.errors import suggestion
-from scheduling.models import Action, Run
+from scheduling.models import Action, Incident, Run
 from scheduling.models.outbox import OutboxState
 from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox
@@ -36,7 +36,9 @@ def store(run: Run, outcome: Outcome) -> None:
 
 
 def send_after_all(undecided: QuerySet[Action], now: datetime) -> int:
-    return undecided.update(state=OutboxState.PENDING, next_attempt_at=now, last_error="")
+    """Send these actions. If one fails anew, its incident tells of that, or else a new one."""
+    undecided.exclude(incident_id__in=Incident.objects.open().values("pk")).update(incident_id=None)
+    return undecided.update(state=OutboxState.PENDING, attempts=0, next_attempt_at=now, last_error="")
 
 
 def discard(undecided: QuerySet[Action], by: str) -> int:

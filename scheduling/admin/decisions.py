@@ -1,10 +1,11 @@
-"""The buttons of a run that has undecided outer actions."""
+"""The buttons of a run that has undecided or failed outer actions."""
 
 from functools import partial
 from typing import Any
 
 from scheduling.admin.buttons import Button
 from scheduling.models import Run
+from scheduling.models.outbox import OutboxState
 from scheduling.operations import actions
 
 
@@ -13,8 +14,9 @@ def _has_undecided(run: Run) -> bool:
 
 
 def _sending(run: Run, user: Any) -> str:
-    advice = "Do that only if you have seen in the job's database that their work was committed."
-    return f"{actions.undecided(run).count():,} action(s) are sent. {advice}"
+    advice = " Do that only if you have seen in the job's database that their work was committed."
+    is_in_doubt = run.actions.filter(state=OutboxState.UNDECIDED).exists()
+    return f"{actions.undecided(run).count():,} action(s) are sent.{advice if is_in_doubt else ''}"
 
 
 def _discarding(run: Run, user: Any) -> str:
@@ -24,8 +26,8 @@ def _discarding(run: Run, user: Any) -> str:
 DECISIONS = (
     Button(
         "send_actions",
-        "Send its undecided actions",
-        "Asked to send the undecided actions",
+        "Send its unsent actions",
+        "Asked to send the unsent actions",
         ("change_job",),
         partial(actions.decide, send=True),
         _sending,
@@ -33,8 +35,8 @@ DECISIONS = (
     ),
     Button(
         "discard_actions",
-        "Discard its undecided actions",
-        "Discarded the undecided actions",
+        "Discard its unsent actions",
+        "Discarded the unsent actions",
         ("change_job",),
         partial(actions.decide, send=False),
         _discarding,

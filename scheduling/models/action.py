@@ -25,6 +25,11 @@ class Action(Outgoing):
         return f"{self.type or 'untyped'} action {self.pk}"
 
     @property
+    def shown_columns(self) -> dict[str, object]:
+        """Without a request's headers, which usually hold a token."""
+        return {name: "***" if name == "headers" else value for name, value in self.columns.items()}
+
+    @property
     def key(self) -> str:
         """The same at each attempt and nowhere else, so that a receiver can tell a repetition."""
         return f"{self.run.holder}-{self.pk}"

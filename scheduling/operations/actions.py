@@ -1,4 +1,4 @@
-"""Decide on the outer actions of which it is not known whether their work was committed."""
+"""Decide on the outer actions that have failed, or whose work may not have been committed."""
 
 from django.db.models import QuerySet
 
@@ -14,20 +14,20 @@ from scheduling.models.outbox import OutboxState
 
 
 def undecided(run: Run) -> QuerySet[Action]:
-    return run.actions.filter(state=OutboxState.UNDECIDED).order_by("pk")
+    return run.actions.filter(state__in=(OutboxState.UNDECIDED, OutboxState.FAILED)).order_by("pk")
 
 
 def decide(run: Run, actor: Actor, *, send: bool, only: list[int] | None = None) -> int:
-    """Send or discard the run's undecided actions, or those with these ids. Returns how many there were."""
+    """Send or discard the run's undecided and failed actions, or those with these ids. Returns how many."""
     access.require(actor, "change_job", run.job)
     with engine.transaction(clock.now()) as tx:
         job = locking.lock_job(run.job_id)
         chosen = undecided(run).filter(pk__in=only) if only else undecided(run)
         if others := set(only or ()) - set(chosen.values_list("pk", flat=True)):
-            raise HorologError(f"Run {run.pk} has no undecided action {min(others)}.")
+            raise HorologError(f"Run {run.pk} has no undecided action {min(others)}, nor a failed one.")
         count = actions.send_after_all(chosen, tx.now) if send else actions.discard(chosen, actor.name)
         if not count:
-            raise HorologError(f"Run {run.pk} has no undecided actions.")
+            raise HorologError(f"Run {run.pk} has no undecided actions, and no failed ones.")
         tx.add(
             audit.record(
                 actor, "sent" if send else "discarded", job, tx.now, new={"run": run.pk, "actions": count}

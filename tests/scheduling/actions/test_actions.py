@@ -10,11 +10,14 @@ from django.utils import timezone
 from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.actions import registry, rows
+from scheduling.alerts import undeliverable
 from scheduling.engine.core import pruner
-from scheduling.models import Action, Notification, Run
+from scheduling.models import Action, Incident, Notification, Run
 from scheduling.models.outcomes import Outcome
 from scheduling.outbound import outbox
 from tests.rig import standing_in
+from tests.scheduling.admin.support import Visitor, url
+from tests.scheduling.support import call, user
 
 pytestmark = pytest.mark.django_db
 
@@ -264,3 +267,24 @@ def test_pruning_keeps_a_run_until_its_actions_are_delivered(admin_user):
     pruner.prune(timezone.now())
     assert [run.pk for run in Run.objects.filter(pk__in=[done.pk, waiting.pk])] == [waiting.pk]
     assert Notification.objects.count() == 2
+
+
+@pytest.mark.parametrize(("decision", "state"), [("--send", "delivered"), ("--discard", "discarded")])
+def test_an_action_that_fails_for_good_is_an_incident_until_a_person_decides(smtp, decision, state):
+    smtp.refused = {"jo@example.com": "550 Mailbox disabled"}
+    runs = [settle({"type": "email", "to": "jo@example.com"}) for _ in range(2)]
+    deliver()
+    smtp.refused = {}
+    for run in reversed(runs):
+        undeliverable.check(timezone.now())
+        assert Incident.objects.open().get().kind == "undeliverable"
+        call("runs", "actions", run.pk, decision)
+    assert [found for found, _ in deliver(timedelta(seconds=1))] == [state, state]
+    undeliverable.check(timezone.now())
+    assert not Incident.objects.open().exists()
+
+
+def test_a_runs_page_does_not_show_a_requests_headers():
+    run = settle({"type": "apirequest", "url": "https://example.com/hook", "headers": {"X-Key": "t0ken"}})
+    page = Visitor(user("root", is_superuser=True)).read(url("run_change", run))
+    assert ("example.com/hook" in page, "t0ken" in page) == (True, False)
