@@ -134,7 +134,8 @@ def _note_surprises(draft: Draft, entry: Entry, command: str) -> None:
 def _depends_on_where_it_starts(command: str, path: str) -> str | None:
     """What in the command is looked for in the working folder, or is not on the PATH of this host."""
     has_own_folder = False
-    for program, *arguments in commands.programs(command):
+    # What follows a substitution would be taken for a program.
+    for program, *arguments in commands.programs(re.split(r"\$\(|`", command)[0]):
         has_own_folder |= program == "cd"
         if program in commands.PRELUDES or program in commands.BUILTINS:
             continue

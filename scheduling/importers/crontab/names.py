@@ -38,7 +38,10 @@ def names_of(file: Path, commands: list[str]) -> list[str]:
     for at, name in enumerate(names):
         namesakes[name].append(at)
     for places in (places for places in namesakes.values() if len(places) > 1):
-        words = {at: _plain_words(commands[at]) for at in places}
+        words = {
+            at: [word for word in _plain_words(commands[at]) if slug(word, 3) not in names[at]]
+            for at in places
+        }
         uses = Counter(word for own in words.values() for word in set(own))
         for at, own in words.items():
             if (rarest := min(own, key=uses.__getitem__, default="")) and uses[rarest] < len(places):
