@@ -30,6 +30,10 @@ printf %s "$PGPASSWORD" | head -c 7; sleep 0.3; printf '%s\n' "$PGPASSWORD" | ta
 yes "$PGPASSWORD" | head -n 200000
 echo "password=$PGPASSWORD" > "$HOROLOG_RETURN_FILE"; exit 1'''
 
+[jobs.handing_on]
+secret_env = { PGPASSWORD = "dbpw" }
+shell = 'echo "path=/data/$PGPASSWORD/orders.csv" > "$HOROLOG_RETURN_FILE"'
+
 [jobs.raising]
 python = "tests.workers.jobs.tell_all"
 secret_env = { PGPASSWORD = "dbpw" }
@@ -115,7 +119,7 @@ def test_a_secret_that_jobs_print_is_in_no_table_log_alert_or_event(running):
     running.apply(TELLING)
     with running.redis.client() as client, client.pubsub() as events:
         events.psubscribe("*")
-        names = ("split", "returning", "raising", "task", "other_python", "other_shell")
+        names = ("split", "returning", "raising", "task", "other_python", "other_shell", "handing_on")
         runs = {name: start(running, name) for name in names}
         states = [ended(run).state for run in runs.values()]
         wait_for(lambda: Alert.objects.filter(body__contains="***").count() >= 2)
@@ -124,7 +128,8 @@ def test_a_secret_that_jobs_print_is_in_no_table_log_alert_or_event(running):
     tables = [list(model._base_manager.values()) for model in apps.get_models()]
     logs = [process.output() for process in running.processes]
 
-    assert states == ["failed", "succeeded", "failed", "succeeded", "succeeded", "succeeded"]
+    assert states == ["failed", "succeeded", "failed", "succeeded", "succeeded", "succeeded", "failed"]
+    assert "'path' holds the value of HOROLOG_SECRET_DBPW" in ended(runs["handing_on"]).message
     assert log(runs["split"]).startswith("***\n***\n")
     assert any("split" in line and line.endswith("***") for line in "".join(logs).splitlines())
     assert any("task-failed" in str(each) or "task.multi" in str(each) for each in heard)
