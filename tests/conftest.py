@@ -54,6 +54,7 @@ FIRST = (
 
 def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="run the `db` tests on PostgreSQL")
+    parser.addoption("--seeds", default="0:4", metavar="FIRST:END", help="of the trial of pieces of work")
 
 
 def pytest_configure(config):

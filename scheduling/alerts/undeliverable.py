@@ -46,7 +46,8 @@ def _report(job: Job, untold: QuerySet[Action], now: datetime) -> None:
     if not (ids := list(untold.order_by("pk").values_list("pk", flat=True))):
         return
     first = Action.objects.select_related("run").get(pk=ids[0])
-    cause = f"{len(ids):,} action(s) cannot be delivered. `runs actions {first.run_id}` shows the first, and can send it again."
+    advice = f"`runs actions {first.run_id}` shows the first, and can send it again."
+    cause = f"{len(ids):,} action(s) cannot be delivered. {advice}"
     found = Incident(kind=Kind.UNDELIVERABLE, key=incidents.key_of(job, Kind.UNDELIVERABLE), job=job)
     found.run_id, found.message = first.run_id, f"{cause}{messages.DETAIL}{first.last_error}"
     if incident := incidents.report(found, now):
