@@ -49,6 +49,26 @@ def add(jobs: int, runs: int) -> None:
     expect("runs", Run.objects.count(), runs)
 
 
+def add_gaps() -> None:
+    """A gap for each run that went wrong, and an open one for the last run of each stopped job."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """UPDATE scheduling_run SET state = 'failed' WHERE id IN (
+                SELECT max(run.id) FROM scheduling_run run JOIN scheduling_job job ON job.id = run.job_id
+                WHERE job.state = 'stopped' GROUP BY job.id
+            ) RETURNING id"""
+        )
+        cursor.execute(
+            """INSERT INTO scheduling_gap (
+                job_id, run_id, piece, is_request, due_at, last_due_at, covers, since,
+                note, tolerated, told, state
+            ) SELECT job_id, id, 0, false, due_at, due_at, 1, due_at, '', false, true,
+                CASE WHEN id = ANY(%s) THEN 'open' ELSE 'made_up' END
+            FROM scheduling_run WHERE state NOT IN ('succeeded', 'cancelled')""",
+            [[run_id for (run_id,) in cursor.fetchall()]],
+        )
+
+
 def copy_one_off(run_id: int, count: int) -> None:
     """Make `count` of this waiting run in all, a second apart and each with a key of its own."""
     columns = _copied() | {"key": "'copy-' || n"}

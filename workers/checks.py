@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHORTEST_LEASE = 2
 NUMBERS = (
     "OVERDUE_SECONDS",
+    "REMIND_SECONDS",
     "SHUTDOWN_SECONDS",
     "KILL_GRACE_SECONDS",
     "KEEP_RUNS",

@@ -1,6 +1,7 @@
-"""The main pages and `status`, with 100,000 jobs and 1,000,000 runs, against 200 and 2,000.
+"""The main pages, `status` and `jobs gaps`, with 100,000 jobs and 1,000,000 runs, against 200 and 2,000.
 
-A superuser's session asks the real web process. The runs cover five days, and one job in 200 is stopped.
+A superuser's session asks the real web process. The runs cover five days, and one job in 200 is stopped
+with an open gap. Each other run that went wrong has a gap that was made up for.
 """
 
 import time
@@ -21,7 +22,12 @@ from benchmarks.report import Row, growth
 from scheduling.models import Incident, Job, JobState, RunState
 from tests.rig.cluster import Cluster
 
-PAGES = {"First page": "/admin/", "Job list": "/admin/scheduling/job/", "Run list": "/admin/scheduling/run/"}
+PAGES = {
+    "First page": "/admin/",
+    "Gap list": "/admin/scheduling/gap/",
+    "Job list": "/admin/scheduling/job/",
+    "Run list": "/admin/scheduling/run/",
+}
 RUNS_PER_JOB, REQUESTS = 10, 9
 
 
@@ -74,6 +80,10 @@ def visit(web: httpx.Client, cluster: Cluster, job: str = "") -> dict[str, float
         (status.returncode, "job-" in status.stdout),
         (1, True),
     )
+    began = time.perf_counter()
+    gaps = cluster.cli("jobs", "gaps")
+    taken["`jobs gaps`"] = time.perf_counter() - began
+    expect("whether jobs gaps names a job", "job-" in gaps.stdout, True)
     own = {"The job's page": f"/admin/scheduling/job/{Job.objects.get(name=job).pk}/change/"} if job else {}
     return {
         page: median(request(path) for _ in range(REQUESTS)) for page, path in (PAGES | own).items()
@@ -89,4 +99,5 @@ def _add_history(jobs: int) -> None:
         Incident(kind="stopped", key=f"job:{job.pk}", job=job, message=job.reason, opened_at=timezone.now())
         for job in stopped
     )
+    history.add_gaps()
     settle()

@@ -35,6 +35,41 @@ def each_due_time_is_accounted_for_once(evidence):
                 yield f"{name} at {due} has {records[due]} records"
 
 
+def each_due_time_is_done_or_listed_as_a_gap(evidence):
+    """Nobody excuses anything in a trial. A gap is closed exactly if a later success makes up for it."""
+    ended = {end["run"] for end in evidence.ends}
+    successes = (run for run in evidence.runs if run.state == "succeeded" and run.pk in ended)
+    done, gaps = (
+        _grouped(successes, lambda run: run.job.name),
+        _grouped(evidence.gaps, lambda gap: gap["job"]),
+    )
+    for name in evidence.workload.grids:
+        times = Counter(run.due_at for run in done[name])
+        may_make_up = evidence.workload.jobs[name].get("catch_up") != "all"
+        spans = [(_due(gap), datetime.fromisoformat(gap["last_due_at"]), gap["closed"]) for gap in gaps[name]]
+        for due in evidence.workload.due_times(name, evidence.closing):
+            listed = [bool(closed) for first, last, closed in spans if first <= due <= last]
+            expected = [] if times[due] else [may_make_up and due < max(times, default=due)]
+            if listed != expected or times[due] > 1:
+                yield f"{name} at {due} was done {times[due]} time(s), and its gaps are closed: {listed}"
+
+
+def each_step_that_was_cut_short_is_a_gap(evidence):
+    suspended = {order.pk for order in evidence.orders if order.state == "suspended"}
+    last_runs = {run.order_id: run.pk for run in evidence.runs if run.order_id in suspended}
+    listed = {gap["run"] for gap in evidence.gaps if gap["request"] and not gap["closed"]}
+    return (f"run {run} is listed, or suspended its order" for run in listed ^ set(last_runs.values()))
+
+
+def each_open_gap_that_had_a_run_is_told(evidence):
+    """A run that went wrong is told at once, and its incident must outlast other successes."""
+    told = {incident.job.name for incident in evidence.incidents if incident.job and not incident.closed_at}
+    for gap in evidence.gaps:
+        has_gone_wrong = gap["state"] in (*FAILURES, *CUT_SHORT) and not (gap["request"] or gap["closed"])
+        if has_gone_wrong and gap["job"] not in told:
+            yield f"{gap['job']} has no open incident, and the gap {gap}"
+
+
 def nothing_is_passed_over_without_a_cause(evidence):
     for run in evidence.runs:
         keys = evidence.workload.jobs[run.job.name]
@@ -247,6 +282,9 @@ def every_part_recovers(evidence):
 
 CHECKS = (
     each_due_time_is_accounted_for_once,
+    each_due_time_is_done_or_listed_as_a_gap,
+    each_step_that_was_cut_short_is_a_gap,
+    each_open_gap_that_had_a_run_is_told,
     nothing_is_passed_over_without_a_cause,
     no_attempt_starts_twice,
     no_cap_is_exceeded,

@@ -1,5 +1,6 @@
 """One trial: start an installation, break it, let it heal and drain, and gather the evidence."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -51,6 +52,8 @@ class Evidence:
     blind_spans: list
     #: The name of each fault, and when it was healed.
     healed: list
+    #: What `jobs gaps --all` lists.
+    gaps: list
 
 
 class Trial:
@@ -119,6 +122,7 @@ class Trial:
             wait_for(self._has_drained, patience, every=0.25)
             wait_for(lambda: not self._slots(), patience)
         slots, runs = self._slots(), list(Run.objects.select_related("job", "order").order_by("pk"))
+        gaps = json.loads(self.cluster.call("jobs", "gaps", "--all", "--json"))
         incidents = list(Incident.objects.select_related("job"))
         processes = [f"the job of run {run}" for run in self.journal.alive()]
         self.mishaps += [f"{part.log.stem} died" for part in self.cluster.processes if not part.alive]
@@ -138,6 +142,7 @@ class Trial:
             incidents,
             self.blind_spans,
             self.healed,
+            gaps,
         )
 
     def _start(self, start, number):

@@ -96,6 +96,19 @@ def keep_quiet(evidence):
     evidence.incidents.clear()
 
 
+def hide_the_gaps(evidence):
+    evidence.gaps.clear()
+
+
+def leave_a_failure_untold(evidence):
+    evidence.gaps.append(evidence.gaps[0] | {"state": "failed", "request": False, "closed": None})
+    evidence.incidents.clear()
+
+
+def invent_a_failed_step(evidence):
+    evidence.gaps.append(evidence.gaps[0] | {"request": True, "closed": None, "run": 0})
+
+
 def stand_still(evidence):
     evidence.starts = [start for start in evidence.starts if start["at"] < evidence.healed[-1][1]]
 
@@ -128,6 +141,9 @@ def crowd(*breeds):
         (lose_a_file, checker.each_file_makes_one_order),
         (take_a_file_twice, checker.each_file_makes_one_order),
         (keep_quiet, checker.each_job_that_was_behind_has_an_incident),
+        (hide_the_gaps, checker.each_due_time_is_done_or_listed_as_a_gap),
+        (invent_a_failed_step, checker.each_step_that_was_cut_short_is_a_gap),
+        (leave_a_failure_untold, checker.each_open_gap_that_had_a_run_is_told),
         (stand_still, checker.jobs_go_on_after_each_fault),
         (start_early, checker.nothing_starts_before_its_time),
         (leave_a_run, checker.nothing_stays_running_or_waiting),

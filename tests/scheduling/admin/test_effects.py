@@ -43,7 +43,7 @@ MEANWHILE = {
     Incident: updated(closed_at=THURSDAY),
     Token: updated(digest="renewed"),
     Notification: updated(text="corrected"),
-    Gap: updated(state="made_up"),
+    Gap: updated(since=THURSDAY, last_due_at=THURSDAY),
     Grant: updated(name="light"),
     Node: lambda node: Drain.objects.create(name=node.name, by="another", at=THURSDAY),
     **dict.fromkeys((Chain, ProcessClass, Lock, Calendar), updated(name="renamed")),
@@ -70,7 +70,7 @@ def test_every_operation_from_a_stale_page_is_refused_and_changes_nothing(root):
                         continue
                     MEANWHILE[console.model](row)
                     before = everything()
-                    answer = root.post(address, values_in(page.text), follow=True)
+                    answer = root.post(address, values_in(page.text) | {"reason": "why"}, follow=True)
                     assert "has changed since you saw it" in answer.text, (address, button.name)
                     assert everything() == before, (address, button.name)
                     tried.append(address)

@@ -39,7 +39,7 @@ def by_todays_schedule(job, first, last, most):
 #: Each rule, what stands in for it, what the model then says, and a seed that soon shows it.
 MUTATIONS = {
     "done work is left out": (candidates, "_left_out", only_open_work_is_left_out, "again unasked", 0),
-    "the past is read": (lookup, "past_due_times", by_todays_schedule, "is no due time|are no work", 3),
+    "the past is read": (lookup, "past_due_times", by_todays_schedule, "is no due time|are no work", 6),
     "due times go next": (turns, "OWN", (*turns.OWN, "backfill", "person", "one_off"), "gave way", 7),
     "requests wait": (gates, "_outlasts_a_pause", lambda run, job: False, "was dropped|neither done", 1),
     "skips are gaps": (gaps, "after_planning", lambda tx, passed: None, "neither done", 0),
