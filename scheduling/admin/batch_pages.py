@@ -23,6 +23,7 @@ from scheduling.models.states import DONE
 from scheduling.monitoring import graph
 from scheduling.operations import backfill, effects, runs
 from scheduling.operations.candidates import Candidate
+from scheduling.operations.wishes import Wish
 from scheduling.templatetags.horolog import page_url
 from scheduling.timetables import INSTANT, Timetables
 
@@ -63,7 +64,7 @@ def backfill_page(console: Console, request: HttpRequest, job: Job) -> HttpRespo
 def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
     """Runs the job, or the `run` of it again, with all that comes after it unless it is to run `alone`."""
     console.require(request, "change_job")
-    wish, refusal, effect = runs.Wish(downstream=True), "", ""
+    wish, refusal, effect = Wish(downstream=True), "", ""
     found: list[Candidate] = []
     try:
         if "run" in request.GET:

@@ -57,7 +57,7 @@ class GapAdmin(Console):
             form=marks.ReasonForm,
         ),
     )
-    list_display = ("of_job", "due", "cause", "choices")
+    list_display = ("of_job", "not_done", "cause", "choices")
     list_filter = (belonging_to("job", access.jobs), Shown)
     ordering = ("-pk",)
 
@@ -79,7 +79,7 @@ class GapAdmin(Console):
         return cell(format_html("<strong>{}</strong>", link(gap.job)), "a request" if gap.is_request else "")
 
     @admin.display(description="not done")
-    def due(self, gap: Gap) -> str:
+    def not_done(self, gap: Gap) -> str:
         zone = gap.job.definition.zone
         more = f"{gap.covers:,} due times, up to {clock(gap.last_due_at, zone)}" if gap.covers > 1 else ""
         return cell(clock(gap.due_at, zone), more)
@@ -93,4 +93,4 @@ class GapAdmin(Console):
     @admin.display(description="what to do")
     def choices(self, gap: Any) -> str:
         links = [(page_url(gap, button.name), button.label) for button in gap.offered]
-        return format_html_join(" · ", '<a href="{}">{}…</a>', links)
+        return format_html_join(" ", '<a href="{}">{}…</a>', links)

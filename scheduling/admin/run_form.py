@@ -13,7 +13,7 @@ from scheduling.definitions.inputs import Input
 from scheduling.definitions.shell import param_text
 from scheduling.errors import HorologError, RepeatError
 from scheduling.models import Maintenance, Trigger
-from scheduling.operations.runs import Wish
+from scheduling.operations.wishes import Wish
 
 PREFIX = "params."
 #: For this long after a run has ended, the form asks before it starts another with the same values.

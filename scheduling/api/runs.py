@@ -15,7 +15,8 @@ from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Job, Output, Revision, Run, RunState, Token
 from scheduling.monitoring import summaries
 from scheduling.operations import effects, tokens
-from scheduling.operations.runs import Wish, again, preview, start
+from scheduling.operations.runs import again, preview, start
+from scheduling.operations.wishes import Wish
 
 AS_DEFINED, ALONE = schemas.Start(), schemas.Again()
 

@@ -14,7 +14,7 @@ from scheduling.models import Job, JobState, Run
 from scheduling.monitoring import gap_lists
 from scheduling.operations import work
 
-COLUMNS = ["job", "due_at", "covers", "run", "state", "reason"]
+COLUMNS = ["job", "work", "due_at", "covers", "run", "state", "reason"]
 TIME = "a day, a minute or a second with one due time in it, local to the job; or `latest`"
 
 
@@ -68,7 +68,9 @@ def list_gaps(options: argparse.Namespace, terminal: Terminal) -> None:
     gaps = gap_lists.visible(None, _job(options) if options.name else None, options.all)
     owned = ["owner"] if gaps.exclude(job__owner=None).exists() else []
     columns = [*owned, *COLUMNS, *(["closed"] if options.all else []), "message"]
-    terminal.rows(map(gap_lists.summary, gap_lists.listed(paged(gaps, "due_at"))), columns, options.json)
+    rows = map(gap_lists.summary, gap_lists.listed(paged(gaps, "due_at")))
+    worded = (row | {"work": "request" if row["request"] else "due time"} for row in rows)
+    terminal.rows(rows if options.json else worded, columns, options.json)
 
 
 def mark_done(options: argparse.Namespace, terminal: Terminal) -> None:

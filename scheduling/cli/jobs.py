@@ -13,7 +13,7 @@ from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision
 from scheduling.monitoring import summaries
 from scheduling.operations import backfill, effects
-from scheduling.operations.runs import Wish
+from scheduling.operations.wishes import Wish
 from scheduling.timetables import Timetables, in_project_zone, localise
 
 

@@ -17,7 +17,7 @@ from scheduling.models.states import DONE
 from scheduling.monitoring import stats, summaries
 from scheduling.operations import effects, runs
 from scheduling.operations.candidates import Candidate
-from scheduling.operations.runs import Wish
+from scheduling.operations.wishes import Wish
 
 POLL_SECONDS = 0.2
 SAY_WHY_AFTER_SECONDS = 3

@@ -34,7 +34,7 @@ from scheduling.models import (
 )
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import SCHEDULED
-from scheduling.operations import runs
+from scheduling.operations import wishes
 from scheduling.operations.candidates import Candidate
 from scheduling.timetables import INSTANT, Starts, Timetables, localise
 
@@ -84,7 +84,7 @@ def of_run(job: Job, user: Any, planned: Candidate | None = None) -> str:
     """Nothing, if a run would simply start. Unless it is `planned` already, it is a plain run."""
     is_member, now = batches.is_member(job), clock.now()
     due = planned.due_at if planned and planned.piece == SCHEDULED else None
-    if not planned and not Timetables().problem(job.definition) and (work := runs.latest_undone(job, now)):
+    if not planned and not Timetables().problem(job.definition) and (work := wishes.latest_undone(job, now)):
         if live := work.runs.live().first():
             return f"Run {live.pk} is {live.state} for its latest due time, so no run is added."
         due = work.due_at

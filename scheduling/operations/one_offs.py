@@ -15,7 +15,7 @@ from scheduling.errors import HorologError
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import storable
 from scheduling.operations.jobs import require_unretired
-from scheduling.operations.runs import checked_params
+from scheduling.operations.params import checked_params
 from scheduling.timetables import localise
 from scheduling.timetables.moments import YEARS
 

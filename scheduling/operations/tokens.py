@@ -15,7 +15,8 @@ from scheduling.definitions.bundle import check_name
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
 from scheduling.models import Job, Run, Token
 from scheduling.operations.jobs import require_unretired
-from scheduling.operations.runs import checked_params, run_if_active
+from scheduling.operations.params import checked_params
+from scheduling.operations.runs import run_if_active
 
 PREFIX = "horolog_"
 SHOWN_CHARACTERS = len(PREFIX) + 6

@@ -21,7 +21,8 @@ from scheduling.models.outcomes import storable
 from scheduling.models.run import SCHEDULED
 from scheduling.operations import backfill, runs
 from scheduling.operations.jobs import LONGEST_REASON, require_readable, require_unretired
-from scheduling.operations.runs import read_params
+from scheduling.operations.params import read_params
+from scheduling.operations.wishes import Wish
 from scheduling.timetables import moments
 
 FURTHEST_SKIP = timedelta(days=3660)
@@ -79,7 +80,7 @@ def run_gap(gap: Gap, actor: Actor) -> object:
     if gap.covers > 1:
         return backfill.start(gap.job, gap.due_at, gap.last_due_at, actor)
     if gap.piece == SCHEDULED:
-        return runs.start(gap.job, actor, runs.Wish(gap.due_at.isoformat()))
+        return runs.start(gap.job, actor, Wish(gap.due_at.isoformat()))
     return runs.run_again(gap.run, actor)
 
 

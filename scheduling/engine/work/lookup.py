@@ -76,7 +76,9 @@ def _latest(job: Job) -> Work:
         return Work(job, due)
     plain = job.runs.filter(role=Role.ATTEMPT, misdated=False).exclude(origin=Trigger.MIN_TASKS)
     if not (run := plain.order_by("-due_at", "-pk").first()):
-        raise HorologError(f"{job.name} has had no due time yet.")
+        raise HorologError(
+            f"{job.name} has had no due time yet. A request is named by its run: see `jobs gaps`."
+        )
     return Work.of(run, job)
 
 
