@@ -18,8 +18,8 @@ FAILED_ATTEMPTS = 9
 NEWS = "has outer actions that cannot be delivered"
 
 
-def check(now: datetime) -> None:
-    """Report the actions that have failed for good or keep failing, and close what is over."""
+def report_new(now: datetime) -> None:
+    """Report the actions that have failed for good or keep failing."""
     failing = Action.objects.filter(state=OutboxState.PENDING, attempts__gte=FAILED_ATTEMPTS).exclude(
         last_error=""
     )
@@ -29,6 +29,9 @@ def check(now: datetime) -> None:
             with sql.atomic():
                 for job in _locked(job_id):
                     _report(job, untold.filter(run__job=job), now)
+
+
+def close_settled(now: datetime) -> None:
     for incident in Incident.objects.open().filter(kind=Kind.UNDELIVERABLE):
         if cause := _why_over(incident):
             with sql.atomic():

@@ -37,28 +37,39 @@ class WorkCheck:
         self._suspects, self._recovering, self._missed = _Rounds(), _Rounds(), _Rounds()
 
     def __call__(self, now: datetime) -> None:
-        outage_keys, judge = _outages_since(now - gaps.grace()), Judge(now)
-        suspected = suspects(now)
-        self._seen = (
-            {key: self._seen[key] for key in self._seen.keys() & suspected.values_list("pk", flat=True)}
-            if self._seen
-            else {}
-        )
+        if overdue.may_be_any(now):
+            self._report_overdue(now)
+        else:
+            self._seen.clear()
+        if _closed_untold().exists():
+            for job in self._missed.through(Job.objects.filter(pk__in=_closed_untold().values("job"))):
+                _with_lock(job, now, _tell_afterwards)
+        undeliverable.report_new(now)
+        if Incident.objects.open().exists():
+            self._close_recovered(now)
+            undeliverable.close_settled(now)
+            _tell_withheld(now)
+            reminders.remind(now, partial(_present_message, now))
+        reminders.end_flapping(now)
+
+    def _report_overdue(self, now: datetime) -> None:
+        outage_keys, judge, suspected = _recent_outages(now), Judge(now), suspects(now)
+        if self._seen:
+            self._seen = {
+                key: self._seen[key] for key in suspected.values_list("pk", flat=True) if key in self._seen
+            }
         for job in self._suspects.through(suspected):
             if not find_overdue(judge, job):
                 self._seen.pop(job.pk, None)
             elif has_lasted(self._seen.setdefault(job.pk, now), now):
                 _with_lock(job, now, partial(_report_behind, _cause(job, now), outage_keys))
-        for job in self._missed.through(Job.objects.filter(pk__in=_closed_untold().values("job"))):
-            _with_lock(job, now, _tell_afterwards)
+
+    def _close_recovered(self, now: datetime) -> None:
+        judge = Judge(now)
         for job in self._recovering.through(_possibly_recovered(now)):
             incident = Incident.objects.open().filter(key=incidents.key_of(job)).first()
             if incident and not job.definition.problem and recovery.is_over(incident, job, judge):
                 _with_lock(job, now, recovery.review)
-        _tell_withheld(outage_keys, now)
-        undeliverable.check(now)
-        reminders.remind(now, partial(_present_message, now))
-        reminders.end_flapping(now)
 
 
 class _Rounds:
@@ -183,8 +194,9 @@ def _present_message(now: datetime, incident: Incident) -> str:
     )
 
 
-def _outages_since(moment: datetime) -> set[str]:
-    """The keys of the outages that are open, or were until after that moment."""
+def _recent_outages(now: datetime) -> set[str]:
+    """The keys of the outages that are open, or were until less than a grace ago."""
+    moment = now - gaps.grace()
     outages = Incident.objects.filter(kind__in=installation.OUTAGES, job=None)
     return set(outages.filter(Q(closed_at=None) | Q(closed_at__gt=moment)).values_list("key", flat=True))
 
@@ -196,9 +208,9 @@ def _explained_by(outage_keys: set[str]) -> Q:
     return Q(process_class__queue__in=[key.partition(":")[2] for key in outage_keys])
 
 
-def _tell_withheld(outage_keys: set[str], now: datetime) -> None:
+def _tell_withheld(now: datetime) -> None:
     """Tell the operators of the jobs that are still behind although the outage is over."""
-    withheld = Incident.objects.needing_a_person().filter(withheld=True)
+    withheld, outage_keys = Incident.objects.needing_a_person().filter(withheld=True), _recent_outages(now)
     unexplained = withheld.exclude(Exists(Job.objects.filter(_explained_by(outage_keys), pk=OuterRef("job"))))
     for key in list(unexplained.values_list("key", flat=True)[:BATCH]):
         with transaction.atomic():

@@ -8,10 +8,12 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
+from django.db import connection
 from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from scheduling import nodes
+from scheduling.db import sql
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.work import gaps, turns
 from scheduling.engine.work.status import Status
@@ -37,11 +39,25 @@ MOST_RUNS = 200
 #: Past this, work is overdue although its job has no later due time yet, or no success to compare with.
 PATIENCE = timedelta(days=1)
 
+_ANY = """SELECT 1 WHERE EXISTS (SELECT 1 FROM scheduling_gap WHERE NOT told AND NOT tolerated AND since < %s)
+    OR EXISTS (SELECT 1 FROM scheduling_run
+        WHERE NOT (reason = 'delay') AND finished_at IS NULL AND open_since < %s)
+    OR (SELECT min(check_at) FROM scheduling_run WHERE check_at IS NOT NULL) < %s
+    OR (SELECT min(next_due_at) FROM scheduling_job WHERE next_due_at IS NOT NULL) < %s
+    OR (SELECT min(wake_at) FROM scheduling_job WHERE wake_at IS NOT NULL) < %s
+    OR EXISTS (SELECT 1 FROM scheduling_job WHERE min_tasks > 0)"""
+
 
 class Overdue(NamedTuple):
     since: datetime
     #: The run that is stuck, if that is the trouble.
     run: Run | None = None
+
+
+def may_be_any(now: datetime) -> bool:
+    """False if no job can be behind. Building the queries that find such jobs costs an idle Beat far more."""
+    limit = connection.ops.adapt_datetimefield_value(now - gaps.grace())
+    return bool(sql.execute(_ANY, *[limit] * _ANY.count("%s")))
 
 
 def jobs_with_old_gaps(now: datetime) -> QuerySet[Job]:

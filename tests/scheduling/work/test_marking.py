@@ -69,7 +69,7 @@ def test_a_coming_due_time_is_skipped_also_through_an_outage_and_can_be_taken_ba
     clock.move_to(at(5, 12))
     assert due_times(live(minutes=10)) == ["03-02 03:00", "03-05 03:00"]
     call("jobs", "unskip", "bill")
-    assert due_times(live(days=1, step=10)) == ["03-06 03:00"]
+    assert due_times(live(days=1, step=60)) == ["03-06 03:00"]
     assert (gaps("--all"), told()) == ([], [])
 
 

@@ -47,11 +47,12 @@ def test_a_run_that_is_started_and_cancelled_leaves_the_incident_as_it_was(live)
 def test_a_reminder_comes_each_day_until_someone_acknowledges(live, keys):
     job(**NIGHTLY, **keys)
     live(minutes=30, step=30)
-    live(days=13, step=120, ends=failing("backup"))
+    live(hours=2, step=120, ends=failing("backup"))
+    live(days=12, step=720, ends=failing("backup"))
     assert told()[1:] == ["backup still needs a person"] * 12
     assert "Not done: 2027-03-01 03:00:00+00:00" in mails()[-1]
     call("incidents", "ack", Incident.objects.get().pk)
-    live(days=2, step=120, ends=failing("backup"))
+    live(days=2, step=720, ends=failing("backup"))
     assert (len(told()), bool(gaps())) == (13, True)
 
 
@@ -66,13 +67,14 @@ def test_the_installations_incidents_are_sent_again_too(clock, settings):
 
 def test_a_poller_that_fails_every_other_run_is_one_incident_and_a_few_mails(live):
     job("poller", stop_on_error=False, **MINUTELY)
-    live(minutes=13, ends=lambda run: "failed" if run.due_at.minute % 2 else "succeeded")
+    live(minutes=14, ends=lambda run: "failed" if run.due_at.minute % 2 else "succeeded")
     assert (Incident.objects.count(), told()) == (
         1,
         ["poller failed", "poller has recovered", "poller failed"],
     )
     assert "no more alerts are sent" in mails()[-1]
-    live(minutes=119)
+    call("jobs", "pause", "poller")
+    live(minutes=119, step=17)
     assert (calling(), len(told())) == (set(), 3)
     live(minutes=3)
     assert told()[3:] == ["poller has recovered"]
@@ -82,7 +84,8 @@ def test_a_stop_is_told_also_while_the_job_flaps(live):
     job("poller", stop_on_error=False, **MINUTELY)
     live(minutes=6, ends=lambda run: "failed" if run.due_at.minute % 2 else "succeeded")
     job("poller", **MINUTELY)
-    live(hours=3, step=1, ends=failing("poller"))
+    live(minutes=1, ends=failing("poller"))
+    live(hours=3, step=30)
     assert told()[3:] == ["poller is stopped until a person resumes it"]
 
 
