@@ -200,7 +200,7 @@ class JobAdmin(Editable):
             "drift": catalog.drift(row),
             "runs": runs,
             "recent": explained(runs[:RECENT]),
-            "gaps": list(islice(gap_lists.listed(Gap.objects.open().filter(job=row)), RECENT)),
+            "gaps": list(islice(gap_lists.listed(Gap.objects.open_of(row)), RECENT)),
             "one_offs": explained(next_one_offs(row)[:ONE_OFFS]),
             "chains": access.chains(request.user).filter(jobs=row),
             "changes": access.changes(request.user).filter(job=row).order_by("-pk")[:RECENT],

@@ -32,7 +32,9 @@ def find_open(key: str) -> Incident | None:
     return Incident.objects.open().filter(key=key).select_for_update(no_key=True).first()
 
 
-def report(found: Incident, now: datetime, may_flap: bool = False) -> Incident | None:
+def report(
+    found: Incident, now: datetime, may_flap: bool = False, is_request: bool = False
+) -> Incident | None:
     """Store a finding, as a new incident or in its subject's open one. Returns it if it is news.
 
     `may_flap` says that the trouble may pass by itself. If it follows a recent recovery, it then opens that
@@ -40,7 +42,10 @@ def report(found: Incident, now: datetime, may_flap: bool = False) -> Incident |
     """
     found.message = storable(found.message[:LONGEST_MESSAGE])
     if known := find_open(found.key):
-        is_news = _calls_again(known, found.kind) or (found.job and is_outdated(known, found.job, now))
+        was_flapping, known.flapping = known.flapping, known.flapping and may_flap
+        is_news = _calls_again(known, found.kind) or _is_outdated(known, found, now, is_request)
+        if was_flapping != known.flapping:
+            known.save(update_fields=["flapping"])
     elif known := _lately_closed(found, now, may_flap):
         is_news, found.flapping = not (known.flapping and may_flap), may_flap
     if known and not is_news:
@@ -58,14 +63,15 @@ def report(found: Incident, now: datetime, may_flap: bool = False) -> Incident |
     return found
 
 
-def is_outdated(incident: Incident, job: Job, now: datetime) -> bool:
-    """Whether the job has succeeded since people last heard, a while ago. Further trouble is news then.
+def _is_outdated(known: Incident, found: Incident, now: datetime, is_request: bool) -> bool:
+    """Whether people last heard of the job a while ago, and this is other trouble than they heard of.
 
-    Or one gap that stays open, such as a failed request's, would hide whatever else goes wrong with the job.
+    It is if the job has succeeded since, or if it is another request's. Otherwise one gap that stays open
+    would hide whatever else goes wrong with the job.
     """
-    heard_at = incident.heard_at or incident.opened_at
-    has_succeeded = job.last_success_at and job.last_success_at > heard_at
-    return bool(has_succeeded and now - heard_at >= CALM and not incident.flapping)
+    heard_at, success = known.heard_at or known.opened_at, found.job and found.job.last_success_at
+    is_other = is_request or (success and success > heard_at)
+    return bool(is_other and now - heard_at >= CALM and not known.flapping and found.kind not in APART)
 
 
 def tell(incident: Incident, recipients: Iterable[str], message: Message, now: datetime) -> None:

@@ -15,7 +15,7 @@ LINES_IN_SUMMARY = 200
 LONGEST_SUMMARY_LINE = 300
 PREFIX = "Horolog: "
 #: What follows this in a cause may quote a run's data, so it goes only to those who may read output.
-DETAIL = " The error is: "
+DETAIL = " Details: "
 
 Kind = Incident.Kind
 

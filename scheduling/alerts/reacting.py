@@ -67,12 +67,6 @@ def open_incident(job: Job, kind: str = "") -> Incident | None:
     return incidents.find_open(key_of(job, kind)) if job.alerted else None
 
 
-def is_known(job: Job) -> bool:
-    """Whether the job has an incident that people have heard of and not yet seen to."""
-    incident = open_incident(job)
-    return bool(incident and (incident.muted or not incident.acknowledged_at))
-
-
 def job_recovered(job: Job, cause: str | None, success: Run | None, now: datetime) -> None:
     """Close the job's incident. Without a `cause` no recovery is sent, nor yet for a job that flaps."""
     if incident := open_incident(job):
@@ -90,8 +84,10 @@ def job_finished(job: Job, cause: str, success: Run | None, now: datetime) -> No
 
 
 def job_resumed(job: Job, gaps: str) -> None:
-    """The job is stopped no more, but it is behind with these gaps."""
-    Incident.objects.open().filter(key=key_of(job)).update(kind=Kind.BEHIND, message=gaps, run_id=None)
+    """The job is active again, and has these gaps. Only a real acknowledgement keeps its incident quiet."""
+    incident = Incident.objects.open().filter(key=key_of(job))
+    incident.filter(muted=False).update(acknowledged_at=None, acknowledged_by="")
+    incident.filter(kind=Kind.STOPPED).update(kind=Kind.BEHIND, message=gaps, run_id=None)
 
 
 def job_retired(job: Job, by: str, now: datetime) -> None:
@@ -166,7 +162,8 @@ def report_job(
         cause = f"{cause.rstrip('.')}. {held_up}"
     found = Incident(kind=kind, key=key_of(job, kind), job=job, message=cause, due_at=due)
     found.run_id = run.pk if run else None
-    if incident := incidents.report(found, now, may_flap):
+    is_other_work = bool(run and run.is_request and not run.is_step)
+    if incident := incidents.report(found, now, may_flap, is_other_work):
         tell_of_job(incident, job, news, run, now)
 
 

@@ -37,11 +37,12 @@ def end_flapping(now: datetime) -> None:
     for key in list(calm.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
             for incident in calm.filter(pk=key).select_for_update(no_key=True, skip_locked=True):
-                assert incident.job
+                job = incident.job
+                if not (job and job.last_success_at and job.last_success_at >= (incident.heard_at or now)):
+                    Incident.objects.filter(pk=key).update(flapping=False)  # nothing has run since
+                    continue
                 cause = "It was flapping, and has now been well for two hours."
-                incidents.send_recovery(
-                    incident, messages.about_job(incident.job, "has recovered", cause, None), now
-                )
+                incidents.send_recovery(incident, messages.about_job(job, "has recovered", cause, None), now)
 
 
 def _send_again(incident: Incident, now: datetime) -> None:

@@ -435,10 +435,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RunPython(forwards),
-        migrations.RemoveIndex(
-            model_name="run",
-            name="run_live",
-        ),
         migrations.RemoveField(
             model_name="job",
             name="owed_since",
@@ -449,6 +445,28 @@ class Migration(migrations.Migration):
                 condition=models.Q(("finished_at", None)),
                 fields=("job", "due_at", "piece", "step"),
                 name="run_one_live_per_piece",
+            ),
+        ),
+        # Among indexes that look equally good, SQLite takes the newest. These must go before run_due_time.
+        migrations.RemoveIndex(model_name="run", name="run_live"),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(condition=models.Q(("finished_at", None)), fields=["job"], name="run_live"),
+        ),
+        migrations.RemoveIndex(model_name="run", name="run_placed"),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("placed_at__isnull", False)), fields=["job", "state"], name="run_placed"
+            ),
+        ),
+        migrations.RemoveIndex(model_name="run", name="run_due"),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(models.Q(("reason", "delay"), _negated=True), ("finished_at", None)),
+                fields=["job", "state"],
+                name="run_due",
             ),
         ),
     ]

@@ -75,8 +75,10 @@ class Maintenance(models.Model):
         was_unseen = bool(self.unseen_since and self.unseen_since <= run.due_at < self.begins_at)
         if run.trigger == Trigger.SCHEDULE:
             return self.covers(run.due_at) or was_unseen or is_doubted
-        if run.trigger == Trigger.REPEAT or run.origin == DOUBTFUL_FILE:
+        if run.trigger == Trigger.REPEAT:
             return bool(self.doubted_until)
+        if run.origin == DOUBTFUL_FILE:
+            return is_doubted
         if self.restored_at:
             return is_doubted and (run.pk <= self.restored_up_to or run.attempt > 1)
         has_waited_for_its_time = run.role == Role.ONE_OFF and run.attempt == 1 and bool(run.not_before)

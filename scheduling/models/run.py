@@ -224,6 +224,7 @@ class Run(models.Model):
             models.Index(fields=["job", "-id"], name="run_history"),
             models.Index(fields=["job", "due_at"], name="run_due_time"),
             _partial("awaiting", ["awaited_job_id", "awaited_due_at"], awaited_job_id__isnull=False),
+            _partial("live", ["job"], finished_at=None),
             _partial("due", ["job", "state"], ~Q(reason="delay"), finished_at=None),
             _partial("placed", ["job", "state"], placed_at__isnull=False),
             _partial("line", ["line", "placed_at", "-priority", "id"], state="pending"),

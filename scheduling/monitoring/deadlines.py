@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import Max
 
 from scheduling import batches
+from scheduling.alerts.messages import DETAIL
 from scheduling.alerts.reacting import report_job
 from scheduling.db import sql
 from scheduling.engine.work import recovery, status
@@ -37,7 +38,7 @@ def _check_deadline(job: Job, now: datetime) -> None:
     own_deadline = due and starts.deadline(definition, due)
     if not (due and own_deadline) or own_deadline < job.deadline_at or not _is_late(job, due, now):
         return
-    cause = f"It was to have finished by {definition.finish_by}. {why.unfinished(job, due)}"
+    cause = f"It was to have finished by {definition.finish_by}.{DETAIL}{why.unfinished(job, due)}"
     run = Run.objects.record_of(job, due)
     report_job(Kind.LATE, job, f"has not finished by {definition.finish_by}", cause, run, now, due)
 

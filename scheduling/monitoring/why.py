@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from scheduling import batches
+from scheduling.alerts.messages import DETAIL
 from scheduling.db import clock
 from scheduling.definitions import Timing
 from scheduling.engine.work import status
@@ -53,7 +54,7 @@ def behind(job: Job, now: datetime) -> str:
     if problem := Timetables().problem(job.definition):
         return f"It is behind. {problem}"
     judge, inquiry = Judge(now), _Inquiry(job, Sight.of_all_who_see(job))
-    stuck, gap = judge.open_work(job), Gap.objects.open().filter(job=job).order_by("since").first()
+    stuck, gap = judge.open_work(job), Gap.objects.open_of(job).order_by("since").first()
     since = min((each.since for each in (stuck, gap) if each), default=now)
     lines = [
         *(inquiry.narrator.of_run(stuck.run) if stuck and stuck.run else ()),
@@ -62,9 +63,11 @@ def behind(job: Job, now: datetime) -> str:
     causes = [
         line for line in dict.fromkeys(lines) if not any(other.endswith(f": {line}") for other in lines)
     ]
-    return " ".join(
-        filter(None, [f"It is behind since {job.local(since)}.", *causes, batches.held_up_by(job)])
+    gaps = status.open_gaps_in_words(job)
+    outline = " ".join(
+        filter(None, [f"It is behind since {job.local(since)}.", gaps, batches.held_up_by(job)])
     )
+    return f"{outline}{DETAIL}{' '.join(line for line in causes if line != gaps)}"
 
 
 def unfinished(job: Job, due: datetime) -> str:
@@ -125,7 +128,7 @@ class _Inquiry:
     def latest(self) -> Explanation:
         found = self._latest_due_time()
         # Neither a run on its way nor other work's success must hide why the job has a gap.
-        gaps = Gap.objects.open().filter(job=self.job, tolerated=False).select_related("run")
+        gaps = Gap.objects.open_of(self.job).filter(tolerated=False).select_related("run")
         if (gap := gaps.order_by("-due_at").first()) and gap.run not in found.runs:
             found.lines.extend(self.narrator.of_run(gap.run))
         return found

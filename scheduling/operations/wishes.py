@@ -40,7 +40,7 @@ class Wish:
 def latest_undone(job: Job, now: datetime) -> Work | None:
     """The job's latest due time, if that is what a plain run is for.
 
-    That holds for a gap and for open work. In a batch it holds unless the work is done.
+    That holds for a gap and for open work. In a batch it holds unless the work is done or skipped.
     """
     if not job.definition.schedule:
         return None
@@ -51,7 +51,11 @@ def latest_undone(job: Job, now: datetime) -> Work | None:
         return None
     standing = status.of(work := Work(job, due))
     is_undone = standing.is_open_gap or standing.status == Status.OPEN or unplanned
-    return work if is_undone or (is_member and standing.status != Status.DONE) else None
+    return (
+        work
+        if is_undone or (is_member and standing.status != Status.DONE and not standing.was_skipped)
+        else None
+    )
 
 
 def work_for(job: Job, wish: Wish, now: datetime) -> Work:
@@ -75,6 +79,8 @@ def work_for(job: Job, wish: Wish, now: datetime) -> Work:
     if not work:
         return Work.new(job, now)
     standing = status.of(work)
+    if standing.was_skipped and not (named or wish.even_if_done or wish.downstream):
+        raise ConflictError(f"{work} was skipped. To run it after all, name its due time.")
     if standing.run and standing.status == Status.DONE and not (wish.even_if_done or wish.downstream):
         again = f"To do it a second time, use `runs again {standing.run.pk}`."
         raise ConflictError(f"{work} is done already. {again}")

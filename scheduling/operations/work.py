@@ -1,7 +1,7 @@
 """Mark a piece of work done, or skip it. It is named by its job and due time, by its run, or by its gap."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -16,7 +16,7 @@ from scheduling.engine.work import lookup, marking
 from scheduling.engine.work.marking import Skipped
 from scheduling.engine.work.status import Work
 from scheduling.errors import HorologError
-from scheduling.models import Gap, Job, Role, Run, Trigger
+from scheduling.models import Gap, Job, Order, Role, Run, Trigger
 from scheduling.models.outcomes import storable
 from scheduling.models.run import SCHEDULED
 from scheduling.operations import backfill, runs
@@ -124,6 +124,9 @@ def _locked(job: Job, actor: Actor, run: Run | None = None) -> Iterator[tuple[Tr
         followers = set(batches.after(job).values_list("pk", flat=True))
         steps = run.order.chain.jobs.values_list("pk", flat=True) if run and run.order else ()
         jobs = locking.lock_jobs_by_id({job.pk, *followers, *steps})
+        if run and run.order_id:
+            with suppress(Order.DoesNotExist):
+                locking.lock_order(run.order_id)
         access.require_unchanged(actor, Run.objects.get(pk=run.pk) if run else jobs[job.pk])
         require_readable(jobs[job.pk])
         planner.plan_jobs(tx, jobs.values())

@@ -66,7 +66,7 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     """Give a success to a run of a job that follows requests. Returns that run, if it may go on now.
 
     That is the oldest which still lacks it. Without one, a waiting run takes it in place of the earlier
-    success, unless the job keeps every due time.
+    success, unless the job keeps every due time or either is a request's.
     """
     waiting = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
     key, unreleased = str(success.job_id), list(Run.objects.unreleased(job).order_by("pk"))
@@ -74,8 +74,8 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
         return asked[0]  # a person's run goes by the latest successes
     gathering = [run for run in unreleased if run.arrived is not None]
     run = next((run for run in gathering if key not in (run.arrived or {})), None)
-    if not run and not job.definition.keeps_due_times:
-        run = next((run for run in gathering if run.reason == Reason.AFTER), None)
+    if not run and not (job.definition.keeps_due_times or success.is_request):
+        run = next((run for run in gathering if run.reason == Reason.AFTER and not run.is_request), None)
     role = Role.REQUEST if success.is_request else Role.ATTEMPT
     if not run and waiting.count() >= max(job.definition.max_backlog, 1):
         tx.end(
@@ -86,6 +86,8 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     run = run or tx.create(
         job, Trigger.AFTER, success.due_at, role=role, expires_at=job.definition.expiry(tx.now)
     )
-    tx.set(run, arrived=(run.arrived or {}) | {key: success.pk})
+    tx.set(
+        run, arrived=(run.arrived or {}) | {key: success.pk}, role=role if success.is_request else run.role
+    )
     tx.flush()
     return run if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None

@@ -9,7 +9,7 @@ from django.db.models import OuterRef, Subquery
 from scheduling import access
 from scheduling.db import sql
 from scheduling.engine.work import status
-from scheduling.engine.work.status import Standing, Status, Work
+from scheduling.engine.work.status import Standing, Work
 from scheduling.models import Job, Reason, Revision, Role, Run, Trigger
 from scheduling.models.run import SCHEDULED
 from scheduling.models.states import DONE
@@ -98,10 +98,10 @@ class Upstreams:
         is_untaken = cause.run.trigger == Trigger.SCHEDULE and not cause.run.started_at
         return not (is_untaken and cause.job.definition.prefers_newer_due_time)
 
-    def were_excused(self, run: Run, job: Job) -> bool:
-        """Whether the run waits in vain because a person chose to leave out the work before it."""
+    def cause(self, run: Run, job: Job) -> Standing:
+        """How the work stands that the run's wait goes back to."""
         way = self.trace(run, job)
-        return bool(way) and way[-1].standing.status == Status.EXCUSED
+        return way[-1].standing if way else Standing()
 
     def due_time_of(self, job: Job, moment: datetime) -> datetime | None:
         """The job's own latest due time up to that moment."""

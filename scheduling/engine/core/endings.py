@@ -95,7 +95,7 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
     tx.flush()
     if Run.objects.live().filter(job=job).exists():
         return
-    if Gap.objects.open().filter(job=job).exists():
+    if Gap.objects.open_of(job).exists():
         gaps.stop_tolerating(job)
     else:
         once = definition.runs_once
@@ -113,7 +113,7 @@ def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
     tx.wake([job.pk], also_one_offs=True)
     if actor != SCHEDULER:
-        gaps.excuse(Gap.objects.open().filter(job=job), f"The job was retired by {actor.name}.")
+        gaps.excuse(Gap.objects.open_of(job), f"The job was retired by {actor.name}.")
         alerts.job_retired(job, actor.name, tx.now)
 
 

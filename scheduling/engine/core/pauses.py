@@ -32,9 +32,7 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
     was_stopped = job.state == JobState.STOPPED
     tx.set_state(job, JobState.ACTIVE, "", actor)
     timers.reset(tx, job)
-    recovery.review(tx, job, f"It was resumed by {actor.name}, and has no gap.")
-    if was_stopped and job.alerted:
-        recovery.after_stop(tx, job, actor)
+    recovery.after_resume(tx, job, actor, was_stopped)
     endings.finish_if_done(tx, job)
 
 
@@ -70,6 +68,7 @@ def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | No
     for job in jobs:
         if job.state == JobState.ACTIVE:
             timers.reset(tx, job)
+            recovery.after_resume(tx, job, actor, was_stopped=False)
 
 
 def end_pauses(now: datetime) -> None:

@@ -17,7 +17,7 @@ from scheduling.definitions.values import format_duration
 from scheduling.engine.core import committing, endings, gates, locking, quarantine, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps, turns
+from scheduling.engine.work import gaps, status, turns
 from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome, skipped
 from scheduling.models.states import WAITING
@@ -27,6 +27,7 @@ from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, star
 BATCH = 1000
 RUNS_PER_BATCH = 1500
 LEAST_SHARE = 3
+OLDEST_HELD_UP = 5
 ZONE_LOOKAHEAD = timedelta(hours=3)
 LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
@@ -109,7 +110,7 @@ def unmet_requirement(job: Job, due: datetime) -> str | None:
         if not (link := links.get(needed.job)):
             return f"It requires {needed.job}, which is not there."
         target = link.target
-        if not target.last_success_at or target.last_success_at < due - timedelta(seconds=needed.within):
+        if not status.was_done_since(target, due - timedelta(seconds=needed.within)):
             may_tell = target.last_outcome and access.is_shared_as_widely(target, job)
             last = f" Its last run ended as {target.last_outcome}." if may_tell else ""
             within = format_duration(needed.within)
@@ -131,11 +132,6 @@ def times_of(job: Job, due: datetime) -> dict[str, Any]:
 def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
     """Whether a due time waits its turn. A single one does, since no later one would do its work."""
     return definition.keeps_due_times or definition.runs_once or in_maintenance
-
-
-def _in_maintenance(job: Job) -> Outcome:
-    message = f"It fell in maintenance, and catch_up is {job.definition.catch_up}."
-    return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message, leaves_gap=True)
 
 
 def replaced(run: Run) -> Outcome:
@@ -228,10 +224,17 @@ class _Planner:
         latest = timetable.last_in(due, self.until) or due
         is_on_time = not self.is_held and self.until - latest <= LATE_BUT_NO_OUTAGE
         message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
-        why = _in_maintenance(job) if self.is_held else Outcome(RunState.MISSED, Reason.OUTAGE, message)
+        why = self._in_maintenance(job) if self.is_held else Outcome(RunState.MISSED, Reason.OUTAGE, message)
         return self._pass_over(
             job, due, latest - INSTANT if definition.catches_up_latest or is_on_time else latest, why
         )
+
+    def _in_maintenance(self, job: Job) -> Outcome:
+        """Its message names the maintenance, so that no span reaches from one into the next."""
+        assert self.ledger.maintenance
+        since = job.local(self.ledger.maintenance.begins_at)
+        message = f"It fell in maintenance, on since {since}, and catch_up is {job.definition.catch_up}."
+        return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message, leaves_gap=True)
 
     def _last_expired(self, job: Job) -> datetime:
         """The time up to which due times have missed their `start_deadline`."""
@@ -249,13 +252,12 @@ class _Planner:
         if unmet := unmet_requirement(job, due):
             return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
 
-        if not waits_its_turn:
-            self._drop_held_up(job)
+        (self._drop_after_skips if waits_its_turn else self._drop_held_up)(job)
         times = times_of(job, due)
         load = turns.Load(definition, turns.own(self.ledger.places[job.pk]), self.backlog[job.pk])
         waiting = [run for run in load.placed if run.state in WAITING]
         if definition.catches_up_latest and (held := self.held.get(job.pk)):
-            self._replace(job, held, times, _in_maintenance(job))
+            self._replace(job, held, times, self._in_maintenance(job))
         elif definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
             self._replace(job, untaken, times, replaced(untaken))
         elif load.has_room(times["not_before"], waits_its_turn, self.until):
@@ -270,11 +272,18 @@ class _Planner:
         """End the scheduled runs whose upstream is not on its way. Last night's batch may still finish."""
         for run in self.held_up.pop(job.pk, ()):
             if not self.ledger.upstreams.will_be_released(run, job):
-                is_excused = self.ledger.upstreams.were_excused(run, job)
-                self.tx.end(run, job, replaced(run))
-                if not is_excused:
-                    gaps.after_run(self.tx, job, run)
-                self.backlog[job.pk] -= 1
+                self._drop(job, run, replaced(run))
+
+    def _drop_after_skips(self, job: Job) -> None:
+        """End the oldest runs that wait for skipped work. They would fill the backlog, and never leave it."""
+        for run in sorted(self.held_up.pop(job.pk, ()), key=attrgetter("due_at"))[:OLDEST_HELD_UP]:
+            if self.ledger.upstreams.cause(run, job).was_skipped:
+                self._drop(job, run, skipped(f"A person skipped what it waited for. {run.message}"))
+
+    def _drop(self, job: Job, run: Run, why: Outcome) -> None:
+        self.tx.end(run, job, why)
+        gaps.after_run(self.tx, job, run)
+        self.backlog[job.pk] -= 1
 
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
         """The job's scheduled run that could start and that no worker has taken, if there is one."""

@@ -27,7 +27,7 @@ from scheduling.models import (
     RunState,
 )
 from scheduling.models.outbox import OutboxState
-from scheduling.models.states import FAILURES
+from scheduling.models.states import FAILURES, REQUESTS
 
 ALWAYS_KEPT = 20
 FAILURES_PER_KEPT_RUN = 10
@@ -133,7 +133,7 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
         batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(Exists(unsent))
-        dated = batch.filter(misdated=False)
+        dated = batch.filter(misdated=False).exclude(role__in=REQUESTS)
         if last := dated.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
             Job.objects.filter(pk=job_id).exclude(pruned_until__gte=last).update(pruned_until=last)
         batch.only("pk").delete()

@@ -32,7 +32,8 @@ def after(tx: Transaction) -> None:
     among = _of_free_jobs if tx.is_a_callers else QuerySet.all
     _serve_lines(tx.freed_lines, tx.now, among)
     if woken := tx.woken_jobs:
-        _consider_woken(Run.objects.filter(job__in=sql.among(woken), check_at__lte=tx.now), tx.now, among)
+        runs = Run.objects.live().filter(job__in=sql.among(woken), check_at__lte=tx.now)
+        _consider_woken(runs, tx.now, among)
 
 
 def sweep_timers(now: datetime) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from scheduling import alerts, conf
+from scheduling import conf
 from scheduling.db import sql
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import status
 from scheduling.engine.work.past import Past
@@ -18,6 +19,7 @@ from scheduling.timetables import INSTANT, DueTimes, Range
 
 #: Work with these triggers may have had a run before.
 REPEATING = (Trigger.PERSON, Trigger.BACKFILL, Trigger.RETRY)
+PAUSES = (Reason.PAUSED, Reason.CLASS_PAUSED)
 
 
 class PassedOver(NamedTuple):
@@ -39,11 +41,11 @@ def after_run(tx: Transaction, job: Job, run: Run, told: bool = False) -> list[G
 
     Returns the gaps that its success has made up for. A run that was excused leaves an earlier gap as it is.
     """
-    if run.is_resident or run.origin == Trigger.MIN_TASKS:
+    if run.is_resident:
         return []
     if run.state in DONE:
         return _after_done(tx, job, run)
-    if not run.is_excused:
+    if run.origin != Trigger.MIN_TASKS and not _is_excused(job, run):
         _open(tx, job, run, told)
     return []
 
@@ -72,14 +74,16 @@ def may_be_made_up(job: Job, run: Run) -> bool:
 
 def has_open_failure(job: Job, success: Run) -> bool:
     """Whether a failed due time outlasts this success, so that the job's failures go on counting."""
-    if not job.failures or not (success.is_request or success.origin == Trigger.BACKFILL):
+    if not job.failures:
         return False
-    return Gap.objects.open().filter(job=job, is_request=False, run__state__in=FAILURES).exists()
+    failed = Gap.objects.open_of(job).filter(is_request=False, run__state__in=FAILURES)
+    is_other_work = success.is_request or success.origin == Trigger.BACKFILL
+    return (failed if is_other_work else failed.filter(due_at__gt=success.due_at)).exists()
 
 
 def stop_tolerating(job: Job) -> None:
     """No later success is going to make up for the job's gaps, so a person is to be told of them."""
-    Gap.objects.open().filter(job=job, tolerated=True, told=False).update(tolerated=False)
+    Gap.objects.open_of(job).filter(tolerated=True, told=False).update(tolerated=False)
 
 
 def excuse(gaps: GapQuerySet, note: str) -> int:
@@ -128,6 +132,14 @@ def after_rewinding(job: Job, now: datetime, kept_spans: dict[int, Run]) -> None
     gaps.filter(since__gt=now).update(since=now)
 
 
+def _is_excused(job: Job, run: Run) -> bool:
+    """A pause excuses no failure, only its retry. A run is excused with the work that it waited for."""
+    if run.attempt > 1 and run.reason in PAUSES:
+        return False
+    waited_in_vain = job.definition.after and run.reason in (Reason.REPLACED, Reason.START_DEADLINE)
+    return run.is_excused or bool(waited_in_vain and Upstreams().cause(run, job).status == Status.EXCUSED)
+
+
 def _open(tx: Transaction, job: Job, run: Run, told: bool) -> None:
     if not run.pk or run.trigger in REPEATING or run.is_step:
         tx.flush()
@@ -152,12 +164,12 @@ def _add(tx: Transaction, job: Job, run: Run, times: Range, since: datetime, tol
 
 
 def _is_harmless(job: Job, run: Run, since: datetime, now: datetime) -> bool:
-    """Whether the work only gave way to another run of its job, or failed less often than `alert_after`."""
+    """Whether the work only gave way to another run or a pause, or failed less often than `alert_after`."""
     definition = job.definition
     match run.reason:
         case Reason.MAX_INSTANCES:
             return definition.cap > 0
-        case Reason.REPLACED:
+        case Reason.REPLACED | Reason.PAUSED | Reason.CLASS_PAUSED:
             return True
         case Reason.MAINTENANCE:
             return definition.catches_up_latest
@@ -193,13 +205,15 @@ def _delete(work: Work) -> None:
 
 def _make_up(job: Job, success: Run) -> list[Gap]:
     """Close the gaps before this success. A person is still to be told of those that were overdue."""
-    earlier = Gap.objects.open().filter(job=job, is_request=False, due_at__lte=success.due_at)
-    earlier = earlier.filter(last_due_at__lte=success.due_at)
-    if not (found := list(earlier.select_related("run").order_by("due_at"))):
+    earlier = Gap.objects.open_of(job).filter(is_request=False, due_at__lte=success.due_at)
+    found = [
+        gap for gap in earlier.select_related("run").order_by("due_at") if gap.last_due_at <= success.due_at
+    ]
+    if not found:
         return []
-    limit, is_known = (success.started_at or success.due_at) - grace(), alerts.is_known(job)
+    limit = (success.started_at or success.due_at) - grace()
     rows(found).update(state=GapState.MADE_UP)
-    if settled := [gap for gap in found if not gap.told and (is_known or not _is_news(gap, limit))]:
+    if settled := [gap for gap in found if not (gap.told or _is_news(gap, limit))]:
         rows(settled).update(told=True)
     return found
 

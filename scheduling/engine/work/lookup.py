@@ -1,5 +1,6 @@
 """Finds the work that a person means by a time or a range. For the past it goes by the record."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import islice
 
@@ -43,7 +44,8 @@ def past_due_times(job: Job, first: datetime, last: datetime, most: int) -> list
     attempts = job.runs.filter(piece=SCHEDULED, role=Role.ATTEMPT, misdated=False)
     whole_days = moments.span(day_of(first), job.definition)[0], moments.span(day_of(last), job.definition)[1]
     recorded = set(attempts.filter(due_at__range=whole_days).values_list("due_at", flat=True))
-    taken_days = {day_of(due) for due in recorded - scheduled(*whole_days)}
+    known = scheduled(*whole_days).union(past.between(*whole_days, any_window=True) if recorded else ())
+    taken_days = {day_of(due) for due in recorded - known}
     free = {due for due in scheduled(first, last) if day_of(due) not in taken_days}
     return sorted(free | {due for due in recorded if first <= due <= last})
 
@@ -84,24 +86,17 @@ def _latest(job: Job) -> Work:
 
 def _within(job: Job, first: datetime, last: datetime, now: datetime) -> list[Work]:
     """A few due times in that span, also outside the windows. If there is none, the plain runs in it."""
-    past, timetable = Past(job), Timetables().of(job.definition)
     runs = [run for run in status.records(job, first, last, 100) if run.role == Role.ATTEMPT]
-    day = moments.span(first.astimezone(job.definition.zone).date(), job.definition)
-    has_records = any(run.piece == SCHEDULED for run in status.records(job, *day, 100))
     times = {run.due_at for run in runs if run.piece == SCHEDULED}
-    for source, begin, end in (
-        (past.timetable(first), max(first, job.created_at), min(last, now)),
-        (timetable, max(first, now) if has_records else first, last),
-    ):
-        times |= {
-            due.astimezone(UTC)
-            for due in islice(source.after(begin - INSTANT), MOST_OFFERED + 1)
-            if due <= end
-        }
-        if times and last <= now:
-            break
+    times.update(islice(Past(job).between(first, min(last, now), any_window=True), MOST_OFFERED + 1))
+    # Today's schedule also gives the due times of a past day that has none, as before the job existed.
+    day = moments.span(first.astimezone(job.definition.zone).date(), job.definition)
+    has_records = times or any(run.piece == SCHEDULED for run in status.records(job, *day, 100))
+    whatever_the_windows = replace(todays(job), windows=(), skips=())
+    begin = max(first, now + INSTANT) if has_records else first
+    times.update(islice(whatever_the_windows.between(begin, last), MOST_OFFERED + 1))
     plain = {Work.of(run, job): None for run in reversed(runs) if run.piece != SCHEDULED}
-    return [Work(job, due) for due in sorted(times)] or list(plain)
+    return [Work(job, due.astimezone(UTC)) for due in sorted(times)] or list(plain)
 
 
 def _listed(job: Job, found: list[Work]) -> str:

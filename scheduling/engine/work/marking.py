@@ -1,6 +1,7 @@
 """A person's word on a piece of work: that it was done by hand, or that it is to be left out.
 
-The caller has locked the job, those that come right after it, and for an order's step its chain's jobs.
+The caller has locked the job and those that come right after it. For a step, it has also locked the chain's
+jobs and the order.
 """
 
 from datetime import datetime
@@ -54,8 +55,8 @@ def mark_done(
         RunState.MARKED_DONE, Reason.PERSON, f"Marked done by {actor.name}: {reason}", params=params
     )
     endings.end(tx, job, run, outcome)
-    if run.order_id:
-        alerts.attended(alerts.key_of(locking.lock_order(run.order_id)), actor.name, tx.now)
+    if last and last.order_id:
+        _see_to_order(tx, locking.lock_order(last.order_id), actor)
     following.after_successes(tx, [(run, followers)])
     _finish(tx, job, actor, outcome.message)
     return run
@@ -144,7 +145,7 @@ def _see_to_order(tx: Transaction, order: Order, actor: Actor) -> None:
     if order.state == OrderState.SUSPENDED:
         alerts.attended(alerts.key_of(order), actor.name, tx.now)
     else:
-        alerts.order_closed(order, f"was skipped by {actor.name}", tx.now)
+        alerts.order_closed(order, f"was seen to by {actor.name}", tx.now)
 
 
 def _finish(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from django.db import connection
-from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from scheduling import nodes
@@ -78,7 +78,7 @@ def jobs_with_old_work(now: datetime) -> QuerySet[Job]:
         .union(
             active.filter(next_due_at__lt=limit),
             active.filter(wake_at__lt=limit),
-            Run.objects.filter(check_at__lt=limit, job__in=active).values("job"),
+            Run.objects.filter(Exists(active.filter(pk=OuterRef("job"))), check_at__lt=limit).values("job"),
             keeping_tasks.alias(going=Coalesce(Subquery(going.values("count")), 0)).filter(
                 going__lt=F("min_tasks")
             ),
@@ -192,7 +192,7 @@ class Judge:
 
     def _unseen_since(self, job: Job) -> datetime | None:
         """Since when no Beat has seen to one of the job's times, unless the job is at work."""
-        timers = Run.objects.filter(job=job, check_at__lt=self.limit).order_by("check_at")
+        timers = Run.objects.live().filter(job=job, check_at__lt=self.limit).order_by("check_at")
         times = (job.next_due_at, job.wake_at, timers.values_list("check_at", flat=True).first())
         since = min((each for each in times if each and each < self.limit), default=None)
         return None if not since or Run.objects.placed([job.pk]).exists() else since

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any
@@ -57,9 +58,9 @@ class Past:
         if first <= last:
             yield first, last
 
-    def between(self, first: datetime, last: datetime) -> Iterator[datetime]:
+    def between(self, first: datetime, last: datetime, any_window: bool = False) -> Iterator[datetime]:
         for (due_times, _), begin, end in self._periods(first, last):
-            yield from due_times.between(begin, end)
+            yield from (replace(due_times, windows=()) if any_window else due_times).between(begin, end)
 
     def range_in(self, first: datetime, last: datetime) -> Range | None:
         found = None

@@ -7,11 +7,12 @@ from django.db.models import Q
 
 from scheduling import alerts
 from scheduling.access.audit import Actor
+from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, overdue, status
 from scheduling.engine.work.overdue import Judge
 from scheduling.engine.work.status import Status, Work
-from scheduling.models import Gap, Incident, Job, JobState, Run, RunState
+from scheduling.models import Gap, Incident, Job, JobState, Reason, Run, RunState
 from scheduling.models.states import DONE, TROUBLE
 
 Kind = Incident.Kind
@@ -20,8 +21,11 @@ Kind = Incident.Kind
 def after_run(tx: Transaction, job: Job, run: Run, made_up: Sequence[Gap], told: bool) -> None:
     """Look at a locked job's incidents after a last attempt. `told` says that it has just been reported."""
     if run.state == RunState.SUCCEEDED:
+        was_open = made_up and alerts.open_incident(job)
         unrun = status.in_words(job, (gap for gap in made_up if not gap.run.started_at), "Never run")
         review(tx, job, f"Run {run.pk} succeeded. {unrun}", success=run)
+        if made_up and was_open and not alerts.open_incident(job):
+            gaps.rows(made_up).update(told=True)  # by the recovery
     elif told:  # its work may have been done or made up for already, and then no recovery will follow
         review(tx, job, None)
     else:
@@ -42,17 +46,19 @@ def review(tx: Transaction, job: Job, cause: str | None = "", success: Run | Non
 def after_person(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
     """A person has seen to some of the job's work. If a pause keeps its incident open, that needs nobody."""
     review(tx, job, cause)
-    if job.alerted and job.state == JobState.PAUSED and not Gap.objects.open().filter(job=job).exists():
+    if job.alerted and job.state == JobState.PAUSED and not Gap.objects.open_of(job).exists():
         alerts.attended(alerts.key_of(job), actor.name, tx.now)
 
 
-def after_stop(tx: Transaction, job: Job, actor: Actor) -> None:
-    """A person has resumed a stopped job. That sees to its incident, unless it has a lasting gap."""
-    tx.flush()
-    open_gaps = Gap.objects.open().filter(job=job).exclude(tolerated=True)
+def after_resume(tx: Transaction, job: Job, actor: Actor, was_stopped: bool) -> None:
+    """Resuming a stopped job sees to its incident. But a gap that no success will close needs a person."""
+    review(tx, job, f"It was resumed by {actor.name}, and has no gap.")
+    if not job.alerted:
+        return
+    open_gaps = Gap.objects.open_of(job).filter(tolerated=False)
     if (open_gaps if job.definition.catches_up_all else open_gaps.filter(is_request=True)).exists():
         alerts.job_resumed(job, f"It was resumed by {actor.name}. {status.open_gaps_in_words(job)}")
-    else:
+    elif was_stopped:
         alerts.attended(alerts.key_of(job), actor.name, tx.now)
 
 
@@ -66,17 +72,19 @@ def is_over(incident: Incident, job: Job, judge: Judge) -> bool:
 def is_late(job: Job, due: datetime) -> bool:
     """Whether that due time is still to be done. Without a schedule, any success from then on counts."""
     if not job.definition.schedule:
-        done = Run.objects.filter(job=job, due_at__gte=due, state__in=DONE)
-        return not ((job.last_success_at and job.last_success_at >= due) or done.exists())
+        return not status.was_done_since(job, due)
     standing = status.of(Work(job, due))
+    if standing.status == Status.OPEN and standing.run and standing.run.reason == Reason.AFTER:
+        return not Upstreams().cause(standing.run, job).was_skipped
     return standing.is_open_gap or standing.status in (Status.OPEN, None)
 
 
 def _has_gap(job: Job) -> bool:
     """A poller that is slower than its interval always has a tolerated gap, so a success outweighs those."""
-    found = Gap.objects.open().filter(job=job)
+    found = Gap.objects.open_of(job)
     if job.last_outcome == RunState.SUCCEEDED and job.last_success_at:
-        found = found.filter(Q(tolerated=False) | Q(since__gt=job.last_success_at))
+        has_failed = Q(is_request=False, run__started_at__isnull=False)
+        found = found.filter(Q(tolerated=False) | Q(since__gt=job.last_success_at) | has_failed)
     return found.exists()
 
 

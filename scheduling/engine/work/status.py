@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from scheduling.db import sql
 from scheduling.engine.work.past import Past
-from scheduling.models import Gap, GapState, Job, Role, Run, Trigger
+from scheduling.models import Gap, GapState, Job, Reason, Role, Run, RunState, Trigger
 from scheduling.models.run import SCHEDULED, RunQuerySet, new_piece
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT
@@ -67,6 +67,12 @@ class Standing(NamedTuple):
         """Whether it is a gap that no later success has made up for."""
         return bool(self.status == Status.GAP and self.gap and self.gap.state == GapState.OPEN)
 
+    @property
+    def was_skipped(self) -> bool:
+        """Whether a person has excused this very work, and not by a pause or the like."""
+        is_by_name = self.run and (self.run.state, self.run.reason) == (RunState.SKIPPED, Reason.PERSON)
+        return self.status == Status.EXCUSED and bool(self.gap or is_by_name)
+
 
 def of(work: Work) -> Standing:
     if work.piece == SCHEDULED:
@@ -120,6 +126,13 @@ def latest_due_time(job: Job) -> datetime | None:
     return times and (times[0] or times[1])
 
 
+def was_done_since(job: Job, moment: datetime) -> bool:
+    """Whether any work of the job has succeeded since then, or was marked done."""
+    if job.last_success_at and job.last_success_at >= moment:
+        return True
+    return Run.objects.filter(job=job, state=RunState.MARKED_DONE, finished_at__gte=moment).exists()
+
+
 def not_being_tried(gaps: Sequence[Gap]) -> Iterator[Gap]:
     """These gaps, less the work in them that a run is waiting or running for. That work is open."""
     live = Run.objects.due().filter(job__in=sql.among({gap.job_id for gap in gaps}))
@@ -155,7 +168,7 @@ def in_words(job: Job, gaps: Iterable[Gap], caption: str = NOT_DONE) -> str:
 
 
 def open_gaps_in_words(job: Job) -> str:
-    gaps = Gap.objects.open().filter(job=job).select_related("run").order_by("due_at")
+    gaps = Gap.objects.open_of(job).select_related("run").order_by("due_at")
     return in_words(job, gaps[: MOST_NAMED + 1])
 
 

@@ -2,17 +2,21 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
 from scheduling import engine, orders
+from scheduling.db import sql
 from scheduling.engine.core import locking
-from scheduling.models import Chain, Job, Order
-from tests.rig.waiting import DEADLINE
+from scheduling.models import Chain, Job, Order, Run
+from scheduling.operations import work
+from tests.rig.waiting import DEADLINE, wait_for
 from tests.scheduling import support
 from tests.scheduling.api.support import Caller
+from tests.scheduling.engine.test_one_offs import caller_in_a_transaction
 
 CHAINS = """
     [jobs]
@@ -87,3 +91,30 @@ def test_of_two_requests_that_create_one_job_one_is_refused(pg_cluster):
     for name in map(str, range(15)):
         (created, shell), (refused, _) = sorted(side_by_side(create, "one", "two"))
         assert (created, refused, Job.objects.get(name=name).definition.shell) == (201, 409, shell)
+
+
+@pytest.mark.parametrize("verb", [work.mark_run_done, work.skip_run])
+def test_a_failed_step_is_settled_only_after_a_caller_has_resumed_its_order(stage, verb):
+    if connection.vendor == "sqlite":
+        pytest.skip("SQLite has one writer at a time")
+    stage.apply("""
+        jobs.read = { shell = "true", order = true, stop_on_error = false }
+        chains.feed.steps = [{ job = "read" }]
+    """)
+    order = orders.add("feed")
+    [failed] = stage.work(state="failed")
+
+    def settle():
+        with closing(connection):
+            verb(Run.objects.get(pk=failed.pk), stage.actor, "by hand")
+
+    def is_waiting():
+        own = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
+        return sql.execute(f"{own} AND wait_event_type = 'Lock'")
+
+    with ThreadPoolExecutor() as threads:
+        with caller_in_a_transaction(lambda: orders.resume(order)):
+            settled = threads.submit(settle)
+            wait_for(is_waiting)
+        settled.result()
+    assert not Run.objects.live().exists()
