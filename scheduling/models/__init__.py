@@ -13,7 +13,7 @@ from scheduling.models.line import Line, LineKind
 from scheduling.models.lingering import Lingering
 from scheduling.models.maintenance import Maintenance
 from scheduling.models.node import Drain, Duty, Node, Stretch
-from scheduling.models.order import Arrival, Chain, Order, OrderState
+from scheduling.models.order import Arrival, Chain, Order, OrderState, Replacement
 from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
 from scheduling.models.revision import Revision
@@ -52,6 +52,7 @@ __all__ = [
     "Output",
     "ProcessClass",
     "Reason",
+    "Replacement",
     "Revision",
     "Role",
     "Run",

@@ -55,6 +55,14 @@ class Order(models.Model):
     due_at = models.DateTimeField(help_text="When its present way through the chain was due to begin.")
     suspending = models.BooleanField(default=False, help_text="Suspend it once its running step has ended.")
     changed_at = models.DateTimeField()
+    not_before = models.DateTimeField(null=True, help_text="The end of the wait that a suspension broke off.")
+    failed_step = models.CharField(
+        max_length=200, default="", help_text="The step whose failure its error steps do not make good."
+    )
+    error_rounds = models.JSONField(
+        default=dict, help_text="By step, the failures in a row after which `error` led back to that step."
+    )
+    bad_input = models.TextField(default="", help_text="Why it fails, however its running step ends.")
 
     class Meta:
         constraints = [
@@ -76,6 +84,20 @@ class Order(models.Model):
         return self.definition.problem or self.chain.definition.problem
 
 
+class Replacement(models.Model):
+    """An order's new definition, from a transaction that could not lock the order without waiting."""
+
+    order = models.ForeignKey(Order, models.CASCADE, related_name="replacements")
+    keys = models.JSONField()
+    who = models.CharField(max_length=255)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"replacement {self.pk}"
+
+
 class Arrival(models.Model):
     """A file in a chain's watched folder, as it was when it last made an order."""
 
@@ -83,6 +105,8 @@ class Arrival(models.Model):
     place = models.CharField(max_length=64, help_text="A digest of its path.")
     stamp = models.CharField(max_length=100, help_text="Its size and its times.")
     content = models.CharField(max_length=64, help_text="A digest of its bytes.")
+    inode = models.CharField(max_length=40, default="")
+    order = models.ForeignKey(Order, models.SET_NULL, null=True, related_name="+")
     gone_at = models.DateTimeField(null=True)
 
     class Meta:
