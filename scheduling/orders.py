@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import IntegrityError
+from django.db import IntegrityError, connection
 
 from scheduling import access, alerts, engine
 from scheduling.access import audit
@@ -25,10 +25,11 @@ def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None
     actor = actor or Actor.local("python")
     chain = chain if isinstance(chain, Chain) else access.find(access.chains(actor.user), chain)
     entry = Entry.read(OrderDefinition, str(uuid.uuid4().hex[:12] if id is None else id), keys)
+    wait = not connection.in_atomic_block or bool(actor.seen)
 
     def store() -> Order:
         with engine.transaction(clock.now()) as tx:
-            return orders.store(tx, chain, entry, actor)
+            return orders.store(tx, chain, entry, actor, wait)
 
     try:
         return store()
@@ -52,23 +53,23 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
         if order.state == OrderState.RUNNING:
             tx.set(order, suspending=True, reason=reason)
         else:
-            order_steps.withdraw(tx, order, actor)
-            order_steps.set_state(tx, order, OrderState.SUSPENDED, reason)
+            run = order_steps.withdraw(tx, order, actor)
+            order_steps.hold(tx, order, reason, run.not_before if run else None)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
-    """Have a suspended or failed order try its step again."""
+    """Have a suspended order go on at its step, or a failed order try the step that failed again."""
     with _changing(order, actor, "resumed") as (tx, order, actor):
         if order.suspending:
             tx.set(order, suspending=False, reason="")
             return
-        chain = order.chain.definition
-        at_job = order.step in chain.labels and chain.step(order.step).job
+        chain, label = order.chain.definition, order_steps.step_to_resume(order)
+        at_job = label in chain.labels and chain.step(label).job
         if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not at_job:
             raise HorologError(
-                f"The order {order.name} is {order.state} at {order.step}. Move it to a step instead."
+                f"The order {order.name} is {order.state} at {label}. Move it to a step instead."
             )
-        order_steps.enter(tx, order, chain.step(order.step), delayed=False)
+        order_steps.resume(tx, order, chain.step(label))
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -79,6 +80,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
             raise NotFoundError(f"{order.chain.name} has no step {step!r}.{suggestion(step, chain.labels)}")
         order_steps.withdraw(tx, order, actor)
         tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
+        order_steps.forget_failures(tx, order)
         target = chain.step(step)
         order_steps.move_on(
             tx, order, target, order_steps.ending_at(order, target), f"Moved by {actor.name}."
@@ -103,6 +105,7 @@ def _changing(
     with engine.transaction(clock.now()) as tx:
         if not (locked := order_steps.lock(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
+        order_steps.take_replacement(tx, locked)
         access.require_unchanged(actor, locked)
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")

@@ -20,6 +20,7 @@ from scheduling.admin.lists import belonging_to, brief, cell, one_of
 from scheduling.admin.run_form import RECENT
 from scheduling.admin.runs import MOST_RELATED, explained
 from scheduling.catalog import handover
+from scheduling.definitions import Step
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Job, Order, OrderState, Revision
 from scheduling.operations import effects
@@ -36,9 +37,7 @@ class ChainForm(DefinitionForm):
     def __init__(self, data: Any, user: Any, row: Any = None) -> None:
         super().__init__(data, user, row)
         self.fields["steps"].widget.attrs["rows"] = 8
-        self.fields[
-            "steps"
-        ].help_text = "One on each line, with the keys job, name, next, error, on_error and delay."
+        self.fields["steps"].help_text = f"One on each line, with the keys {', '.join(Step.model_fields)}."
 
     def effects(self) -> list[str]:
         owner = self.definition_keys.get("owner")

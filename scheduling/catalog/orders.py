@@ -1,50 +1,45 @@
 """Stores orders, and keeps them in step with their chains and calendars."""
 
-from scheduling import access, alerts
+from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.definitions import Entry, OrderDefinition, versions
-from scheduling.engine import order_steps, oversize
+from scheduling.definitions import Entry, OrderDefinition
+from scheduling.engine import order_replacements, order_steps, oversize
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, suggestion
-from scheduling.models import Calendar, Chain, Order, OrderState, Run
-from scheduling.timetables import Timetables, calendars, defaults, localise
+from scheduling.models import Chain, Order, OrderState, Run
+from scheduling.timetables import Timetables, defaults
 
 
-def store(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Actor) -> Order:
-    """Add the order, or replace the one that has its id."""
-    existing = order_steps.lock(tx, chain, entry.name)
+def store(
+    tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Actor, wait: bool = True
+) -> Order:
+    """Add the order, or replace the one that has its id.
+
+    Without `wait`, an order that another transaction has locked is replaced after the commit.
+    """
+    try:
+        existing, is_busy = order_steps.lock(tx, chain, entry.name, wait), False
+    except order_steps.BusyError:
+        existing, is_busy = chain.orders.filter(name=entry.name).first(), True
     access.require(actor, "change_order" if existing else "add_order", chain)
     if existing:
         access.require_unchanged(actor, existing)
     chain = Chain.objects.get(pk=chain.pk)
-    timetables = Timetables()
-    definition = complete(entry, chain, existing, timetables, tx)
+    definition = complete(entry, chain, existing, Timetables(), tx)
     oversize.refuse_order(chain, entry, definition)
-    if definition.schedule:
-        due = timetables.of(definition).next_after(tx.now)
-    else:
-        due = definition.start_at and localise(definition.start_at, definition)
 
-    if existing:
-        order_steps.withdraw(tx, existing, actor)
-        alerts.attended(alerts.key_of(existing), actor.name, tx.now)
-    order = Order(
-        pk=existing.pk if existing else None, chain=chain, name=entry.name, keys=versions.dump(definition)
-    )
-    order.source, order.params, order.due_at = entry.source, definition.params, due or tx.now
-    order.state, order.changed_at, order.suspending = OrderState.WAITING, tx.now, definition.suspended
-    order.reason = f"Added as suspended by {actor.name}." if definition.suspended else ""
-    order.save()
-    if definition.schedule or existing:
-        used = calendars.used_by(definition.schedule, timetables.calendars)
-        order.calendars.set(Calendar.objects.filter(name__in=used))
-    if definition.schedule and not due:
-        tx.set(order, step=existing.step if existing else "")
-        order_steps.move_on(tx, order, None, OrderState.DONE)
-    else:
-        order_steps.enter(tx, order, order_steps.entry_step(order))
     action, old = ("changed", existing.definition.stored()) if existing else ("created", {})
+    order = existing or Order.objects.create(
+        chain=chain, name=entry.name, keys={}, state=OrderState.WAITING, due_at=tx.now, changed_at=tx.now
+    )
+    order.chain = chain
+    if existing and is_busy:
+        order_replacements.leave(order, definition, actor)
+        order.definition, order.params = definition, definition.params
+    else:
+        (order_steps.replace if existing else order_steps.begin)(tx, order, definition, actor)
+        tx.set(order, source=entry.source)
     tx.add(audit.record_order(actor, action, order, tx.now, old, definition.stored()))
     return order
 

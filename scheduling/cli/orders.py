@@ -13,7 +13,11 @@ from scheduling.operations import effects
 
 CHANGES = {
     "suspend": (orders.suspend, effects.of_suspend_order, "hold an order at its step"),
-    "resume": (orders.resume, effects.of_resume_order, "let a suspended or failed order try its step again"),
+    "resume": (
+        orders.resume,
+        effects.of_resume_order,
+        "go on with a suspended order, or retry a failed step",
+    ),
     "move": (orders.move, effects.of_move, "put an order at another step"),
     "remove": (orders.remove, effects.of_remove_order, "delete an order; its runs stay"),
 }

@@ -1,6 +1,8 @@
 """Chains, their steps, and the orders that move through them."""
 
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -10,6 +12,8 @@ from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Example
 from scheduling.definitions.values import Duration, Line, LowerCase, Name, OneOrMany, Params
 from scheduling.errors import suggestion
+
+MOST_ROUNDS = 1_000_000
 
 
 class Step(Part):
@@ -23,6 +27,9 @@ class Step(Part):
         None, description="suspend parks the order here; setback tries again after the job's retries."
     )
     delay: Duration = Field(0, description="How long an order waits before this step.")
+    max_rounds: Annotated[int, Field(ge=1, le=MOST_ROUNDS)] = Field(
+        10, description="If `error` leads back here: the failures in a row that suspend the order."
+    )
 
     @property
     def label(self) -> str:
@@ -64,12 +71,16 @@ class ChainDefinition(Definition):
     def labels(self) -> list[str]:
         return [step.label for step in self.steps]
 
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {step.label: index for index, step in enumerate(self.steps)}
+
     def step(self, label: str) -> Step:
-        return self.steps[self.labels.index(label)]
+        return self.steps[self._positions[label]]
 
     def after(self, step: Step) -> Step | None:
-        following = self.steps[self.labels.index(step.label) + 1 :]
-        return self.step(step.next) if step.next else next(iter(following), None)
+        index = self._positions[step.next] if step.next else self._positions[step.label] + 1
+        return self.steps[index] if index < len(self.steps) else None
 
     def reachable(self, starts: Iterable[str | None], end: str | None) -> list[Step]:
         """The steps that an order may come to from these labels, if it is done after the step `end`."""
@@ -85,14 +96,53 @@ class ChainDefinition(Definition):
 
     def ends_in_failure(self, last: str, entry: str | None) -> bool:
         """Whether only an error leads to this last step, for an order that enters at `entry`."""
-        return last in self._led_to(entry, by_errors=True) - self._led_to(entry, by_errors=False)
+        starts = [self.steps[0].label, entry]
+        return last in self._led_to(starts, by_errors=True) - self._led_to(starts, by_errors=False)
 
-    def _led_to(self, entry: str | None, by_errors: bool) -> set[str]:
+    def recovers_from(self, failed: Step) -> bool:
+        """Whether an order can still be done after it has followed this step's `error`.
+
+        It can if the error step leads back to the failed step, or on to the step after it, so that no step
+        is left out. An error step that several steps share must do that for each of them: otherwise it
+        only tidies up, wherever it leads.
+        """
+        ahead = self._led_to([failed.error], by_errors=False)
+        return all(
+            step.label in ahead or ((following := self.after(step)) and following.label in ahead)
+            for step in self.steps
+            if step.error == failed.error
+        )
+
+    def loop_of(self, failed: Step) -> list[Step]:
+        """The steps that may follow a failure of this step, if the step itself is among them."""
+        ahead = self.reachable([failed.error], None)
+        return ahead if failed in ahead else []
+
+    def unclear_successes(self) -> dict[int, Step]:
+        """By their positions, the steps that need a `next`, each with the step that is listed below it.
+
+        Going on to the step below would take a success into an error step, or an error step back into
+        the normal way. That is seldom meant.
+        """
+        normal = self._led_to([self.steps[0].label], by_errors=False)
+        error_steps: set[str | None] = set()
+        after_errors = self._led_to([step.error for step in self.steps], by_errors=False) - normal
+        found = {}
+        for index, (step, below) in enumerate(pairwise(self.steps)):
+            error_steps.add(step.error)
+            enters = below.job and below.label in error_steps
+            leaves = step.label in after_errors and below.label in normal
+            if step.job and not step.next and (enters or leaves):
+                found[index] = below
+        return found
+
+    def _led_to(self, starts: Iterable[str | None], by_errors: bool) -> set[str]:
         found: set[str] = set()
-        steps, waiting = {step.label: step for step in self.steps}, [self.steps[0].label, entry]
+        waiting = list(starts)
         while waiting:
-            if (step := steps.get(waiting.pop() or "")) and step.label not in found:
-                found.add(step.label)
+            if (label := waiting.pop()) and label in self._positions and label not in found:
+                found.add(label)
+                step = self.step(label)
                 following = self.after(step) if step.job else None
                 waiting += [following.label if following else None, step.error if by_errors else None]
         return found
@@ -111,6 +161,14 @@ class ChainDefinition(Definition):
                     raise FieldError(f"steps.{index}.{key}", f"{target!r} is not a step of this chain.{hint}")
         if not self.steps[0].job:
             raise FieldError("steps.0", "the first step needs a job.")
+        for index, below in self.unclear_successes().items():
+            label = self.steps[index].label
+            raise FieldError(
+                f"steps.{index}.next",
+                f"say where the success of {label!r} leads. As written, {below.label!r} would follow it. "
+                f'To end there, put an end such as {{ name = "after {label:.100}" }} below it. '
+                f'To go on, give it `next`: next = "{below.label}" if that was meant.',
+            )
         return self
 
 

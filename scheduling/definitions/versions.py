@@ -10,13 +10,31 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from scheduling.definitions.base import Definition
+from scheduling.definitions.chain import MOST_ROUNDS, ChainDefinition, Step
 
 D = TypeVar("D", bound=Definition)
 Keys = dict[str, Any]
 
+
+def _spell_out_chain(section: str, keys: Keys) -> Keys:
+    """In version 1 success always led to the step below, and an order could poll with a `delay` for ever."""
+    if section != "chain":
+        return keys
+    steps = [dict(step) for step in keys["steps"]]
+    chain = ChainDefinition.model_construct(steps=tuple(map(Step.model_validate, steps)))
+    for index, below in chain.unclear_successes().items():
+        steps[index]["next"] = below.label
+    if any(step.delay for step in chain.steps):
+        for written, step in zip(steps, chain.steps, strict=True):
+            if any(each.delay for each in chain.loop_of(step)):
+                written["max_rounds"] = MOST_ROUNDS
+    return keys | {"steps": steps}
+
+
 #: The step at index n takes a section's name and its keys in version n, and gives those of version n + 1.
 STEPS: list[Callable[[str, Keys], Keys]] = [
     lambda section, keys: keys,  # version 0 did not state its version
+    _spell_out_chain,
 ]
 
 

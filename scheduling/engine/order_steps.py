@@ -3,24 +3,41 @@
 from datetime import datetime, timedelta
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from scheduling import alerts
-from scheduling.access.audit import Actor
-from scheduling.definitions import Step
+from scheduling.access.audit import SCHEDULER, Actor
+from scheduling.definitions import OrderDefinition, Step, versions
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps
 from scheduling.errors import HorologError
-from scheduling.models import Chain, Incident, Job, Order, OrderState, Reason, Run, RunState, Trigger
+from scheduling.models import (
+    Calendar,
+    Chain,
+    Incident,
+    Job,
+    Order,
+    OrderState,
+    Reason,
+    Run,
+    RunState,
+    Trigger,
+)
 from scheduling.models.outcomes import Outcome, cancellation
 from scheduling.models.states import DONE, FAILURES
-from scheduling.timetables import INSTANT, Timetables
+from scheduling.timetables import INSTANT, Timetables, calendars, localise
 
 
-def lock(tx: Transaction, chain: Chain, name: str) -> Order | None:
+class BusyError(Exception):
+    """Another transaction has locked the order, or one of its chain's jobs."""
+
+
+def lock(tx: Transaction, chain: Chain, name: str, wait: bool = True) -> Order | None:
     """Lock the order of this name. If it is under way, first the chain's jobs, to any of which it may move.
 
     A new or resting order locks no job, since the transaction may be a caller's and last long.
+    Without `wait`, it locks all of these at once, or none and raises `BusyError`.
     """
     tx.flush()
     order_id = chain.orders.filter(name=name).values_list("pk", flat=True).first()
@@ -29,8 +46,11 @@ def lock(tx: Transaction, chain: Chain, name: str) -> Order | None:
     while True:
         is_under_way = Run.objects.live().filter(order=order_id).exists()
         with transaction.atomic():
-            if is_under_way:
-                locking.lock_jobs_by_id(chain.jobs.values_list("pk", flat=True))
+            job_ids = set(chain.jobs.values_list("pk", flat=True)) if is_under_way else set()
+            if not wait:
+                _lock_at_once(job_ids, order_id)
+            elif job_ids:
+                locking.lock_jobs_by_id(job_ids)
             try:
                 order = locking.lock_order(order_id)
             except Order.DoesNotExist:
@@ -38,6 +58,13 @@ def lock(tx: Transaction, chain: Chain, name: str) -> Order | None:
             if is_under_way or not Run.objects.live().filter(order=order_id).exists():
                 return order
             transaction.set_rollback(True)  # which lets go of the order, so that the jobs come first
+
+
+def _lock_at_once(job_ids: set[int], order_id: int) -> None:
+    order = Order.objects.filter(pk=order_id)
+    has_jobs = not job_ids or len(locking.lock_free_jobs(job_ids)) == len(job_ids)
+    if not (has_jobs and order.select_for_update(no_key=True, skip_locked=True).exists()):
+        raise BusyError
 
 
 def misfit(order: Order, run: Run, job: Job) -> Outcome | None:
@@ -48,15 +75,100 @@ def misfit(order: Order, run: Run, job: Job) -> Outcome | None:
     return Outcome(RunState.SKIPPED, Reason.REDEFINED, "Its chain changed while the order was being added.")
 
 
-def withdraw(tx: Transaction, order: Order, actor: Actor) -> None:
-    """End the run that waits for the order, without moving the order."""
-    if not (run := Run.objects.live().filter(order=order).first()):
-        return
-    if run.state == RunState.RUNNING:
+def refuse_if_running(order: Order) -> None:
+    if run := Run.objects.live().running().filter(order=order).first():
         raise HorologError(f"The order {order.name} is running as run {run.pk}. Wait for that, or cancel it.")
-    job = locking.lock_job(run.job_id)
-    tx.end(run, job, cancellation(actor.name))
+
+
+def withdraw(tx: Transaction, order: Order, actor: Actor) -> Run | None:
+    """End the run that waits for the order, and return it. The order does not move."""
+    refuse_if_running(order)
+    if run := Run.objects.live().filter(order=order).first():
+        tx.end(run, locking.lock_job(run.job_id), cancellation(actor.name))
+        tx.flush()
+    return run
+
+
+def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Actor) -> None:
+    """Start a stored order that has no live run from its beginning, with this definition."""
+    timetables, order.definition = Timetables(), definition
+    tx.set(order, keys=versions.dump(definition), params=definition.params, suspending=definition.suspended)
+    tx.set(order, reason=f"Added as suspended by {actor.name}." if definition.suspended else "")
+    forget_failures(tx, order)
+    if problem := order.problem or timetables.problem(definition) or _missing_entry(order):
+        hold(tx, order, problem, None)
+        return
+    if definition.schedule:
+        due = timetables.of(definition).next_after(tx.now)
+    else:
+        due = definition.start_at and localise(definition.start_at, definition)
+    tx.set(order, due_at=due or tx.now)
+    if definition.schedule or order.step:
+        used = calendars.used_by(definition.schedule, timetables.calendars)
+        order.calendars.set(Calendar.objects.filter(name__in=used))
+    move_on(tx, order, None if definition.schedule and not due else entry_step(order), OrderState.DONE)
+
+
+def _missing_entry(order: Order) -> str | None:
+    is_missing = (label := order.definition.step) and label not in order.chain.definition.labels
+    return f"Its chain has lost the step {label}." if is_missing else None
+
+
+def replace(tx: Transaction, order: Order, definition: OrderDefinition, actor: Actor) -> None:
+    """Drop what a locked order was doing, and begin it anew."""
+    withdraw(tx, order, actor)
+    order.replacements.all().delete()
+    alerts.attended(alerts.key_of(order), actor.name, tx.now)
+    tx.set(order, source="")
+    begin(tx, order, definition, actor)
+
+
+def take_replacement(tx: Transaction, order: Order) -> bool:
+    """Carry out the latest replacement that waits for a locked order, unless a step is running."""
+    if not (waiting := order.replacements.order_by("pk").last()):
+        return False
     tx.flush()
+    if Run.objects.live().running().filter(order=order).exists():
+        return False
+    replace(tx, order, versions.load(OrderDefinition, waiting.keys), Actor(waiting.who, "python"))
+    tx.flush()
+    return True
+
+
+def forget_failures(tx: Transaction, order: Order) -> None:
+    tx.set(order, failed_step="", error_rounds={}, bad_input="")
+
+
+def step_to_resume(order: Order) -> str:
+    """Where the order goes on: for a failed order, at the step that failed.
+
+    If its error step failed too, that comes first.
+    """
+    if order.state != OrderState.FAILED:
+        return order.step
+    failed = None if order.bad_input else _last_failure(order)
+    if failed and (not order.failed_step or failed == _round(order).last()):
+        return failed.step
+    return order.failed_step or order.step
+
+
+def resume(tx: Transaction, order: Order, step: Step) -> None:
+    """Put a suspended or failed order at this step. A wait that its suspension broke off goes on."""
+    # The wait may have been shortened by an edit since, or set by a clock that was ahead.
+    longest = timedelta(seconds=max([step.delay, *_job_of(order, step).definition.retries]))
+    until = min(order.not_before or tx.now, max(tx.now, order.due_at) + longest)
+    tx.set(order, error_rounds={}, bad_input="")
+    enter(tx, order, step, until)
+
+
+def reject_input(tx: Transaction, order: Order, cause: str) -> None:
+    """Fail a locked order, even one that is done, because its first step was given incomplete input."""
+    if order.bad_input or order.problem or not (run := _round(order).exclude(started_at=None).last()):
+        return
+    tx.set(order, bad_input=cause, failed_step=entry_step(order).label)
+    if order.state != OrderState.RUNNING:
+        withdraw(tx, order, SCHEDULER)
+        _fail(tx, order, None, run, cause)
 
 
 def sets_back(order: Order) -> bool:
@@ -85,17 +197,26 @@ def entry_step(order: Order) -> Step:
 
 
 def set_state(tx: Transaction, order: Order, state: str, reason: str = "") -> None:
-    tx.set(order, state=state, reason=reason, changed_at=tx.now)
+    tx.set(order, state=state, reason=reason, changed_at=tx.now, not_before=None)
 
 
-def enter(tx: Transaction, order: Order, step: Step, delayed: bool = True) -> None:
-    """Put an order that has no live run at a step, to wait there or, if it is being suspended, to stay."""
+def hold(tx: Transaction, order: Order, reason: str, not_before: datetime | None) -> None:
+    """Suspend an order that has no live run. Once it is resumed, it waits until `not_before`."""
+    set_state(tx, order, OrderState.SUSPENDED, reason)
+    tx.set(order, suspending=False, not_before=not_before)
+
+
+def enter(tx: Transaction, order: Order, step: Step, until: datetime | None = None) -> None:
+    """Put an order that has no live run at a step, to wait there or, if it is being suspended, to stay.
+
+    It waits for its due time, and then for the step's delay or else `until` that time.
+    """
     tx.set(order, step=step.label)
+    earliest = max(tx.now, order.due_at)
+    not_before = max(earliest, until) if until else earliest + timedelta(seconds=step.delay)
     if order.suspending:
-        tx.set(order, suspending=False)
-        set_state(tx, order, OrderState.SUSPENDED, order.reason)
+        hold(tx, order, order.reason, not_before)
         return
-    not_before = max(tx.now, order.due_at) + timedelta(seconds=step.delay if delayed else 0)
     set_state(tx, order, OrderState.WAITING)
     tx.create(
         _job_of(order, step),
@@ -115,6 +236,12 @@ def after_step(
 ) -> bool:
     """Move the order on or keep it, as its step's outcome calls for. True if it needs a person."""
     cause = _told(run)
+    if take_replacement(tx, order):
+        return False
+    if order.bad_input:
+        tx.flush()
+        withdraw(tx, order, SCHEDULER)  # a further attempt
+        return _fail(tx, order, None, run, order.bad_input)
     if retried:
         set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
         tx.set(order, suspending=False)
@@ -128,26 +255,63 @@ def after_step(
         return _suspend(tx, order, run, cause)
     step = chain.step(order.step)
     if run.state in DONE:
-        following = None if step.label == order.definition.end_step else chain.after(step)
-        if (following and following.job) or ending_at(order, following or step) == OrderState.DONE:
-            move_on(tx, order, following, OrderState.DONE)
-            return False
-        failed = Run.objects.filter(order=order, state__in=FAILURES).order_by("pk").last()
-        cause = _told(failed) if failed else f"Only an error leads to {(following or step).label}."
-        alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, failed or run, cause, tx.now)
-        move_on(tx, order, following, OrderState.FAILED, cause)
+        _after_success(tx, order, step, run)
         return False
     if run.state not in FAILURES or step.on_error == "suspend":
         return _suspend(tx, order, run, cause)
     if job_stopped:
-        enter(tx, order, step, delayed=False)
+        enter(tx, order, step, tx.now)
         return False
+    return _follow_error(tx, order, step, run)
+
+
+def _after_success(tx: Transaction, order: Order, step: Step, run: Run) -> None:
+    rounds = {label: count for label, count in order.error_rounds.items() if label != step.label}
+    tx.set(
+        order, error_rounds=rounds, failed_step="" if order.failed_step == step.label else order.failed_step
+    )
+    following = None if step.label == order.definition.end_step else order.chain.definition.after(step)
+    is_last = not (following and following.job)
+    if is_last and (order.failed_step or ending_at(order, following or step) == OrderState.FAILED):
+        failed = _last_failure(order, order.failed_step) or _last_failure(order)
+        cause = _told(failed) if failed else f"Only an error leads to {(following or step).label}."
+        _fail(tx, order, following, failed or run, cause)
+    else:
+        move_on(tx, order, following, OrderState.DONE)
+
+
+def _follow_error(tx: Transaction, order: Order, step: Step, run: Run) -> bool:
+    """Move the order to where the step's failure leads. True if it needs a person."""
+    chain = order.chain.definition
     following = chain.step(step.error) if step.error else None
-    has_failed = not (following and following.job)
-    if has_failed:
-        alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, run, cause, tx.now)
-    move_on(tx, order, following, OrderState.FAILED, cause)
-    return has_failed
+    if not (following and following.job):
+        return _fail(tx, order, following, run, _told(run))
+    if chain.loop_of(step):
+        rounds = order.error_rounds.get(step.label, 0) + 1
+        tx.set(order, error_rounds=order.error_rounds | {step.label: rounds})
+        if rounds >= step.max_rounds:
+            cause = f"{_told(run)} The step has reached its max_rounds: it failed {rounds} time(s) in a row."
+            return _suspend(tx, order, run, cause)
+    if not (order.failed_step or chain.recovers_from(step)):
+        tx.set(order, failed_step=step.label)
+    enter(tx, order, following)
+    return False
+
+
+def _fail(tx: Transaction, order: Order, end: Step | None, run: Run, cause: str) -> bool:
+    alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, run, cause, tx.now)
+    move_on(tx, order, end, OrderState.FAILED, cause)
+    return True
+
+
+def _round(order: Order) -> QuerySet[Run]:
+    """The runs of the order's present way through its chain, oldest first."""
+    return Run.objects.filter(order=order, due_at=order.due_at).order_by("pk")
+
+
+def _last_failure(order: Order, step: str = "") -> Run | None:
+    failures = _round(order).filter(state__in=FAILURES)
+    return (failures.filter(step=step) if step else failures).last()
 
 
 def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reason: str = "") -> None:
@@ -162,6 +326,7 @@ def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reaso
         alerts.order_closed(order, "is done", tx.now)
     if due := _next_round(tx, order):
         tx.set(order, due_at=due)
+        forget_failures(tx, order)
         enter(tx, order, entry_step(order))
     else:
         tx.set(order, suspending=False)
@@ -185,8 +350,7 @@ def _told(run: Run) -> str:
 
 def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:
     """Park the order after this run. True unless a person brought that about."""
-    tx.set(order, suspending=False)
-    set_state(tx, order, OrderState.SUSPENDED, cause)
+    hold(tx, order, cause, None)
     if needs_a_person := run.state != RunState.CANCELLED and run.reason != Reason.PERSON:
         alerts.order_in_trouble(Incident.Kind.SUSPENDED, order, run, cause, tx.now)
     return needs_a_person

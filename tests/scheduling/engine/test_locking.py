@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 from django.db import connection, transaction
@@ -9,7 +10,7 @@ from django.utils import timezone
 
 from scheduling import engine, orders
 from scheduling.engine.core import locking
-from scheduling.models import Chain, Job, Order
+from scheduling.models import Chain, Job, Order, Replacement
 from tests.rig.waiting import DEADLINE
 from tests.scheduling import support
 from tests.scheduling.api.support import Caller
@@ -54,6 +55,45 @@ def test_callers_that_add_orders_in_their_own_transactions_hold_up_nobody(pg_clu
     together = threading.Barrier(3)
     side_by_side(add, "ab", "ba", "ab")
     assert (Order.objects.count(), len(pg_cluster.runs(state="queued"))) == (6, 2)
+
+
+@pytest.mark.parametrize("second_id", ["1", "2"], ids=["the same orders", "other orders"])
+def test_callers_that_replace_orders_under_way_in_opposite_sequence_both_succeed(pg_cluster, second_id):
+    def replace(named):
+        with transaction.atomic():
+            for chain, name in named:
+                orders.add(chain, name, params={"new": True})
+                together.wait(DEADLINE)
+
+    pg_cluster.apply(CHAINS)
+    for chain, name in product("ab", {"1", second_id}):
+        orders.add(chain, name)
+    together = threading.Barrier(2)
+    side_by_side(replace, [("a", "1"), ("b", "1")], [("b", second_id), ("a", second_id)])
+    live = pg_cluster.runs(finished_at=None)
+    assert [run.params for run in live] == [{"new": True}] * Order.objects.count()
+    assert not Replacement.objects.exists()
+
+
+@pytest.mark.parametrize("meanwhile", ["the caller dies", "a step begins", "a rollback"])
+def test_a_replacement_that_found_its_order_locked_counts_if_and_when_it_commits(pg_cluster, meanwhile):
+    def replace(_):
+        with transaction.atomic():
+            orders.add("a", "1", params={"new": True})
+            connection.run_on_commit.clear()
+            transaction.set_rollback(meanwhile == "a rollback")
+
+    pg_cluster.apply(CHAINS)
+    orders.add("a", "1")
+    with transaction.atomic():
+        job = locking.lock_job(pg_cluster.jobs()["a"].pk)
+        side_by_side(replace, None)
+    if meanwhile == "a step begins":
+        support.end(support.start(job))
+    else:
+        support.tick()
+    [run] = pg_cluster.runs(finished_at=None)
+    assert run.params == ({} if meanwhile == "a rollback" else {"new": True})
 
 
 def test_callers_that_add_one_id_at_once_leave_one_order(pg_cluster):

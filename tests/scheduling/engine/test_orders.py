@@ -49,7 +49,11 @@ def test_higher_priorities_go_first_and_none_starts_before_its_time(stage):
 
 
 def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
-    stage.apply(chain('{ job = "a", error = "c" }, { job = "b" }, { job = "c" }', a="stop_on_error = true"))
+    stage.apply(
+        chain(
+            '{ job = "a", error = "c" }, { job = "b", next = "c" }, { job = "c" }', a="stop_on_error = true"
+        )
+    )
     orders.add("line", "1")
     stage.work(state="failed")
     stage.tick(100)
@@ -70,7 +74,10 @@ def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
 )
 def test_without_stop_on_error_the_step_decides(quick_stage, step, expected):
     quick_stage.apply(
-        chain(f'{{ job = "a", {step} }}, {{ job = "c" }}, {{ name = "broken" }}', "stop_on_error = false")
+        chain(
+            f'{{ job = "a", next = "c", {step} }}, {{ job = "c" }}, {{ name = "broken" }}',
+            "stop_on_error = false",
+        )
     )
     orders.add("line", "1")
     quick_stage.work(state="failed")
@@ -78,7 +85,7 @@ def test_without_stop_on_error_the_step_decides(quick_stage, step, expected):
 
 
 def test_a_setback_lets_other_orders_pass_and_ends_at_the_error_step(stage):
-    steps = '{ job = "a", on_error = "setback", error = "c", next = "end" }, { job = "c" }, { name = "end" }'
+    steps = '{ job = "a", on_error = "setback", error = "c", next = "end" }, { name = "end" }, { job = "c" }'
     stage.apply(chain(steps, "stop_on_error = false\nretries = [10]"))
     orders.add("line", "1")
     orders.add("line", "2")

@@ -1,0 +1,39 @@
+"""Replaces orders for a caller's transaction that found them locked.
+
+A caller keeps its locks until it commits, and takes them in any order. Two callers that waited for each
+other's would deadlock. So a caller never waits: it leaves a `Replacement`, which commits with its other work.
+"""
+
+from contextlib import suppress
+
+from django.db.transaction import on_commit
+
+from scheduling.access.audit import Actor
+from scheduling.db import clock
+from scheduling.definitions import OrderDefinition, versions
+from scheduling.engine import order_steps
+from scheduling.engine.core import committing
+from scheduling.models import Order, OrderState, Replacement
+
+BATCH = 100
+
+
+def leave(order: Order, definition: OrderDefinition, actor: Actor) -> None:
+    """Have the order replaced after the commit or, if a step has begun by then, when that step ends."""
+    order_steps.refuse_if_running(order)
+    Replacement.objects.create(order=order, keys=versions.dump(definition), who=actor.name)
+    on_commit(lambda: _carry_out(order, wait=True), robust=True)
+
+
+def sweep() -> None:
+    """Carry out those whose caller died between its commit and the replacing."""
+    left = Order.objects.filter(pk__in=Replacement.objects.values("order")).exclude(state=OrderState.RUNNING)
+    for order in left.select_related("chain")[:BATCH]:
+        with suppress(order_steps.BusyError):
+            _carry_out(order, wait=False)
+
+
+def _carry_out(order: Order, wait: bool) -> None:
+    with committing.transaction(clock.now()) as tx:
+        if locked := order_steps.lock(tx, order.chain, order.name, wait):
+            order_steps.take_replacement(tx, locked)
