@@ -156,7 +156,7 @@ def of_suspend_order(order: Order, user: Any) -> str:
 def of_resume_order(order: Order, user: Any) -> str:
     if order.suspending:
         return f"It goes on after {order.step}."
-    return _from_step(order, order.step)
+    return _from_step(order, order_steps.step_to_resume(order))
 
 
 def of_move(order: Order, step: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
+from scheduling.engine import order_replacements
 from scheduling.engine.core import pauses, planner, release, timers
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ _FIRSTS = ", ".join(
 )
 _QUERY = f"""SELECT {_FIRSTS},
     (SELECT max(line) FROM scheduling_run WHERE state = 'pending'),
-    (SELECT max(process_class_id) FROM scheduling_run WHERE state = 'queued')"""
+    (SELECT max(process_class_id) FROM scheduling_run WHERE state = 'queued'),
+    (SELECT max(id) FROM scheduling_replacement)"""
 
 
 class Agenda(NamedTuple):
@@ -40,6 +42,7 @@ class Agenda(NamedTuple):
     run_timer: datetime
     has_lines: bool
     has_queued: bool
+    has_replacements: bool = False
 
     @property
     def first(self) -> datetime:
@@ -65,6 +68,8 @@ def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan
         return agenda._replace(run_timer=clock.now())
     if agenda.has_lines and sweep_lines:
         release.sweep_lines(clock.now())
+    if agenda.has_replacements and sweep_lines:
+        order_replacements.sweep()
     return read_agenda() if agenda.first <= now else agenda
 
 
@@ -79,9 +84,10 @@ def _end_pauses(now: datetime) -> None:
 
 
 def read_agenda() -> Agenda:
-    [(*moments, line, queued)] = sql.execute(_QUERY)
+    [(*moments, line, queued, replacement)] = sql.execute(_QUERY)
     due, wake, job_pause, class_pause, check, expiry = map(_instant, moments)
-    return Agenda(due, wake, min(job_pause, class_pause), min(check, expiry), bool(line), bool(queued))
+    waiting = bool(line), bool(queued), bool(replacement)
+    return Agenda(due, wake, min(job_pause, class_pause), min(check, expiry), *waiting)
 
 
 def _instant(value: datetime | str | None) -> datetime:
