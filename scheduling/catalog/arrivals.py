@@ -4,17 +4,19 @@ import hashlib
 import os
 import uuid
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import PurePath
 from typing import NamedTuple
+
+from django.db.models import Max
 
 from scheduling import engine
 from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import maintenance
-from scheduling.models import Arrival, Chain
+from scheduling.engine import maintenance, order_steps
+from scheduling.models import Arrival, Chain, Order, OrderState
 
 LONGEST_NAME = 180
 
@@ -36,7 +38,10 @@ class Sighting(NamedTuple):
     path: str
     stamp: Stamp
     content: str
+    inode: str
     known: Arrival | None
+    #: For so many seconds at least the file has been as it is.
+    age: float
 
 
 def place_of(path: str) -> str:
@@ -59,11 +64,32 @@ def take(chain: Chain, sightings: Sequence[Sighting]) -> None:
             row = stored.get(place)
             if (row and row.stamp) != (each.known and each.known.stamp):
                 continue
-            if _is_new(each, row):
+            order_id = row.order_id if row else None
+            if _needs_an_order(each, row, tx.now):
                 order = orders.store(tx, current, _order_for(each.path), SCHEDULER)
                 maintenance.doubt_file(tx, order, datetime.fromtimestamp(each.stamp.changed / 1e9, UTC))
+                order_id = order.pk
             row = row or tx.add(Arrival(chain=current, place=place))
-            tx.set(row, stamp=str(each.stamp), content=each.content, gone_at=None)
+            tx.set(row, stamp=str(each.stamp), content=each.content, inode=each.inode)
+            tx.set(row, order_id=order_id, gone_at=None)
+
+
+def size_of(row: Arrival) -> int:
+    return Stamp(*map(int, row.stamp.split())).size
+
+
+def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
+    """The file has had more bytes for `age` seconds. Fail its order if that began with fewer."""
+    if not (found := row.order) or found.bad_input:
+        return
+    with engine.transaction(clock.now()) as tx:
+        order = order_steps.lock(tx, found.chain, found.name)
+        if order and not _gets_the_file(order, tx.now - timedelta(seconds=age)):
+            cause = (
+                f"The file {path} grew from {size_of(row):,} to {size:,} bytes after it was taken, so this "
+                "order had only a part of it. The whole file gets an order of its own once it has settled."
+            )
+            order_steps.reject_input(tx, order, cause)
 
 
 def note_presence(rows: Collection[Arrival], present: Collection[str]) -> None:
@@ -75,11 +101,32 @@ def note_presence(rows: Collection[Arrival], present: Collection[str]) -> None:
             Arrival.objects.filter(pk__in=sql.among(ids)).update(gone_at=moment)
 
 
-def _is_new(sighting: Sighting, row: Arrival | None) -> bool:
-    """Whether it has new content, or was delivered anew after it had gone. A `touch` is neither."""
-    if not row or row.content != sighting.content:
+def _needs_an_order(sighting: Sighting, row: Arrival | None, now: datetime) -> bool:
+    """Whether the file has new content, or is back after it had gone, and its last order does not cover that.
+
+    A `touch` makes no order. Nor does a file that its own order's steps move out of the folder and back.
+    """
+    if not row:
         return True
-    return bool(row.gone_at) and Stamp(*map(int, row.stamp.split())).modified != sighting.stamp.modified
+    is_same = row.content == sighting.content
+    if is_same and not row.gone_at:
+        return False
+    if not (order := row.order):
+        return True
+    if is_same and order.state in (OrderState.WAITING, OrderState.RUNNING):
+        return False
+    return not _gets_the_file(order, now - timedelta(seconds=sighting.age))
+
+
+def _gets_the_file(order: Order, unchanged_since: datetime) -> bool:
+    """Whether the order's first step is still to start, or started when the file was as it is now."""
+    if order.problem:
+        return False
+    first = order_steps.entry_step(order).label
+    started = order.runs.filter(step=first).aggregate(latest=Max("started_at"))["latest"]
+    if order.step == first and order.state == OrderState.WAITING:
+        return True
+    return started >= unchanged_since if started else order.state == OrderState.SUSPENDED
 
 
 def _order_for(path: str) -> Entry[OrderDefinition]:

@@ -6,13 +6,14 @@ import threading
 import pytest
 from django.db import connection
 
-from scheduling import catalog
+from scheduling import catalog, orders
 from scheduling.access.audit import Actor
 from scheduling.catalog import arrivals
 from scheduling.definitions import Bundle, ChainDefinition, Entry
 from scheduling.errors import InvalidError
-from scheduling.models import Chain, Order
-from tests.scheduling.support import job, user
+from scheduling.models import Chain, Incident, Job, Order
+from tests.rig.cluster import wait_for
+from tests.scheduling.support import end, job, start, user
 from workers.main import folders
 from workers.main.folders import Folder
 
@@ -35,6 +36,10 @@ def look(*watchers):
     return [os.path.basename(order.params["file"]) for order in Order.objects.order_by("pk")]  # noqa: PTH119
 
 
+def work(state="succeeded"):
+    end(start(Job.objects.get()), state)
+
+
 def test_a_file_makes_one_order_for_each_content_and_each_delivery(inbox):
     both = [Folder(Chain.objects.get()) for _ in range(2)]
     name = "a $(touch x) 'b'\n<i>ü.csv"
@@ -43,19 +48,97 @@ def test_a_file_makes_one_order_for_each_content_and_each_delivery(inbox):
     (inbox / "folder.csv").mkdir()
     (file := inbox / name).write_text("1")
     assert look(*both) == look() == [name]
+    work()
     os.utime(file, (5, 5))
     assert look(*both) == [name]
     file.write_text("2")
     os.utime(file, (5, 5))
     assert look(*both) == [name] * 2
-    file.rename(inbox / "aside")
-    look(*both)
-    (inbox / "aside").rename(file)
-    assert look(*both) == [name] * 2
+    work()
     file.unlink()
     look(*both)
     file.write_text("2")
     assert look(*both) == look() == [name] * 3
+
+
+@pytest.mark.parametrize(("is_processed", "expected"), [(True, 2), (False, 1)])
+def test_a_file_that_is_moved_back_makes_a_new_order_if_it_was_processed(inbox, is_processed, expected):
+    watcher = Folder(Chain.objects.get())
+    (file := inbox / "a.csv").write_text("1")
+    look(watcher)
+    if is_processed:
+        work()
+    taken = file.stat().st_ctime_ns
+    aside = file.rename(inbox.parent / "done.csv")
+    look(watcher)
+    wait_for(lambda: aside.rename(file).stat().st_ctime_ns != taken or not file.rename(aside))
+    assert look(watcher) == look() == ["a.csv"] * expected
+
+
+@pytest.mark.parametrize("text", ["mended", "old, and more"])
+@pytest.mark.parametrize("held", ["waiting", "suspended", "failed once"])
+def test_a_file_that_is_replaced_while_its_order_waits_keeps_that_order(inbox, text, held):
+    (file := inbox / "a.csv").write_text("old")
+    look()
+    if held == "suspended":
+        orders.suspend(Order.objects.get())
+    elif held == "failed once":
+        work("failed")
+    file.write_text(text)
+    assert look() == ["a.csv"]
+    assert not Incident.objects.exclude(order=None).exists()
+
+
+def test_an_order_that_starts_while_the_replaced_file_settles_is_the_only_one(inbox):
+    (file := inbox / "a.csv").write_text("old")
+    look(watcher := Folder(Chain.objects.get()))
+    file.write_text("mended")
+    watch, watcher.watch = watcher.watch, watcher.watch.model_copy(update={"settle": 3600})
+    look(watcher)
+    watcher._seen = {path: seen._replace(since=seen.since - 60) for path, seen in watcher._seen.items()}
+    work()
+    watcher.watch = watch
+    assert look(watcher) == look() == ["a.csv"]
+
+
+def test_an_upload_that_stalls_with_the_file_open_is_waited_for(inbox, monkeypatch):
+    watcher, path = Folder(Chain.objects.get()), inbox / "a.csv"
+    with path.open("w") as upload:
+        print("half", file=upload, flush=True)
+        assert (look(watcher), watcher.fault) == ([], "")
+        monkeypatch.setattr(folders, "STALLED_SECONDS", 0)
+        assert look(watcher) == []
+        assert f"the process {os.getpid()} has it open" in watcher.fault
+    with path.open():
+        assert (look(watcher), watcher.fault) == (["a.csv"], "")
+
+
+@pytest.mark.parametrize("ends_first", [True, False], ids=["done", "running"])
+def test_a_file_that_grows_after_it_was_taken_fails_its_order_and_gets_another(inbox, ends_first):
+    (file := inbox / "a.csv").write_text("half")
+    look(watcher := Folder(Chain.objects.get()))
+    run = start(Job.objects.get())
+    if ends_first:
+        end(run)
+    with file.open("a") as upload:
+        print(", and the rest", end="", file=upload, flush=True)
+        assert look(watcher) == ["a.csv"]
+    if not ends_first:
+        end(run)
+    assert "grew from 4 to 18 bytes" in Incident.objects.needing_a_person().get().message
+    look(watcher)
+    work()
+    assert [order.state for order in Order.objects.order_by("pk")] == ["failed", "done"]
+    assert Incident.objects.needing_a_person().get().raised == 1
+
+
+def test_a_longer_file_that_is_renamed_over_a_processed_one_is_a_new_delivery(inbox):
+    (file := inbox / "a.csv").write_text("monday")
+    look()
+    work()
+    (longer := inbox / ".part").write_text("monday, tuesday")
+    longer.rename(file)
+    assert (look(), Incident.objects.count()) == (["a.csv"] * 2, 0)
 
 
 def test_workers_that_look_at_once_make_one_order_for_each_file(inbox):

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
@@ -22,6 +23,7 @@ from scheduling.models import Arrival, Chain
 from scheduling.models.outcomes import storable
 from workers import background
 from workers.background import delaying_forks, logging_failures
+from workers.main import open_files
 
 MOST_ENTRIES = 100_000
 BATCH = 100
@@ -31,6 +33,8 @@ PAUSE_FACTOR = 10
 #: Even if nothing changes here, what other workers have stored is compared this often.
 COMPARE_SECONDS = 60
 SILENT_SECONDS = 120
+#: A file that is unchanged for this long, and still open for writing, is a fault.
+STALLED_SECONDS = 3600
 
 
 class _Seen(NamedTuple):
@@ -67,6 +71,7 @@ class Folder:
         settled = {
             path: stamp for path, (stamp, since) in self._seen.items() if now - since >= self.watch.settle
         }
+        self._drop_open(settled, now)
         if settled != self._taken or now - self._compared_at >= COMPARE_SECONDS:
             self._compared_at = now
             self._compare(settled)
@@ -95,11 +100,24 @@ class Folder:
         earlier = self._seen.get(path)
         return earlier if earlier and earlier.stamp == stamp else _Seen(stamp, now)
 
+    def _drop_open(self, settled: dict[str, Stamp], now: float) -> None:
+        """Take out of `settled` the files whose upload has only stalled."""
+        untaken = [path for path, stamp in settled.items() if self._taken.get(path) != stamp]
+        for path, pid in open_files.writers(untaken).items():
+            del settled[path]
+            if now - self._seen[path].since >= STALLED_SECONDS:
+                cause = HorologError(f"the process {pid} has it open, and has not written for an hour.")
+                self._unreadable.append(_untaken(path, cause))
+
     def _compare(self, settled: dict[str, Stamp]) -> None:
         """Make orders of the settled files that are not stored as they are, the oldest first."""
         with delaying_forks():
             known = arrivals.known(self.chain)
         taken, faults, sightings = {}, list(self._unreadable), []
+        for path in self._seen:
+            if row := known.get(arrivals.place_of(path)):
+                with suppress(OSError):  # once the file has settled, reading it names the fault
+                    self._check_growth(path, row)
         for path in sorted(settled, key=lambda path: (settled[path].modified, path)):
             row = known.get(arrivals.place_of(path))
             if row and row.stamp == str(settled[path]):
@@ -122,16 +140,34 @@ class Folder:
         """The file with a digest of its content, unless it has changed or gone since the listing."""
         if storable(path) != path:
             raise HorologError("its name is not UTF-8. Rename it.")
-        digest = hashlib.sha256()
         try:
-            with Path(path).open("rb", buffering=0) as file:
-                while data := file.read(1 << 20):
-                    digest.update(data)
-                    self.active_at = time.monotonic()
-                is_unchanged = _stamp(os.fstat(file.fileno())) == stamp
+            content, status = self._digest(path, stamp.size)
         except FileNotFoundError:
             return []
-        return [Sighting(path, stamp, digest.hexdigest(), row)] if is_unchanged else []
+        sighting = Sighting(path, stamp, content, str(status.st_ino), row, self._age(path))
+        return [sighting] if _stamp(status) == stamp else []
+
+    def _check_growth(self, path: str, row: Arrival) -> None:
+        """Report it if this is the file that was taken, with more bytes at its end."""
+        size, taken_size = self._seen[path].stamp.size, arrivals.size_of(row)
+        if size > taken_size and row.order_id and not row.gone_at:
+            beginning, status = self._digest(path, taken_size)
+            if (beginning, str(status.st_ino)) == (row.content, row.inode):
+                with delaying_forks():
+                    arrivals.note_growth(row, path, size, self._age(path))
+
+    def _digest(self, path: str, size: int) -> tuple[str, os.stat_result]:
+        """A digest of the file's first `size` bytes, and the file's status after they were read."""
+        digest = hashlib.sha256()
+        with Path(path).open("rb", buffering=0) as file:
+            while data := file.read(min(size, 1 << 20)):
+                digest.update(data)
+                size -= len(data)
+                self.active_at = time.monotonic()
+            return digest.hexdigest(), os.fstat(file.fileno())
+
+    def _age(self, path: str) -> float:
+        return time.monotonic() - self._seen[path].since
 
     def _take(self, sightings: list[Sighting]) -> None:
         if sightings:

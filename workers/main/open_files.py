@@ -1,0 +1,28 @@
+"""Finds the files that are open for writing.
+
+It sees this host's processes that this user may inspect: all of them for root, and otherwise its own.
+"""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def writers(paths: Collection[str]) -> dict[str, int]:
+    """Those of these files that a process has open for writing, each with that process's id."""
+    by_target = {os.path.realpath(path): path for path in paths}
+    found = {}
+    for pid, link in _descriptors() if paths else ():
+        # Following the link, as `stat` does, would hang on any process's dead network mount.
+        with suppress(OSError):
+            if (path := by_target.get(str(link.readlink()))) and link.lstat().st_mode & stat.S_IWUSR:
+                found[path] = pid
+    return found
+
+
+def _descriptors() -> Iterator[tuple[int, Path]]:
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            yield from [(int(folder.name), link) for link in (folder / "fd").iterdir()]
