@@ -198,6 +198,8 @@ class Transaction(Batch):
     def set_state(self, job: Job, state: str, reason: str, actor: Actor, run: Run | None = None) -> None:
         """Change the job's state, with an audit row. `run` is the one that caused it."""
         old = {"state": job.state, "reason": job.reason}
+        if state == JobState.FINISHED and job.paused_until:
+            old["paused_until"] = job.paused_until.isoformat()
         just_stopped = state == JobState.STOPPED and job.state != JobState.STOPPED
         self.set(job, state=state, reason=storable(reason), paused_until=None)
         action = "resumed" if state == JobState.ACTIVE else str(state)
