@@ -9,6 +9,7 @@ from typing import Any
 
 from django import forms
 from django.contrib.auth import get_user_model
+from django.utils import timezone
 
 from scheduling import access, catalog, conf, registry
 from scheduling.admin.editing import DefinitionForm
@@ -16,8 +17,9 @@ from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
 from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError
 from scheduling.models import Grant, Job, ProcessClass
+from scheduling.rules import RuleError
 from scheduling.rules.lists import TYPES
-from scheduling.timetables import previews
+from scheduling.timetables import defaults, previews
 
 CHIEF_KEYS = {"procedure": ["procedure.code"], "http": ["http.url", "http.method"]}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -114,6 +116,9 @@ class JobForm(DefinitionForm):
             return new | {key: lender.definition.stored().get(key) for key in Timing.model_fields}
         for key in ("start_at", "timezone"):
             new[key] = new[key] or old.get(key)
+        if self.row and self["start_at"].data in ("", None, self.initial.get("start_at")):
+            with suppress(RuleError):  # the preview names a wrong zone
+                new["start_at"] = defaults.start_in(new["timezone"], self.row.definition, timezone.now())
         if new["schedule"] == old.get("schedule"):
             new["dialect"] = new["dialect"] or old.get("dialect")
         return new

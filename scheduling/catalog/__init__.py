@@ -3,7 +3,7 @@
 Every way in comes through `apply`, which asks `access` and calls the engine.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,11 @@ from django.db.models import QuerySet
 
 from scheduling import access, engine, operations
 from scheduling.access.audit import Actor
-from scheduling.catalog import batches, chains, handover, jobs, resources
+from scheduling.catalog import batches, chains, handover, jobs, pruning, resources, sources
 from scheduling.catalog.applying import Applying, Difference, Report, drift
 from scheduling.catalog.owners import Owners
 from scheduling.catalog.removal import obstacle, remove
+from scheduling.catalog.sources import Members, Source
 from scheduling.db import clock
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.engine.core import locking
@@ -46,19 +47,23 @@ def apply(
     actor: Actor,
     *,
     dry_run: bool = False,
-    prune: Sequence[str] = (),
+    source: Source | None = None,
+    prune: bool = False,
     force: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
     """Store all of the bundle, or raise `InvalidError` and store nothing.
 
-    `prune` lists files and folders: jobs that came from them and are not in the bundle are retired.
+    `prune` retires the jobs that came from the `source` and are not in the bundle.
     """
     try:
         with engine.transaction(clock.now()) as tx:
-            applying = Applying(tx, actor, dry_run, force)
+            applying = Applying(tx, actor, dry_run, force, source.name if source else "")
             bundle = handover.completed(bundle, actor.user)
-            _apply(applying, bundle, prune, progress or (lambda done, total: None))
+            members = sources.members(source, bundle) if source else Members()
+            if source and prune:
+                pruning.check_source(applying, source, members)
+            _apply(applying, bundle, members, prune, progress or (lambda done, total: None))
             if dry_run:
                 raise _DryRunError
     except _DryRunError:
@@ -71,20 +76,23 @@ def apply(
 
 
 def _apply(
-    applying: Applying, bundle: Bundle, prune: Sequence[str], progress: Callable[[int, int], None]
+    applying: Applying, bundle: Bundle, members: Members, prune: bool, progress: Callable[[int, int], None]
 ) -> None:
     job_owners, chain_owners = (
         Owners(Job, bundle.jobs, applying.actor),
         Owners(Chain, bundle.chains, applying.actor),
     )
-    named, stale = job_owners.candidate_ids(), _ids(jobs.defined_under(prune))
+    named, of_source = job_owners.candidate_ids(), set(members.paths if prune else members.moved)
     moved = _ids(resources.moved_jobs(bundle))
     changed_calendars = resources.changed(bundle.calendars)
     steps = _ids(chains.jobs_touched_by(bundle))
     linked = batches.jobs_touched_by(bundle, named)
     # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
     with_calendars = resources.dependent_job_ids(changed_calendars)
-    locking.lock_jobs_by_id(named | stale | moved | steps | linked | with_calendars)
+    locked = locking.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
+    for job in (locked[key] for key in members.moved if not locked[key].retired_at):
+        applying.tx.set(job, source=members.paths[job.pk], source_name=applying.source_name)
+    applying.tx.flush()
     before = Timetables()
     if applying.dry_run:
         before.calendars = applying.timetables.calendars
@@ -103,8 +111,11 @@ def _apply(
     chains.check_steps_still_fit(applying)
 
     applying.tx.flush()
-    stale -= {job.pk for job in applying.report.jobs}
-    jobs.prune(applying, list(locking.lock_jobs_by_id(stale).values()))
+    if prune:
+        stale = locking.lock_jobs_by_id(of_source - {job.pk for job in applying.report.jobs})
+        leaving = [job for job in stale.values() if not job.retired_at]
+        pruning.refuse_most(applying, leaving, members)
+        pruning.retire(applying, leaving)
     resources.recompute(applying, recomputed, changed_calendars)
     applying.refuse_if_any_problem()
 

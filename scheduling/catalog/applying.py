@@ -30,6 +30,8 @@ class Difference:
     drift: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     old_due: list[datetime] = field(default_factory=list)
     new_due: list[datetime] = field(default_factory=list)
+    #: The state that the job is left in, if the keys suggest another.
+    state: str = ""
 
     @classmethod
     def between(cls, section: str, name: str, action: str, old: Keys, new: Keys) -> Self:
@@ -69,8 +71,9 @@ class Applying:
     tx: Transaction
     actor: Actor
     dry_run: bool
-    #: Pruning goes ahead although it drops work.
+    #: Pruning goes ahead although it drops work, or retires most of a source.
     force: bool = False
+    source_name: str = ""
     report: Report = field(default_factory=Report)
     problems: list[Problem] = field(default_factory=list)
     timetables: Timetables = field(default_factory=Timetables)

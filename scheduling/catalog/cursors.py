@@ -1,4 +1,6 @@
-"""Sets a job's next due time after its schedule, or a calendar under it, has changed."""
+"""Sets a job's next due time after its schedule or a calendar has changed, or the job has come back."""
+
+from datetime import datetime
 
 from scheduling.catalog.applying import Applying
 from scheduling.engine.core import endings, pauses, quarantine, repeat
@@ -23,3 +25,19 @@ def mend(applying: Applying, job: Job) -> None:
         pauses.resume(applying.tx, job, applying.actor)
     elif job.state in (JobState.PAUSED, JobState.STOPPED):
         pauses.plan_inactive(applying.tx, job)
+
+
+def revive(applying: Applying, job: Job, as_it_was: bool) -> None:
+    """Bring back a retired job. `as_it_was`, a pause or a stop that held it then holds it again."""
+    tx, actor = applying.tx, applying.actor
+    retiring = job.changes.filter(section="job", action=JobState.FINISHED).order_by("pk").last()
+    before = retiring.old if retiring and as_it_was else {}
+    tx.set(job, retired_at=None)
+    tx.set_state(job, JobState.ACTIVE, "", actor)
+    reschedule(applying, job)
+    state, reason = before.get("state"), before.get("reason", "")
+    until = datetime.fromisoformat(before["paused_until"]) if "paused_until" in before else None
+    if state == JobState.PAUSED and not (until and until <= tx.now):
+        pauses.pause(tx, job, actor, reason, until)
+    elif state == JobState.STOPPED and not reason.startswith(quarantine.REASON):
+        tx.set_state(job, JobState.STOPPED, reason, actor)

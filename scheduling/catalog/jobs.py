@@ -1,30 +1,27 @@
 """Stores jobs, many with few statements."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
 
-from django.db.models import Count, Q, QuerySet
-
-from scheduling import access, batches, conf
+from scheduling import access, conf
 from scheduling.access import audit
 from scheduling.catalog import managed, references
 from scheduling.catalog.applying import Applying, Difference, drift
-from scheduling.catalog.cursors import mend, reschedule
+from scheduling.catalog.cursors import mend, reschedule, revive
 from scheduling.catalog.owners import Owners
-from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
 from scheduling.engine.core import endings, pauses, planner, quarantine, timers
-from scheduling.errors import InvalidError, NotFoundError, Problem
-from scheduling.models import Calendar, Dependency, Job, JobState, Revision, Run
-from scheduling.models.states import REQUESTS
+from scheduling.errors import InvalidError, NotFoundError
+from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
 from scheduling.timetables import Timetable, Timetables, calendars, defaults, meets_windows
 
 BATCH = 500
 SHOWN_DUE_TIMES = 3
+BY_DEFINITION = "by its definition: "
 
 
 @dataclass
@@ -86,7 +83,9 @@ class JobStore:
         unset = list(self.references.unset(given))
         problems = [] if unshares else [*self.references.broken(given), *(() if given.paused else unset)]
         try:
-            new = defaults.complete(entry, old, self.applying.timetables, self.tx.now)
+            new = defaults.complete(
+                entry, _kept_timing(job, entry, old), self.applying.timetables, self.tx.now
+            )
         except InvalidError as error:
             raise InvalidError([*error.problems, *(entry.problem(*found) for found in problems)]) from None
         _refuse(entry, problems)
@@ -154,6 +153,7 @@ class JobStore:
                 difference.old_due = self._coming(self.before, edit.old)
                 difference.new_due = self._coming(self.applying.timetables, edit.new)
             self._take_effect(edit)
+            self._tell_state(edit, difference)
         self.tx.wake(job.pk for job in existing)
 
     def _set_columns(self, edit: _Edit) -> None:
@@ -187,6 +187,7 @@ class JobStore:
     def _note_source(self, edit: _Edit) -> None:
         if edit.entry.source:
             self.tx.set(edit.job, source=edit.entry.source, applied_revision_id=edit.digest)
+            self.tx.set(edit.job, source_name=self.applying.source_name or edit.job.source_name)
 
     def _link(self, edits: list[_Edit]) -> None:
         calendar_ids = dict(Calendar.objects.values_list("name", "pk"))
@@ -214,17 +215,34 @@ class JobStore:
     def _take_effect(self, edit: _Edit) -> None:
         job, old, new, tx = edit.job, edit.old, edit.new, self.tx
         if job.retired_at:
-            tx.set(job, retired_at=None)
-            tx.set_state(job, JobState.ACTIVE, "", self.applying.actor)
-            reschedule(self.applying, job)
+            is_same_job = edit.entry.source or edit.entry.id or (old and old.work == new.work)
+            revive(self.applying, job, as_it_was=bool(is_same_job))
             old = None
         elif old:
             self._follow_schedule(edit, old)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
-            pauses.pause(tx, job, self.applying.actor, f"by its definition: {new.paused}", None)
+            pauses.pause(tx, job, self.applying.actor, f"{BY_DEFINITION}{new.paused}", None)
         timers.reset(tx, job)
         if not old and new.schedule and not job.next_due_at:
             endings.finish_if_done(tx, job)
+
+    def _tell_state(self, edit: _Edit, difference: Difference) -> None:
+        """Say what state the job is in, if its `paused` key or its return suggests another."""
+        job, is_back = edit.job, edit.old and difference.action == "created"
+        if not (is_back or "paused" in difference.old | difference.new):
+            return
+        if job.state in (JobState.PAUSED, JobState.STOPPED):
+            if job.reason == f"{BY_DEFINITION}{edit.new.paused}":
+                return
+            told = f"it stays {job.state} until it is resumed. It was {job.state}: {job.reason}"
+        elif edit.new.paused:
+            told = f"it stays {job.state}: `paused` holds a job only when the key is added. Pause it instead."
+        else:
+            return
+        if edit.entry.source:
+            difference.state = told
+        else:
+            self.applying.report.warnings.append(edit.entry.problem("paused", told))
 
     def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
         if edit.mends:
@@ -284,6 +302,15 @@ def _changes_something(edit: _Edit) -> bool:
     return edit.mends or not is_same
 
 
+def _kept_timing(
+    job: Job | None, entry: Entry[JobDefinition], old: JobDefinition | None
+) -> JobDefinition | None:
+    """The definition whose zone and start stay. A retired job's stay only if its file brings it back."""
+    if not (job and job.retired_at and old) or entry.id:
+        return old
+    return old if entry.source and (old.problem or old.schedule == entry.definition.schedule) else None
+
+
 def _last_known(job: Job) -> JobDefinition:
     """The job's definition. If that cannot be read, what is known of it, to keep its due times."""
     current = job.current_definition
@@ -313,43 +340,3 @@ def _store_revisions(edits: list[_Edit]) -> None:
 def _refuse(entry: Entry[JobDefinition], problems: Iterable[tuple[str, str]]) -> None:
     if found := [entry.problem(*problem) for problem in dict.fromkeys(problems)]:
         raise InvalidError(found)
-
-
-def defined_under(paths: Sequence[str]) -> QuerySet[Job]:
-    sources = Q(pk__in=[])
-    for path in paths:
-        sources |= Q(source=path) | Q(source__startswith=path.rstrip("/") + "/")
-    return Job.objects.filter(sources, retired_at=None)
-
-
-def prune(applying: Applying, jobs: list[Job]) -> None:
-    planner.plan_jobs(applying.tx, jobs)
-    leaving = [job.pk for job in jobs]
-    waiting = Run.objects.waiting().filter(job__in=sql.among(leaving), role__in=REQUESTS)
-    requests = dict(waiting.values_list("job").annotate(Count("pk")))
-    for job in jobs:
-        if chain := job.chains.first():
-            message = f"is no longer in its file, but is a step of the chain {chain.name}. Remove that first."
-            applying.problems.append(Problem("job", job.name, "", message))
-        if job.followed and (staying := batches.after(job).exclude(pk__in=sql.among(leaving))).exists():
-            names = batches.listing(staying, access.jobs(applying.actor.user))
-            message = f"is no longer in its file, but is in the `after` of {names}. Take it out there first."
-            applying.problems.append(Problem("job", job.name, "", message))
-        access.require(applying.actor, "delete_job", job)
-        if count := requests.get(job.pk):
-            _drop_requests(applying, job, count)
-        endings.retire(applying.tx, job, f"it is no longer in {job.source}.", applying.actor)
-        applying.tx.set(job, source="", applied_revision_id=None)
-        applying.report.differences.append(Difference("job", job.full_name, "retired"))
-
-
-def _drop_requests(applying: Applying, job: Job, count: int) -> None:
-    """Retiring a job drops the requests that wait for it, so that takes `force`."""
-    fact = (
-        f"is no longer in its file, and retiring it drops {count:,} waiting one-off(s) or other request(s)."
-    )
-    if applying.force:
-        applying.report.warnings.append(Problem("job", job.name, "", fact))
-    else:
-        advice = "Keep it in the file until they have run, or add --force."
-        applying.problems.append(Problem("job", job.name, "", f"{fact} {advice}"))

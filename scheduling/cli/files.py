@@ -14,6 +14,7 @@ from rich.progress import Progress
 from scheduling import catalog
 from scheduling.access.audit import Actor
 from scheduling.cli.terminal import Terminal
+from scheduling.definitions.bundle import check_name
 from scheduling.errors import HorologError, InvalidError
 from scheduling.files.differences import describe
 from scheduling.files.exporting import export
@@ -29,7 +30,12 @@ def register(subparsers: Any) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
     parser.add_argument("--prune", action="store_true", help="retire the jobs that these files once defined")
-    parser.add_argument("--force", action="store_true", help="prune also a job whose one-offs are waiting")
+    parser.add_argument(
+        "--source", metavar="NAME", help="what --prune knows these files by, wherever they are"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="let --prune retire most of the jobs, or drop waiting one-offs"
+    )
     parser.add_argument(
         "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
     )
@@ -59,9 +65,10 @@ def register(subparsers: Any) -> None:
 
 
 def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
+    if options.source is not None:
+        check_name("source", options.source)
     files = JobFiles(options.paths)
-    prune = [str(path.resolve()) for path in options.paths] if options.prune else []
-    store = partial(_store, files, prune, options.force)
+    store = partial(_store, files, options)
     takeover = Takeover(files.bundle.jobs)
     try:
         takeover.refuse_doubles(taking_over=options.take_over)
@@ -74,7 +81,7 @@ def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
     _print_as_utf8("\n".join(describe(report, dry_run=options.dry_run)), terminal)
 
 
-def _store(files: JobFiles, prune: list[str], force: bool, dry_run: bool) -> catalog.Report:
+def _store(files: JobFiles, options: argparse.Namespace, dry_run: bool) -> catalog.Report:
     with Progress(
         console=rich.console.Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
@@ -83,8 +90,9 @@ def _store(files: JobFiles, prune: list[str], force: bool, dry_run: bool) -> cat
             files.bundle,
             Actor.local(via="file"),
             dry_run=dry_run,
-            prune=prune,
-            force=force,
+            source=files.source(options.source or ""),
+            prune=options.prune,
+            force=options.force,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
 

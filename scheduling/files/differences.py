@@ -15,6 +15,8 @@ def describe(report: Report, *, dry_run: bool) -> Iterator[str]:
         yield f"{MARKS[difference.action]} {difference.section} {difference.name}"
         if dry_run or difference.action == "changed":
             yield from (f"    {line}" for line in _details(difference))
+        if difference.state:
+            yield f"    {difference.state}"
     counts = Counter(difference.action for difference in report.differences)
     summary = ", ".join(
         [*(f"{counts[action]} {action}" for action in MARKS), f"{report.unchanged} unchanged"]

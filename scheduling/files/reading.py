@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scheduling.catalog.sources import Identity, Root, Source
 from scheduling.definitions import Bundle, Definition, Entry
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.files.disk import files_beneath
@@ -19,6 +20,8 @@ class JobFiles:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.bundle = Bundle()
+        self._roots: list[Root] = []
+        self._written: set[Identity] = set()
         self._problems: list[Problem] = []
         self._tables: dict[str, Table] = {}
         self._places: dict[tuple[str | None, ...], str] = {}
@@ -30,6 +33,9 @@ class JobFiles:
                 self._problems += error.problems
         if self._problems:
             raise InvalidError(self.located(dict.fromkeys(self._problems)))
+
+    def source(self, name: str = "") -> Source:
+        return Source(name, self._roots, self._written, _written_in)
 
     def located(self, problems: Iterable[Problem]) -> list[Problem]:
         """The same problems, each at the line of its key instead of its table's."""
@@ -43,11 +49,14 @@ class JobFiles:
     def _load(self, paths: Sequence[Path]) -> dict[Table, Path]:
         loader = Loader()
         sources: dict[Table, Path] = {}
-        for path, source in (found for given in paths for found in _job_files(given)):
+        files = {given: list(_job_files(given)) for given in paths}
+        self._roots = [_root(given, [source for _, source in found]) for given, found in files.items()]
+        for path, source in (each for found in files.values() for each in found):
             try:
                 for table in loader.tables(path).values():
                     if table not in sources or table.layers[-1].path.samefile(path):
                         sources[table] = source
+                self._written |= _written(loader, path)
             except HorologError as error:
                 self._problems.append(Problem("", "", "", str(error)))
         return sources
@@ -90,13 +99,42 @@ def read_entry(
 def _job_files(path: Path) -> Iterator[tuple[Path, Path]]:
     """Each file as the person would name it, and as it is recorded."""
     if not path.is_dir():
-        yield path, path.resolve()
+        yield path, _absolute(path)
         return
     files = [file for file in files_beneath(path) if file.suffix.lower() == ".toml"]
     if not files:
         raise HorologError(f"{path}: this folder holds no .toml file.")
     for file in files:
-        yield file, path.resolve() / file.relative_to(path)
+        yield file, _absolute(path) / file.relative_to(path)
+
+
+def _absolute(path: Path) -> Path:
+    """Links stay as they are: one such as `current` names the same source in each release."""
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+def _root(given: Path, files: list[Path]) -> Root:
+    path = str(_absolute(given))
+    return Root(path, str(given.resolve()), {str(file).removeprefix(path) for file in files})
+
+
+def _written(loader: Loader, path: Path) -> set[Identity]:
+    """The jobs for which the file has a table of its own."""
+    found: set[Identity] = set()
+    for (section, *_, name), table in loader.tables(path).items():
+        if section == "jobs" and table.layers[-1].path.samefile(path):
+            owner, _slash, bare = name.partition("/")
+            found.add((owner, bare) if owner and bare else (str(table.keys().get("owner", "")) or None, name))
+    return found
+
+
+def _written_in(paths: Iterable[str]) -> set[Identity] | None:
+    loader = Loader()
+    try:
+        found = [_written(loader, path) for path in map(Path, paths) if path.is_file()]
+    except (HorologError, OSError):
+        return None
+    return set[Identity]().union(*found) if found else None
 
 
 def _outermost(sources: dict[Table, Path]) -> dict[Table, Path]:

@@ -24,11 +24,23 @@ def of(definition: Timing) -> tuple[object, ...]:
 def with_defaults(definition: T, old: Timing | None, timetables: Timetables, now: datetime) -> T:
     """Zone, start and dialect are fixed when first stored, so that due times never move by themselves."""
     zone = definition.timezone or (old and old.timezone) or conf.time_zone()
-    start_at = definition.start_at or (old and old.start_at) or _midnight(now, parse_zone(zone))
+    start_at = definition.start_at or (old and start_in(zone, old, now)) or _midnight(now, parse_zone(zone))
     known = old.dialect if old and old.schedule == definition.schedule else None
     values = {"timezone": zone, "start_at": start_at, "dialect": definition.dialect or known}
     rule = timetables.of(definition.model_copy(update=values)).rule
     return definition.model_copy(update=values | {"dialect": rule.dialect if rule else None})
+
+
+def start_in(zone: str | None, old: Timing, now: datetime) -> datetime | None:
+    """The start that `old` keeps in that zone. A day that has begun stays begun, also further west."""
+    start = old.start_at
+    if (
+        not (zone and start)
+        or start != _midnight(localise(start, old), old.zone)
+        or localise(start, old) > now
+    ):
+        return start
+    return min(start, _midnight(now, parse_zone(zone)))
 
 
 def redated(definition: T, wrong: datetime, now: datetime) -> T:
@@ -54,8 +66,11 @@ def complete(entry: Entry[D], old: Timing | None, timetables: Timetables, now: d
 
 
 def _checked(entry: Entry[D], old: Timing | None, timetables: Timetables, now: datetime) -> D:
+    given = entry.definition
+    if old and given.schedule and given.start_at == old.start_at and not entry.source:
+        given = given.model_copy(update={"start_at": None})  # a form sends back what was filled in
     try:
-        definition = with_defaults(entry.definition, old, timetables, now)
+        definition = with_defaults(given, old, timetables, now)
     except RuleError as error:
         raise InvalidError([entry.problem("schedule", str(error))]) from None
     start, end = definition.start_at, definition.end_at

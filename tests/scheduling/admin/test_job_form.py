@@ -4,8 +4,10 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group
 from django.core.management import call_command
+from django.utils import timezone
 
 from scheduling import catalog
+from scheduling.admin.job_form import JobForm
 from scheduling.definitions import JobDefinition
 from scheduling.models import Change, Job, Lock
 from tests.scheduling.admin.support import Visitor, ended, errors_of, staff, url, values_in
@@ -185,3 +187,23 @@ def test_the_preview_puts_old_beside_new_only_when_they_differ(root):
     old, new = root.post(address, form | {"schedule": "monthdays=31"}).text.split("After saving")
     assert ("07:00:00" in old, "callout" in old) == (True, False)
     assert ("-31 00:00:00" in new, "callout" in new) == (True, True)
+
+
+def test_a_new_job_takes_nothing_from_a_retired_one_of_its_name(root):
+    schedule = "FREQ=DAILY; BYHOUR=7"
+    keys = {"schedule": schedule, "timezone": "Asia/Tokyo", "start_at": "2020-01-01 09:23", "paused": "old"}
+    catalog.define("report", keys | {"shell": "old", "owner": root.user.username})
+    catalog.retire("root/report")
+    root.submit(url("job_add"), name="report", shell="new", schedule=schedule, owner=root.user.username)
+    job = Job.objects.get()
+    assert (job.state, f"{job.next_due_at:%H:%M %Z}") == ("active", "07:00 UTC")
+
+
+def test_choosing_a_zone_further_west_on_the_first_day_keeps_that_days_run(root, time_machine):
+    time_machine.move_to(timezone.now().replace(hour=16, minute=0, second=0, microsecond=0))
+    job = catalog.define("report", {"shell": "true", "schedule": "0 20 * * *", "timezone": "+09:00"})
+    typed = values_in(root.read(url("job_edit", job))) | {"timezone": ["-03:00"]}
+    form = JobForm({key: values[-1] for key, values in typed.items() if key != "groups"}, root.user, job)
+    root.submit(url("job_edit", job), timezone="-03:00")
+    tonight = timezone.now().replace(hour=23, minute=0, second=0, microsecond=0)
+    assert Job.objects.get().next_due_at == form.previews()[-1][1]["preview"].times[0] == tonight

@@ -103,3 +103,22 @@ def test_a_job_that_moves_to_another_file_of_the_folder_is_not_retired(file, tmp
 def test_a_misspelt_task_and_arguments_that_do_not_fit_are_refused(file, keys, expected):
     with pytest.raises(CommandError, match=expected):
         jobs("apply", write(file, f"[jobs.bill]\n{keys}"))
+
+
+@pytest.mark.parametrize(("schedule", "hour"), [("FREQ=DAILY; BYHOUR=7", 22), ("0 7 * * *", 7)])
+def test_a_retired_job_lends_its_zone_only_to_its_own_schedule(file, schedule, hour):
+    keys = '[jobs.report]\nshell = "./report"\nschedule = "{}"\n'
+    jobs("apply", write(file, keys.format("FREQ=DAILY; BYHOUR=7") + 'timezone = "Asia/Tokyo"'))
+    catalog.retire("report")
+    jobs("apply", write(file, keys.format(schedule)))
+    assert stored("report").next_due_at.hour == hour
+
+
+def test_a_zone_further_west_on_the_first_day_drops_no_run(file, time_machine):
+    time_machine.move_to("2027-03-01T16:00Z")
+    for zone in ("Asia/Tokyo", "America/New_York"):
+        jobs(
+            "apply", write(file, f'[jobs.report]\nshell = "x"\nschedule = "0 18 * * *"\ntimezone = "{zone}"')
+        )
+    assert stored("report").next_due_at.isoformat() == "2027-03-01T23:00:00+00:00"
+    assert "1 unchanged" in jobs("apply", file).out
