@@ -15,7 +15,6 @@ from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
 from scheduling.engine import order_steps
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 
@@ -49,12 +48,7 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
     with _changing(order, actor, "suspended") as (tx, order, actor):
         if order.state not in (OrderState.WAITING, OrderState.RUNNING):
             raise HorologError(f"The order {order.name} is {order.state}, so it cannot be suspended.")
-        reason = f"Suspended by {actor.name}."
-        if order.state == OrderState.RUNNING:
-            tx.set(order, suspending=True, reason=reason)
-        else:
-            run = order_steps.withdraw(tx, order, actor)
-            order_steps.hold(tx, order, reason, run.not_before if run else None)
+        order_steps.suspend(tx, order, f"Suspended by {actor.name}.", actor)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
@@ -90,10 +84,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
 def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
-        order_steps.withdraw(tx, order, actor)
-        gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
-        alerts.order_removed(order, actor.name, tx.now)
-        Order.objects.filter(pk=order.pk).delete()
+        order_steps.remove(tx, order, actor)
 
 
 @contextmanager

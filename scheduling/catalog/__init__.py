@@ -54,7 +54,7 @@ def apply(
 ) -> Report:
     """Store all of the bundle, or raise `InvalidError` and store nothing.
 
-    `prune` retires the jobs that came from the `source` and are not in the bundle.
+    `prune` ends what came from the `source` and is not in the bundle.
     """
     try:
         with engine.transaction(clock.now()) as tx:
@@ -82,17 +82,16 @@ def _apply(
         Owners(Job, bundle.jobs, applying.actor),
         Owners(Chain, bundle.chains, applying.actor),
     )
-    named, of_source = job_owners.candidate_ids(), set(members.paths if prune else members.moved)
+    named, of_source = job_owners.candidate_ids(), pruning.jobs_touched_by(members)
     moved = _ids(resources.moved_jobs(bundle))
     changed_calendars = resources.changed(bundle.calendars)
     steps = _ids(chains.jobs_touched_by(bundle))
     linked = batches.jobs_touched_by(bundle, named)
     # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
     with_calendars = resources.dependent_job_ids(changed_calendars)
-    locked = locking.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
-    for job in (locked[key] for key in members.moved if not locked[key].retired_at):
-        applying.tx.set(job, source=members.paths[job.pk], source_name=applying.source_name)
-    applying.tx.flush()
+    locking.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
+    for section in ("jobs", "chains"):
+        members.record(section, applying.source_name)
     before = Timetables()
     if applying.dry_run:
         before.calendars = applying.timetables.calendars
@@ -111,11 +110,9 @@ def _apply(
     chains.check_steps_still_fit(applying)
 
     applying.tx.flush()
+    members.record("orders", applying.source_name)
     if prune:
-        stale = locking.lock_jobs_by_id(of_source - {job.pk for job in applying.report.jobs})
-        leaving = [job for job in stale.values() if not job.retired_at]
-        pruning.refuse_most(applying, leaving, members)
-        pruning.retire(applying, leaving)
+        pruning.prune(applying, members, bundle)
     resources.recompute(applying, recomputed, changed_calendars)
     applying.refuse_if_any_problem()
 

@@ -81,6 +81,7 @@ def _store_chain(applying: Applying, owners: Owners[Chain], entry: Entry[ChainDe
     chain = Chain(pk=existing.pk if existing else None, name=entry.name, owner_id=owners.owner_id(entry))
     chain.title, chain.keys = definition.title, versions.dump(definition)
     chain.source = entry.source or (existing.source if existing else "")
+    chain.source_name = applying.source_name or (existing.source_name if existing else "")
     chain.save()
     chain.jobs.set(jobs)
     chain.groups.set(owners.group_ids(entry))
@@ -121,13 +122,17 @@ def _store_order(applying: Applying, chain_name: str, entry: Entry[OrderDefiniti
     existing = chain.orders.filter(name=entry.name).first()
     new = orders.complete(entry, chain, existing, applying.timetables, applying.tx).stored()
     old = existing.definition.stored() if existing else {}
-    if existing and not existing.definition.problem and old == new:
+    is_same = existing and not existing.definition.problem and old == new
+    order = existing if existing and is_same else orders.edit(applying.tx, chain, entry, applying.actor)
+    if entry.source:
+        applying.tx.set(order, source=entry.source, source_name=applying.source_name or order.source_name)
+    if is_same:
         applying.report.unchanged += 1
         return
-    order = orders.store(applying.tx, chain, entry, applying.actor)
     if order.definition.schedule and not applying.timetables.of(order.definition).next_after(applying.tx.now):
         applying.report.warnings.append(entry.problem("schedule", defaults.OVER))
     action = "changed" if existing else "created"
-    applying.report.differences.append(
-        Difference.between("order", f"{chain.name}/{entry.name}", action, old, new)
-    )
+    difference = Difference.between("order", f"{chain.name}/{entry.name}", action, old, new)
+    if order.state == OrderState.SUSPENDED and not order.definition.suspended:
+        difference.state = f"it stays suspended until it is resumed. {order.reason}"
+    applying.report.differences.append(difference)

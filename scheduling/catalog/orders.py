@@ -39,8 +39,30 @@ def store(
         order.definition, order.params = definition, definition.params
     else:
         (order_steps.replace if existing else order_steps.begin)(tx, order, definition, actor)
-        tx.set(order, source=entry.source)
     tx.add(audit.record_order(actor, action, order, tx.now, old, definition.stored()))
+    return order
+
+
+def edit(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Actor) -> Order:
+    """Store a file's order. Unlike adding it again, that drops no round and ends no suspension."""
+    order = order_steps.lock(tx, chain, entry.name)
+    if not order or order.problem:
+        return store(tx, chain, entry, actor)
+    old, new = order.definition, complete(entry, chain, order, Timetables(), tx)
+    only_labels = old.model_copy(update={"title": new.title, "priority": new.priority}) == new
+    if not (only_labels or (old.schedule and new.schedule and order_steps.is_in_round(tx, order))):
+        stays_held = order.state == OrderState.SUSPENDED and old.suspended == new.suspended
+        stored = store(tx, chain, entry, actor)
+        if stays_held and stored.state == OrderState.WAITING:
+            tx.flush()
+            order_steps.suspend(tx, stored, order.reason, actor)
+        return stored
+    access.require(actor, "change_order", chain)
+    oversize.refuse_order(chain, entry, new)
+    order_steps.amend(tx, order, new)
+    if new.suspended and not old.suspended and order.state != OrderState.SUSPENDED:
+        order_steps.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+    tx.add(audit.record_order(actor, "changed", order, tx.now, old.stored(), new.stored()))
     return order
 
 

@@ -1,32 +1,35 @@
-"""Retires the jobs that are no longer in their source's files."""
+"""Ends what is no longer in its source's files: jobs, recurring orders, and the watching of folders."""
 
 from collections.abc import Sequence
 
 from django.db.models import Count
 
 from scheduling import access, batches
+from scheduling.access import audit
 from scheduling.catalog.applying import Applying, Difference
-from scheduling.catalog.sources import Members, Source
+from scheduling.catalog.sources import Members, Source, Stored, defined_in
 from scheduling.db import sql
-from scheduling.engine.core import endings, planner
+from scheduling.definitions import Bundle, versions
+from scheduling.engine import order_steps
+from scheduling.engine.core import endings, locking, planner
 from scheduling.errors import HorologError, Problem
-from scheduling.models import Job, Run
+from scheduling.models import Chain, Job, Order, OrderState, Run
 from scheduling.models.states import REQUESTS
 
 MOST_NAMED = 5
 
 
 def check_source(applying: Applying, source: Source, members: Members) -> None:
-    """Refuse to prune a source without a name if it is unclear which jobs came from it."""
+    """Refuse to prune a source without a name if it is unclear what came from it."""
     if members.other_names:
         raise HorologError(
             f"These files or jobs were applied with --source {min(members.other_names)}, "
             "so --prune needs that too."
         )
-    for old_root, jobs in members.doubtful.items():
-        names = _listed([job.identity[1] for job in jobs])
+    for old_root, left in members.doubtful.items():
+        names = _listed(left)
         doubt = f"--prune cannot tell whether these files replace {old_root}, which defined {names}."
-        if not source.name and members.is_new:
+        if not source.name and not members.paths:
             raise HorologError(
                 f"{doubt} If they do, `jobs retire` those first. Either way, name these files with "
                 "--source NAME from now on. Nothing was stored."
@@ -35,23 +38,72 @@ def check_source(applying: Applying, source: Source, members: Members) -> None:
         applying.report.warnings.append(Problem("", "", "", f"{doubt} {advice}"))
 
 
-def refuse_most(applying: Applying, leaving: list[Job], members: Members) -> None:
-    """An emptied file or a wrong folder is likelier than a wish to retire most of a source."""
+def prune(applying: Applying, members: Members, bundle: Bundle) -> None:
+    given, report = defined_in(bundle), applying.report
+    kept = {
+        "jobs": {job.pk for job in report.jobs},
+        "chains": {chain.pk for chain in report.chains},
+        "orders": {
+            each.pk for each in members.paths if each.identity.section == "orders" and each.identity in given
+        },
+    }
+    leaving = [each for each in members.paths if each.pk not in kept[each.identity.section]]
+    # An emptied file or a wrong folder is likelier than a wish to end most of a source.
     if len(leaving) > max(1, len(members.paths) / 2) and not applying.force:
-        names = _listed(sorted(job.full_name for job in leaving))
         message = (
-            f"--prune would retire {len(leaving):,} of the {len(members.paths):,} jobs that came from these "
-            f"files: {names}. If the files are right, add --force."
+            f"--prune would retire {len(leaving):,} of the {len(members.paths):,} definitions that came from "
+            f"these files: {_listed(leaving)}. If the files are right, add --force."
         )
         applying.problems.append(Problem("", "", "", message))
+    jobs, chains, orders = (members.ids(section) - kept[section] for section in ("jobs", "chains", "orders"))
+    _retire(applying, [job for job in locking.lock_jobs_by_id(jobs).values() if not job.retired_at])
+    for chain in Chain.objects.filter(pk__in=sql.among(chains)):
+        _unwatch(applying, chain)
+    for order in Order.objects.filter(pk__in=sql.among(orders)).select_related("chain"):
+        _remove_order(applying, order.chain, order.name)
 
 
-def _listed(names: Sequence[str]) -> str:
+def jobs_touched_by(members: Members) -> set[int]:
+    """The source's jobs, and the steps of the chains that its orders are in."""
+    steps = Job.objects.filter(chains__orders__in=sql.among(members.ids("orders")))
+    return members.ids("jobs") | set(steps.values_list("pk", flat=True))
+
+
+def _listed(rows: Sequence[Stored]) -> str:
+    names = sorted(str(each.identity) for each in rows)
     more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
     return ", ".join(names[:MOST_NAMED]) + more
 
 
-def retire(applying: Applying, jobs: list[Job]) -> None:
+def _unwatch(applying: Applying, chain: Chain) -> None:
+    """The chain stays, so that its orders finish and its files are not taken again if it comes back."""
+    if (old := chain.definition).problem:
+        return
+    access.require(applying.actor, "change_chain", chain)
+    new = old.model_copy(update={"watch": None})
+    applying.tx.set(chain, keys=versions.dump(new), source="")
+    applying.record(chain, old.stored(), new.stored()).state = "it is no longer in its file."
+
+
+def _remove_order(applying: Applying, chain: Chain, name: str) -> None:
+    tx, full_name = applying.tx, f"{chain.name}/{name}"
+    if not (order := order_steps.lock(tx, chain, name)):
+        return
+    access.require(applying.actor, "delete_order", chain)
+    is_held = order.state == OrderState.SUSPENDED and not order.definition.suspended
+    if order.state == OrderState.RUNNING or (
+        (is_held or order_steps.is_in_round(tx, order)) and not applying.force
+    ):
+        advice = "Wait for that step" if order.state == OrderState.RUNNING else "To drop that, add --force"
+        message = f"is no longer in its file, but is {order.state} at {order.step}. {advice}."
+        applying.problems.append(Problem("order", full_name, "", message))
+        return
+    tx.add(audit.record_order(applying.actor, "removed", order, tx.now, order.definition.stored(), {}))
+    order_steps.remove(tx, order, applying.actor)
+    applying.report.differences.append(Difference("order", full_name, "retired"))
+
+
+def _retire(applying: Applying, jobs: list[Job]) -> None:
     planner.plan_jobs(applying.tx, jobs)
     leaving = [job.pk for job in jobs]
     waiting = Run.objects.waiting().filter(job__in=sql.among(leaving), role__in=REQUESTS)

@@ -1,24 +1,38 @@
-"""Finds the stored jobs that came from the same source as the files that are being applied.
+"""Finds the stored jobs, chains and orders that came from the same source as the files being applied.
 
 A source with a name is known by that name. One without is known by its paths, which many deployments change
-with each release. So other paths are compared with the given ones, by their files' names and their jobs.
+with each release. So other paths are compared with the given ones, by their files' names and contents.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from django.contrib.auth import get_user_model
 
+from scheduling.db import sql
 from scheduling.definitions import Bundle
-from scheduling.models import Job
-
-#: A job's owner, if it has one, and its name.
-Identity = tuple[str | None, str]
+from scheduling.models import Chain, Job, Order
 
 _RELEASE_NUMBER = re.compile(r"[0-9a-f]{7,}|\d+")
+
+
+class Identity(NamedTuple):
+    """`section` is that of a job file. An order's `name` is its chain's and its id, with a slash between."""
+
+    section: str
+    owner: str | None
+    name: str
+
+    @classmethod
+    def of_order(cls, chain: str, order: str) -> "Identity":
+        owner, _, bare = chain.rpartition("/")
+        return cls("orders", owner or None, f"{bare}/{order}")
+
+    def __str__(self) -> str:
+        return f"{self.owner}/{self.name}" if self.owner else self.name
 
 
 class Root(NamedTuple):
@@ -35,13 +49,15 @@ class Root(NamedTuple):
 class Source:
     name: str
     roots: Sequence[Root]
-    #: The jobs that the files define themselves. One that only comes along with a base file proves nothing.
+    #: What the files define themselves. What only comes along with a base file may be anybody's.
     written: Collection[Identity]
     #: The same for other files. None if this host has none of those files.
     written_in: Callable[[Iterable[str]], set[Identity] | None]
 
 
 class Stored(NamedTuple):
+    """Something from a file that starts work: a job, a chain that watches a folder, a recurring order."""
+
     pk: int
     identity: Identity
     path: str
@@ -50,69 +66,86 @@ class Stored(NamedTuple):
 
 @dataclass
 class Members:
-    #: The source's jobs by id, each with the path that its file has now.
-    paths: dict[int, str] = field(default_factory=dict)
-    #: Those of them that are stored with another path, or without the source's name.
-    moved: set[int] = field(default_factory=set)
-    #: By their old roots, the jobs that the bundle lacks and that may or may not be the source's.
+    #: What came from the source, each with the path that its file has now.
+    paths: dict[Stored, str] = field(default_factory=dict)
+    #: By old root, what the bundle lacks and may or may not have come from the source.
     doubtful: dict[str, list[Stored]] = field(default_factory=dict)
-    #: Nothing is known to have come from this source before.
-    is_new: bool = True
-    #: The names under which some of these files or jobs were applied, if the source has no name.
+    #: The names under which some of these files or definitions were applied, if the source has no name.
     other_names: set[str] = field(default_factory=set)
+
+    def ids(self, section: str) -> set[int]:
+        return {each.pk for each in self.paths if each.identity.section == section}
+
+    def record(self, section: str, source_name: str) -> None:
+        """Store the present paths and name, so that a later prune finds these too."""
+        moved = defaultdict(list)
+        for each, path in self.paths.items():
+            if each.identity.section == section and (each.path, each.source_name) != (path, source_name):
+                moved[path].append(each.pk)
+        rows = {"jobs": Job.objects.all(), "chains": Chain.objects.all(), "orders": Order.objects.all()}
+        for path, ids in moved.items():
+            chosen = rows[section].filter(pk__in=sql.among(ids)).exclude(source="")
+            chosen.update(source=path, source_name=source_name)
+
+
+def defined_in(bundle: Bundle) -> dict[Identity, str]:
+    """Each of the bundle's jobs, chains and orders, with its file."""
+    jobs = {Identity("jobs", each.definition.owner, each.name): each.source for each in bundle.jobs}
+    chains = {Identity("chains", each.definition.owner, each.name): each.source for each in bundle.chains}
+    return jobs | chains | {Identity.of_order(chain, each.name): each.source for chain, each in bundle.orders}
 
 
 def members(source: Source, bundle: Bundle) -> Members:
-    given = {(entry.definition.owner, entry.name): entry.source for entry in bundle.jobs}
-    found, stored, elsewhere = Members(), _stored(), []
-    for job in stored:
-        path = _path_beneath(source.roots, job.path)
-        if job.source_name not in ("", source.name):
-            if not source.name and (path or job.identity in source.written):
-                found.other_names.add(job.source_name)
-        elif path or job.source_name:
-            found.paths[job.pk] = path or given.get(job.identity, job.path)
+    given, found, elsewhere = defined_in(bundle), Members(), []
+    for each in _stored():
+        path = _path_beneath(source.roots, each.path)
+        if each.source_name not in ("", source.name):
+            if not source.name and (path or each.identity in source.written):
+                found.other_names.add(each.source_name)
+        elif path or each.source_name:
+            found.paths[each] = path or given.get(each.identity, each.path)
         else:
-            elsewhere.append(job)
-    found.is_new = not found.paths
+            elsewhere.append(each)
+    is_new = not found.paths
     for root in source.roots:
-        _follow(source, root, [job for job in elsewhere if job.pk not in found.paths], given, found)
-    found.is_new = not found.paths
-    found.moved = {
-        job.pk
-        for job in stored
-        if job.pk in found.paths and (job.path, job.source_name) != (found.paths[job.pk], source.name)
-    }
+        unsure = []
+        for old, rows in _by_old_root(root, [each for each in elsewhere if each not in found.paths]).items():
+            left = [each for each in rows if each.identity not in given]
+            shared, is_on_disk = _share_kept(source, root, old, rows, reads_files=bool(left))
+            is_alike = _is_alike(old, root)
+            if shared >= 0.5 and (is_new or is_alike):
+                found.paths |= {each: root.path + each.path.removeprefix(old) for each in rows}
+            elif left:
+                unsure.append((old, left, is_alike + (shared > 0 or not is_on_disk) + (shared >= 0.5)))
+        # If nothing else explains the root, one sign of a move is cause for doubt. Otherwise it takes two.
+        found.doubtful |= {old: left for old, left, signs in unsure if signs >= (2 if found.paths else 1)}
     return found
 
 
-def _follow(
-    source: Source, root: Root, jobs: list[Stored], given: Mapping[Identity, str], found: Members
-) -> None:
-    """Add the jobs of the roots that this root has replaced, and note the roots that it may have replaced."""
-    unsure, is_new = [], found.is_new
-    for old, old_jobs in _by_old_root(root, jobs).items():
-        left = [job for job in old_jobs if job.identity not in given]
-        paths = {job.path for job in old_jobs} | {old + file for file in root.files}
-        on_disk = source.written_in(sorted(paths)) if left else None
-        defined = {job.identity for job in old_jobs} if on_disk is None else on_disk
-        shared = sum(identity in source.written for identity in defined)
-        is_alike = _is_alike(old, root)
-        if shared and 2 * shared >= len(defined) and (is_alike or found.is_new):
-            found.paths |= {job.pk: root.path + job.path.removeprefix(old) for job in old_jobs}
-            is_new = False
-        elif left:
-            unsure.append((old, left, is_alike, bool(shared) or on_disk is None))
-    for old, left, is_alike, may_have_moved in unsure:
-        if (is_alike or may_have_moved) if is_new else (is_alike and may_have_moved):
-            found.doubtful[old] = left
+def _share_kept(
+    source: Source, root: Root, old: str, rows: list[Stored], reads_files: bool
+) -> tuple[float, bool]:
+    """How much of an old root's definitions the source has, and whether that root's files were read.
+
+    The files know better than the rows: a job that was taken out of them has moved without its folder.
+    """
+    paths = {each.path for each in rows} | {old + file for file in root.files}
+    on_disk = source.written_in(sorted(paths)) if reads_files else None
+    defined = {each.identity for each in rows} if on_disk is None else on_disk
+    return sum(each in source.written for each in defined) / max(len(defined), 1), on_disk is not None
 
 
-def _stored() -> list[Stored]:
-    owner = f"owner__{get_user_model().USERNAME_FIELD}"
-    rows = Job.objects.filter(retired_at=None).exclude(source="").order_by("name")
-    values = rows.values_list("pk", owner, "name", "source", "source_name")
-    return [Stored(pk, (user, name), path, source_name) for pk, user, name, path, source_name in values]
+def _stored() -> Iterator[Stored]:
+    user, origin = f"owner__{get_user_model().USERNAME_FIELD}", ("source", "source_name")
+    jobs, chains = Job.objects.filter(retired_at=None), Chain.objects.filter(keys__has_key="watch")
+    for section, rows in (("jobs", jobs), ("chains", chains)):
+        for pk, owner, name, *where in rows.exclude(source="").values_list("pk", user, "name", *origin):
+            yield Stored(pk, Identity(section, owner, name), *where)
+    orders = Order.objects.exclude(source="").filter(keys__has_key="schedule")
+    for pk, owner, chain, name, *where in orders.values_list(
+        "pk", f"chain__{user}", "chain__name", "name", *origin
+    ):
+        yield Stored(pk, Identity("orders", owner, f"{chain}/{name}"), *where)
 
 
 def _path_beneath(roots: Sequence[Root], path: str) -> str | None:
@@ -124,23 +157,23 @@ def _path_beneath(roots: Sequence[Root], path: str) -> str | None:
     return None
 
 
-def _by_old_root(root: Root, jobs: list[Stored]) -> dict[str, list[Stored]]:
-    """The jobs beneath each path that has one of the root's files, or differs from it only in numbers."""
+def _by_old_root(root: Root, rows: list[Stored]) -> dict[str, list[Stored]]:
+    """The rows beneath each path that differs from the root only in numbers, or has one of its files."""
     is_file = "" in root.files
     endings = {f"/{root.path.rpartition('/')[2]}"} if is_file else set(root.files)
-    old_roots: set[str] = set()
-    for path in {job.path for job in jobs}:
+    old_roots: set[str | None] = set()
+    for path in {each.path for each in rows}:
         cuts = [index for index, character in enumerate(f"{path}/") if character == "/"]
         alike = (path[:cut] for cut in cuts if _is_alike(path[:cut], root))
         with_file = (path if is_file else path[:cut] for cut in cuts if path[cut:] in endings)
-        old_roots.update(filter(None, [next(alike, None) or next(with_file, None)]))
+        old_roots.add(next(alike, None) or next(with_file, None))
     grouped = defaultdict(list)
-    for job in jobs:
-        old = job.path
+    for each in rows:
+        old = each.path
         while old and old not in old_roots:
             old = old.rpartition("/")[0]
         if old:
-            grouped[old].append(job)
+            grouped[old].append(each)
     return grouped
 
 

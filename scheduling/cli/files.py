@@ -29,7 +29,7 @@ def register(subparsers: Any) -> None:
     parser = subparsers.add_parser("apply", help="store the definitions of job files: all of them, or none")
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
-    parser.add_argument("--prune", action="store_true", help="retire the jobs that these files once defined")
+    parser.add_argument("--prune", action="store_true", help="retire what these files once defined")
     parser.add_argument(
         "--source", metavar="NAME", help="what --prune knows these files by, wherever they are"
     )

@@ -16,7 +16,7 @@ D = TypeVar("D", bound=Definition)
 Keys = dict[str, Any]
 
 
-def _spell_out_chain(section: str, keys: Keys) -> Keys:
+def spell_out_chain(section: str, keys: Keys) -> Keys:
     """In version 1 success always led to the step below, and an order could poll with a `delay` for ever."""
     if section != "chain":
         return keys
@@ -34,7 +34,7 @@ def _spell_out_chain(section: str, keys: Keys) -> Keys:
 #: The step at index n takes a section's name and its keys in version n, and gives those of version n + 1.
 STEPS: list[Callable[[str, Keys], Keys]] = [
     lambda section, keys: keys,  # version 0 did not state its version
-    _spell_out_chain,
+    spell_out_chain,
 ]
 
 

@@ -96,7 +96,7 @@ def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Act
     tx.set(order, reason=f"Added as suspended by {actor.name}." if definition.suspended else "")
     forget_failures(tx, order)
     if problem := order.problem or timetables.problem(definition) or _missing_entry(order):
-        hold(tx, order, problem, None)
+        _hold(tx, order, problem, None)
         return
     if definition.schedule:
         due = timetables.of(definition).next_after(tx.now)
@@ -104,9 +104,24 @@ def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Act
         due = definition.start_at and localise(definition.start_at, definition)
     tx.set(order, due_at=due or tx.now)
     if definition.schedule or order.step:
-        used = calendars.used_by(definition.schedule, timetables.calendars)
-        order.calendars.set(Calendar.objects.filter(name__in=used))
+        _link_calendars(order, timetables)
     move_on(tx, order, None if definition.schedule and not due else entry_step(order), OrderState.DONE)
+
+
+def amend(tx: Transaction, order: Order, definition: OrderDefinition) -> None:
+    """Give a locked order another definition where it stands. What its steps have added stays."""
+    old, order.definition = order.definition.params, definition
+    added = {key: value for key, value in order.params.items() if key not in old or key in definition.params}
+    edited = {key: value for key, value in definition.params.items() if key not in old or old[key] != value}
+    tx.set(order, keys=versions.dump(definition), params=added | edited)
+    for run in Run.objects.waiting().filter(order=order):
+        tx.set(run, params=order.params, priority=definition.priority)
+    _link_calendars(order, Timetables())
+
+
+def _link_calendars(order: Order, timetables: Timetables) -> None:
+    used = calendars.used_by(order.definition.schedule, timetables.calendars)
+    order.calendars.set(Calendar.objects.filter(name__in=used))
 
 
 def _missing_entry(order: Order) -> str | None:
@@ -133,6 +148,29 @@ def take_replacement(tx: Transaction, order: Order) -> bool:
     replace(tx, order, versions.load(OrderDefinition, waiting.keys), Actor(waiting.who, "python"))
     tx.flush()
     return True
+
+
+def is_in_round(tx: Transaction, order: Order) -> bool:
+    """Whether the order is due and unfinished. If it is suspended, only if a step has run."""
+    if order.state == OrderState.SUSPENDED:
+        return _round(order).exclude(started_at=None).exists()
+    return order.state in (OrderState.WAITING, OrderState.RUNNING) and order.due_at <= tx.now
+
+
+def suspend(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
+    """Hold a locked order that is under way. A running step finishes first."""
+    if order.state == OrderState.RUNNING:
+        tx.set(order, suspending=True, reason=reason)
+    else:
+        run = withdraw(tx, order, actor)
+        _hold(tx, order, reason, run.not_before if run else None)
+
+
+def remove(tx: Transaction, order: Order, actor: Actor) -> None:
+    withdraw(tx, order, actor)
+    gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
+    alerts.order_removed(order, actor.name, tx.now)
+    Order.objects.filter(pk=order.pk).delete()
 
 
 def forget_failures(tx: Transaction, order: Order) -> None:
@@ -200,7 +238,7 @@ def set_state(tx: Transaction, order: Order, state: str, reason: str = "") -> No
     tx.set(order, state=state, reason=reason, changed_at=tx.now, not_before=None)
 
 
-def hold(tx: Transaction, order: Order, reason: str, not_before: datetime | None) -> None:
+def _hold(tx: Transaction, order: Order, reason: str, not_before: datetime | None) -> None:
     """Suspend an order that has no live run. Once it is resumed, it waits until `not_before`."""
     set_state(tx, order, OrderState.SUSPENDED, reason)
     tx.set(order, suspending=False, not_before=not_before)
@@ -215,7 +253,7 @@ def enter(tx: Transaction, order: Order, step: Step, until: datetime | None = No
     earliest = max(tx.now, order.due_at)
     not_before = max(earliest, until) if until else earliest + timedelta(seconds=step.delay)
     if order.suspending:
-        hold(tx, order, order.reason, not_before)
+        _hold(tx, order, order.reason, not_before)
         return
     set_state(tx, order, OrderState.WAITING)
     tx.create(
@@ -350,7 +388,7 @@ def _told(run: Run) -> str:
 
 def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:
     """Park the order after this run. True unless a person brought that about."""
-    hold(tx, order, cause, None)
+    _hold(tx, order, cause, None)
     if needs_a_person := run.state != RunState.CANCELLED and run.reason != Reason.PERSON:
         alerts.order_in_trouble(Incident.Kind.SUSPENDED, order, run, cause, tx.now)
     return needs_a_person

@@ -119,12 +119,16 @@ def _root(given: Path, files: list[Path]) -> Root:
 
 
 def _written(loader: Loader, path: Path) -> set[Identity]:
-    """The jobs for which the file has a table of its own."""
+    """The jobs, chains and orders for which the file has a table of its own."""
     found: set[Identity] = set()
-    for (section, *_, name), table in loader.tables(path).items():
-        if section == "jobs" and table.layers[-1].path.samefile(path):
-            owner, _slash, bare = name.partition("/")
-            found.add((owner, bare) if owner and bare else (str(table.keys().get("owner", "")) or None, name))
+    for (section, *names), table in loader.tables(path).items():
+        if not table.layers[-1].path.samefile(path):
+            continue
+        if section == "orders":
+            found.add(Identity.of_order(*names))
+        elif section in OWNED:
+            owner, _, name = names[0].rpartition("/")
+            found.add(Identity(section, owner or str(table.keys().get("owner", "")) or None, name))
     return found
 
 

@@ -1,11 +1,12 @@
 import hashlib
 import os
+from typing import Any
 
 import django.db.models.deletion
 from django.db import migrations, models
 
 
-def link_arrivals(apps, schema_editor):
+def link_arrivals(apps: Any, schema_editor: Any) -> None:
     """Give each file its order if that is unfinished, so that replacing the file makes no second one."""
     arrivals = apps.get_model("scheduling", "Arrival").objects
     unfinished = apps.get_model("scheduling", "Order").objects.exclude(state__in=("done", "failed"))
@@ -39,10 +40,15 @@ class Migration(migrations.Migration):
                 to="scheduling.order",
             ),
         ),
-        migrations.AddField(
-            model_name="job",
-            name="source_name",
-            field=models.CharField(default="", help_text="From `jobs apply --source`.", max_length=200),
+        *(
+            migrations.AddField(
+                model_name=model,
+                name="source_name",
+                field=models.CharField(
+                    default="", editable=False, help_text="From --source.", max_length=200
+                ),
+            )
+            for model in ("job", "chain", "order")
         ),
         migrations.AddField(
             model_name="order",

@@ -55,7 +55,6 @@ class Job(Owned):
         related_name="+",
         help_text="Whose due times it has borrowed.",
     )
-    source_name = models.CharField(max_length=200, default="", help_text="From `jobs apply --source`.")
     followed = models.BooleanField(default=False, help_text="Some job may come after it.")
     kind = models.CharField(max_length=20, choices=[(kind, kind) for kind in KINDS])
     process_class = models.ForeignKey(ProcessClass, models.PROTECT, related_name="jobs")

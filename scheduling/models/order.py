@@ -46,6 +46,7 @@ class Order(models.Model):
     name = models.CharField("id", max_length=200)
     keys = models.JSONField(editable=False)
     source = models.TextField(default="", editable=False)
+    source_name = models.CharField(max_length=200, default="", editable=False, help_text="From --source.")
     calendars = models.ManyToManyField(Calendar, related_name="orders", editable=False)
 
     state = models.CharField(max_length=20, choices=OrderState)

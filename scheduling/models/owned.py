@@ -21,6 +21,7 @@ class Owned(Defined):
     )
     groups = models.ManyToManyField("auth.Group", blank=True, related_name="+")
     title = models.CharField(max_length=500, default="", blank=True)
+    source_name = models.CharField(max_length=200, default="", editable=False, help_text="From --source.")
 
     class Meta:
         abstract = True

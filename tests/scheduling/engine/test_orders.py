@@ -225,3 +225,27 @@ def test_an_order_follows_its_error_arrow_and_fails_at_an_end_that_only_errors_l
     while quick_stage.work():
         pass
     assert where() == ending
+
+
+def test_editing_a_recurring_order_during_its_round_drops_no_step(quick_stage):
+    text = chain() + '[orders.line.1]\nschedule = "every 10s"\nparams.region = "eu"'
+    quick_stage.apply(text)
+    quick_stage.tick(10)
+    [run] = quick_stage.start()
+    quick_stage.apply(text.replace("10s", "60s").replace("eu", "us"))
+    quick_stage.end(run, params={"rows": 3})
+    assert [(run.step, run.params) for run in quick_stage.work()] == [("b", {"region": "us", "rows": 3})]
+    assert Order.objects.get().due_at == quick_stage.time(60)
+
+
+def test_editing_a_files_order_neither_resumes_it_nor_repeats_it(quick_stage):
+    text = chain('{ job = "a" }') + '[orders.line]\n2.title = "once"\n1.schedule = "every 10s"'
+    quick_stage.apply(text)
+    quick_stage.work()
+    orders.suspend(orders.find("line", "1"))
+    assert "it stays suspended" in quick_stage.apply(text.replace("10s", "20s").replace("once", "over"))
+    quick_stage.tick(15)
+    orders.resume(orders.find("line", "1"))
+    assert (quick_stage.start(), where("2")) == ([], ("done", "a"))
+    quick_stage.tick(20)
+    assert [run.order.name for run in quick_stage.work()] == ["1"]

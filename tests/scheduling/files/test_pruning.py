@@ -7,8 +7,8 @@ import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from scheduling import operations
-from scheduling.models import Job
+from scheduling import operations, orders
+from scheduling.models import Chain, Job, Order
 from tests.scheduling.files.support import jobs, stored, write
 from tests.scheduling.support import OPERATOR
 
@@ -117,7 +117,7 @@ def test_a_named_source_is_pruned_wherever_its_files_are_and_apart_from_others(r
 @pytest.mark.parametrize("left", ["", "a", "x y z"])
 def test_retiring_most_of_a_source_takes_force(release, left):
     jobs("apply", release("jobs", "a b c"))
-    with pytest.raises(CommandError, match=r"would retire . of the 3 jobs .*b, c\. .*add --force"):
+    with pytest.raises(CommandError, match=r"would retire . of the 3 definitions .*b, c\. .*add --force"):
         jobs("apply", release("jobs", left), "--prune")
     assert live() == "a b c"
     jobs("apply", "jobs", "--prune", "--force")
@@ -155,3 +155,28 @@ def test_the_output_says_the_state_when_paused_changes_and_the_state_does_not(tm
     operations.resume(stored("purge"), OPERATOR)
     assert "it stays active" in apply('paused = "dangerous"')
     assert stored("purge").state == "active"
+
+
+CHAIN = 'jobs.load = { shell = "true", order = true }\nchains.feed.steps = [{ job = "load" }]\n'
+
+
+@pytest.mark.parametrize("flags", [[], ["--source", "shop"]], ids=["moved", "named"])
+def test_a_renamed_order_or_watching_chain_does_not_work_under_both_names(tmp_path, flags):
+    for number, name in enumerate(["old", "new"]):
+        folder = tmp_path / f"build-{number}"
+        write(folder / "a.toml", CHAIN + 'jobs.other.shell = "true"')
+        write(folder / "b.toml", f'orders.feed.{name}.schedule = "@daily"')
+        write(folder / "c.toml", f'chains.{name} = {{ steps = [{{ job = "load" }}], watch = "/in" }}')
+        jobs("apply", folder, "--prune", *flags)
+    assert [order.name for order in Order.objects.all()] == ["new"]
+    assert [chain.name for chain in Chain.objects.all() if chain.definition.watch] == ["new"]
+    assert "0 changed, 0 retired" in jobs("apply", folder, "--prune", *flags).out
+
+
+def test_pruning_a_suspended_order_takes_force(tmp_path):
+    jobs("apply", file := write(tmp_path / "a.toml", CHAIN + 'orders.feed.nightly.schedule = "@daily"'))
+    orders.suspend(Order.objects.get())
+    with pytest.raises(CommandError, match=r"'feed/nightly': .* is suspended at load\. .*--force"):
+        jobs("apply", write(file, CHAIN), "--prune")
+    assert "- order feed/nightly" in jobs("apply", file, "--prune", "--force").out
+    assert not Order.objects.exists()
