@@ -1,8 +1,10 @@
 """Job chains and their orders."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from scheduling.definitions import versions
 from scheduling.importers.jobscheduler import file_orders, jobs, scripts
 from scheduling.importers.jobscheduler.elements import Element
 from scheduling.importers.jobscheduler.jobs import number
@@ -24,6 +26,8 @@ def add_chain(tree: Tree, path: str, chain: Element) -> None:
         )
         steps.append({"name": name})
     draft.keys = {"title": chain.get("title"), "steps": steps}
+    with suppress(ValueError, LookupError):  # checking the draft names what is wrong with a step
+        draft.keys = versions.spell_out_chain("chain", draft.keys)  # JobScheduler goes on to the node below
     if watch := file_orders.watch(chain, steps[0]["name"] if steps else "", draft):
         draft.keys["watch"] = watch
     names = dict.fromkeys(step["job"] for step in steps if "job" in step)

@@ -432,3 +432,9 @@ def test_an_order_may_name_an_end_as_its_last_state(moved_in):
 
 def test_a_script_whose_windows_part_a_unix_shell_skips_is_active():
     assert "paused" not in jobs("import", "jobscheduler", AWKWARD / "js-windows-or-unix").jobs["both"]
+
+
+def test_a_node_without_a_next_state_goes_on_to_its_error_node_as_it_did(moved_in):
+    node = '<job_chain_node state="0" job="a" error_state="1"/>'
+    printed = moved_in(job_with("", 'order="yes"') | chain_with(node))
+    assert printed.tables["chains"]["c"]["steps"][0] == {"name": "0", "job": "a", "error": "1", "next": "1"}
