@@ -112,6 +112,12 @@ def test_the_export_is_the_same_and_applying_it_changes_no_more_than_it_did(just
     assert changes_in(just_upgraded.apply(before["export"])) <= changes_in(before["applying_the_export"])
 
 
+def test_a_job_that_the_release_applied_is_pruned_from_another_folder(just_upgraded, before):
+    renamed = before["export"].replace("[jobs.sweep]", "[jobs.sweeper]")
+    changes = changes_in(just_upgraded.apply(renamed, "--prune"))
+    assert {line for line in changes if line.startswith("- ")} == {"- job sweep"}
+
+
 def test_lists_logs_and_explanations_are_the_same(just_upgraded, before):
     for command, rows in before["lists"].items():
         pairs = zip(with_keys_of(rows, listed(just_upgraded, command)), rows, strict=True)

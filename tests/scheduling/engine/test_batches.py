@@ -305,7 +305,7 @@ def test_a_job_that_others_come_after_is_retired_only_with_them(quick_stage):
         operations.retire(stage.job("load"), stage.actor)
     with pytest.raises(CommandError, match=r"stock.*is in the `after` of load"):
         stage.apply('jobs.load = { after = "stock", shell = "true" }', "--prune")
-    stage.apply('jobs.other.shell = "true"', "--prune")
+    stage.apply('jobs.other.shell = "true"', "--prune", "--force")
     assert stage.job("stock").retired_at
 
 
