@@ -228,8 +228,8 @@ def _from_step(order: Order, label: str) -> str:
     done = set(
         order.runs.filter(due_at=order.due_at, state=RunState.SUCCEEDED).values_list("step", flat=True)
     )
-    is_over = order.state == OrderState.DONE or order.step not in chain.labels
-    passed_by = [] if is_over else [each for each in _path(order, order.step) if each not in path]
+    ahead = [] if order.state == OrderState.DONE else _path(order, order_steps.step_to_resume(order))
+    passed_by = [each for each in ahead if each not in path]
     return _joined(
         f"{path[0]} starts{', followed by ' + ', '.join(path[1:10]) if path[1:] else ''}.",
         _listed("These have succeeded, and run a second time", [each for each in path if each in done]),

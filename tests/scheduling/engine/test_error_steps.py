@@ -63,7 +63,8 @@ def test_an_order_fails_through_its_error_step_and_resumes_at_the_failed_step(
     order = orders.add("line", "1")
     assert (play(quick_stage, failing), where()[0]) == (ran, "failed")
     assert f"at {failing} ended as failed" in Incident.objects.open().get(kind="order_failed").message
-    assert f"{failing} starts" in quick_stage.call("orders", "resume", "line", "1", "--dry-run")
+    preview = quick_stage.call("orders", "resume", "line", "1", "--dry-run")
+    assert (f"{failing} starts" in preview, "dropped" in preview) == (True, False)
     orders.resume(order)
     assert (play(quick_stage).removesuffix(" undo"), where()[0]) == (rest, "done")
     assert (Incident.objects.open().count(), Gap.objects.open().count()) == (0, 0)
