@@ -20,11 +20,12 @@ MOST_NAMED = 5
 
 
 def check_source(applying: Applying, source: Source, members: Members) -> None:
-    """Refuse to prune a source without a name if it is unclear what came from it."""
-    if members.other_names:
+    """Refuse to prune if it is unclear what came from the source."""
+    if members.other_names and not (source.name and members.paths):
+        renaming = " To give them another name, apply them once without --prune." if source.name else ""
         raise HorologError(
             f"These files or jobs were applied with --source {min(members.other_names)}, "
-            "so --prune needs that too."
+            f"so --prune needs that too.{renaming}"
         )
     for old_root, left in members.doubtful.items():
         names = _listed(left)

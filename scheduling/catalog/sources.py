@@ -70,7 +70,7 @@ class Members:
     paths: dict[Stored, str] = field(default_factory=dict)
     #: By old root, what the bundle lacks and may or may not have come from the source.
     doubtful: dict[str, list[Stored]] = field(default_factory=dict)
-    #: The names under which some of these files or definitions were applied, if the source has no name.
+    #: The other names under which some of these definitions were applied.
     other_names: set[str] = field(default_factory=set)
 
     def ids(self, section: str) -> set[int]:
@@ -100,7 +100,7 @@ def members(source: Source, bundle: Bundle) -> Members:
     for each in _stored():
         path = _path_beneath(source.roots, each.path)
         if each.source_name not in ("", source.name):
-            if not source.name and (path or each.identity in source.written):
+            if each.identity in source.written or (path and not source.name):
                 found.other_names.add(each.source_name)
         elif path or each.source_name:
             found.paths[each] = path or given.get(each.identity, each.path)

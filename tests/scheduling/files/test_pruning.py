@@ -106,8 +106,9 @@ def test_a_named_source_is_pruned_wherever_its_files_are_and_apart_from_others(r
     jobs("apply", release("build-2", "theirs"), "--source", "blog", "--prune")
     assert live() == "backup bill theirs"
     elsewhere = release("somewhere/else", "backup billing", "renamed.toml")
-    with pytest.raises(CommandError, match="were applied with --source shop"):
-        jobs("apply", elsewhere, "--prune")
+    for forgotten_or_misspelt in ([], ["--source", "shpo"]):
+        with pytest.raises(CommandError, match="were applied with --source shop"):
+            jobs("apply", elsewhere, "--prune", *forgotten_or_misspelt)
     jobs("apply", elsewhere, "--source", "shop", "--prune")
     assert live() == "backup billing theirs"
     with pytest.raises(CommandError, match="source"):
