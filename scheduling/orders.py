@@ -13,7 +13,7 @@ from scheduling.access.audit import Actor
 from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import order_steps
+from scheduling.engine import order_changes, order_steps
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
@@ -48,7 +48,7 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
     with _changing(order, actor, "suspended") as (tx, order, actor):
         if order.state not in (OrderState.WAITING, OrderState.RUNNING):
             raise HorologError(f"The order {order.name} is {order.state}, so it cannot be suspended.")
-        order_steps.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+        order_changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
@@ -57,13 +57,13 @@ def resume(order: Order, actor: Actor | None = None) -> None:
         if order.suspending:
             tx.set(order, suspending=False, reason="")
             return
-        chain, label = order.chain.definition, order_steps.step_to_resume(order)
+        chain, label = order.chain.definition, order_changes.step_to_resume(order)
         at_job = label in chain.labels and chain.step(label).job
         if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not at_job:
             raise HorologError(
                 f"The order {order.name} is {order.state} at {label}. Move it to a step instead."
             )
-        order_steps.resume(tx, order, chain.step(label))
+        order_changes.resume(tx, order, chain.step(label))
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -84,7 +84,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
 def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
-        order_steps.remove(tx, order, actor)
+        order_changes.remove(tx, order, actor)
 
 
 @contextmanager

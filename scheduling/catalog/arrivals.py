@@ -15,7 +15,7 @@ from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import maintenance, order_steps
+from scheduling.engine import maintenance, order_changes, order_steps
 from scheduling.models import Arrival, Chain, Order, OrderState
 
 LONGEST_NAME = 180
@@ -89,7 +89,7 @@ def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
                 f"The file {path} grew from {size_of(row):,} to {size:,} bytes after it was taken, so this "
                 "order had only a part of it. The whole file gets an order of its own once it has settled."
             )
-            order_steps.reject_input(tx, order, cause)
+            order_changes.reject_input(tx, order, cause)
 
 
 def note_presence(rows: Collection[Arrival], present: Collection[str]) -> None:

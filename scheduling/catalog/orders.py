@@ -4,7 +4,7 @@ from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import order_replacements, order_steps, oversize
+from scheduling.engine import order_changes, order_replacements, order_steps, oversize
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, suggestion
 from scheduling.models import Chain, Order, OrderState, Run
@@ -50,18 +50,18 @@ def edit(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Ac
         return store(tx, chain, entry, actor)
     old, new = order.definition, complete(entry, chain, order, Timetables(), tx)
     only_labels = old.model_copy(update={"title": new.title, "priority": new.priority}) == new
-    if not (only_labels or (old.schedule and new.schedule and order_steps.is_in_round(tx, order))):
+    if not (only_labels or (old.schedule and new.schedule and order_changes.is_in_round(tx, order))):
         stays_held = order.state == OrderState.SUSPENDED and old.suspended == new.suspended
         stored = store(tx, chain, entry, actor)
         if stays_held and stored.state == OrderState.WAITING:
             tx.flush()
-            order_steps.suspend(tx, stored, order.reason, actor)
+            order_changes.suspend(tx, stored, order.reason, actor)
         return stored
     access.require(actor, "change_order", chain)
     oversize.refuse_order(chain, entry, new)
-    order_steps.amend(tx, order, new)
+    order_changes.amend(tx, order, new)
     if new.suspended and not old.suspended and order.state != OrderState.SUSPENDED:
-        order_steps.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+        order_changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
     tx.add(audit.record_order(actor, "changed", order, tx.now, old.stored(), new.stored()))
     return order
 

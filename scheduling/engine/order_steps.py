@@ -96,7 +96,7 @@ def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Act
     tx.set(order, reason=f"Added as suspended by {actor.name}." if definition.suspended else "")
     forget_failures(tx, order)
     if problem := order.problem or timetables.problem(definition) or _missing_entry(order):
-        _hold(tx, order, problem, None)
+        hold(tx, order, problem, None)
         return
     if definition.schedule:
         due = timetables.of(definition).next_after(tx.now)
@@ -104,22 +104,11 @@ def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Act
         due = definition.start_at and localise(definition.start_at, definition)
     tx.set(order, due_at=due or tx.now)
     if definition.schedule or order.step:
-        _link_calendars(order, timetables)
+        link_calendars(order, timetables)
     move_on(tx, order, None if definition.schedule and not due else entry_step(order), OrderState.DONE)
 
 
-def amend(tx: Transaction, order: Order, definition: OrderDefinition) -> None:
-    """Give a locked order another definition where it stands. What its steps have added stays."""
-    old, order.definition = order.definition.params, definition
-    added = {key: value for key, value in order.params.items() if key not in old or key in definition.params}
-    edited = {key: value for key, value in definition.params.items() if key not in old or old[key] != value}
-    tx.set(order, keys=versions.dump(definition), params=added | edited)
-    for run in Run.objects.waiting().filter(order=order):
-        tx.set(run, params=order.params, priority=definition.priority)
-    _link_calendars(order, Timetables())
-
-
-def _link_calendars(order: Order, timetables: Timetables) -> None:
+def link_calendars(order: Order, timetables: Timetables) -> None:
     used = calendars.used_by(order.definition.schedule, timetables.calendars)
     order.calendars.set(Calendar.objects.filter(name__in=used))
 
@@ -150,63 +139,8 @@ def take_replacement(tx: Transaction, order: Order) -> bool:
     return True
 
 
-def is_in_round(tx: Transaction, order: Order) -> bool:
-    """Whether the order is due and unfinished. If it is suspended, only if a step has run."""
-    if order.state == OrderState.SUSPENDED:
-        return _round(order).exclude(started_at=None).exists()
-    return order.state in (OrderState.WAITING, OrderState.RUNNING) and order.due_at <= tx.now
-
-
-def suspend(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
-    """Hold a locked order that is under way. A running step finishes first."""
-    if order.state == OrderState.RUNNING:
-        tx.set(order, suspending=True, reason=reason)
-    else:
-        run = withdraw(tx, order, actor)
-        _hold(tx, order, reason, run.not_before if run else None)
-
-
-def remove(tx: Transaction, order: Order, actor: Actor) -> None:
-    withdraw(tx, order, actor)
-    gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
-    alerts.order_removed(order, actor.name, tx.now)
-    Order.objects.filter(pk=order.pk).delete()
-
-
 def forget_failures(tx: Transaction, order: Order) -> None:
     tx.set(order, failed_step="", error_rounds={}, bad_input="")
-
-
-def step_to_resume(order: Order) -> str:
-    """Where the order goes on: for a failed order, at the step that failed.
-
-    If its error step failed too, that comes first.
-    """
-    if order.state != OrderState.FAILED:
-        return order.step
-    failed = None if order.bad_input else _last_failure(order)
-    if failed and (not order.failed_step or failed == _round(order).last()):
-        return failed.step
-    return order.failed_step or order.step
-
-
-def resume(tx: Transaction, order: Order, step: Step) -> None:
-    """Put a suspended or failed order at this step. A wait that its suspension broke off goes on."""
-    # The wait may have been shortened by an edit since, or set by a clock that was ahead.
-    longest = timedelta(seconds=max([step.delay, *_job_of(order, step).definition.retries]))
-    until = min(order.not_before or tx.now, max(tx.now, order.due_at) + longest)
-    tx.set(order, error_rounds={}, bad_input="")
-    enter(tx, order, step, until)
-
-
-def reject_input(tx: Transaction, order: Order, cause: str) -> None:
-    """Fail a locked order, even one that is done, because its first step was given incomplete input."""
-    if order.bad_input or order.problem or not (run := _round(order).exclude(started_at=None).last()):
-        return
-    tx.set(order, bad_input=cause, failed_step=entry_step(order).label)
-    if order.state != OrderState.RUNNING:
-        withdraw(tx, order, SCHEDULER)
-        _fail(tx, order, None, run, cause)
 
 
 def sets_back(order: Order) -> bool:
@@ -238,7 +172,7 @@ def set_state(tx: Transaction, order: Order, state: str, reason: str = "") -> No
     tx.set(order, state=state, reason=reason, changed_at=tx.now, not_before=None)
 
 
-def _hold(tx: Transaction, order: Order, reason: str, not_before: datetime | None) -> None:
+def hold(tx: Transaction, order: Order, reason: str, not_before: datetime | None) -> None:
     """Suspend an order that has no live run. Once it is resumed, it waits until `not_before`."""
     set_state(tx, order, OrderState.SUSPENDED, reason)
     tx.set(order, suspending=False, not_before=not_before)
@@ -253,11 +187,11 @@ def enter(tx: Transaction, order: Order, step: Step, until: datetime | None = No
     earliest = max(tx.now, order.due_at)
     not_before = max(earliest, until) if until else earliest + timedelta(seconds=step.delay)
     if order.suspending:
-        _hold(tx, order, order.reason, not_before)
+        hold(tx, order, order.reason, not_before)
         return
     set_state(tx, order, OrderState.WAITING)
     tx.create(
-        _job_of(order, step),
+        job_of(order, step),
         Trigger.ORDER,
         order.due_at,
         order_id=order.pk,
@@ -279,7 +213,7 @@ def after_step(
     if order.bad_input:
         tx.flush()
         withdraw(tx, order, SCHEDULER)  # a further attempt
-        return _fail(tx, order, None, run, order.bad_input)
+        return fail(tx, order, None, run, order.bad_input)
     if retried:
         set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
         tx.set(order, suspending=False)
@@ -311,9 +245,9 @@ def _after_success(tx: Transaction, order: Order, step: Step, run: Run) -> None:
     following = None if step.label == order.definition.end_step else order.chain.definition.after(step)
     is_last = not (following and following.job)
     if is_last and (order.failed_step or ending_at(order, following or step) == OrderState.FAILED):
-        failed = _last_failure(order, order.failed_step) or _last_failure(order)
+        failed = last_failure(order, order.failed_step) or last_failure(order)
         cause = _told(failed) if failed else f"Only an error leads to {(following or step).label}."
-        _fail(tx, order, following, failed or run, cause)
+        fail(tx, order, following, failed or run, cause)
     else:
         move_on(tx, order, following, OrderState.DONE)
 
@@ -323,7 +257,7 @@ def _follow_error(tx: Transaction, order: Order, step: Step, run: Run) -> bool:
     chain = order.chain.definition
     following = chain.step(step.error) if step.error else None
     if not (following and following.job):
-        return _fail(tx, order, following, run, _told(run))
+        return fail(tx, order, following, run, _told(run))
     if chain.loop_of(step):
         rounds = order.error_rounds.get(step.label, 0) + 1
         tx.set(order, error_rounds=order.error_rounds | {step.label: rounds})
@@ -336,19 +270,19 @@ def _follow_error(tx: Transaction, order: Order, step: Step, run: Run) -> bool:
     return False
 
 
-def _fail(tx: Transaction, order: Order, end: Step | None, run: Run, cause: str) -> bool:
+def fail(tx: Transaction, order: Order, end: Step | None, run: Run, cause: str) -> bool:
     alerts.order_in_trouble(Incident.Kind.ORDER_FAILED, order, run, cause, tx.now)
     move_on(tx, order, end, OrderState.FAILED, cause)
     return True
 
 
-def _round(order: Order) -> QuerySet[Run]:
+def runs_of_round(order: Order) -> QuerySet[Run]:
     """The runs of the order's present way through its chain, oldest first."""
     return Run.objects.filter(order=order, due_at=order.due_at).order_by("pk")
 
 
-def _last_failure(order: Order, step: str = "") -> Run | None:
-    failures = _round(order).filter(state__in=FAILURES)
+def last_failure(order: Order, step: str = "") -> Run | None:
+    failures = runs_of_round(order).filter(state__in=FAILURES)
     return (failures.filter(step=step) if step else failures).last()
 
 
@@ -388,7 +322,7 @@ def _told(run: Run) -> str:
 
 def _suspend(tx: Transaction, order: Order, run: Run, cause: str) -> bool:
     """Park the order after this run. True unless a person brought that about."""
-    _hold(tx, order, cause, None)
+    hold(tx, order, cause, None)
     if needs_a_person := run.state != RunState.CANCELLED and run.reason != Reason.PERSON:
         alerts.order_in_trouble(Incident.Kind.SUSPENDED, order, run, cause, tx.now)
     return needs_a_person
@@ -402,10 +336,10 @@ def _next_round(tx: Transaction, order: Order) -> datetime | None:
         step, count = entry_step(order), timetable.count_in(order.due_at + INSTANT, now)
         last = timetable.last_in(first, now) or first
         why = Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, "The order had not finished its earlier round.")
-        job = _job_of(order, step)
+        job = job_of(order, step)
         tx.pass_over(job, Trigger.ORDER, first, last, count, why, order_id=order.pk, step=step.label)
     return timetable.next_after(now)
 
 
-def _job_of(order: Order, step: Step) -> Job:
+def job_of(order: Order, step: Step) -> Job:
     return order.chain.jobs.get(name=step.job)

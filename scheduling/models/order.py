@@ -1,4 +1,4 @@
-"""Chains and orders. Only `scheduling.engine.order_steps` moves an order."""
+"""Chains and orders. Only `scheduling.engine` moves an order."""
 
 from functools import cached_property
 

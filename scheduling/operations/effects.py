@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from scheduling import access, batches
 from scheduling.db import clock, sql
 from scheduling.definitions import CalendarDefinition
-from scheduling.engine import order_steps
+from scheduling.engine import order_changes, order_steps
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import gates
 from scheduling.engine.work import status
@@ -156,7 +156,7 @@ def of_suspend_order(order: Order, user: Any) -> str:
 def of_resume_order(order: Order, user: Any) -> str:
     if order.suspending:
         return f"It goes on after {order.step}."
-    return _from_step(order, order_steps.step_to_resume(order))
+    return _from_step(order, order_changes.step_to_resume(order))
 
 
 def of_move(order: Order, step: str) -> str:
@@ -228,7 +228,7 @@ def _from_step(order: Order, label: str) -> str:
     done = set(
         order.runs.filter(due_at=order.due_at, state=RunState.SUCCEEDED).values_list("step", flat=True)
     )
-    ahead = [] if order.state == OrderState.DONE else _path(order, order_steps.step_to_resume(order))
+    ahead = [] if order.state == OrderState.DONE else _path(order, order_changes.step_to_resume(order))
     passed_by = [each for each in ahead if each not in path]
     return _joined(
         f"{path[0]} starts{', followed by ' + ', '.join(path[1:10]) if path[1:] else ''}.",
