@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import IntegrityError
+from django.db import IntegrityError, connection
 
 from scheduling import access, alerts, engine
 from scheduling.access import audit
@@ -13,9 +13,8 @@ from scheduling.access.audit import Actor
 from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import order_steps
+from scheduling.engine import order_changes, order_steps
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 
@@ -25,10 +24,11 @@ def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None
     actor = actor or Actor.local("python")
     chain = chain if isinstance(chain, Chain) else access.find(access.chains(actor.user), chain)
     entry = Entry.read(OrderDefinition, str(uuid.uuid4().hex[:12] if id is None else id), keys)
+    wait = not connection.in_atomic_block or bool(actor.seen)
 
     def store() -> Order:
         with engine.transaction(clock.now()) as tx:
-            return orders.store(tx, chain, entry, actor)
+            return orders.store(tx, chain, entry, actor, wait)
 
     try:
         return store()
@@ -48,27 +48,22 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
     with _changing(order, actor, "suspended") as (tx, order, actor):
         if order.state not in (OrderState.WAITING, OrderState.RUNNING):
             raise HorologError(f"The order {order.name} is {order.state}, so it cannot be suspended.")
-        reason = f"Suspended by {actor.name}."
-        if order.state == OrderState.RUNNING:
-            tx.set(order, suspending=True, reason=reason)
-        else:
-            order_steps.withdraw(tx, order, actor)
-            order_steps.set_state(tx, order, OrderState.SUSPENDED, reason)
+        order_changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
-    """Have a suspended or failed order try its step again."""
+    """Have a suspended order go on at its step, or a failed order try the step that failed again."""
     with _changing(order, actor, "resumed") as (tx, order, actor):
         if order.suspending:
             tx.set(order, suspending=False, reason="")
             return
-        chain = order.chain.definition
-        at_job = order.step in chain.labels and chain.step(order.step).job
+        chain, label = order.chain.definition, order_changes.step_to_resume(order)
+        at_job = label in chain.labels and chain.step(label).job
         if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not at_job:
             raise HorologError(
-                f"The order {order.name} is {order.state} at {order.step}. Move it to a step instead."
+                f"The order {order.name} is {order.state} at {label}. Move it to a step instead."
             )
-        order_steps.enter(tx, order, chain.step(order.step), delayed=False)
+        order_changes.resume(tx, order, chain.step(label))
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -79,6 +74,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
             raise NotFoundError(f"{order.chain.name} has no step {step!r}.{suggestion(step, chain.labels)}")
         order_steps.withdraw(tx, order, actor)
         tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
+        order_steps.forget_failures(tx, order)
         target = chain.step(step)
         order_steps.move_on(
             tx, order, target, order_steps.ending_at(order, target), f"Moved by {actor.name}."
@@ -88,10 +84,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
 def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
-        order_steps.withdraw(tx, order, actor)
-        gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
-        alerts.order_removed(order, actor.name, tx.now)
-        Order.objects.filter(pk=order.pk).delete()
+        order_changes.remove(tx, order, actor)
 
 
 @contextmanager
@@ -103,6 +96,7 @@ def _changing(
     with engine.transaction(clock.now()) as tx:
         if not (locked := order_steps.lock(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
+        order_steps.take_replacement(tx, locked)
         access.require_unchanged(actor, locked)
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")

@@ -49,7 +49,11 @@ def test_higher_priorities_go_first_and_none_starts_before_its_time(stage):
 
 
 def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
-    stage.apply(chain('{ job = "a", error = "c" }, { job = "b" }, { job = "c" }', a="stop_on_error = true"))
+    stage.apply(
+        chain(
+            '{ job = "a", error = "c" }, { job = "b", next = "c" }, { job = "c" }', a="stop_on_error = true"
+        )
+    )
     orders.add("line", "1")
     stage.work(state="failed")
     stage.tick(100)
@@ -70,7 +74,10 @@ def test_with_stop_on_error_the_job_stops_and_the_order_stays(stage):
 )
 def test_without_stop_on_error_the_step_decides(quick_stage, step, expected):
     quick_stage.apply(
-        chain(f'{{ job = "a", {step} }}, {{ job = "c" }}, {{ name = "broken" }}', "stop_on_error = false")
+        chain(
+            f'{{ job = "a", next = "c", {step} }}, {{ job = "c" }}, {{ name = "broken" }}',
+            "stop_on_error = false",
+        )
     )
     orders.add("line", "1")
     quick_stage.work(state="failed")
@@ -78,7 +85,7 @@ def test_without_stop_on_error_the_step_decides(quick_stage, step, expected):
 
 
 def test_a_setback_lets_other_orders_pass_and_ends_at_the_error_step(stage):
-    steps = '{ job = "a", on_error = "setback", error = "c", next = "end" }, { job = "c" }, { name = "end" }'
+    steps = '{ job = "a", on_error = "setback", error = "c", next = "end" }, { name = "end" }, { job = "c" }'
     stage.apply(chain(steps, "stop_on_error = false\nretries = [10]"))
     orders.add("line", "1")
     orders.add("line", "2")
@@ -218,3 +225,27 @@ def test_an_order_follows_its_error_arrow_and_fails_at_an_end_that_only_errors_l
     while quick_stage.work():
         pass
     assert where() == ending
+
+
+def test_editing_a_recurring_order_during_its_round_drops_no_step(quick_stage):
+    text = chain() + '[orders.line.1]\nschedule = "every 10s"\nparams.region = "eu"'
+    quick_stage.apply(text)
+    quick_stage.tick(10)
+    [run] = quick_stage.start()
+    quick_stage.apply(text.replace("10s", "60s").replace("eu", "us"))
+    quick_stage.end(run, params={"rows": 3})
+    assert [(run.step, run.params) for run in quick_stage.work()] == [("b", {"region": "us", "rows": 3})]
+    assert Order.objects.get().due_at == quick_stage.time(60)
+
+
+def test_editing_a_files_order_neither_resumes_it_nor_repeats_it(quick_stage):
+    text = chain('{ job = "a" }') + '[orders.line]\n2.title = "once"\n1.schedule = "every 10s"'
+    quick_stage.apply(text)
+    quick_stage.work()
+    orders.suspend(orders.find("line", "1"))
+    assert "it stays suspended" in quick_stage.apply(text.replace("10s", "20s").replace("once", "over"))
+    quick_stage.tick(15)
+    orders.resume(orders.find("line", "1"))
+    assert (quick_stage.start(), where("2")) == ([], ("done", "a"))
+    quick_stage.tick(20)
+    assert [run.order.name for run in quick_stage.work()] == ["1"]

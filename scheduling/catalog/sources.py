@@ -1,0 +1,183 @@
+"""Finds the stored jobs, chains and orders that came from the same source as the files being applied.
+
+A source with a name is known by that name. One without is known by its paths, which many deployments change
+with each release. So other paths are compared with the given ones, by their files' names and contents.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from django.contrib.auth import get_user_model
+
+from scheduling.db import sql
+from scheduling.definitions import Bundle
+from scheduling.models import Chain, Job, Order
+
+_RELEASE_NUMBER = re.compile(r"[0-9a-f]{7,}|\d+")
+
+
+class Identity(NamedTuple):
+    """`section` is that of a job file. An order's `name` is its chain's and its id, with a slash between."""
+
+    section: str
+    owner: str | None
+    name: str
+
+    @classmethod
+    def of_order(cls, chain: str, order: str) -> "Identity":
+        owner, _, bare = chain.rpartition("/")
+        return cls("orders", owner or None, f"{bare}/{order}")
+
+    def __str__(self) -> str:
+        return f"{self.owner}/{self.name}" if self.owner else self.name
+
+
+class Root(NamedTuple):
+    """A file or a folder that was given."""
+
+    path: str
+    #: The same with its links resolved.
+    real_path: str
+    #: What follows `path` in each of its files' paths.
+    files: Collection[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    roots: Sequence[Root]
+    #: What the files define themselves. What only comes along with a base file may be anybody's.
+    written: Collection[Identity]
+    #: The same for other files. None if this host has none of those files.
+    written_in: Callable[[Iterable[str]], set[Identity] | None]
+
+
+class Stored(NamedTuple):
+    """Something from a file that starts work: a job, a chain that watches a folder, a recurring order."""
+
+    pk: int
+    identity: Identity
+    path: str
+    source_name: str
+
+
+@dataclass
+class Members:
+    #: What came from the source, each with the path that its file has now.
+    paths: dict[Stored, str] = field(default_factory=dict)
+    #: By old root, what the bundle lacks and may or may not have come from the source.
+    doubtful: dict[str, list[Stored]] = field(default_factory=dict)
+    #: The other names under which some of these definitions were applied.
+    other_names: set[str] = field(default_factory=set)
+
+    def ids(self, section: str) -> set[int]:
+        return {each.pk for each in self.paths if each.identity.section == section}
+
+    def record(self, section: str, source_name: str) -> None:
+        """Store the present paths and name, so that a later prune finds these too."""
+        moved = defaultdict(list)
+        for each, path in self.paths.items():
+            if each.identity.section == section and (each.path, each.source_name) != (path, source_name):
+                moved[path].append(each.pk)
+        rows = {"jobs": Job.objects.all(), "chains": Chain.objects.all(), "orders": Order.objects.all()}
+        for path, ids in moved.items():
+            chosen = rows[section].filter(pk__in=sql.among(ids)).exclude(source="")
+            chosen.update(source=path, source_name=source_name)
+
+
+def defined_in(bundle: Bundle) -> dict[Identity, str]:
+    """Each of the bundle's jobs, chains and orders, with its file."""
+    jobs = {Identity("jobs", each.definition.owner, each.name): each.source for each in bundle.jobs}
+    chains = {Identity("chains", each.definition.owner, each.name): each.source for each in bundle.chains}
+    return jobs | chains | {Identity.of_order(chain, each.name): each.source for chain, each in bundle.orders}
+
+
+def members(source: Source, bundle: Bundle) -> Members:
+    given, found, elsewhere = defined_in(bundle), Members(), []
+    for each in _stored():
+        path = _path_beneath(source.roots, each.path)
+        if each.source_name not in ("", source.name):
+            if each.identity in source.written or (path and not source.name):
+                found.other_names.add(each.source_name)
+        elif path or each.source_name:
+            found.paths[each] = path or given.get(each.identity, each.path)
+        else:
+            elsewhere.append(each)
+    is_new = not found.paths
+    for root in source.roots:
+        unsure = []
+        for old, rows in _by_old_root(root, [each for each in elsewhere if each not in found.paths]).items():
+            left = [each for each in rows if each.identity not in given]
+            shared, is_on_disk = _share_kept(source, root, old, rows, reads_files=bool(left))
+            is_alike = _is_alike(old, root)
+            if shared >= 0.5 and (is_new or is_alike):
+                found.paths |= {each: root.path + each.path.removeprefix(old) for each in rows}
+            elif left:
+                unsure.append((old, left, is_alike + (shared > 0 or not is_on_disk) + (shared >= 0.5)))
+        # If nothing else explains the root, one sign of a move is cause for doubt. Otherwise it takes two.
+        found.doubtful |= {old: left for old, left, signs in unsure if signs >= (2 if found.paths else 1)}
+    return found
+
+
+def _share_kept(
+    source: Source, root: Root, old: str, rows: list[Stored], reads_files: bool
+) -> tuple[float, bool]:
+    """How much of an old root's definitions the source has, and whether that root's files were read.
+
+    The files know better than the rows: a job that was taken out of them has moved without its folder.
+    """
+    paths = {each.path for each in rows} | {old + file for file in root.files}
+    on_disk = source.written_in(sorted(paths)) if reads_files else None
+    defined = {each.identity for each in rows} if on_disk is None else on_disk
+    return sum(each in source.written for each in defined) / max(len(defined), 1), on_disk is not None
+
+
+def _stored() -> Iterator[Stored]:
+    user, origin = f"owner__{get_user_model().USERNAME_FIELD}", ("source", "source_name")
+    jobs, chains = Job.objects.filter(retired_at=None), Chain.objects.filter(keys__has_key="watch")
+    for section, rows in (("jobs", jobs), ("chains", chains)):
+        for pk, owner, name, *where in rows.exclude(source="").values_list("pk", user, "name", *origin):
+            yield Stored(pk, Identity(section, owner, name), *where)
+    orders = Order.objects.exclude(source="").filter(keys__has_key="schedule")
+    for pk, owner, chain, name, *where in orders.values_list(
+        "pk", f"chain__{user}", "chain__name", "name", *origin
+    ):
+        yield Stored(pk, Identity("orders", owner, f"{chain}/{name}"), *where)
+
+
+def _path_beneath(roots: Sequence[Root], path: str) -> str | None:
+    """The path as its root is now written, if it lies within one of the roots."""
+    for root in roots:
+        for prefix in (root.path, root.real_path):
+            if path == prefix or path.startswith(f"{prefix}/"):
+                return root.path + path.removeprefix(prefix)
+    return None
+
+
+def _by_old_root(root: Root, rows: list[Stored]) -> dict[str, list[Stored]]:
+    """The rows beneath each path that differs from the root only in numbers, or has one of its files."""
+    is_file = "" in root.files
+    endings = {f"/{root.path.rpartition('/')[2]}"} if is_file else set(root.files)
+    old_roots: set[str | None] = set()
+    for path in {each.path for each in rows}:
+        cuts = [index for index, character in enumerate(f"{path}/") if character == "/"]
+        alike = (path[:cut] for cut in cuts if _is_alike(path[:cut], root))
+        with_file = (path if is_file else path[:cut] for cut in cuts if path[cut:] in endings)
+        old_roots.add(next(alike, None) or next(with_file, None))
+    grouped = defaultdict(list)
+    for each in rows:
+        old = each.path
+        while old and old not in old_roots:
+            old = old.rpartition("/")[0]
+        if old:
+            grouped[old].append(each)
+    return grouped
+
+
+def _is_alike(path: str, root: Root) -> bool:
+    """Whether the paths differ only as those of two releases do: in a number, a time or a commit's hash."""
+    shape = _RELEASE_NUMBER.sub("0", path)
+    return any(shape == _RELEASE_NUMBER.sub("0", each) for each in (root.path, root.real_path))
