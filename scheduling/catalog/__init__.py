@@ -59,7 +59,6 @@ def apply(
     try:
         with engine.transaction(clock.now()) as tx:
             applying = Applying(tx, actor, dry_run, force, source.name if source else "")
-            bundle = handover.completed(bundle, actor.user)
             members = sources.members(source, bundle) if source else Members()
             if source and prune:
                 pruning.check_source(applying, source, members)
@@ -76,8 +75,9 @@ def apply(
 
 
 def _apply(
-    applying: Applying, bundle: Bundle, members: Members, prune: bool, progress: Callable[[int, int], None]
+    applying: Applying, asked: Bundle, members: Members, prune: bool, progress: Callable[[int, int], None]
 ) -> None:
+    bundle = handover.completed(asked, applying.actor.user)
     job_owners, chain_owners = (
         Owners(Job, bundle.jobs, applying.actor),
         Owners(Chain, bundle.chains, applying.actor),
@@ -90,6 +90,7 @@ def _apply(
     # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
     with_calendars = resources.dependent_job_ids(changed_calendars)
     locking.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
+    handover.check_unchanged(asked, bundle, applying.actor.user)
     for section in ("jobs", "chains"):
         members.record(section, applying.source_name)
     before = Timetables()

@@ -5,7 +5,7 @@ from typing import Any
 
 from scheduling import access
 from scheduling.definitions import Bundle, Entry
-from scheduling.errors import HorologError
+from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Chain, Job
 
 
@@ -36,6 +36,14 @@ def completed(bundle: Bundle, user: Any) -> Bundle:
                 chains=[*bundle.chains, *(_with_owner(other, owner) for other in chains)],
             )
     return bundle
+
+
+def check_unchanged(asked: Bundle, completed_earlier: Bundle, user: Any) -> None:
+    """Refuse if what goes along was edited before its jobs were locked, or that edit would be undone."""
+    if completed_earlier is not asked and completed(asked, user) != completed_earlier:
+        raise ConflictError(
+            "Someone else changed what goes along with the chain just now, so nothing was stored. Try again."
+        )
 
 
 def _with_owner(row: Job | Chain, owner: str | None) -> Entry[Any]:

@@ -3,15 +3,18 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 
 import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from scheduling import engine, orders
+from scheduling import catalog, engine, orders
 from scheduling.db import sql
+from scheduling.definitions import Bundle, ChainDefinition, Entry
 from scheduling.engine.core import locking
+from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job, Order, Replacement, Run
 from scheduling.operations import work
 from tests.rig.waiting import DEADLINE, wait_for
@@ -27,6 +30,11 @@ CHAINS = """
     a.steps = [{ job = "a" }]
     b.steps = [{ job = "b" }]
 """
+
+
+def someone_waits_for_a_lock():
+    own = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
+    return sql.execute(f"{own} AND wait_event_type = 'Lock'")
 
 
 def side_by_side(work, *arguments):
@@ -148,13 +156,32 @@ def test_a_failed_step_is_settled_only_after_a_caller_has_resumed_its_order(stag
         with closing(connection):
             verb(Run.objects.get(pk=failed.pk), stage.actor, "by hand")
 
-    def is_waiting():
-        own = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
-        return sql.execute(f"{own} AND wait_event_type = 'Lock'")
-
     with ThreadPoolExecutor() as threads:
         with caller_in_a_transaction(lambda: orders.resume(order)):
             settled = threads.submit(settle)
-            wait_for(is_waiting)
+            wait_for(someone_waits_for_a_lock)
         settled.result()
     assert not Run.objects.live().exists()
+
+
+def test_handing_a_chain_over_undoes_no_edit_of_its_job_that_commits_meanwhile(stage):
+    if connection.vendor == "sqlite":
+        pytest.skip("SQLite has one writer at a time")
+    support.user("bob")
+    stage.apply(CHAINS)
+    entry = Entry.read(ChainDefinition, "a", {"steps": [{"job": "a"}], "owner": "bob"})
+
+    def hand_over():
+        with closing(connection):
+            chains = [replace(entry, id=Chain.objects.get(name="a").pk)]
+            catalog.apply(Bundle(chains=chains), stage.actor)
+
+    with ThreadPoolExecutor() as threads:
+        with caller_in_a_transaction(lambda: catalog.define("a", {"shell": "./edited", "order": True})):
+            first_try = threads.submit(hand_over)
+            wait_for(someone_waits_for_a_lock)
+        with pytest.raises(ConflictError, match="Try again"):
+            first_try.result()
+        threads.submit(hand_over).result()
+    job = Job.objects.get(name="a")
+    assert (job.definition.shell, job.owner.username) == ("./edited", "bob")
