@@ -1,8 +1,11 @@
 """A worker's processes: its main process, its writer, the pool's, their guards, and their jobs."""
 
+import itertools
 import os
+import shutil
 import signal
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -66,6 +69,31 @@ def frozen(processes):
         yield
     finally:
         send(processes, signal.SIGCONT)
+
+
+@contextmanager
+def without_descriptors(part, processes):
+    """Opening a file or a socket fails in these processes of the part, as it does when too many are open."""
+    usual = main(part).rlimit(psutil.RLIMIT_NOFILE)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+            taken = {int(path.name) for path in Path(f"/proc/{process.pid}/fd").iterdir()}
+            lowest_free = next(number for number in itertools.count() if number not in taken)
+            process.rlimit(psutil.RLIMIT_NOFILE, (lowest_free, usual[1]))
+    try:
+        yield
+    finally:
+        for process in part.tree():  # what was forked meanwhile has inherited the limit
+            with suppress(psutil.NoSuchProcess):
+                process.rlimit(psutil.RLIMIT_NOFILE, usual)
+
+
+def empty(folder):
+    for path in folder.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _leads_a_session(process):

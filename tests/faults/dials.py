@@ -1,5 +1,6 @@
 """Sets the clock of a process that imports `tests.faults.clocks`."""
 
+import mmap
 import uuid
 
 
@@ -9,10 +10,11 @@ class Dial:
     def __init__(self, folder, seconds=0):
         self._path = folder / f"clock-{uuid.uuid4().hex}"
         self.env = {"CLOCK_FILE": str(self._path)}
+        self._path.write_bytes(bytes(8))
+        with self._path.open("r+b") as file:
+            self._offset = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
         self.set(seconds)
 
     def set(self, seconds):
         self.seconds = seconds
-        draft = self._path.with_suffix(".draft")
-        draft.write_text(str(round(seconds)))
-        draft.replace(self._path)
+        self._offset[0] = round(seconds)

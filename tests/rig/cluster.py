@@ -20,7 +20,7 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -91,7 +91,11 @@ class Cluster:
         flags = [f"--concurrency={concurrency}", f"--hostname={name}", "--without-mingle"]  # saves a second
         if queues:
             flags.append(f"--queues={queues if isinstance(queues, str) else ','.join(queues)}")
-        return self.start("worker", [*prefix, *_celery("worker"), *flags], env=env, ready_text=" ready.")
+        temporary = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+        env = {"TMPDIR": str(temporary), **(env or {})}
+        worker = self.start("worker", [*prefix, *_celery("worker"), *flags], env=env, ready_text=" ready.")
+        worker.temporary_folder = temporary
+        return worker
 
     def start_web(self, *, env=None):
         """Returns once it listens; the address is the process's `url`."""
@@ -144,6 +148,28 @@ class Cluster:
         if job:
             filters["job__name"] = job
         return list(apps.get_model("scheduling.Run").objects.filter(**filters).order_by("pk"))
+
+    @property
+    def database_name(self):
+        return self.database_url.rpartition("/")[2]
+
+    @contextmanager
+    def refusing_connections(self):
+        """PostgreSQL keeps the sessions that it has on this database, and admits no other."""
+        with self.postgres.connect() as connection:
+            connection.execute(f"ALTER DATABASE {self.database_name} ALLOW_CONNECTIONS false")
+            try:
+                yield
+            finally:
+                connection.execute(f"ALTER DATABASE {self.database_name} ALLOW_CONNECTIONS true")
+
+    @contextmanager
+    def holding_job(self, name):
+        """An update of the job's row that is left uncommitted, as in a forgotten psql."""
+        with self.postgres.connect(self.database_name) as connection, connection.transaction():
+            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            connection.execute("UPDATE scheduling_job SET name = name WHERE name = %s", [name])
+            yield connection.info.backend_pid
 
     def _own_settings(self):
         already_read = {name: value for name, value in self.env.items() if hasattr(settings, name)}

@@ -114,7 +114,7 @@ class Redis(Server):
         return {"HOROLOG_REDIS_URL": self.url}
 
     def client(self):
-        return redis.Redis.from_url(self.url, socket_timeout=10, retry=Retry(NoBackoff(), 0))
+        return redis.Redis(self.host, self.port, socket_timeout=10, retry=Retry(NoBackoff(), 0))
 
     def is_ready(self):
         with suppress(redis.ConnectionError), self.client() as client:
@@ -124,6 +124,18 @@ class Redis(Server):
         options = {"bind": self.host, "port": self.port, "save": "", "protected-mode": "no"} | options
         flags = [part for name, value in options.items() for part in (f"--{name}", value)]
         return [find_program("redis-server", "valkey-server"), *flags]
+
+
+class RestrictedRedis(Redis):
+    """The user in `url` may not call INFO, KEYS, CONFIG and the like. `client` may."""
+
+    @property
+    def url(self):
+        return f"redis://app:app-password@{self.host}:{self.port}/0"
+
+    def _prepare(self, options):
+        rules = ["on", ">app-password", "~*", "&*", "+@all", "-@dangerous"]
+        return [*super()._prepare(options), "--user", "app", *rules]
 
 
 class Postgres(Server):
