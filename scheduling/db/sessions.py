@@ -14,6 +14,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.utils import DatabaseErrorWrapper
 
 LOOK_SECONDS = 0.5
+#: Caps are counted after a row lock is taken. At a higher level, the count would be from before the wait.
+READ_COMMITTED = "TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 
 def backend_pid(database: BaseDatabaseWrapper) -> int:
@@ -27,9 +29,16 @@ def is_behind_pooler(database: BaseDatabaseWrapper) -> bool:
     return bool(backend_pid(database) != database.connection.info.backend_pid)
 
 
+def read_committed(database: BaseDatabaseWrapper) -> None:
+    """Set the level of a transaction that has just begun. A connection with time limits has it already."""
+    if not isinstance(database, _Limited):
+        with database.wrap_database_errors, database.connection.cursor() as cursor:
+            cursor.execute(f"SET {READ_COMMITTED}")
+
+
 @cache
 def limited(backend: type) -> type["_Limited"]:
-    """The project's backend, with time limits."""
+    """The project's backend, with time limits and at READ COMMITTED whatever the server's default is."""
     return type(backend.__name__, (_Limited, backend), {})
 
 
@@ -55,19 +64,19 @@ class _Limited(BaseDatabaseWrapper):
         if self._is_pooled:
             self.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = True
             return
-        self._set_limits("SESSION")
+        self._configure("SESSION", f"SET SESSION CHARACTERISTICS AS {READ_COMMITTED}")
         if hasattr(self.connection, "prepare_threshold"):  # psycopg2 prepares nothing
             self.connection.prepare_threshold = self.settings_dict["OPTIONS"].get("prepare_threshold", 0)
 
     def set_autocommit(self, autocommit: bool, *args: Any, **kwargs: Any) -> None:
         super().set_autocommit(autocommit, *args, **kwargs)
         if self._is_pooled and not autocommit:
-            self._set_limits("LOCAL")
+            self._configure("LOCAL", f"SET {READ_COMMITTED}")
 
-    def _set_limits(self, scope: str) -> None:
+    def _configure(self, scope: str, set_level: str) -> None:
         statements = [f"SET {scope} {name} = {round(value * 1000)}" for name, value in self._limits.items()]
         with self.wrap_database_errors, self.connection.cursor() as cursor:
-            cursor.execute("; ".join(statements))
+            cursor.execute("; ".join([set_level, *statements]))
 
 
 class _Calls(DatabaseErrorWrapper):

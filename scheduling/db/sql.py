@@ -16,6 +16,8 @@ from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
 from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
+from scheduling.db import sessions
+
 M = TypeVar("M", bound=models.Model)
 
 FOR_UPDATE = " FOR NO KEY UPDATE"
@@ -58,14 +60,20 @@ def _instance(model: type[M], values: Iterable[tuple[str, Any]]) -> M:
 
 @contextmanager
 def atomic() -> Iterator[None]:
-    """Django's `atomic`, which on SQLite begins with the write lock: asking for it later fails at once."""
+    """Django's `atomic`, at READ COMMITTED on PostgreSQL unless it is a part of a caller's transaction.
+
+    On SQLite it begins with the write lock: asking for it later fails at once.
+    """
     connection: Any = connections[DEFAULT_DB_ALIAS]
+    begins = connection.get_autocommit()
     with ExitStack() as block:
         if connection.vendor == "sqlite":
             connection.ensure_connection()
             block.callback(setattr, connection, "transaction_mode", connection.transaction_mode)
             connection.transaction_mode = "IMMEDIATE"
         block.enter_context(transaction.atomic())
+        if begins and connection.vendor == "postgresql":
+            sessions.read_committed(connection)
         yield
 
 
