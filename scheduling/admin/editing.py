@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import Group
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -17,6 +16,7 @@ from scheduling.access.audit import Actor
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
 from scheduling.admin.fields import Text, fields_of
+from scheduling.db import sql
 from scheduling.definitions import Bundle, Definition, Entry
 from scheduling.errors import HorologError, InvalidError, Problem
 from scheduling.files.sections import OWNED, SECTIONS
@@ -132,7 +132,7 @@ class DefinitionForm(forms.Form):
         """Store the definition as `row`, and return the warnings."""
         entry = Entry.read(self.model, self.cleaned_data["name"], self.definition_keys)
         entries: Any = [replace(entry, id=self.row.pk if self.row and self.part in OWNED else None)]
-        with transaction.atomic():
+        with sql.atomic():
             report = catalog.apply(Bundle(**{self.part: entries}), actor)
             if not self.row and not any(found.action == "created" for found in report.differences):
                 raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
