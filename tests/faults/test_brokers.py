@@ -26,7 +26,7 @@ def test_a_failover_ends_no_job_and_its_cap_holds(make_cluster):
         meanwhile = stage.ask("quick")
         failover.wait_for_successor(master)
         assert stage.ended(meanwhile).state == "succeeded"
-        wait_for(lambda: first.holder in slots.heard_within(1))
+        wait_for(lambda: first.holder in slots.heard_within(1, broker.store()))
         assert not stage.start_of(second)
         stage.release(first)
         assert stage.ended(first).state == "succeeded"

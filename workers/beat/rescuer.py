@@ -2,14 +2,14 @@
 
 import logging
 import time
-import uuid
 from datetime import datetime
 
 from scheduling import conf
-from scheduling.engine.core import liveness
+from scheduling.engine.core import liveness, locking
 from scheduling.models import Run
 from workers import kinds
-from workers.transport import broker, slots
+from workers.transport import slots
+from workers.transport.witness import Witness
 
 CLAIM_SECONDS = 2
 
@@ -20,8 +20,7 @@ class Rescuer:
     """Calling it is one pass. Silence counts only while both stores could hear, and Redis forgot nothing."""
 
     def __init__(self) -> None:
-        self._witness_key = broker.key(f"horolog:witness:{uuid.uuid4().hex}")
-        self._witness: tuple[object, str] | None = None
+        self._witness = Witness()
         self._without_slots: set[str] = set()
         self._watching_since = self._last_pass = time.monotonic()
 
@@ -31,10 +30,10 @@ class Rescuer:
             held = slots.holders()
             running = {run.holder: run for run in liveness.holders()}
             silent = list(liveness.silent(lease)) if running else []
-            heard = slots.heard_within(lease)
+            heard = slots.heard_within(lease, self._witness.client())
             watched = self._watch(lease)
         except Exception:
-            self._witness = None
+            self._witness.forget()
             raise
         slots.free_leaked(held, running, CLAIM_SECONDS)
         # A run that begins or settles seems to lack its slots for a moment. Restoring would leak them.
@@ -44,17 +43,16 @@ class Rescuer:
         if any(run.heartbeat_at is None for run in running.values()):
             liveness.start_clocks()
         for run in silent if watched >= lease else ():
-            if run.holder not in heard:
+            # Waiting for a job that an outside transaction holds would delay every other rescue.
+            if run.holder not in heard and not locking.locked_jobs([run.job_id]):
                 self._rescue(run, lease, now)
 
     def _watch(self, lease: float) -> float:
-        """For how long both stores have answered. A flush, restart or restore loses our last witness."""
-        store, mark = broker.store(), uuid.uuid4().hex
-        former, server = store.set(self._witness_key, mark, ex=3600, get=True), store.info("server")
-        clock = time.monotonic()
-        if self._witness != (former, server["run_id"]) or clock - self._last_pass > max(lease, 5):
+        """For how long both stores have answered, and Redis has forgotten nothing."""
+        has_remembered, clock = self._witness.renew(), time.monotonic()
+        if not has_remembered or clock - self._last_pass > max(lease, 5):
             self._watching_since = clock
-        self._witness, self._last_pass = (mark, server["run_id"]), clock
+        self._last_pass = clock
         return clock - self._watching_since
 
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:

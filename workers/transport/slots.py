@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+import redis
+
 from scheduling.models import Run
 from workers.transport import broker
 
@@ -72,9 +74,9 @@ def holders() -> dict[str, float]:
     return {str(token): now - json.loads(text)[0] for token, text in held.items()}
 
 
-def heard_within(lease: float) -> set[str]:
-    broker.store().zremrangebyscore(broker.key(HEARTBEATS), 0, _now() - lease)
-    return set(map(str, broker.store().zrange(broker.key(HEARTBEATS), 0, -1)))
+def heard_within(lease: float, store: redis.Redis) -> set[str]:
+    store.zremrangebyscore(broker.key(HEARTBEATS), 0, _now() - lease)
+    return set(map(str, store.zrange(broker.key(HEARTBEATS), 0, -1)))
 
 
 def _slot_keys() -> tuple[str, str]:

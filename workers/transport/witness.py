@@ -1,0 +1,43 @@
+"""Notices that Redis may have forgotten heartbeats, with commands that a restricted user may call."""
+
+import uuid
+from typing import Any, cast
+
+import redis
+
+from workers.transport import broker
+
+# SET has its option GET only from Redis 6.2 on.
+_SWAP = """
+local former = redis.call('GET', KEYS[1])
+redis.call('SET', KEYS[1], ARGV[1], 'EX', 3600)
+return former
+"""
+
+
+class Witness:
+    """A flush or a restore loses its key. A restart or a failover may keep that, but ends its connection."""
+
+    def __init__(self) -> None:
+        self._key = broker.key(f"horolog:witness:{uuid.uuid4().hex}")
+        self._client: redis.Redis | None = None
+        #: The socket and the key's value at the last renewal.
+        self._last: tuple[object, str] | None = None
+
+    def client(self) -> redis.Redis:
+        """The client with the one connection that is watched."""
+        if not self._client:
+            pool = broker.store().connection_pool
+            self._client = redis.Redis(connection_pool=pool, single_connection_client=True)
+        return self._client
+
+    def renew(self) -> bool:
+        """Whether Redis still has all that it had at the last call."""
+        former = self.client().eval(_SWAP, 1, self._key, value := uuid.uuid4().hex)
+        # redis-py reconnects in silence, and not all of its versions have a callback for that.
+        socket = cast(Any, self.client().connection)._sock
+        last, self._last = self._last, (socket, value)
+        return last == (socket, former)
+
+    def forget(self) -> None:
+        self._last = None
