@@ -2,6 +2,9 @@
 --
 -- Calls have the caller's rights, so `current_user` is the job's owner. Users are kept apart by the columns
 -- that they may write and by the row policies. The trigger `check_row` holds even where those are lifted.
+--
+-- Users have no right to DELETE from cron.job, since that would let them LOCK it against everyone else.
+-- `unschedule` sets a row's stamp to the nil UUID, and the trigger `note_change` deletes such a row.
 
 CREATE SCHEMA IF NOT EXISTS cron;
 
@@ -162,6 +165,8 @@ BEGIN
         RETURN OLD;
     ELSIF NEW.jobid <> OLD.jobid THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a job''s id cannot change';
+    ELSIF TG_OP = 'UPDATE' AND NEW.stamp = '00000000-0000-0000-0000-000000000000' THEN
+        RETURN NEW;
     ELSIF NEW.database <> current_database() AND NEW.database IS DISTINCT FROM OLD.database THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a job runs only in the database where it is scheduled';
     END IF;
@@ -185,6 +190,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
         INSERT INTO cron.job_change (jobid) SELECT jobid FROM cron.job;
+    ELSIF NEW.stamp = '00000000-0000-0000-0000-000000000000' THEN
+        DELETE FROM cron.job WHERE jobid = NEW.jobid;
     ELSE
         INSERT INTO cron.job_change (jobid) VALUES (coalesce(NEW.jobid, OLD.jobid));
     END IF;
@@ -233,7 +240,7 @@ END $$;
 CREATE OR REPLACE FUNCTION cron.unschedule(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM cron.job WHERE jobid = job_id;
+    UPDATE cron.job SET stamp = '00000000-0000-0000-0000-000000000000' WHERE jobid = job_id;
     IF NOT FOUND THEN
         RAISE undefined_object USING MESSAGE = format('the role %I has no job %s', current_user, job_id);
     END IF;
@@ -243,7 +250,8 @@ END $$;
 CREATE OR REPLACE FUNCTION cron.unschedule(job_name text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM cron.job WHERE username = current_user::text COLLATE "default" AND jobname = job_name;
+    UPDATE cron.job SET stamp = '00000000-0000-0000-0000-000000000000'
+    WHERE username = current_user::text COLLATE "default" AND jobname = job_name;
     IF NOT FOUND THEN
         RAISE undefined_object USING MESSAGE = format('the role %I has no job %L', current_user, job_name);
     END IF;
@@ -285,9 +293,10 @@ END $$;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA cron TO PUBLIC;
 REVOKE EXECUTE ON FUNCTION cron.note_change() FROM PUBLIC;
 GRANT SELECT (timezone) ON cron.installation TO PUBLIC;
-GRANT SELECT, DELETE ON cron.job, cron.job_run_details TO PUBLIC;
+GRANT SELECT ON cron.job TO PUBLIC;
+GRANT SELECT, DELETE ON cron.job_run_details TO PUBLIC;
 GRANT INSERT (schedule, command, active, jobname, mode, timezone),
-      UPDATE (schedule, command, active, jobname, mode, timezone) ON cron.job TO PUBLIC;
+      UPDATE (schedule, command, active, jobname, mode, timezone, stamp) ON cron.job TO PUBLIC;
 GRANT SELECT ON cron.lt_job TO PUBLIC;
 
 ALTER TABLE cron.job ENABLE ROW LEVEL SECURITY;

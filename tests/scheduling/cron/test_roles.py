@@ -26,6 +26,7 @@ FORGERIES = [
     "UPDATE cron.installation SET timezone = '1'",
     "SELECT token FROM cron.installation",
     "TRUNCATE cron.job",
+    "DELETE FROM cron.job",
     "CREATE TABLE cron.mine ()",
     "CREATE TRIGGER t AFTER UPDATE ON cron.job EXECUTE FUNCTION suppress_redundant_updates_trigger()",
     "CREATE TEMP TABLE t (jobid int); CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION cron.note_change()",
@@ -64,10 +65,23 @@ def test_a_role_sees_and_changes_only_its_own_rows(shop, any_owner):
             shop.query("bob", statement)
     with pytest.raises(psycopg.errors.UndefinedObject):
         shop.query("bob", f"SELECT cron.unschedule({alices})")
-    shop.query(
-        "bob", "UPDATE cron.job SET command = 'DROP'; DELETE FROM cron.job; DELETE FROM cron.job_run_details"
-    )
+    shop.query("bob", "UPDATE cron.job SET command = 'DROP'; DELETE FROM cron.job_run_details")
+    shop.query("bob", "UPDATE cron.job SET stamp = '00000000-0000-0000-0000-000000000000'")
     assert (shop.query("alice", "TABLE cron.job"), shop.details("username")) == (before, [("alice",)])
+
+
+def test_no_lock_that_a_role_can_take_holds_up_the_requests_of_another(shop, any_owner):
+    for table in ("job", "lt_job", "job_change", "installation", "run_key"):
+        for mode in ("SHARE UPDATE EXCLUSIVE", "SHARE", "ACCESS EXCLUSIVE"):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                shop.query("bob", f"BEGIN; LOCK TABLE cron.{table} IN {mode} MODE")
+    with shop.connect("bob") as holding, holding.transaction():
+        holding.execute("LOCK TABLE cron.job_run_details")
+        assert shop.run(shop.schedule("alice", "first", "@daily", "SELECT 1")).state == "succeeded"
+        shop.query("alice", "SELECT cron.unschedule('first')")
+        assert shop.job(shop.schedule("alice", "second", "@daily", "SELECT 1")).state == "active"
+        assert Job.objects.get(name__startswith="first").retired_at
+    assert shop.details("status") == [("succeeded",)]
 
 
 def test_a_role_that_may_read_and_write_everything_still_cannot_run_as_another(shop):
