@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
-from scheduling import catalog, engine
+from scheduling import catalog, engine, shortages
 from scheduling.access.audit import Actor
 from scheduling.actions import cron_outcomes
 from scheduling.catalog.managed import VIA_SQL
@@ -88,6 +88,8 @@ def _store_or_refuse(database: CronDatabase, requests: list[Request]) -> None:
     except (*UNREACHABLE, schema.SchemaError, ConflictError):
         raise
     except Exception as error:
+        if shortages.is_shortage(error):
+            raise
         if len(requests) > 1:
             _store_or_refuse(database, requests[: len(requests) // 2])
             _store_or_refuse(database, requests[len(requests) // 2 :])

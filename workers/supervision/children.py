@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import psutil
 
-from scheduling import conf
+from scheduling import conf, shortages
 from workers.protocol.masking import Masker
 from workers.protocol.messages import Channel, Launch
 
@@ -181,7 +181,12 @@ def wait_for_exit(child: Child, seconds: float) -> None:
 def signal_descendants(group: int, number: int) -> bool:
     """Whether any process could be signalled. One that `sudo` started may not."""
     reached, in_group = False, set()
-    descendants = psutil.Process().children(recursive=True)
+    try:
+        descendants = psutil.Process().children(recursive=True)
+    except OSError as error:
+        if not shortages.is_shortage(error):
+            raise
+        descendants, reached = [], True  # those outside the group are found by a later call
     for process in descendants:
         with suppress(OSError):
             if os.getpgid(process.pid) == group:

@@ -7,7 +7,7 @@ import signal
 import time
 from dataclasses import dataclass, field
 
-from scheduling import conf
+from scheduling import conf, shortages
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers.protocol.capture import Capture
@@ -118,20 +118,23 @@ class Guard:
                 self._end(session, message.cause)
 
     def _start(self, start: Start) -> None:
-        if time.monotonic() >= self._expiry.at:
-            self._client.send(Result(cause=Cause.LEASE))
-            return
         try:
-            child = self._child_for(start.launch)
+            child = shortages.waiting_out(lambda: self._child_for(start.launch))
         except (OSError, ValueError) as error:
             self._client.send(Result(outcome=_not_started(start.launch, error)))
+            return
+        if not child:
+            self._client.send(Result(cause=Cause.LEASE))
             return
         self._session = _Session(start.timeout or NEVER)
         self._session.restart_clock()
         if child.channel:
             child.channel.send_packed(start.request)
 
-    def _child_for(self, launch: Launch) -> Child:
+    def _child_for(self, launch: Launch) -> Child | None:
+        """None if the lease has run out."""
+        if time.monotonic() >= self._expiry.at:
+            return None
         if not (self._child and self._child.launch == launch):
             self._discard_child()
             self._child = children.start(launch, runner.serve)

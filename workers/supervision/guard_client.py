@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import NoReturn
 
 from django.db import connections
@@ -96,17 +97,18 @@ class GuardClient:
 
     def _fork_guard(self) -> None:
         connections.close_all()
-        reading, writing = os.pipe()
-        self._backstop = subprocess.Popen(
-            ["/bin/sh", "-c", BACKSTOP], stdin=reading, stderr=subprocess.DEVNULL, start_new_session=True
-        )
-        os.close(reading)
-        ours, theirs = socket.socketpair()
-        self._pid = os.fork()
-        if not self._pid:
-            _be_guard(theirs, writing, self._expiry)
-        theirs.close()
-        os.close(writing)
+        with ExitStack() as descriptors:  # a step that fails must not make a shortage worse
+            reading, writing = os.pipe()
+            for end in (reading, writing):
+                descriptors.callback(os.close, end)
+            self._backstop = subprocess.Popen(
+                ["/bin/sh", "-c", BACKSTOP], stdin=reading, stderr=subprocess.DEVNULL, start_new_session=True
+            )
+            ours, theirs = socket.socketpair()
+            descriptors.enter_context(theirs)
+            self._pid = os.fork()
+            if not self._pid:
+                _be_guard(theirs, writing, self._expiry)
         self._channel, self._latest = Channel(ours), Capture()
         self._unanswered, self._pinged_at, self._buried = 0, 0.0, False
 

@@ -1,0 +1,29 @@
+"""Errors that say only that the host is short of descriptors, processes or memory just now."""
+
+import errno
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+NUMBERS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS)
+#: Less than the time for which a guard may be silent.
+WAIT_SECONDS = 20
+PAUSE_SECONDS = 0.1
+
+
+def is_shortage(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in NUMBERS
+
+
+def waiting_out(attempt: Callable[[], T]) -> T:
+    """Repeat the attempt for as long as it meets a shortage, but no longer than `WAIT_SECONDS`."""
+    give_up = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            return attempt()
+        except OSError as error:
+            if not is_shortage(error) or time.monotonic() > give_up:
+                raise
+        time.sleep(PAUSE_SECONDS)
