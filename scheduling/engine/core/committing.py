@@ -9,6 +9,7 @@ from datetime import datetime
 
 from django.db.transaction import on_commit
 
+from scheduling import shortages
 from scheduling.db import schema, sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
 from scheduling.engine.core import locking, quarantine
@@ -43,6 +44,8 @@ def for_jobs(job_ids: list[int], now: datetime, work: Callable[[Transaction, lis
     except (*UNREACHABLE, schema.SchemaError):
         raise
     except Exception as error:
+        if shortages.is_shortage(error):
+            raise
         if len(job_ids) > 1:
             middle = len(job_ids) // 2
             for_jobs(job_ids[:middle], now, work)

@@ -248,6 +248,8 @@ def _listed(name: str, days: Days) -> DaySet:
             return 0
         try:
             return mask_of(day_of(day) - NEW_YEAR[year] for day in days.in_year(year) if day.year == year)
+        except OSError:  # the host's trouble, and not the calendar's
+            raise
         except Exception as error:  # the caller's code; whatever it raises, the schedule cannot be evaluated
             raise RuleError(f"The calendar {quote(name)} cannot list its days of {year}: {error}") from error
 
