@@ -1,17 +1,20 @@
 """Shell jobs: their script, their environment, and the parameters that they hand on."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
+from typing import BinaryIO
 from urllib.parse import quote
 
 from django.conf import settings
 
-from scheduling import conf
+from scheduling import conf, shortages
 from scheduling.definitions.shell import with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
@@ -35,11 +38,11 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
         try:
             if script := with_shebang(str(definition.shell)):
                 # The interpreter is started, and not the file, whose folder may be mounted noexec.
-                argv = [*script.command, str(files.enter_context(_private_file("script", script.text)))]
+                argv = [*script.command, files.enter_context(_private_file("script", script.text)).name]
             returns = files.enter_context(_private_file("return", ""))
         except OSError as error:
             return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
-        env["HOROLOG_RETURN_FILE"] = str(returns)
+        env["HOROLOG_RETURN_FILE"] = returns.name
         outcome = start(replace(launch, env=env, argv=argv, stdin=definition.stdin))
         return _with_returned(outcome, returns, request.masker)
 
@@ -60,19 +63,43 @@ def inherited() -> dict[str, str]:
 
 
 @contextmanager
-def _private_file(name: str, text: str) -> Iterator[Path]:
-    with TemporaryDirectory(prefix=f"horolog-{name}-", ignore_cleanup_errors=True) as folder:
-        (path := Path(folder, name)).write_bytes(text.encode())
-        yield path
+def _private_file(name: str, text: str) -> Iterator[BinaryIO]:
+    with shortages.waiting_out(lambda: _create(name)) as file:
+        try:
+            file.write(text.encode())
+            file.flush()
+            yield file
+        finally:
+            shutil.rmtree(Path(file.name).parent, ignore_errors=True)
 
 
-def _with_returned(outcome: Outcome, path: Path, masker: Masker) -> Outcome:
+def _create(name: str) -> BinaryIO:
+    while True:
+        folder = Path(mkdtemp(prefix=f"horolog-{name}-"))
+        try:
+            return (folder / name).open("w+b")
+        except FileNotFoundError:  # a clean-up has just taken the folder
+            continue
+        except OSError:
+            folder.rmdir()
+            raise
+
+
+def _content(file: BinaryIO, most: int) -> bytes:
+    """The open file outlasts a clean-up of the temporary folder. But the job may have replaced it."""
+    path = Path(file.name)
+    if path.is_file() and not os.path.samestat(path.stat(), os.fstat(file.fileno())):
+        with shortages.waiting_out(lambda: path.open("rb")) as replacement:
+            return replacement.read(most)
+    return os.pread(file.fileno(), min(most, os.fstat(file.fileno()).st_size), 0)
+
+
+def _with_returned(outcome: Outcome, file: BinaryIO, masker: Masker) -> Outcome:
     """The outcome with the file's parameters, or a failure if they cannot be taken."""
     try:
-        if not path.is_file():
-            return outcome
-        if path.stat().st_size <= LARGEST_RETURN:
-            return replace(outcome, params=_returned(path.read_text("utf-8-sig", "replace"), masker))
+        if len(content := _content(file, LARGEST_RETURN + 1)) <= LARGEST_RETURN:
+            text = TextIOWrapper(BytesIO(content), "utf-8-sig", "replace").read()
+            return replace(outcome, params=_returned(text, masker))
         reason, message = (
             Reason.TOO_LARGE,
             f"HOROLOG_RETURN_FILE is larger than {LARGEST_RETURN:,} bytes.",
