@@ -1,15 +1,19 @@
 """Remembers the latest run outside the database, in Redis and on this host, to notice a restore."""
 
+import hashlib
 import json
 import logging
 import os
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 import redis
+from django.db import connection
 
-from scheduling import conf
+from scheduling import conf, shortages
 from scheduling.engine import maintenance
 from scheduling.engine.maintenance import Mark
 from workers.transport import broker
@@ -59,15 +63,40 @@ class Marks:
     def _open(self, installation: str | None) -> None:
         if self._file is not None:
             os.close(self._file)
-        self._installation, self._file, self._latest, self._published = installation, None, None, None
+        self._installation = self._file = self._latest = self._published = None
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         try:
             folder = Path(conf.text("HOROLOG_HOME", f"{state}/horolog"), "marks").expanduser()
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(exist_ok=True)
-            self._file = os.open(folder / str(installation), os.O_RDWR | os.O_CREAT, 0o600)
+            self._latest = self._published = _latest_on_host(folder, installation)
+            path = folder / ".".join([str(installation), *_addresses()])
+            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         except (OSError, RuntimeError) as error:
+            if shortages.is_shortage(error):
+                raise
             logger.warning("mark_not_kept Only Redis will show a restore. Set HOROLOG_HOME. error=%s", error)
+        self._installation = installation
+
+
+def _addresses() -> tuple[str, str]:
+    """Digests of where the database and Redis are, less their logins."""
+    settings = connection.settings_dict
+    database = [*(settings[name] for name in ("HOST", "PORT", "NAME")), settings["OPTIONS"].get("service")]
+    store = [re.sub("//[^;]*@", "//", conf.text("HOROLOG_REDIS_URL") or broker.url()), broker.key("")]
+    return _digest(database), _digest(store)
+
+
+def _digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(" ".join(str(part or "") for part in parts).encode()).hexdigest()[:12]
+
+
+def _latest_on_host(folder: Path, installation: str | None) -> Mark | None:
+    """A restore may move one of the stores. A copy that shares neither is an installation of its own."""
+    database, store = _addresses()
+    paths = {*folder.glob(f"{installation}.{database}.*"), *folder.glob(f"{installation}.*.{store}")}
+    marks = filter(None, (_read(path.read_bytes()) for path in paths))
+    return max(marks, key=lambda mark: mark.at, default=None)
 
 
 def _read(text: str | bytes | None) -> Mark | None:
