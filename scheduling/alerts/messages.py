@@ -24,6 +24,8 @@ SUBJECTS: dict[str, tuple[str, str]] = {
     Kind.NO_BEAT: ("Beat is silent", "Beat has recovered"),
     Kind.NO_WORKER: ("no worker serves the queue {}", "the queue {} has recovered"),
     Kind.REDIS: ("{} cannot be used", "{} has recovered"),
+    Kind.STALLED: ("{} is stalled", "{} has recovered"),
+    Kind.LOCKED: ("an open transaction holds {}", "no open transaction holds {} any more"),
     Kind.CLOCK: ("the clock of {} is wrong", "the clock of {} is right again"),
     Kind.MISDATED: ("the clock was ahead", "the wrong clock was acknowledged"),
     Kind.RESTORED: (

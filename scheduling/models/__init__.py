@@ -12,7 +12,7 @@ from scheduling.models.job import Dependency, Job
 from scheduling.models.line import Line, LineKind
 from scheduling.models.lingering import Lingering
 from scheduling.models.maintenance import Maintenance
-from scheduling.models.node import Drain, Duty, Node, Stretch
+from scheduling.models.node import Drain, Duty, Node, Stall, Stretch
 from scheduling.models.order import Arrival, Chain, Order, OrderState, Replacement
 from scheduling.models.output import Output
 from scheduling.models.resources import Calendar, Grant, Lock, ProcessClass
@@ -57,6 +57,7 @@ __all__ = [
     "Role",
     "Run",
     "RunState",
+    "Stall",
     "Stretch",
     "Token",
     "Trigger",

@@ -26,6 +26,8 @@ class Incident(models.Model):
         NO_WORKER = "no_worker", "No worker"
         DATABASE = "database", "The database refuses"
         REDIS = "redis", "Redis or the broker refuses"
+        STALLED = "stalled", "A Beat or a worker is stalled"
+        LOCKED = "locked", "An open transaction holds jobs"
         CLOCK = "clock", "A clock is wrong"
         MISDATED = "misdated", "A clock was wrong"
         RESTORED = "restored", "The database went back in time"

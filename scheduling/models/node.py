@@ -35,6 +35,25 @@ class Node(models.Model):
         return self.name
 
 
+class Stall(models.Model):
+    """The loops of one Beat or worker that complete no pass.
+
+    It is apart from the `Node`, since the loop that reports the node may be one of them.
+    """
+
+    token = models.CharField(max_length=32, help_text="Tells two processes of one name apart.")
+    node = models.CharField(max_length=255)
+    loops = models.TextField(help_text="Their names, with what is wrong.")
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["token"], name="stall_once")]
+
+    def __str__(self) -> str:
+        return self.node
+
+
 class Duty(models.Model):
     """Work that one process at a time does. `expires_at` is on the database's clock."""
 
