@@ -7,11 +7,11 @@ from datetime import timedelta
 from importlib.metadata import version
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from scheduling.db import clock
-from scheduling.models import Duty, Node
+from scheduling.models import Duty, Node, Stall
 from scheduling.timetables import zones
 
 REPORT_SECONDS = 2
@@ -37,6 +37,19 @@ def report(
 
 def leave(role: str) -> None:
     _this(role).update(seen_at=Now(), problem=SHUT_DOWN)
+
+
+def report_stalls(token: str, name: str, loops: str) -> None:
+    """Say which loops of this process are stalled or, with no `loops`, that none is any more."""
+    if not loops:
+        Stall.objects.filter(Q(token=token) | Q(seen_at__lt=Now() - FORGOTTEN_AFTER)).delete()
+    elif not Stall.objects.filter(token=token).update(loops=loops, seen_at=Now()):
+        stall = Stall(token=token, node=name, loops=loops, seen_at=Now())
+        Stall.objects.bulk_create([stall], ignore_conflicts=True)
+
+
+def stalls() -> QuerySet[Stall]:
+    return Stall.objects.filter(seen_at__gte=Now() - SILENT_AFTER)
 
 
 def present() -> QuerySet[Node]:

@@ -1,22 +1,32 @@
-"""Runs passes of work in threads that outlive every failure."""
+"""Runs passes of work in threads that outlive every failure, and knows which of these loops are stalled."""
 
 import logging
+import mmap
 import os
+import struct
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import redis
 from django.core import checks
 from django.db import connection
 
+from scheduling import shortages
 from scheduling.db import clock, schema, timeouts
 from scheduling.errors import one_line
 
 DATABASE_CALL_SECONDS = 10
+#: A loop that has completed no pass for this long is stalled.
+STALL_SECONDS = 60
+#: The longest pause after a pass that failed.
+RETRY_SECONDS = 5
+OUTAGES = (*timeouts.UNREACHABLE, redis.RedisError, ConnectionError)
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +35,71 @@ class Chore(NamedTuple):
     name: str
     seconds: float
     once: Callable[[datetime], object]
+    #: How long a pass may take, if that is longer than `STALL_SECONDS`.
+    longest_pass: float = 0
+    #: Setting it ends the pause before the next pass.
+    wakeup: threading.Event | None = None
+
+
+class Loop:
+    """How one loop is doing. That is in shared memory, so the loop may run in a fork of this process."""
+
+    #: When the first pass began that has not completed, or 0; and why it failed, if it has.
+    _STATE = struct.Struct("d250p")
+
+    def __init__(self, name: str, longest_pass: float = 0) -> None:
+        self.name, self._longest_pass = name, longest_pass
+        self._memory = mmap.mmap(-1, self._STATE.size)
+        _loops[id(self)] = self
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """One pass. A failure is logged, and not raised."""
+        self.begin()
+        with logging_failures(self.name.partition(" ")[0]):
+            try:
+                yield
+            except BaseException as error:
+                self.fail(f"{type(error).__name__}: {one_line(error)}")
+                raise
+            self.complete()
+
+    def begin(self) -> None:
+        if not self._read()[0]:
+            self._write(time.monotonic(), "")
+
+    def complete(self) -> None:
+        self._write(0, "")
+
+    def fail(self, cause: str) -> None:
+        self._write(self._read()[0] or time.monotonic(), " ".join(cause.split()) or "no cause is known")
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._read()[1])
+
+    def stall(self) -> str | None:
+        """What is wrong, if the loop is stalled."""
+        since, failure = self._read()
+        if not since or time.monotonic() - since < max(STALL_SECONDS, 0 if failure else self._longest_pass):
+            return None
+        return f"{self.name} keeps failing ({failure})" if failure else f"{self.name} completes no pass"
+
+    def _read(self) -> tuple[float, str]:
+        since, failure = self._STATE.unpack(self._memory[:])
+        return since, failure.decode(errors="ignore")
+
+    def _write(self, since: float, failure: str) -> None:
+        self._memory[:] = self._STATE.pack(since, failure.encode(errors="replace"))
+
+
+_loops: WeakValueDictionary[int, Loop] = WeakValueDictionary()
+
+
+def stalls() -> list[str]:
+    """What is wrong with each loop of this process, and of its writer, that is stalled."""
+    loops = [loop for reference in _loops.valuerefs() if (loop := reference())]
+    return sorted({stall for loop in loops if (stall := loop.stall())})
 
 
 @contextmanager
@@ -33,10 +108,14 @@ def logging_failures(name: str) -> Iterator[None]:
     try:
         with timeouts.recovering():
             yield
-    except (*timeouts.UNREACHABLE, redis.RedisError, ConnectionError) as error:
-        logger.warning("%s_postponed error=%s", name, one_line(error))
-    except Exception:
-        logger.exception("%s_failed", name)
+    except BaseException as error:
+        # In the main thread, these are how Celery stops a program.
+        if not isinstance(error, Exception) and threading.current_thread() is threading.main_thread():
+            raise
+        if isinstance(error, OUTAGES) or shortages.is_shortage(error):
+            logger.warning("%s_postponed error=%s", name, one_line(error))
+        else:
+            logger.exception("%s_failed", name)
 
 
 @contextmanager
@@ -75,10 +154,14 @@ def thread(name: str, work: Callable[[], None]) -> threading.Thread:
 
 def start(chore: Chore, stopping: threading.Event, forks: bool = False) -> None:
     def repeat() -> None:
+        loop = Loop(chore.name, chore.longest_pass)
         while not stopping.is_set():
-            with delaying_forks(forks), logging_failures(chore.name):
+            if chore.wakeup:
+                chore.wakeup.clear()
+            with loop.attempt(), delaying_forks(forks):
                 chore.once(clock.now())
-            stopping.wait(chore.seconds)
+            pause = min(chore.seconds or 1, RETRY_SECONDS) if loop.has_failed else chore.seconds
+            (chore.wakeup or stopping).wait(pause)
 
     thread(chore.name, repeat)
 

@@ -1,12 +1,14 @@
 """Tells pool processes that their worker is shutting down, which Celery's warm shutdown does not."""
 
 import atexit
+import math
 import os
 import signal
 import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from scheduling import conf
@@ -14,10 +16,13 @@ from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 
 INTERRUPTED = Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was shutting down.")
+DRAINED = Outcome(RunState.INTERRUPTED, Reason.SHUTDOWN, "Its worker was being drained.")
 
 # The environment reaches pool processes whether they are forked or spawned.
 VARIABLE = "_HOROLOG_SHUTDOWN_NOTICE"
 
+#: In the main process: when to end running jobs, on the monotonic clock.
+_ends_at = math.inf
 _terminated_at: float | None = None
 
 
@@ -28,21 +33,34 @@ def prepare() -> None:
 
 
 def announce(at_once: bool) -> None:
-    """Write the notice. Its time of modification is when to end running jobs, on the monotonic clock."""
-    notice = Path(os.environ[VARIABLE])
-    if at_once or not notice.exists():
-        draft = notice.with_suffix(".draft")
-        draft.touch()
-        os.utime(draft, (end := time.monotonic() + (0 if at_once else conf.shutdown_seconds()), end))
-        draft.replace(notice)
+    global _ends_at
+    _ends_at = min(_ends_at, time.monotonic() + (0 if at_once else conf.shutdown_seconds()))
+    with suppress(OSError):  # the main process calls `keep_notice` again and again
+        keep_notice()
+
+
+def keep_notice() -> None:
+    """Write the notice, if one is due. Its time of modification is when to end running jobs."""
+    if _ends_at < math.inf and _announced() > _ends_at + 1:  # some file systems keep only seconds
+        (notice := Path(os.environ[VARIABLE])).parent.mkdir(parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix="horolog-draft-", dir=notice.parent)
+        os.close(descriptor)
+        os.utime(draft, (_ends_at, _ends_at))
+        Path(draft).replace(notice)
 
 
 def seconds_left() -> float | None:
     """How long running jobs may go on; `None` if no shutdown has begun."""
+    if (ends_at := min(_ends_at, _announced())) < math.inf:
+        return ends_at - time.monotonic()
+    return None if _terminated_at is None else _terminated_at + conf.shutdown_seconds() - time.monotonic()
+
+
+def _announced() -> float:
     try:
-        return os.stat(os.environ[VARIABLE]).st_mtime - time.monotonic()  # noqa: PTH116
+        return os.stat(os.environ[VARIABLE]).st_mtime  # noqa: PTH116
     except (KeyError, FileNotFoundError):
-        return None if _terminated_at is None else _terminated_at + conf.shutdown_seconds() - time.monotonic()
+        return math.inf
 
 
 def has_begun() -> bool:

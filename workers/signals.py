@@ -1,6 +1,8 @@
 """Celery's signals, each translated into one call."""
 
 import logging
+import os
+import time
 from typing import Any
 
 from billiard.exceptions import TimeLimitExceeded, WorkerLostError
@@ -63,8 +65,15 @@ def _on_shutdown(**_: Any) -> None:
 
 @signals.worker_process_init.connect
 def _on_pool_process_init(**_: Any) -> None:
-    if not celery_task.is_preparing_runner():
+    if celery_task.is_preparing_runner():
+        return
+    try:
         pool_process.current = pool_process.PoolProcess()
+    except (OSError, RuntimeError):
+        # Celery would swallow the error, and keep a process that takes messages and starts no run.
+        logger.exception("pool_process_failed")
+        time.sleep(1)
+        os._exit(1)
 
 
 @signals.task_prerun.connect

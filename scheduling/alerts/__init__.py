@@ -21,7 +21,7 @@ from scheduling.alerts.reacting import (
     restore_answered,
     run_ended,
 )
-from scheduling.alerts.sending import deliver, deliver_to, recipients_due
+from scheduling.alerts.sending import deliver, recipients_due
 
 __all__ = [
     "acknowledge",
@@ -31,7 +31,6 @@ __all__ = [
     "close_acknowledged",
     "database_restored",
     "deliver",
-    "deliver_to",
     "job_finished",
     "job_recovered",
     "job_resumed",

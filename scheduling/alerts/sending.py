@@ -2,16 +2,19 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.core.mail import EmailMessage
+from django.core.mail import EmailMessage, get_connection
 from django.db import transaction
 from django.db.models import Exists, Max, Min, OuterRef, QuerySet
 
+from scheduling import conf
 from scheduling.alerts import messages
 from scheduling.alerts.messages import Message
-from scheduling.alerts.recipients import Directory, addresses, is_mail
-from scheduling.db import clock, sql
+from scheduling.alerts.recipients import EVERY_ALERT, Directory, addresses, is_mail
+from scheduling.db import sql
 from scheduling.models import Alert
 from scheduling.models.outbox import OutboxState
 from scheduling.outbound import notify, outbox
@@ -23,25 +26,81 @@ LONGEST_WAIT = timedelta(minutes=1)
 MOST_SINGLY = 3
 
 
+@dataclass
+class Delivery:
+    """One attempt at one message. `send` needs no database, so another thread may call it."""
+
+    first: Alert
+    destination: str | None
+    message: Message
+    thread: notify.Thread
+    error: BaseException | None = None
+
+    def send(self) -> None:
+        try:
+            send_now(self.first.recipient, self.destination, self.message, self.thread)
+        except (Exception, SystemExit) as error:
+            self.error = error
+
+    def record(self, now: datetime) -> None:
+        """A message that failed is tried again for as long as its incident is kept."""
+        first = self.first
+        if self.thread.reached:
+            Alert.objects.filter(pk=first.pk).update(reached=sorted(self.thread.reached))
+        if self.error:
+            outbox.note_failure(first, self.error, now, most_attempts=None)
+        else:
+            others = Alert.objects.filter(thread=first.thread).exclude(pk=first.pk)
+            others.update(state=OutboxState.DELIVERED, delivered_at=now)
+            outbox.note_success(first, now)
+
+
 def deliver(now: datetime) -> int:
     """Try every message that is due, one after the other, and say how many there were."""
-    return sum(deliver_to(recipient, now) for recipient in recipients_due(now))
+    tried = 0
+    for recipient in recipients_due(now):
+        while delivery := claim_next(recipient, now):
+            delivery.send()
+            delivery.record(now)
+            tried += 1
+    return tried
 
 
-def recipients_due(now: datetime) -> list[str]:
+def recipients_due(now: datetime, at_once: bool = False) -> list[str]:
     """Gather new alerts into messages, and name those who have a message due. Idle, it is one query."""
     if not _pending().exists():
         return []
     ages = _new().values_list("recipient").annotate(Min("created_at"), Max("created_at"))
     for recipient, first, last in ages:
-        if abs(now - last) >= QUIET or now - first >= LONGEST_WAIT:
+        if at_once or abs(now - last) >= QUIET or now - first >= LONGEST_WAIT:
             _gather(recipient, now)
     return sorted(set(_ready().filter(next_attempt_at__lte=now).values_list("recipient", flat=True)))
 
 
-def deliver_to(recipient: str, now: datetime) -> int:
-    """Try one recipient's due messages. They are tried again for as long as their incident is kept."""
-    return outbox.deliver(_ready().filter(recipient=recipient), _send, now, most_attempts=None)
+def claim_next(recipient: str, now: datetime) -> Delivery | None:
+    """The recipient's next message that is due, which no other process then tries."""
+    for first in outbox.due(_ready().filter(recipient=recipient), now):
+        delivery = _delivery(first)
+        if outbox.claim(first, now):
+            return delivery
+    return None
+
+
+def channels() -> dict[str, str]:
+    """The Apprise URLs of this process, by their recipients' names."""
+    directory = Directory()
+    names = [*conf.resources("channel"), *(directory.operators() if conf.words(EVERY_ALERT) else ())]
+    return {name: url for name in names if (url := directory.destination(name)) and not is_mail(url)}
+
+
+def preload() -> None:
+    """Import all that sending needs. When there is trouble to tell of, an import may fail."""
+    "host".encode("idna")  # sockets load this codec at their first use
+    for recipient, url in channels().items():
+        with suppress(DeliveryError):  # the attempt to send will say so
+            notify.preload(url, recipient)
+    EmailMessage("\N{EM DASH}", "\N{EM DASH}", to=["someone@example.com"]).message().as_bytes()
+    get_connection()
 
 
 def send_now(recipient: str, destination: str | None, message: Message, thread: notify.Thread) -> None:
@@ -84,18 +143,12 @@ def _gather(recipient: str, now: datetime) -> None:
                 Alert.objects.filter(pk=members[0]).update(next_attempt_at=now)
 
 
-def _send(first: Alert) -> None:
-    together = Alert.objects.filter(thread=first.thread).order_by("pk")
-    alerts = list(together)
+def _delivery(first: Alert) -> Delivery:
+    alerts = list(Alert.objects.filter(thread=first.thread).order_by("pk"))
     message = messages.summary(alerts) if alerts[1:] else Message(first.subject, first.body)
     keys = _threads_ended_by(alerts) if first.recovery else [first.thread]
     thread = notify.Thread(keys, first.recovery, set(first.reached or ()))
-    try:
-        send_now(first.recipient, Directory().destination(first.recipient), message, thread)
-    finally:
-        if thread.reached:
-            Alert.objects.filter(pk=first.pk).update(reached=sorted(thread.reached))
-    together.exclude(pk=first.pk).update(state=OutboxState.DELIVERED, delivered_at=clock.now())
+    return Delivery(first, Directory().destination(first.recipient), message, thread)
 
 
 def _threads_ended_by(recoveries: Sequence[Alert]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.db import (
     DEFAULT_DB_ALIAS,
+    Error,
     InterfaceError,
     InternalError,
     OperationalError,
@@ -21,6 +22,8 @@ from scheduling.db import sessions
 UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 FULL_BYTES = 100_000
 LOCK_NOT_AVAILABLE = "55P03"
+#: A lock timeout, a serialization failure and a deadlock.
+LOST_RACES = (LOCK_NOT_AVAILABLE, "40001", "40P01")
 
 
 def describe(error: BaseException) -> str:
@@ -31,8 +34,7 @@ def describe(error: BaseException) -> str:
 
 
 def is_lock_timeout(error: BaseException) -> bool:
-    """psycopg and psycopg2 have different names for the server's code."""
-    return any(getattr(error.__cause__, name, None) == LOCK_NOT_AVAILABLE for name in ("sqlstate", "pgcode"))
+    return _code(error) == LOCK_NOT_AVAILABLE
 
 
 def has_full_disk() -> bool:
@@ -75,11 +77,27 @@ def using(replacement: BaseDatabaseWrapper) -> Iterator[None]:
         connections[DEFAULT_DB_ALIAS] = former
 
 
+def recover_from(error: BaseException) -> None:
+    """Drop the connection if the error may have spoilt it, so that the next call makes a new one.
+
+    Otherwise it is kept, since the server may admit no other.
+    """
+    is_suspect = isinstance(error, Error) or connection.errors_occurred
+    if connection.in_atomic_block or (is_suspect and _code(error) not in LOST_RACES):
+        connection.close()
+    else:
+        connection.errors_occurred = False
+
+
 @contextmanager
 def recovering() -> Iterator[None]:
-    """Drop the connection after an error, so that a long-lived process's next call makes a new one."""
     try:
         yield
-    except Exception:
-        connection.close()
+    except Exception as error:
+        recover_from(error)
         raise
+
+
+def _code(error: BaseException) -> str | None:
+    """psycopg and psycopg2 have different names for the server's code."""
+    return getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)

@@ -75,6 +75,19 @@ def missing_parts(needed: list[Queue], now: datetime) -> Iterator[Incident]:
         yield finding(Kind.NO_WORKER, queue.name, message, now)
 
 
+def stalled_nodes(now: datetime) -> Iterator[Incident]:
+    for stall in nodes.stalls().order_by("token"):
+        yield finding(Kind.STALLED, stall.node, f"In {stall.node}, {stall.loops}. Its log has more.", now)
+
+
+def hides_trouble() -> bool:
+    """Whether work or alerts are held up in a way that may keep people from hearing of it."""
+    incidents = Incident.objects.open()
+    told = Alert.objects.filter(incident=OuterRef("pk"), state=OutboxState.DELIVERED)
+    untold = incidents.needing_a_person().filter(~Exists(told), kind=Kind.UNDELIVERED)
+    return nodes.stalls().exists() or incidents.filter(kind=Kind.LOCKED).exists() or untold.exists()
+
+
 def database_refusal(error: BaseException, now: datetime) -> Incident:
     return finding(Kind.DATABASE, "database", f"The database cannot be used: {timeouts.describe(error)}", now)
 

@@ -15,6 +15,7 @@ from scheduling.alerts.recipients import Directory
 from scheduling.models import Incident
 from scheduling.monitoring import cron, deadlines, installation
 from scheduling.monitoring.broken_links import LinkCheck
+from scheduling.monitoring.held_jobs import HeldJobs
 from scheduling.monitoring.work_check import WorkCheck, has_lasted
 
 Kind = Incident.Kind
@@ -35,6 +36,7 @@ class Watch:
         self._trouble_seen: dict[str, datetime] = {}
         self._watch_jobs = WorkCheck()
         self._watch_links = LinkCheck()
+        self._held_jobs = HeldJobs()
 
     def __call__(self, now: datetime) -> None:
         try:
@@ -46,18 +48,23 @@ class Watch:
             self._watch_links(now)
 
     def _watch_installation(self, now: datetime) -> None:
+        """If a check fails, the findings before it still open incidents. So stalls come early."""
         stored = Incident.objects.open().filter(job=None, order=None).exclude(kind__in=CLOSED_BY_A_PERSON)
         known = {each.key: each for each in stored}
-        found = {each.key: each for each in self._findings(now, known)}
-        self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
+        found: dict[str, Incident] = {}
+        try:
+            for each in self._findings(now, known):
+                found[each.key] = each
+        finally:
+            self._trouble_seen = {key: self._trouble_seen.get(key, now) for key in found}
+            for key, finding in found.items():
+                is_unchanged = key in known and known[key].message == finding.message
+                if not is_unchanged and has_lasted(self._trouble_seen[key], now):
+                    _report_trouble(finding, now)
         for key in known.keys() - found.keys():
             with transaction.atomic():
                 if incident := incidents.find_open(key):
                     incidents.close(incident, messages.recovery_of(incident), now)
-        for key, finding in found.items():
-            is_unchanged = key in known and known[key].message == finding.message
-            if not is_unchanged and has_lasted(self._trouble_seen[key], now):
-                _report_trouble(finding, now)
 
     def _findings(self, now: datetime, known: dict[str, Incident]) -> Iterable[Incident]:
         refusal = self._ask_servers()
@@ -65,10 +72,12 @@ class Watch:
             yield installation.finding(
                 Kind.REDIS, refusal.server, f"{refusal.server} cannot be used: {refusal.cause}", now
             )
+        # Without a broker some loops fail and no worker can take a run, which is no news of its own.
+        yield from (each for each in installation.stalled_nodes(now) if not refusal or each.key in known)
         for missing in installation.missing_parts(installation.queues(None, []), now):
-            # Without a broker no worker can take a run, which is no news of its own.
             if not (refusal and missing.kind == Kind.NO_WORKER and missing.key not in known):
                 yield missing
+        yield from self._held_jobs(now, known)
         yield from installation.wrong_clocks(now)
         yield from installation.undelivered_alerts(now)
         yield from installation.ending_calendars(now)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 from scheduling.outbound.outbox import DeliveryError, UndeliverableError
@@ -44,11 +45,14 @@ def send_sms(url: str, name: str, number: str, body: str) -> None:
             raise UndeliverableError(
                 f"The service in {name} does not accept the number {number}. Write it with its country code."
             )
-        _require(name, [_notify(service, body, "", "info") for service in services])
+        _require(name, [_notify(service, body, "", "info", SECONDS) for service in services])
 
 
 def send_alert(url: str, name: str, subject: str, body: str, thread: Thread) -> None:
-    """Send an alert, cut to each service's limit, to the targets that do not have it yet."""
+    """Send an alert, cut to each service's limit, to the targets that do not have it yet.
+
+    Only the sockets' time limits apply: for a limit on the whole call, Apprise would start a thread.
+    """
     tone, results = "success" if thread.is_recovery else "failure", []
     with _unlogged():
         for number, service in enumerate(_services(url, name)):
@@ -61,6 +65,13 @@ def send_alert(url: str, name: str, subject: str, body: str, thread: Thread) -> 
                 _remember_targets(service, f"{number} {key}", thread.reached)
                 results.append(_notify(service, text, subject, tone))
     _require(name, results)
+
+
+def preload(url: str, name: str) -> None:
+    """Import what `send_alert` will need for this URL."""
+    with _unlogged():
+        _services(url, name)
+    import_module("netrc")  # requests does so in its first request
 
 
 def is_pager(url: str, name: str) -> bool:
@@ -82,7 +93,7 @@ def _services(url: str, name: str) -> list[Any]:
     """A setting may hold several URLs."""
     import apprise  # slow to import, and most processes never need it
 
-    gateway = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+    gateway = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
     if not gateway.add(url):
         raise DeliveryError(f"{name} is not a URL that Apprise accepts.")
     return list(gateway)
@@ -102,12 +113,12 @@ def _has_kept(service: Any, number: str) -> bool:
     return False
 
 
-def _notify(service: Any, body: str, subject: str, tone: str) -> bool:
+def _notify(service: Any, body: str, subject: str, tone: str, seconds: float = 0) -> bool:
     import apprise
 
     # Naming the format makes Apprise escape the text for services that read HTML or Markdown.
     gateway = apprise.Apprise(service, asset=service.asset)
-    return bool(gateway.notify(body, subject, apprise.NotifyType(tone), body_format="text", timeout=SECONDS))
+    return bool(gateway.notify(body, subject, apprise.NotifyType(tone), body_format="text", timeout=seconds))
 
 
 def _require(name: str, results: list[bool]) -> None:

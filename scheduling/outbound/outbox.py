@@ -36,9 +36,7 @@ class UndeliverableError(DeliveryError):
     """No further attempt would succeed."""
 
 
-def deliver(
-    rows: QuerySet[M], send: Callable[[M], object], now: datetime, most_attempts: int | None = MOST_ATTEMPTS
-) -> int:
+def deliver(rows: QuerySet[M], send: Callable[[M], object], now: datetime) -> int:
     """Try those of `rows` that are due, and say how many were tried. Call it outside any transaction.
 
     `send` fails by raising: the row is tried again after 1, 2, 4... seconds, unless it is undeliverable.
@@ -48,28 +46,40 @@ def deliver(
     def clock() -> datetime:
         return now + timedelta(seconds=time.monotonic() - began)
 
-    due = rows.filter(state=OutboxState.PENDING, next_attempt_at__lte=now)
-    for row in due.order_by("next_attempt_at", "pk")[:BATCH]:
+    for row in due(rows, now):
         if clock() - now > PASS_LASTS:
             break
-        if _update(row, attempts=row.attempts + 1, next_attempt_at=clock() + CLAIM_LASTS):
+        if claim(row, clock()):
             tried += 1
             try:
                 send(row)
             except Exception as error:
-                _note_failure(row, error, clock(), most_attempts)
+                note_failure(row, error, clock(), MOST_ATTEMPTS)
             else:
-                done = {"delivered_at": clock(), "next_attempt_at": None, "last_error": ""}
-                _update(row, state=OutboxState.DELIVERED, **done)
+                note_success(row, clock())
     return tried
 
 
-def describe(error: Exception) -> str:
+def due(rows: QuerySet[M], now: datetime) -> QuerySet[M]:
+    pending = rows.filter(state=OutboxState.PENDING, next_attempt_at__lte=now)
+    return pending.order_by("next_attempt_at", "pk")[:BATCH]
+
+
+def claim(row: Outgoing, now: datetime) -> bool:
+    """Begin an attempt, unless another process has."""
+    return _update(row, attempts=row.attempts + 1, next_attempt_at=now + CLAIM_LASTS)
+
+
+def note_success(row: Outgoing, now: datetime) -> None:
+    _update(row, state=OutboxState.DELIVERED, delivered_at=now, next_attempt_at=None, last_error="")
+
+
+def describe(error: BaseException) -> str:
     cause = str(error) if isinstance(error, DeliveryError) else f"{type(error).__name__}: {error}"
     return storable(cause[:LONGEST_MESSAGE])
 
 
-def _note_failure(row: Outgoing, error: Exception, now: datetime, most_attempts: int | None) -> None:
+def note_failure(row: Outgoing, error: BaseException, now: datetime, most_attempts: int | None) -> None:
     cause = describe(error)
     logger.warning(
         "delivery_failed %s_id=%s attempt=%s %r", row._meta.model_name, row.pk, row.attempts, cause
@@ -84,5 +94,6 @@ def _note_failure(row: Outgoing, error: Exception, now: datetime, most_attempts:
 def _update(row: Outgoing, **values: Any) -> bool:
     """The count of attempts is the claim: whoever raised it last is the only one who may write."""
     unchanged = type(row)._default_manager.filter(pk=row.pk, state=OutboxState.PENDING, attempts=row.attempts)
+    is_ours = bool(unchanged.update(**values))
     vars(row).update(values)
-    return bool(unchanged.update(**values))
+    return is_ours

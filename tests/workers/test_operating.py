@@ -10,10 +10,13 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from scheduling.models import Alert, Change, Incident, Maintenance, Run
+from scheduling.engine.maintenance import Mark
+from scheduling.models import Alert, Change, Incident, Maintenance, Node, Run
 from tests.rig.cluster import wait_for
-from tests.rig.servers import find_program
+from tests.rig.orm import using_database, using_redis
+from tests.rig.servers import Redis, find_program
 from tests.workers.conftest import ENV, ended, listed, log
+from workers.transport.marks import Marks
 
 SECRET = "zebracorn-Tr0ub4dor&3"
 #: Whatever holds a part of the secret has one of these.
@@ -206,3 +209,56 @@ def test_after_a_restore_billing_does_not_run_again_until_a_person_says_so(clust
     wait_for(lambda: cluster.runs("billing", state="succeeded"))
     assert bills.read_text() == "billed\n" * 2
     assert Maintenance.objects.count() == 1
+
+
+def test_a_copy_of_the_database_with_its_own_redis_is_no_restore_of_the_original(sqlite_cluster):
+    production, copy = sqlite_cluster, sqlite_cluster.folder / "staging.sqlite3"
+    production.apply('jobs.report.shell = "true"')
+    connection.cursor().execute("VACUUM INTO %s", [str(copy)])
+    with Redis() as redis, using_database(f"sqlite:///{copy}"), using_redis(redis.url):
+        staging = redis.settings | {"HOROLOG_DATABASE_URL": f"sqlite:///{copy}"}
+        worker = production.start_worker(concurrency=1, env=staging)
+        assert ended(start(production, "report")).state == "succeeded"
+        worker.kill()
+
+    production.start_worker(concurrency=1)
+    run = start(production, "report")
+    wait_for(lambda: production.runs(pk=run.pk, state="succeeded") or Maintenance.objects.exists())
+    assert not Maintenance.objects.exists()
+
+
+@pytest.mark.parametrize("moved", ["database", "redis"])
+def test_the_host_shows_a_restore_also_if_one_of_the_stores_has_a_new_address(sqlite_cluster, moved):
+    cluster, copy = sqlite_cluster, sqlite_cluster.folder / "restored.sqlite3"
+    cluster.apply('jobs.report.shell = "true"')
+    connection.cursor().execute("VACUUM INTO %s", [str(copy)])
+    (marks := Marks()).check(now := datetime.now(UTC))
+    marks.note(Mark(999, "forgotten", True, now.timestamp()))
+    with (
+        Redis() as redis,
+        using_redis(redis.url) if moved == "redis" else using_database(f"sqlite:///{copy}"),
+    ):
+        Marks().check(datetime.now(UTC))
+        assert Incident.objects.open().get().kind == "restored"
+
+
+def test_draining_moves_a_poller_to_another_worker_and_lets_other_runs_finish(make_cluster):
+    with make_cluster(env=ENV | {"HOROLOG_SHUTDOWN_SECONDS": "1"}) as cluster:
+        cluster.start_beat()
+        cluster.start_worker(concurrency=2)
+        cluster.apply("""
+            jobs.poller = { shell = "sleep 600", min_tasks = 1 }
+            jobs.backup.shell = "until [ -e done ]; do sleep 0.1; done"
+        """)
+        backup = start(cluster, "backup")
+        wait_for(lambda: len(cluster.runs(state="running")) == 2 and Node.objects.count() == 2)
+        [poller] = cluster.runs("poller")
+        cluster.start_worker(concurrency=1)
+
+        cluster.call("hosts", "drain", poller.worker)
+        assert (ended(poller).state, poller.message) == ("interrupted", "Its worker was being drained.")
+        (cluster.folder / "done").touch()
+        assert "has no run left" in cluster.call("hosts", "drain", poller.worker, "--wait")
+        assert ended(backup).state == "succeeded"
+        assert wait_for(lambda: cluster.runs("poller", state="running"))[0].worker != poller.worker
+        assert not Incident.objects.filter(job__name="poller").exists()

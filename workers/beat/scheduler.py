@@ -22,7 +22,7 @@ from scheduling.engine.core.tick import Agenda
 from scheduling.models import Node
 from scheduling.timetables import zones
 from workers import background
-from workers.background import Chore, logging_failures
+from workers.background import Chore, Loop, logging_failures
 from workers.beat import cron, lingering, periodic_tasks, resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
 from workers.beat.rescuer import Rescuer
@@ -33,6 +33,8 @@ SWEEP_SECONDS = 1
 CLOCK_CHECK_SECONDS = 5
 LONGEST_SLEEP = 0.25
 SHORTEST_SLEEP = 0.001
+#: For the passes whose work grows with a backlog.
+LONG_PASS_SECONDS = 3600
 
 
 class Scheduler(celery.beat.Scheduler):
@@ -42,8 +44,10 @@ class Scheduler(celery.beat.Scheduler):
         super().__init__(*args, **kwargs)
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
-        self._lookout = Lookout(forks=False)
-        self._started = self._announced = self._ticking = False
+        self._lookout = Lookout(NAME)
+        self._started = self._ticking = self._is_leaving = False
+        self._loops = {name: Loop(name) for name in ("check_clock", "report", "resend_lost")}
+        self._tick_loop = Loop("tick", LONG_PASS_SECONDS)
         self._done_at: dict[str, float] = {}
         background.check_settings()
         periodic_tasks.refuse_rival(self.app)
@@ -64,12 +68,12 @@ class Scheduler(celery.beat.Scheduler):
             if not background.check_schema():
                 return LONGEST_SLEEP
             self._start()
-        with logging_failures("tick"):
-            self._every(CLOCK_CHECK_SECONDS, rewinding.check)
+        with self._tick_loop.attempt():
+            self._every("check_clock", CLOCK_CHECK_SECONDS, rewinding.check)
             agenda = self._tick_or_say_why_not()
-            self._every(nodes.REPORT_SECONDS, self._report)
-            if agenda.has_queued:
-                self._every(LONGEST_SLEEP, resending.resend_lost)
+            self._every("report", nodes.REPORT_SECONDS, self._report)
+            if agenda.has_queued or self._loops["resend_lost"].has_failed:
+                self._every("resend_lost", LONGEST_SLEEP, resending.resend_lost)
             return _seconds_until(agenda.first)
         return LONGEST_SLEEP
 
@@ -79,7 +83,7 @@ class Scheduler(celery.beat.Scheduler):
             return tick.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
         except Exception as error:
             if self._is_time("report_problem", nodes.REPORT_SECONDS):
-                connection.close()
+                timeouts.recover_from(error)
                 with suppress(Error):
                     nodes.report(Node.Role.BEAT, NAME, problem=f"it cannot plan: {timeouts.describe(error)}")
             raise
@@ -95,14 +99,19 @@ class Scheduler(celery.beat.Scheduler):
                 while connection.features.has_select_for_update_skip_locked and planner.plan_due(now):
                     pass
 
-        second = background.thread("planning", help_out)
+        second = None
+        with suppress(RuntimeError):  # no thread can be started
+            second = background.thread("planning", help_out)
         while planner.plan_due(now) == planner.BATCH:
-            self._every(nodes.REPORT_SECONDS, self._report)
-        second.join()
+            self._every("report", nodes.REPORT_SECONDS, self._report)
+        if second:
+            second.join()
 
     def close(self) -> None:
         """Leave the installation. The handler of TERM calls this too, perhaps in the middle of a query."""
-        if self._started and not self._ticking and not self._stopping.is_set():
+        if self._started and not self._ticking and not self._is_leaving:
+            self._is_leaving = True
+            self._lookout.couriers.flush()
             self._stopping.set()
             with logging_failures("leaving"):
                 connection.close()
@@ -124,32 +133,39 @@ class Scheduler(celery.beat.Scheduler):
         gc.set_threshold(50_000)
         for chore in self._chores():
             background.start(chore, self._stopping)
+        background.thread("min_tasks", self._check_min_tasks)
 
     def _chores(self) -> list[Chore]:
         return [
             Chore("rescuing", 1, Rescuer()),
-            Chore("lingering", 2, lingering.end_sessions),
+            Chore("lingering", 2, lingering.end_sessions, LONG_PASS_SECONDS),
             Chore("cron", cron.POLL_SECONDS, cron.CronThreads(self._stopping)),
-            Chore("actions", 0.5, actions.deliver),
+            Chore("actions", 0.5, actions.deliver, LONG_PASS_SECONDS),
             *self._lookout.chores(),
-            Chore("zones", 60, _follow_zone_rules),
+            Chore("zones", 60, _follow_zone_rules, LONG_PASS_SECONDS),
             Chore("ping", 1, ping),
-            Chore("alert_pruning", 3600, _by_believed_time(alerts.prune)),
-            Chore("pruning", 10, _by_believed_time(pruner.Pruner())),
-            Chore("trail_pruning", 3600, _by_believed_time(pruner.prune_trail)),
+            Chore("alert_pruning", 3600, _by_believed_time(alerts.prune), LONG_PASS_SECONDS),
+            Chore("pruning", 10, _by_believed_time(pruner.Pruner()), LONG_PASS_SECONDS),
+            Chore("trail_pruning", 3600, _by_believed_time(pruner.prune_trail), LONG_PASS_SECONDS),
             Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
         ]
 
     def _report(self, now: datetime) -> None:
         nodes.report(Node.Role.BEAT, NAME)
-        if not self._announced:
-            timers.check_min_tasks(now)
-            self._announced = True
+        self._lookout.report_stalls()
 
-    def _every(self, seconds: float, work: Callable[[datetime], object]) -> None:
-        name = work.__name__.strip("_")
+    def _check_min_tasks(self) -> None:
+        """Once, in a thread of its own: it waits for the row of each such job."""
+        loop = Loop("check_min_tasks")
+        while not self._stopping.is_set():
+            with loop.attempt():
+                timers.check_min_tasks(clock.now())
+                return
+            self._stopping.wait(background.RETRY_SECONDS)
+
+    def _every(self, name: str, seconds: float, work: Callable[[datetime], object]) -> None:
         if self._is_time(name, seconds):
-            with logging_failures(name):
+            with self._loops[name].attempt():
                 work(clock.now())
             self._done_at[name] = time.monotonic()
 

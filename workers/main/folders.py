@@ -22,7 +22,7 @@ from scheduling.errors import HorologError, one_line
 from scheduling.models import Arrival, Chain
 from scheduling.models.outcomes import storable
 from workers import background
-from workers.background import delaying_forks, logging_failures
+from workers.background import Loop, delaying_forks
 from workers.main import open_files
 
 MOST_ENTRIES = 100_000
@@ -183,6 +183,7 @@ class Folders:
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
         self._folders: dict[int, Folder] = {}
+        self._watched: set[Folder] = set()
 
     def follow(self, queues: Collection[str]) -> dict[str, str]:
         """Watch for the chains whose first step this worker could run. Returns their faults."""
@@ -191,16 +192,18 @@ class Folders:
             if (job := chain.first_job) and job.process_class.queue in queues:
                 old = self._folders.get(chain.pk)
                 wanted[chain.pk] = old if old and old.watch == chain.definition.watch else Folder(chain)
-        new = [folder for key, folder in wanted.items() if self._folders.get(key) is not folder]
         self._folders = wanted
-        for folder in new:
+        self._watched &= set(wanted.values())
+        for folder in set(wanted.values()) - self._watched:
             background.thread("folder", partial(self._watch, folder))
+            self._watched.add(folder)
         faults = {str(key): _fault_of(folder) for key, folder in wanted.items()}
         return {key: fault for key, fault in faults.items() if fault is not None}
 
     def _watch(self, folder: Folder) -> None:
+        loop = Loop(f"watching_folder of {folder.chain.name}", math.inf)  # a hang is a fault of the folder
         while self._folders.get(folder.chain.pk) is folder and not self._stopping.is_set():
-            with logging_failures("watching_folder"):
+            with loop.attempt():
                 try:
                     folder.look()
                 except UNREACHABLE:

@@ -46,7 +46,7 @@ class MainProcess:
         self._worker = worker
         self._serving = Serving(worker, options)
         self._stopping = threading.Event()
-        self._lookout = Lookout(forks=True)
+        self._lookout = Lookout(worker.hostname)
         self._folders = Folders(self._stopping)
         self._consuming_at = 0.0
         self._served: set[str] = set()
@@ -79,16 +79,21 @@ class MainProcess:
             sys.exit(f"The worker cannot start its writer: {error}")  # Celery would swallow the error
 
     def start(self) -> None:
-        self._keeper.watch()
         self._note_consuming()
-        for chore in (
-            Chore("reporting", nodes.REPORT_SECONDS, self._report),
-            Chore("settling", 0.2, self._settle),
-            *self._lookout.chores(),
-        ):
-            background.start(chore, self._stopping, forks=True)
+        try:
+            self._keeper.watch()
+            for chore in (
+                Chore("reporting", nodes.REPORT_SECONDS, self._report),
+                Chore("settling", 0.2, self._settle),
+                *self._lookout.chores(),
+            ):
+                background.start(chore, self._stopping, forks=True)
+        except RuntimeError as error:
+            sys.exit(f"The worker cannot start its threads: {error}")  # Celery would swallow the error
 
     def stop(self) -> None:
+        if not self._stopping.is_set():
+            self._lookout.couriers.flush()
         self._stopping.set()
         with background.own_connection(), logging_failures("leaving"):
             self._lookout.resign()
@@ -115,6 +120,7 @@ class MainProcess:
             self._stopping.set()
             os.kill(os.getpid(), signal.SIGTERM)
             return
+        self._lookout.report_stalls()
         is_drained = Drain.objects.of(self._worker.hostname, socket.gethostname()).exists()
         if not shutdown.has_begun():
             self._served = (self._serving.drain if is_drained else self._serving.follow)(_classes())

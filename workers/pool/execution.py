@@ -103,6 +103,8 @@ class Execution:
         if (cancelled := lease.cancelled) and cancelled[0] in (run_id, lease.request.run_id):
             self._cancelled_by = cancelled[1]
             return Cause.CANCEL
+        if lease.is_drained:
+            return Cause.DRAIN
         left = shutdown.seconds_left()
         return Cause.SHUTDOWN if left is not None and left <= 0 else None
 
@@ -134,6 +136,8 @@ class Execution:
                 return outcomes.cancellation(self._cancelled_by)
             case Cause.SHUTDOWN:
                 return shutdown.INTERRUPTED
+            case Cause.DRAIN:
+                return shutdown.DRAINED
             case Cause.LEASE:
                 message = (
                     "Its worker was frozen, or reached neither the database nor Redis, so it was killed."

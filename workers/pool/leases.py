@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from scheduling import conf
+from workers.background import logging_failures
 from workers.kinds.request import Request
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
@@ -19,11 +20,12 @@ SAFE_SHARE = 0.75
 
 @dataclass
 class Lease:
-    """What the pulses carry: a cancel from the database, and output to it."""
+    """What the pulses carry: a cancel or a drain from the database, and output to it."""
 
     request: Request
     expiry: Expiry
     cancelled: tuple[int, str] | None = None
+    is_drained: bool = False
     output: tuple[int, Capture] | None = None
     #: The output that the present writer has been given.
     sent: tuple[int, Capture] | None = None
@@ -55,12 +57,10 @@ class Leases:
         while True:
             time.sleep(pause)
             lease = self._lease
-            if (
-                lease
-                and time.monotonic() - lease.request.claimed_at > pause / 4
-                and (standing := self._pulse(lease))
-            ):
-                self._renew(lease, standing)
+            if lease and time.monotonic() - lease.request.claimed_at > pause / 4:
+                with logging_failures("pulse"):
+                    if standing := self._pulse(lease):
+                        self._renew(lease, standing)
 
     def _pulse(self, lease: Lease) -> Standing | None:
         """Nothing comes back from a writer that died, and the next pulse goes to its successor."""
@@ -68,7 +68,9 @@ class Leases:
             self._channel = desks.connect(desks.PULSES)
         output = lease.output
         news = None if output is lease.sent else output
-        self._channel.send(Pulse(lease.request.holder, lease.request.run_id, news))
+        run = lease.request
+        may_be_poller = bool(run.definition.min_tasks) and not run.is_resident
+        self._channel.send(Pulse(run.holder, run.run_id, news, may_be_poller))
         standing: Standing | None = self._channel.receive()
         lease.sent = output if standing else None
         if not standing:
@@ -78,7 +80,7 @@ class Leases:
 
     def _renew(self, lease: Lease, standing: Standing) -> None:
         """Extend the lease, or end it. One that has run out never comes back."""
-        lease.cancelled = standing.cancelled
+        lease.cancelled, lease.is_drained = standing.cancelled, standing.is_drained
         with self._changing:
             if lease is self._lease and not lease.has_run_out:
                 extended = max(self._expiry.at, standing.heard_at + self._seconds if standing.heard_at else 0)

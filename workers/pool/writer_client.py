@@ -1,6 +1,7 @@
 """A pool process's end of the writer: it asks, and waits until the answer is committed."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from workers.writer.requests import Admit, Call, Failure, Refused, Settle
 
 RETRY_SECONDS = 0.5
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
+#: A run whose job stays locked for this long is left for Beat to send again, so that others get the process.
+LOCKED_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +43,15 @@ class WriterClient:
     def admit(self, run_id: int, queue: str, holder: Holder) -> Request | None:
         """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
 
-        def attempt() -> Request | None:
-            answer = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()))
+        def attempt(patience: float) -> Request | None:
+            answer = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()), patience)
             if answer is Refused.DRAINED:
                 time.sleep(LONGEST_PAUSE)  # until the consumer knows, so that others get the message
             return answer if isinstance(answer, Request) else None
 
-        claim = None if shutdown.has_begun() else attempt()
-        return attempt() if claim and time.monotonic() - claim.claimed_at > self._stale_after else claim
+        claim = None if shutdown.has_begun() else attempt(LOCKED_SECONDS)
+        is_stale = claim and time.monotonic() - claim.claimed_at > self._stale_after
+        return attempt(math.inf) if is_stale else claim
 
     def settle(self, run: Request, ending: Ending) -> None:
         printed = ending.output.parts() if ending.output.length else None
@@ -70,24 +74,34 @@ class WriterClient:
         answer = self._ask(Call(function, arguments))
         return None if answer is Busy.BUSY else answer
 
-    def _insist(self, request: Callable[[], object]) -> Any:
-        """Ask until the job is free and the database answers, or the worker's time to shut down is over."""
+    def _insist(self, request: Callable[[], object], patience: float = math.inf) -> Any:
+        """Ask until the job is free and the database answers, or the worker's time to shut down is over.
+
+        Returns None if the job is still locked after `patience` seconds.
+        """
         pause, began = FIRST_PAUSE, time.monotonic()
         while not _is_too_late(began):
             try:
                 if (answer := self._ask(request())) is not Busy.BUSY:
                     return answer
+                if time.monotonic() - began > patience:
+                    return None
                 time.sleep(pause := min(pause * 2, LONGEST_PAUSE))
             except OutageError:
                 if _is_past_shutdown():
                     raise
+                patience = math.inf  # the request may have been committed
                 # At random, so that a request which the database refuses leaves its group.
                 time.sleep(RETRY_SECONDS * random.uniform(0.5, 1.5))
         raise OutageError("The worker has shut down, and the run's job stayed locked.")
 
     def _ask(self, request: object) -> Any:
         if not (self._channel and self._channel.is_open):
-            self._channel = desks.connect(desks.COMMITS)
+            try:
+                self._channel = desks.connect(desks.COMMITS)
+            except OSError as error:
+                logger.warning("writer_unreachable error=%s", error)
+                raise OutageError(f"The writer cannot be reached: {error}") from error
         self._channel.send(request)
         began = time.monotonic()
         while not (reply := self._channel.receive(RETRY_SECONDS)):

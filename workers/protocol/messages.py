@@ -21,6 +21,7 @@ class Cause(Enum):
     TIMEOUT = auto()
     CANCEL = auto()
     SHUTDOWN = auto()
+    DRAIN = auto()
     LEASE = auto()
     GUARD_DIED = auto()
 

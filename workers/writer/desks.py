@@ -2,7 +2,9 @@
 
 import os
 import socket
+import stat
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +16,47 @@ COMMITS, PULSES = "commits", "pulses"
 LONGEST_PARENT = 70
 
 
-def make_folder() -> str:
-    """Make the sockets' folder, which only this user can enter. A socket's path must be short."""
-    is_short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_PARENT
-    os.environ[VARIABLE] = tempfile.mkdtemp(prefix="horolog-", dir=None if is_short else "/tmp")
-    return os.environ[VARIABLE]
+class Listeners:
+    """The two sockets, in a folder that only this user can enter. A socket's path must be short."""
+
+    def __init__(self) -> None:
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_PARENT
+        os.environ[VARIABLE] = tempfile.mkdtemp(prefix="horolog-", dir=None if is_short else "/tmp")
+        self.folder = Path(os.environ[VARIABLE])
+        self.sockets = {name: _listen(name) for name in (COMMITS, PULSES)}
+
+    def deleted(self) -> list[str]:
+        """Those that a clean-up of the temporary folder has taken."""
+        return [name for name in self.sockets if not (self.folder / name).exists()]
+
+    def listen_again(self, name: str) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        former, self.sockets[name] = self.sockets[name], _listen(name)
+        former.close()
 
 
-def address(name: str) -> str:
-    return str(Path(os.environ[VARIABLE], name))
+def connect(name: str) -> Channel:
+    """A channel to the writer. Raises `OSError` if there is no reaching it now."""
+    with ExitStack() as on_failure:
+        end = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        end.connect(_address(name))
+        on_failure.pop_all()
+    return Channel(end)
 
 
-def listen(name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(address(name))
+def _listen(name: str) -> socket.socket:
+    address, listener = _address(name), socket.socket(socket.AF_UNIX)
+    listener.bind(address)
     listener.listen(socket.SOMAXCONN)
     return listener
 
 
-def connect(name: str) -> Channel:
-    """A channel to the writer. If there is no reaching it now, the channel is closed."""
-    channel = Channel(end := socket.socket(socket.AF_UNIX))
-    if end.connect_ex(address(name)):
-        channel.close()
-    return channel
+def _address(name: str) -> str:
+    """Once the folder has been deleted, another user may make one of its name."""
+    found = (folder := Path(os.environ[VARIABLE])).lstat()
+    if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not this worker's own folder. Remove it.")
+    return str(folder / name)
 
 
 class Desk:

@@ -5,13 +5,15 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from django.db import connection
 
+from scheduling import shortages
 from scheduling.db import clock, sql, timeouts
 from scheduling.engine.core.claims import Busy
 from scheduling.errors import one_line
+from workers.background import Loop
 from workers.protocol.messages import Channel
 from workers.writer import admitting, settling
 from workers.writer.desks import Desk
@@ -22,6 +24,7 @@ LARGEST_GROUP = 64
 LOCK_SECONDS = 0.2
 #: Each call to a store has a shorter limit, so work that takes this long will never end.
 STUCK_SECONDS = 45
+IDLE_SECONDS = 2
 
 Work = Callable[[Sequence[Any]], Sequence[object]]
 
@@ -34,19 +37,23 @@ def is_stuck() -> bool:
     return time.monotonic() - _working_since > STUCK_SECONDS
 
 
-def serve(desk: Desk) -> NoReturn:
+def serve(desk: Desk, loop: Loop) -> NoReturn:
     """Settlements go first, as they free slots. Calls go one to a round, so that they delay no group."""
     calls: deque[tuple[Channel, Call]] = deque()
     works: dict[type, Work] = {Settle: settling.settle, Admit: admitting.admit}
+    _stay_connected(loop)
     while True:
-        asked = desk.requests(0 if calls else None)
+        waited_from = time.monotonic()
+        asked = desk.requests(0 if calls else IDLE_SECONDS)
+        if not asked and time.monotonic() - waited_from >= IDLE_SECONDS:
+            _stay_connected(loop)
         for kind, work in works.items():
             alike = [each for each in asked if isinstance(each[1], kind)]
             for begin in range(0, len(alike), LARGEST_GROUP):
-                _answer(work, alike[begin : begin + LARGEST_GROUP])
+                _answer(work, alike[begin : begin + LARGEST_GROUP], loop)
         calls.extend(each for each in asked if isinstance(each[1], Call))
         if calls and (call := calls.popleft())[0].is_open:
-            [answer] = _answer(_call, [call])
+            [answer] = _answer(_call, [call], loop)
             while calls and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
                 calls.popleft()[0].send((answer,))
 
@@ -60,9 +67,8 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
         return work(requests)
     except Exception as error:
         is_busy = timeouts.is_lock_timeout(error)
-        if not is_busy:
-            connection.close()
-        if isinstance(error, timeouts.UNREACHABLE) and not is_busy:
+        timeouts.recover_from(error)
+        if (isinstance(error, timeouts.UNREACHABLE) and not is_busy) or shortages.is_shortage(error):
             logger.warning("database_unreachable error=%s", one_line(error))
             return [Failure(str(error), is_outage=True)] * len(requests)
         if middle := len(requests) // 2:
@@ -75,11 +81,22 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
         _working_since = math.inf
 
 
-def _answer(work: Work, asked: Sequence[tuple[Channel, Any]]) -> Sequence[object]:
+def _answer(work: Work, asked: Sequence[tuple[Channel, Any]], loop: Loop) -> Sequence[object]:
+    loop.begin()
     found = answers(work, [request for _, request in asked])
+    if all(isinstance(answer, Failure) for answer in found):
+        loop.fail(cast(Failure, found[0]).message)
+    else:
+        loop.complete()
     for (channel, _), answer in zip(asked, found, strict=True):
         channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
     return found
+
+
+def _stay_connected(loop: Loop) -> None:
+    """Connect before a run needs that, since the server may admit nobody by then."""
+    with loop.attempt():
+        connection.ensure_connection()
 
 
 def _call(calls: Sequence[Call]) -> list[object]:

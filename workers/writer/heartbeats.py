@@ -1,15 +1,20 @@
 """One heartbeat for all of a worker's runs. Each store has a thread, so a frozen one silences no other."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from django.db.models import Exists, OuterRef
+from django.db.models.functions import Now
 
 from scheduling import conf
 from scheduling.engine.core import liveness
-from scheduling.models import output
+from scheduling.models import Drain, Run, Trigger, output
 from workers import background
-from workers.background import logging_failures
+from workers.background import Loop
 from workers.protocol.capture import Capture
 from workers.transport import slots
 from workers.writer import marking
@@ -29,38 +34,45 @@ class _Holder:
     run_id: int
     pulsed_at: float = 0
     unsaved: tuple[int, Capture] | None = None
+    may_be_poller: bool = False
     heard_by_redis_at: float = 0
     by_database: Standing = Standing()  # noqa: RUF009
 
 
+class Loops(NamedTuple):
+    database: Loop
+    redis: Loop
+    marks: Loop
+
+
+def loops() -> Loops:
+    """For the main process to make, which reports on them."""
+    return Loops(Loop("database_heartbeat"), Loop("redis_heartbeat"), Loop("marking"))
+
+
 class Heartbeats:
-    def __init__(self) -> None:
+    def __init__(self, own: Loops) -> None:
         self._holders: dict[str, _Holder] = {}
         self._pause, self._written_at = pause_seconds(), 0.0
-        background.thread(
-            "database_heartbeat", lambda: self._repeat("database_heartbeat", self._tell_database)
-        )
-        background.thread("marks", self._publish_marks)
-        background.thread("redis_heartbeat", lambda: self._repeat("redis_heartbeat", self._tell_redis))
+        for loop, once in (
+            (own.database, self._tell_database),
+            (own.redis, self._tell_redis),
+            (own.marks, marking.marks.publish),
+        ):
+            background.thread(loop.name, partial(self._repeat, loop, once))
 
     def hear(self, pulse: Pulse) -> Standing:
         holder = self._holders.setdefault(pulse.token, _Holder(pulse.run_id, time.monotonic()))
         holder.pulsed_at, holder.unsaved = time.monotonic(), pulse.output or holder.unsaved
+        holder.may_be_poller = pulse.may_be_poller
         known = holder.by_database
         return known._replace(heard_at=max(known.heard_at, holder.heard_by_redis_at))
 
-    def _repeat(self, name: str, tell: Callable[[Mapping[str, _Holder]], None]) -> NoReturn:
+    def _repeat(self, loop: Loop, once: Callable[[], None]) -> NoReturn:
         while True:
             time.sleep(self._pause)
-            if holders := self._lively():
-                with logging_failures(name):
-                    tell(holders)
-
-    def _publish_marks(self) -> NoReturn:
-        while True:
-            time.sleep(self._pause)
-            with logging_failures("marking"):
-                marking.marks.publish()
+            with loop.attempt():
+                once()
 
     def _lively(self) -> dict[str, _Holder]:
         """The holders that have lately sent a pulse. A slow one is remembered for a lease, to be answered."""
@@ -73,25 +85,44 @@ class Heartbeats:
                 self._holders.pop(token, None)
         return lively
 
-    def _tell_redis(self, holders: Mapping[str, _Holder]) -> None:
+    def _tell_redis(self) -> None:
+        if not (holders := self._lively()):
+            return
         sent_at = time.monotonic()
         slots.heartbeat(holders)
         for holder in holders.values():
             holder.heard_by_redis_at = sent_at
 
-    def _tell_database(self, holders: Mapping[str, _Holder]) -> None:
+    def _tell_database(self) -> None:
+        if not (holders := self._lively()):
+            return
         if time.monotonic() - self._written_at >= conf.lease_seconds() / 12:
             liveness.heartbeat({token: holder.run_id for token, holder in holders.items()})
             self._written_at = time.monotonic()
         asked_at = time.monotonic()
         records = liveness.records(holders)
+        drained = _drained_pollers([holder.run_id for holder in holders.values() if holder.may_be_poller])
         for token, holder in holders.items():
-            holder.by_database = _standing(records.get(token), asked_at)
+            standing = _standing(records.get(token), asked_at)
+            holder.by_database = standing._replace(is_drained=holder.run_id in drained)
         for holder in holders.values():
             if unsaved := holder.unsaved:
                 output.store(unsaved[0], *unsaved[1].parts())
                 if holder.unsaved is unsaved:
                     holder.unsaved = None
+
+
+def _drained_pollers(run_ids: list[int]) -> set[int]:
+    """Those of these runs that `min_tasks` keeps going on a drained worker, and so may never end.
+
+    One that is younger than the time to shut down may yet end by itself.
+    """
+    if not run_ids:
+        return set()
+    is_drained = Exists(Drain.objects.filter(name__in=[OuterRef("worker"), OuterRef("host")]))
+    pollers = Run.objects.filter(is_drained, pk__in=run_ids, trigger=Trigger.MIN_TASKS)
+    old = pollers.filter(started_at__lte=Now() - timedelta(seconds=conf.shutdown_seconds()))
+    return set(old.values_list("pk", flat=True))
 
 
 def _standing(record: liveness.Record | None, asked_at: float) -> Standing:

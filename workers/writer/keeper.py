@@ -1,4 +1,7 @@
-"""Forks the writer from a worker's main process, and replaces one that has died, is frozen or is stuck."""
+"""Forks the writer from a worker's main process, and replaces one that has died, is frozen or is stuck.
+
+It also puts back what a clean-up of the temporary folder takes: the sockets and the shutdown notice.
+"""
 
 import atexit
 import faulthandler
@@ -15,11 +18,12 @@ from django.db import connections
 
 from scheduling import conf
 from scheduling.db import timeouts
-from workers import background
+from workers import background, shutdown
+from workers.background import Loop
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import wait
 from workers.supervision import children
-from workers.writer import desks, grouping
+from workers.writer import desks, grouping, heartbeats
 from workers.writer.desks import Desk
 from workers.writer.heartbeats import Heartbeats
 
@@ -33,8 +37,8 @@ logger = logging.getLogger(__name__)
 
 class Keeper:
     def __init__(self) -> None:
-        self._folder = desks.make_folder()
-        self._commits, self._pulses = desks.listen(desks.COMMITS), desks.listen(desks.PULSES)
+        self._listeners = desks.Listeners()
+        self._committing, self._heartbeat_loops = Loop("committing"), heartbeats.loops()
         # The writer ends when this pipe does: when the main process and its pool are gone.
         self._lifeline, self._held_end = os.pipe()
         self._patience = max(conf.lease_seconds() * SILENT_SHARE, LEAST_SILENCE)
@@ -49,13 +53,24 @@ class Keeper:
         threading.Thread(target=self._watch, name="keeper", daemon=True).start()
 
     def _watch(self) -> NoReturn:
+        replacing, restoring = Loop("replacing_writer"), Loop("restoring_files")
         while True:
             slept_at = time.monotonic()
             time.sleep(LOOK_SECONDS)
             if time.monotonic() - slept_at > self._patience / 2:  # this process was held up as well
                 self._extend_patience()
-            with self._replacing, background.logging_failures("replacing_writer"):
-                self._replace_if_needed()
+            with self._replacing:
+                with restoring.attempt():
+                    self._restore_files()
+                with replacing.attempt():
+                    self._replace_if_needed()
+
+    def _restore_files(self) -> None:
+        shutdown.keep_notice()
+        for name in self._listeners.deleted():
+            self._listeners.listen_again(name)
+            if self._pid:  # only a new writer inherits the new socket
+                os.kill(self._pid, signal.SIGKILL)
 
     def _extend_patience(self) -> None:
         self._silent.at = time.monotonic() + self._patience
@@ -71,6 +86,7 @@ class Keeper:
             self._fork()
 
     def _fork(self) -> None:
+        self._committing.begin()
         self._pid = os.fork()
         self._extend_patience()
         if not self._pid:
@@ -81,33 +97,32 @@ class Keeper:
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)  # it must outlast the pool, to record how its runs end
-        children.let_go_of_inherited(
-            keep=[1, 2, self._lifeline, self._commits.fileno(), self._pulses.fileno()]
-        )
+        sockets = self._listeners.sockets
+        children.let_go_of_inherited(keep=[1, 2, self._lifeline, *(end.fileno() for end in sockets.values())])
         threading.Thread(target=_until_it_fails, args=[self._answer_pulses], name="pulses").start()
         with timeouts.using(
             timeouts.limited_connection(background.DATABASE_CALL_SECONDS, grouping.LOCK_SECONDS)
         ):
-            grouping.serve(Desk(self._commits))
+            grouping.serve(Desk(sockets[desks.COMMITS]), self._committing)
 
     def _answer_pulses(self) -> None:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
-        desk, heartbeats = Desk(self._pulses), Heartbeats()
+        desk, beats = Desk(self._listeners.sockets[desks.PULSES]), Heartbeats(self._heartbeat_loops)
         while not wait([self._lifeline], 0):
             if grouping.is_stuck():
                 faulthandler.dump_traceback(2)  # not through logging, whose lock may be the one
                 return
             self._extend_patience()
             for channel, pulse in desk.requests(2 * LOOK_SECONDS):
-                channel.send(heartbeats.hear(pulse))
-        shutil.rmtree(self._folder, ignore_errors=True)
+                channel.send(beats.hear(pulse))
+        shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
     def _close(self) -> None:
         if os.getpid() == self._owner and self._replacing.acquire(timeout=LEAST_SILENCE):
             if self._pid:
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
 
 def _until_it_fails(work: Callable[[], None]) -> NoReturn:

@@ -59,6 +59,8 @@ class Pulse(NamedTuple):
     token: str
     run_id: int
     output: tuple[int, Capture] | None
+    #: Its job has `min_tasks`, and it is no resident.
+    may_be_poller: bool = False
 
 
 class Standing(NamedTuple):
@@ -70,3 +72,5 @@ class Standing(NamedTuple):
     is_gone: bool = False
     #: Which of its runs was cancelled, and by whom.
     cancelled: tuple[int, str] | None = None
+    #: The run is a poller that must leave its drained worker.
+    is_drained: bool = False

@@ -1,0 +1,70 @@
+"""Finds the jobs whose row an open transaction holds while they have work.
+
+Beat and the workers skip a locked job, and so does the check for jobs that are behind.
+"""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+from django.db import connection
+
+from scheduling import conf
+from scheduling.db import sql
+from scheduling.engine.core import locking
+from scheduling.models import Incident, Job, Run
+from scheduling.monitoring import installation
+
+MOST_CHECKED = 1000
+MOST_NAMED = 5
+
+# Unlike pg_stat_activity, pg_locks shows every user's sessions in full. A prepared transaction has no pid.
+_LOCKERS = """SELECT DISTINCT virtualtransaction, pid FROM pg_locks
+    WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND relation = 'scheduling_job'::regclass AND mode <> 'AccessShareLock' AND granted"""
+
+
+class HeldJobs:
+    """Calling it is one pass. A busy job is often locked, so one transaction must have lasted throughout."""
+
+    def __init__(self) -> None:
+        self._has_looked = False
+        self._open_since: dict[tuple[str, int | None], datetime] = {}
+        self._held_since: dict[int, datetime] = {}
+
+    def __call__(self, now: datetime, known: Mapping[str, Incident]) -> Iterator[Incident]:
+        """A `known` incident stays open although this process has only begun to look."""
+        if connection.vendor != "postgresql":
+            return
+        found = installation.finding(Incident.Kind.LOCKED, "jobs", "", now)
+        limit = now - timedelta(seconds=0 if found.key in known else conf.overdue_seconds())
+        self._open_since = {each: self._open_since.get(each, now) for each in sql.execute(_LOCKERS)}
+        has_lasting = any(since < now for since in self._open_since.values())
+        held = locking.locked_jobs(_with_work(now)) if has_lasting else set()
+        self._held_since = {job_id: self._held_since.get(job_id, now) for job_id in held}
+        job_ids = [job_id for job_id, since in self._held_since.items() if since <= limit]
+        pids = [pid for (_, pid), since in self._open_since.items() if since < limit]
+        if job_ids and pids:
+            found.message = _message(job_ids, pids)
+            yield found
+        elif found.key in known and not self._has_looked:
+            yield known[found.key]
+        self._has_looked = True
+
+
+def _with_work(now: datetime) -> set[int]:
+    """The jobs that have a due time or a timer to be seen to, or a live run."""
+    found = set(Run.objects.due().values_list("job", flat=True).distinct()[:MOST_CHECKED])
+    for column in ("next_due_at", "wake_at", "paused_until"):
+        late = Job.objects.filter(**{f"{column}__lte": now}).order_by(column)
+        found.update(late.values_list("pk", flat=True)[:MOST_CHECKED])
+    return found
+
+
+def _message(job_ids: list[int], pids: list[int | None]) -> str:
+    named = Job.objects.filter(pk__in=sorted(job_ids)[:MOST_NAMED]).order_by("pk")
+    names = ", ".join(job.full_name for job in named) + (" and others" if job_ids[MOST_NAMED:] else "")
+    sessions = ", ".join(sorted(str(pid or "none (see pg_prepared_xacts)") for pid in pids))
+    return (
+        f"An open transaction holds the row of {names}, so no run of theirs can start or end. "
+        f"Commit it, or end its session with pg_terminate_backend. Its process id is among: {sessions}."
+    )
