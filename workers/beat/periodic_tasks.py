@@ -13,6 +13,7 @@ from django.apps import apps
 
 from scheduling import conf, nodes
 from scheduling.models import Duty
+from workers.transport import broker
 
 DUTY = "periodic_tasks"
 DEFAULT_SCHEDULER = "celery.beat:PersistentScheduler"
@@ -84,7 +85,10 @@ class PeriodicTaskDriver:
         return nodes.take_duty(DUTY, self._token, lease)
 
     def _tick(self) -> float:
+        """Celery counts an entry as fired although it could not be sent, so wait while the broker refuses."""
         self._scheduler = self._scheduler or _scheduler_class()(app=self._app, sync_every_tasks=1)
+        if broker.refusal(of_store=False):
+            return LONGEST_SLEEP
         return float(self._scheduler.tick() or 0) if time.monotonic() < self._safe_until else 0
 
     def _discard(self) -> None:

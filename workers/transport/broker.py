@@ -82,10 +82,10 @@ def store() -> redis.Redis:
     return _client(own, is_broker=False) if own and own != url() else messages()
 
 
-def refusal() -> Refusal | None:
-    """Why Redis or RabbitMQ takes no write now, if one takes none."""
+def refusal(of_store: bool = True) -> Refusal | None:
+    """Why the broker or, with `of_store`, the Redis with the slots takes no write now, if one takes none."""
     try:
-        for client in {store(), messages() if is_redis() else store()}:
+        for client in {*([store()] if of_store else []), *([messages()] if is_redis() else [])}:
             client.set(key("horolog:probe"), 1, ex=60)
         if not is_redis():
             _probe_rabbitmq()
