@@ -4,8 +4,11 @@ import os
 import shutil
 import socket
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from project import home
 from project.supervisor import Program, StartError
 
 LOOPBACK = "127.0.0.1"
@@ -29,7 +32,15 @@ def redis(socket_path: Path, folder: Path) -> Program:
     options = {"port": 0, "unixsocket": socket_path, "dir": folder, "save": "", "logfile": log}
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     command = [redis_program(), *flags]
-    return Program("redis", command, lambda: _accepts(socket.AF_UNIX, str(socket_path)), str(log))
+
+    def has_lost_socket() -> bool:
+        """A clean-up of /tmp may take it. Asking for its place makes its folder again."""
+        with suppress(OSError):
+            return not (socket_path.exists() or home.redis_socket(folder).exists())
+        return False
+
+    answers = partial(_accepts, socket.AF_UNIX, str(socket_path))
+    return Program("redis", command, answers, str(log), has_lost_socket)
 
 
 def beat() -> Program:

@@ -20,6 +20,7 @@ import psutil
 
 POLL_SECONDS = 0.1
 START_SECONDS = 120
+SETTLING_SECONDS = 5
 LONGEST_RESTART_DELAY = 30.0
 PR_SET_PDEATHSIG = 1
 
@@ -43,6 +44,8 @@ class Program:
     command: Sequence[str]
     answers: Callable[[], bool] = lambda: True
     log: str = "its output above"
+    #: Whether it runs on but has lost something that only a new start brings back.
+    is_cut_off: Callable[[], bool] = lambda: False
     process: "subprocess.Popen[str]" = field(init=False)
     relay: threading.Thread = field(init=False)
     started_at: float = 0
@@ -135,8 +138,11 @@ class Supervisor:
     def keep_running(self) -> None:
         while True:
             self._pause()
-            for part in (part for stage in self._stages for part in stage if not part.alive):
-                part.revive(self._env)
+            for part in (part for stage in self._stages for part in stage):
+                if not part.alive:
+                    part.revive(self._env)
+                elif part.is_cut_off() and time.monotonic() - part.started_at > SETTLING_SECONDS:
+                    part.process.terminate()
 
     def _pause(self) -> None:
         time.sleep(POLL_SECONDS)

@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 import httpx
 import psutil
 import pytest
+from redis import Redis
 
 from project import home
 from tests.rig.cluster import ROOT
@@ -126,11 +127,20 @@ class TestAFirstStart:
         wanted = {(f"demo-{name}", "succeeded") for name in ("heartbeat", "greeting", "free-space")}
         wait_for(lambda: wanted <= set(up.query(RUNS)), every=0.25)
 
+    def test_redis_listens_again_after_a_clean_up_of_its_socket(self, up):
+        shutil.rmtree((path := home.redis_socket(up.home.resolve())).parent)
+        wait_for(path.exists)
+        with Redis(unix_socket_path=str(path)) as client:
+            assert client.ping()
+
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "closed terminal"])
-def test_ending_interrupts_the_running_job_and_leaves_no_process(sqlite_cluster, tmp_path, ending):
+def test_ending_interrupts_the_running_job_sends_its_alert_and_leaves_no_process(
+    sqlite_cluster, tmp_path, web, ending
+):
     sqlite_cluster.apply(SLEEPER)
     env = {"HOROLOG_DATABASE_URL": sqlite_cluster.database_url, **NO_SHUTDOWN_WAIT}
+    env["HOROLOG_ALERTS"] = f"json://{web.address}/ops"
     screen, terminal = pty.openpty()
     wrapper = (
         [sys.executable, "-c", ON_A_TERMINAL, os.ttyname(terminal)] if ending == "closed terminal" else []
@@ -153,6 +163,9 @@ def test_ending_interrupts_the_running_job_and_leaves_no_process(sqlite_cluster,
         assert "Traceback" not in up.output()
     run.refresh_from_db()
     assert run.state == "interrupted"
+    assert [request.json()["title"] for request in web.at("/ops")] == [
+        f"Horolog: sleeper was interrupted in run {run.pk}"
+    ]
     assert {name: job.state for name, job in sqlite_cluster.jobs().items()} == {"sleeper": "active"}
 
 
