@@ -30,7 +30,12 @@ def main():
     parser.add_argument("--at-once", type=int, default=3, help="the most faults that overlap (3)")
     parser.add_argument("--only", nargs="+", default=(), choices=injection.NAMES, metavar="PART:FAULT")
     parser.add_argument("--broker", choices=injection.BROKERS, default="redis", help="(redis)")
+    parser.add_argument(
+        "--hardened", action="store_true", help="a restricted Redis user, and repeatable read by default"
+    )
     options = parser.parse_args()
+    if options.hardened and options.broker == "sentinel":
+        parser.error("--hardened needs a single Redis, so it does not go with --broker sentinel")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.rig.settings"
@@ -39,16 +44,17 @@ def main():
 
 
 def run(options):
-    from tests.faults.harness import SETTINGS, Trial
+    from tests.faults.harness import HARDENED, SETTINGS, Trial
     from tests.rig.brokers import Failover, RabbitMQ
     from tests.rig.cluster import Cluster
-    from tests.rig.servers import Postgres, Redis
+    from tests.rig.servers import Postgres, Redis, RestrictedRedis
 
     dice, began = random.Random(options.seed), time.monotonic()
     faults = injection.plan(dice, options.faults, options.pause, options.only, options.broker)
+    one_redis = RestrictedRedis if options.hardened else Redis
     with (
-        Postgres() as postgres,
-        Failover() if options.broker == "sentinel" else Redis() as redis,
+        Postgres(options=HARDENED if options.hardened else None) as postgres,
+        Failover() if options.broker == "sentinel" else one_redis() as redis,
         RabbitMQ() if options.broker == "rabbitmq" else nullcontext() as rabbitmq,
         Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster,
     ):

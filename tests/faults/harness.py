@@ -28,6 +28,8 @@ SETTINGS = {
     "HOROLOG_OVERDUE_SECONDS": str(checker.GRACE),
     "HOROLOG_KEEP_RUNS": "1000000",
 }
+#: PostgreSQL's options in the hardened set-up, which also has a `RestrictedRedis`.
+HARDENED = {"default_transaction_isolation": "repeatable read"}
 
 
 @dataclass

@@ -11,6 +11,7 @@ import psutil
 from redis import ResponseError
 
 from tests.faults import anatomy
+from tests.faults.workload import PULSE
 from tests.rig.brokers import MASTER
 from tests.rig.servers import Redis
 from tests.rig.waiting import wait_for
@@ -78,6 +79,18 @@ def terminate_group(trial, worker, seconds):
 
 def freeze_supervisors(trial, worker, seconds):
     with anatomy.frozen([anatomy.main(worker), *anatomy.writers(worker), *anatomy.pool(worker)]):
+        time.sleep(seconds)
+
+
+def empty_temporary_folder(trial, worker, seconds):
+    anatomy.empty(worker.temporary_folder)
+
+
+def use_up_descriptors(trial, part, seconds):
+    """In a Beat, or in one sort of a worker's processes."""
+    sorts = [[anatomy.main(part)], anatomy.writers(part), anatomy.pool(part), anatomy.guards(part)]
+    sorts = [processes for processes in sorts if processes]
+    with anatomy.without_descriptors(part, sorts[int(seconds * 1000) % len(sorts)]):
         time.sleep(seconds)
 
 
@@ -171,6 +184,19 @@ def refuse_writes(trial, postgres, seconds):
             time.sleep(pause)
 
 
+def refuse_connections(trial, postgres, seconds):
+    with trial.cluster.refusing_connections():
+        time.sleep(seconds)
+
+
+def hold_job(trial, postgres, seconds):
+    """The job is one that is at work, if there is any."""
+    alive = trial.journal.alive()
+    names = [start["job"] for start in trial.journal.read("start") if start["run"] in alive]
+    with trial.cluster.holding_job(names[-1] if names else PULSE):
+        time.sleep(seconds)
+
+
 def double(trial, part, seconds):
     trial.journal.raise_flag("doubling")
     time.sleep(seconds)
@@ -193,10 +219,11 @@ FAULTS = {
     "worker": [
         *(kill, kill_main, kill_pool_process, kill_guard, kill_writer, kill_by_name),
         *(terminate, terminate_group, freeze_supervisors, freeze_supervisors, freeze_writer, jump_clock),
+        *(empty_temporary_folder, use_up_descriptors, use_up_descriptors),
     ],
-    "beat": [kill, terminate, freeze, freeze, jump_clock],
+    "beat": [kill, terminate, freeze, freeze, jump_clock, use_up_descriptors],
     "redis": [kill, restart, freeze, flush, restore, fill, demote],
-    "postgres": [kill, restart, freeze, refuse_writes],
+    "postgres": [kill, restart, freeze, refuse_writes, refuse_connections, hold_job],
     "messages": [double, double],
 }
 #: With another broker than one Redis, these faults are added, or take the place of the part's.
@@ -231,7 +258,7 @@ class Fault(NamedTuple):
 
 
 def plan(dice, count, pause, only=(), broker="redis"):
-    """Faults are dealt from a shuffled deck, so a trial of 28 has every kind. One in five is a long one."""
+    """Faults are dealt from a shuffled deck, so a trial of 36 has every kind. One in five is a long one."""
     deck = [Fault(role, inject) for role, faults in (FAULTS | BROKERS[broker]).items() for inject in faults]
     deck = [fault for fault in deck if not only or fault.name in only]
     dealt = []

@@ -6,10 +6,10 @@ from copy import deepcopy
 import pytest
 
 from tests.faults import anatomy, checker, injection, workload
-from tests.faults.harness import SETTINGS, Trial
+from tests.faults.harness import HARDENED, SETTINGS, Trial
 from tests.faults.staging import AGAIN, HELD_SHELL, LEASE, Stage
 from tests.faults.workload import PYTHON, Workload, whole_second
-from tests.rig.servers import Postgres
+from tests.rig.servers import Postgres, RestrictedRedis
 from tests.rig.waiting import wait_for
 
 
@@ -21,9 +21,15 @@ def evidence(make_cluster):
         *("worker:freeze_supervisors", "worker:kill_guard", "worker:kill_main", "worker:kill_pool_process"),
         *("worker:kill_writer", "worker:freeze_writer"),
         *("beat:jump_clock", "worker:jump_clock", "redis:fill", "redis:demote", "postgres:refuse_writes"),
+        *("worker:empty_temporary_folder", "worker:use_up_descriptors"),
+        *("postgres:hold_job", "postgres:refuse_connections"),
     ]
-    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 18, 0.7, kinds)]
-    with Postgres() as postgres, make_cluster("postgresql", postgres=postgres, env=SETTINGS) as cluster:
+    faults = [fault._replace(seconds=min(fault.seconds, 5)) for fault in injection.plan(dice, 23, 0.6, kinds)]
+    with (
+        Postgres(options=HARDENED) as postgres,
+        RestrictedRedis() as redis,
+        make_cluster("postgresql", postgres=postgres, redis=redis, env=SETTINGS) as cluster,
+    ):
         trial = Trial(cluster)
         trial.begin(workload.mixed(dice, 10, cluster.folder))
         trial.suffer(faults)
