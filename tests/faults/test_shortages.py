@@ -37,14 +37,16 @@ def test_long_jobs_run_after_the_temporary_folder_was_emptied(stage):
     assert_outlast_the_lease(stage, [earlier, *stage.start(later=HELD_PYTHON)])
 
 
-def test_what_a_job_has_handed_on_outlasts_the_temporary_folder(stage):
+def test_what_a_job_has_handed_on_outlasts_the_temporary_folder_and_needs_no_descriptor(stage):
     handing_on = f'echo rows=42 >> "$HOROLOG_RETURN_FILE"; {SHELL["shell"]}'
     follower = {"shell": 'test "$HOROLOG_PARAM_ROWS" = 42', "after": ["extract"]}
     stage.define(extract=HELD_SHELL | {"shell": handing_on}, load=follower)
     stage.cluster.call("jobs", "run", "extract", "--downstream")
     run = stage.started(stage.cluster.runs("extract")[0])
     anatomy.empty(stage.worker.temporary_folder)
-    stage.release(run)
+    with anatomy.without_descriptors(stage.worker, [anatomy.supervisor(run)]):
+        stage.release(run)
+        time.sleep(0.5)
     assert stage.ended(run).returned == {"rows": "42"}
     assert stage.ended(wait_for(lambda: stage.cluster.runs("load"))[0]).state == "succeeded"
 

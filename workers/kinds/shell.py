@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -98,7 +99,8 @@ def _with_returned(outcome: Outcome, file: BinaryIO, masker: Masker) -> Outcome:
     """The outcome with the file's parameters, or a failure if they cannot be taken."""
     try:
         if len(content := _content(file, LARGEST_RETURN + 1)) <= LARGEST_RETURN:
-            text = TextIOWrapper(BytesIO(content), "utf-8-sig", "replace").read()
+            # The codec utf-8-sig is imported at its first use, for which there may be no descriptor.
+            text = TextIOWrapper(BytesIO(content.removeprefix(BOM_UTF8)), "utf-8", "replace").read()
             return replace(outcome, params=_returned(text, masker))
         reason, message = (
             Reason.TOO_LARGE,
