@@ -1,7 +1,10 @@
 """A worker loses its temporary files, or a process has no free descriptor, and no job suffers."""
 
+import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from django.utils import timezone
@@ -11,6 +14,8 @@ from tests.faults import anatomy
 from tests.faults.staging import HELD_PYTHON, HELD_SHELL, SETTINGS, Stage
 from tests.faults.workload import SHELL
 from tests.rig.waiting import wait_for
+from workers.pool.writer_client import WriterClient
+from workers.writer import desks
 
 LEASE = 6
 
@@ -100,3 +105,23 @@ def test_a_beat_that_cannot_read_zones_or_holidays_for_a_moment_stops_no_job(sql
         time.sleep(2)
     wait_for(lambda: sqlite_cluster.runs("zoned") and sqlite_cluster.jobs()["excluding"].next_due_at != due)
     assert {job.state for job in sqlite_cluster.jobs().values()} == {"active"}
+
+
+def test_a_pool_process_that_cannot_read_an_answer_asks_again_and_takes_no_stale_one(tmp_path, monkeypatch):
+    """Unpickling may open a file, as it does for a time zone."""
+
+    class Answer:
+        def __reduce__(self):
+            return Path.read_text, (tmp_path / "missing",)
+
+    monkeypatch.setenv(desks.VARIABLE, "")
+    listeners, client = desks.Listeners(), WriterClient()
+    desk = desks.Desk(listeners.sockets[desks.COMMITS])
+    with ThreadPoolExecutor() as threads:
+        answers = threads.submit(lambda: [client._insist(lambda name=name: name) for name in "ab"])
+        for expected, answer in (("a", Answer()), ("a", "to a"), ("b", "to b")):
+            [(channel, request)] = wait_for(lambda: desk.requests(0.1))
+            assert request == expected
+            channel.send((answer,))
+        assert answers.result() == ["to a", "to b"]
+    shutil.rmtree(listeners.folder)

@@ -96,22 +96,27 @@ class WriterClient:
         raise OutageError("The worker has shut down, and the run's job stayed locked.")
 
     def _ask(self, request: object) -> Any:
+        try:
+            answer = self._exchange(request)
+        except OSError as error:  # reading an answer, too, may need a descriptor: for a time zone's file
+            if self._channel:
+                self._channel.close()
+            logger.warning("writer_unreachable error=%s", error)
+            raise OutageError(f"The writer cannot be reached: {error}") from error
+        if isinstance(answer, Failure):
+            raise (OutageError if answer.is_outage else RequestError)(answer.message)
+        return answer
+
+    def _exchange(self, request: object) -> object:
         if not (self._channel and self._channel.is_open):
-            try:
-                self._channel = desks.connect(desks.COMMITS)
-            except OSError as error:
-                logger.warning("writer_unreachable error=%s", error)
-                raise OutageError(f"The writer cannot be reached: {error}") from error
+            self._channel = desks.connect(desks.COMMITS)
         self._channel.send(request)
         began = time.monotonic()
         while not (reply := self._channel.receive(RETRY_SECONDS)):
             if not self._channel.is_open or _is_too_late(began):
                 self._channel.close()
                 raise OutageError("The writer gave no answer.")
-        [answer] = reply
-        if isinstance(answer, Failure):
-            raise (OutageError if answer.is_outage else RequestError)(answer.message)
-        return answer
+        return reply[0]
 
 
 def _is_past_shutdown() -> bool:
