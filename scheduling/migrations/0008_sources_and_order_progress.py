@@ -21,7 +21,7 @@ def link_arrivals(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("scheduling", "0006_pieces_of_work_and_gaps"),
+        ("scheduling", "0007_stalls_and_held_jobs"),
     ]
 
     operations = [
