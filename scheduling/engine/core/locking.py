@@ -43,6 +43,13 @@ def locked_jobs(ids: Collection[int]) -> set[int]:
     return set(ids).difference(job_id for (job_id,) in free)
 
 
+def is_any_locked(jobs: QuerySet[Job]) -> bool:
+    """Whether another transaction has locked one of these jobs just now, however many they are."""
+    with sql.atomic():
+        free = jobs.select_for_update(no_key=True, skip_locked=True).values_list("pk")
+        return len(free) < jobs.count()
+
+
 def lock_order(order_id: int) -> Order:
     return Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
 

@@ -72,13 +72,13 @@ def resume_class(tx: Transaction, class_id: int, actor: Actor, at: datetime | No
 
 
 def end_pauses(now: datetime) -> None:
-    """Resume the classes and jobs whose pause has run out."""
+    """Resume the classes and jobs whose pause has run out. Where a job is locked, a later pass does."""
     for process_class in ProcessClass.objects.filter(paused_until__lte=now):
         _end_class_pause(process_class, now)
     over = Job.objects.filter(paused_until__lte=now)
 
     def resume_jobs(tx: Transaction, job_ids: list[int]) -> None:
-        for job in locking.lock_jobs(over.filter(pk__in=sql.among(job_ids)).order_by("pk")):
+        for job in locking.lock_jobs(over.filter(pk__in=sql.among(job_ids)), skip_locked=True):
             resume(tx, job, SCHEDULER, at=job.paused_until)
 
     if job_ids := list(over.values_list("pk", flat=True)):
@@ -89,12 +89,14 @@ def _end_class_pause(process_class: ProcessClass, now: datetime) -> None:
     """Resume the class. Its jobs are planned first, so that a broken one is stopped beforehand."""
     until = process_class.paused_until
     assert until
+    jobs = Job.objects.filter(process_class=process_class, retired_at=None)
+    if locking.is_any_locked(jobs):
+        return
 
     def plan(tx: Transaction, job_ids: list[int]) -> None:
         planner.plan_jobs(tx, locking.lock_jobs_by_id(job_ids).values(), until - INSTANT)
 
-    due = Job.objects.filter(process_class=process_class, next_due_at__lt=until)
-    if job_ids := list(due.values_list("pk", flat=True)):
+    if job_ids := list(jobs.filter(next_due_at__lt=until).values_list("pk", flat=True)):
         committing.for_jobs(job_ids, now, plan)
     with committing.transaction(now) as tx:
         resume_class(tx, process_class.pk, SCHEDULER, at=until)

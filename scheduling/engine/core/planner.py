@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Count
+from django.db.models import Count, Q
 
 from scheduling import access
 from scheduling.db import sql
@@ -18,7 +18,7 @@ from scheduling.engine.core import committing, endings, gates, locking, quaranti
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, status, turns
-from scheduling.models import Job, Reason, Revision, Run, RunState, Trigger
+from scheduling.models import Job, ProcessClass, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome, skipped
 from scheduling.models.states import WAITING
 from scheduling.rules import RuleError, parse_zone
@@ -36,8 +36,12 @@ def plan_due(now: datetime, most: int | None = None) -> int:
     """Plan one batch of the due jobs that no other Beat has locked, and say how many are now up to date.
 
     The latest due times go first and each job gets a share of the batch, so no backlog delays other jobs.
+    A job whose pause has run out waits until it is resumed, or its due times since then would be skipped.
     """
-    due = Job.objects.filter(next_due_at__lte=now).order_by("-next_due_at")
+    to_resume = Q(paused_until__lte=now) | Q(
+        process_class__in=ProcessClass.objects.filter(paused_until__lte=now)
+    )
+    due = Job.objects.filter(next_due_at__lte=now).exclude(to_resume).order_by("-next_due_at")
     if not due.exists():  # on SQLite a transaction would take the write lock
         return 0
 

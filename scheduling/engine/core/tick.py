@@ -1,6 +1,5 @@
 """One pass of Beat over all that has come due. An idle pass is a single statement."""
 
-import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -9,8 +8,6 @@ from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.engine import order_replacements
 from scheduling.engine.core import pauses, planner, release, timers
-
-logger = logging.getLogger(__name__)
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 #: A burst begins with small batches, so that the workers have runs while the rest is planned.
@@ -58,8 +55,20 @@ def plan_all(now: datetime) -> None:
 def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan_all) -> Agenda:
     """Do what is due, and return what is to come. `plan_burst` takes over if the first batches are full."""
     now, agenda = clock.now(), read_agenda()
-    if agenda.pause_end <= now:
-        _end_pauses(now)
+    try:
+        if agenda.pause_end <= now:
+            pauses.end_pauses(now)
+    except UNREACHABLE:
+        raise
+    except Exception:
+        _plan_and_release(now, agenda, sweep_lines, plan_burst)  # the other jobs go on
+        raise
+    return _plan_and_release(now, agenda, sweep_lines, plan_burst)
+
+
+def _plan_and_release(
+    now: datetime, agenda: Agenda, sweep_lines: bool, plan_burst: Callable[[datetime], None]
+) -> Agenda:
     if agenda.due_time <= now and all(planner.plan_due(now, size) == size for size in FIRST_BATCHES):
         plan_burst(now)
     if agenda.job_timer <= now:
@@ -71,16 +80,6 @@ def tick(sweep_lines: bool = True, plan_burst: Callable[[datetime], None] = plan
     if agenda.has_replacements and sweep_lines:
         order_replacements.sweep()
     return read_agenda() if agenda.first <= now else agenda
-
-
-def _end_pauses(now: datetime) -> None:
-    """End pauses before planning, or a due time after one's end would be skipped. A failure stops neither."""
-    try:
-        pauses.end_pauses(now)
-    except UNREACHABLE:
-        raise
-    except Exception:
-        logger.exception("ending_pauses_failed")
 
 
 def read_agenda() -> Agenda:

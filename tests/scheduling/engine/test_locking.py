@@ -10,7 +10,7 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from scheduling import catalog, engine, orders
+from scheduling import catalog, engine, operations, orders
 from scheduling.db import sql
 from scheduling.definitions import Bundle, ChainDefinition, Entry
 from scheduling.engine.core import locking
@@ -185,3 +185,25 @@ def test_handing_a_chain_over_undoes_no_edit_of_its_job_that_commits_meanwhile(s
         threads.submit(hand_over).result()
     job = Job.objects.get(name="a")
     assert (job.definition.shell, job.owner.username) == ("./edited", "bob")
+
+
+@pytest.mark.parametrize("paused", ["job", "class"])
+def test_a_held_job_whose_pause_runs_out_delays_no_other_class_and_loses_no_due_time(stage, paused):
+    if connection.vendor == "sqlite":
+        pytest.skip("SQLite has one writer at a time")
+    stage.apply("""
+        classes.heavy = {}
+        jobs.held = { shell = "true", schedule = "every 10s", process_class = "heavy" }
+        jobs.beside = { shell = "true", schedule = "every 10s", process_class = "heavy" }
+        jobs.other = { shell = "true", schedule = "every 10s" }
+    """)
+    job = stage.job("held")
+    if paused == "job":
+        operations.pause(job, stage.actor, until=stage.time(5))
+    else:
+        operations.pause_class(job.process_class, stage.actor, until=stage.time(5))
+    with caller_in_a_transaction(lambda: locking.lock_job(job.pk)):
+        stage.tick(11)
+        assert stage.history("other") == [(10, "queued", "", 1)]
+    stage.tick(12)
+    assert stage.history("held") == stage.history("beside") == [(10, "queued", "", 1)]

@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError, transaction
 
 from scheduling import engine, operations
-from scheduling.engine.core import committing
+from scheduling.engine.core import committing, pauses
 from scheduling.models import Job, Revision
 
 EVERY_10 = '[jobs.j]\nshell = "true"\nschedule = "every 10s"\n'
@@ -280,6 +280,20 @@ def test_a_broken_job_does_not_keep_the_pause_of_its_class_from_ending(quick_sta
     quick_stage.tick(21)
     assert quick_stage.history("j") == [(10, "skipped", "class_paused", 1), (20, "queued", "", 1)]
     assert quick_stage.job("broken").state == "stopped"
+
+
+def test_a_pause_that_cannot_be_ended_fails_the_tick_after_the_other_jobs_are_planned(
+    quick_stage, monkeypatch
+):
+    quick_stage.apply(EVERY_10 + EVERY_10.replace("jobs.j", "jobs.other"))
+    operations.pause(quick_stage.job("j"), quick_stage.actor, until=quick_stage.time(5))
+    with monkeypatch.context() as broken:
+        broken.setattr(pauses, "end_pauses", lambda now: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            quick_stage.tick(11)
+    assert (quick_stage.history("j"), quick_stage.history("other")) == ([], [(10, "queued", "", 1)])
+    quick_stage.tick(12)
+    assert quick_stage.history("j") == [(10, "queued", "", 1)]
 
 
 def test_a_class_paused_anew_just_as_its_pause_ends_stays_paused(quick_stage, monkeypatch):
