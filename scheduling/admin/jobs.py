@@ -182,7 +182,7 @@ class JobAdmin(Editable):
         if row.followed and not row.retired_at and self.has_change_permission(request):
             yield "Run with what follows…", page_url(row, "downstream")
         yield "Why did it not run?", page_url(row, "why")
-        if not row.retired_at and self.has_change_permission(request):
+        if not (row.retired_at or row.definition.order) and self.has_change_permission(request):
             query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})
             yield "Trigger key", f"{reverse('admin:scheduling_token_add')}?{query}"
 

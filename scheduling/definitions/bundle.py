@@ -43,6 +43,12 @@ class Entry(Generic[D]):
         return Problem(self.definition.section, self.name, field, message, self.place)
 
 
+def valid_name(text: str) -> str:
+    """The nearest name that is allowed, with room left for a number."""
+    allowed = "".join(sign if sign.isprintable() and sign != "/" else "-" for sign in text)
+    return allowed[:190].strip() or "job"
+
+
 def check_name(section: str, name: str, place: str = "") -> None:
     try:
         _name.validate_python(name)

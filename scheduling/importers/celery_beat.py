@@ -14,6 +14,7 @@ from django.apps import apps
 
 from scheduling import registry
 from scheduling.definitions import DEFAULT_CLASS
+from scheduling.definitions.bundle import valid_name
 from scheduling.definitions.values import format_duration
 from scheduling.errors import HorologError
 from scheduling.importers.translation import (
@@ -21,10 +22,9 @@ from scheduling.importers.translation import (
     UNLIMITED_OVERLAP,
     Draft,
     Translation,
-    valid_name,
 )
+from scheduling.operations.periodic_tasks import APP
 
-APP = "django_celery_beat"
 WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 

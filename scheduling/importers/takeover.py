@@ -20,9 +20,10 @@ from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition
 from scheduling.engine.core import locking
 from scheduling.errors import InvalidError, NotFoundError
-from scheduling.importers.celery_beat import APP, model, periodic_tasks
+from scheduling.importers.celery_beat import model, periodic_tasks
 from scheduling.importers.translation import Translation
 from scheduling.models import Job, JobState, Run, Trigger
+from scheduling.operations.periodic_tasks import APP
 from scheduling.timetables import Timetable, Timetables
 
 # Beat looks for changed rows before each firing; this lets one that had just looked finish.

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
+from scheduling.definitions.bundle import valid_name
 from scheduling.files.sections import Address
 
 # Cron and Celery start a job however many of its runs are under way; a cap needs some number.
@@ -108,12 +109,6 @@ class Translation:
 
     def leave_out(self, text: str, place: str) -> None:
         self.notes.append(Note("left out", place, text))
-
-
-def valid_name(text: str) -> str:
-    return (
-        "".join(sign if sign.isprintable() and sign != "/" else "-" for sign in text)[:190].strip() or "job"
-    )
 
 
 def mail_addresses(text: str, draft: Draft) -> list[str]:

@@ -10,6 +10,7 @@ from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable
+from scheduling.operations import periodic_tasks
 from scheduling.timetables import Timetables
 
 LONGEST_REASON = 500
@@ -49,6 +50,7 @@ def resume(job: Job, actor: Actor) -> None:
             )
         require_readable(job)
         if job.state != JobState.ACTIVE:
+            periodic_tasks.require_disabled(job)
             pauses.resume(tx, job, actor)
 
 

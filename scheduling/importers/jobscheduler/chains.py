@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import Any
 
 from scheduling.definitions import versions
+from scheduling.definitions.bundle import valid_name
 from scheduling.importers.jobscheduler import file_orders, jobs, scripts
 from scheduling.importers.jobscheduler.elements import Element
 from scheduling.importers.jobscheduler.jobs import number
 from scheduling.importers.jobscheduler.run_time import RunTime
 from scheduling.importers.jobscheduler.tree import Tree
-from scheduling.importers.translation import Draft, valid_name
+from scheduling.importers.translation import Draft
 
 NODES = ("job_chain_node", "job_chain_node.end", "file_order_sink", "job_chain_node.job_chain")
 

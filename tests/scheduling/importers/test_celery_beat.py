@@ -205,6 +205,16 @@ def test_what_cannot_move_is_reported_and_its_row_keeps_firing(tmp_path):
     assert PeriodicTask.objects.filter(enabled=True).count() == 5
 
 
+def test_a_paused_job_cannot_be_resumed_while_its_row_fires(tmp_path):
+    row("eu/traced", "0 3 * * *", headers='{"trace": 1}')
+    switch(tmp_path)
+    with pytest.raises(CommandError, match="both it and this job would fire"):
+        jobs("resume", "eu-traced")
+    PeriodicTask.objects.update(enabled=False)
+    jobs("resume", "eu-traced")
+    assert stored("eu-traced").state == "active"
+
+
 def test_applying_beside_an_enabled_row_is_refused_and_a_failed_switch_leaves_it_enabled(tmp_path):
     row("bill", "0 3 * * *")
     file = write(tmp_path / "beat.toml", jobs("import", "django-celery-beat").out)
