@@ -31,6 +31,11 @@ class Stamp(NamedTuple):
     def __str__(self) -> str:
         return " ".join(map(str, self))
 
+    @property
+    def changed_at(self) -> datetime:
+        """A move sets this too, and leaves `modified` as it was."""
+        return datetime.fromtimestamp(self.changed / 1e9, UTC)
+
 
 class Sighting(NamedTuple):
     """A file that has stopped changing, with what was stored of it before it was read."""
@@ -67,15 +72,15 @@ def take(chain: Chain, sightings: Sequence[Sighting]) -> None:
             order_id = row.order_id if row else None
             if _needs_an_order(each, row, tx.now):
                 order = orders.store(tx, current, _order_for(each.path), SCHEDULER)
-                maintenance.doubt_file(tx, order, datetime.fromtimestamp(each.stamp.changed / 1e9, UTC))
+                maintenance.doubt_file(tx, order, each.stamp.changed_at)
                 order_id = order.pk
             row = row or tx.add(Arrival(chain=current, place=place))
             tx.set(row, stamp=str(each.stamp), content=each.content, inode=each.inode)
             tx.set(row, order_id=order_id, gone_at=None)
 
 
-def size_of(row: Arrival) -> int:
-    return Stamp(*map(int, row.stamp.split())).size
+def stamp_of(row: Arrival) -> Stamp:
+    return Stamp(*map(int, row.stamp.split()))
 
 
 def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
@@ -86,8 +91,9 @@ def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
         order = order_steps.lock(tx, found.chain, found.name)
         if order and not _gets_the_file(order, tx.now - timedelta(seconds=age)):
             cause = (
-                f"The file {path} grew from {size_of(row):,} to {size:,} bytes after it was taken, so this "
-                "order had only a part of it. The whole file gets an order of its own once it has settled."
+                f"The file {path} grew from {stamp_of(row).size:,} to {size:,} bytes after it was taken, so "
+                "this order had only a part of it. The whole file gets an order of its own once it has "
+                "settled."
             )
             order_changes.reject_input(tx, order, cause)
 
@@ -113,9 +119,15 @@ def _needs_an_order(sighting: Sighting, row: Arrival | None, now: datetime) -> b
         return False
     if not (order := row.order):
         return True
-    if is_same and order.state in (OrderState.WAITING, OrderState.RUNNING):
+    is_moved_back = is_same and stamp_of(row).modified == sighting.stamp.modified
+    if is_moved_back and _was_under_way(order, sighting.stamp.changed_at):
         return False
     return not _gets_the_file(order, now - timedelta(seconds=sighting.age))
+
+
+def _was_under_way(order: Order, moment: datetime) -> bool:
+    """An order may end before the file that its last step moved back has settled."""
+    return order.state in (OrderState.WAITING, OrderState.RUNNING) or moment <= order.changed_at
 
 
 def _gets_the_file(order: Order, unchanged_since: datetime) -> bool:

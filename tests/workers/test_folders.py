@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import pytest
 from django.db import connection
@@ -40,6 +41,12 @@ def work(state="succeeded"):
     end(start(Job.objects.get()), state)
 
 
+def move_back(aside, file):
+    """A file's times come from a coarse clock, which has to pass the present first."""
+    now = time.time_ns()
+    wait_for(lambda: aside.rename(file).stat().st_ctime_ns > now or not file.rename(aside))
+
+
 def test_a_file_makes_one_order_for_each_content_and_each_delivery(inbox):
     both = [Folder(Chain.objects.get()) for _ in range(2)]
     name = "a $(touch x) 'b'\n<i>ü.csv"
@@ -68,11 +75,32 @@ def test_a_file_that_is_moved_back_makes_a_new_order_if_it_was_processed(inbox, 
     look(watcher)
     if is_processed:
         work()
-    taken = file.stat().st_ctime_ns
     aside = file.rename(inbox.parent / "done.csv")
     look(watcher)
-    wait_for(lambda: aside.rename(file).stat().st_ctime_ns != taken or not file.rename(aside))
+    move_back(aside, file)
     assert look(watcher) == look() == ["a.csv"] * expected
+
+
+def test_a_file_that_its_orders_last_step_moves_back_makes_no_further_order(inbox):
+    (file := inbox / "a.csv").write_text("1")
+    look(watcher := Folder(Chain.objects.get()))
+    run = start(Job.objects.get())
+    aside = file.rename(inbox.parent / "in-work.csv")
+    look(watcher)
+    move_back(aside, file)
+    end(run)
+    assert look(watcher) == look() == ["a.csv"]
+
+
+def test_the_same_content_that_is_delivered_again_while_its_order_runs_makes_a_new_order(inbox):
+    (file := inbox / "go.csv").touch()
+    os.utime(file, (5, 5))
+    look(watcher := Folder(Chain.objects.get()))
+    start(Job.objects.get())
+    file.unlink()
+    look(watcher)
+    file.touch()
+    assert look(watcher) == look() == ["go.csv"] * 2
 
 
 @pytest.mark.parametrize("text", ["mended", "old, and more"])

@@ -149,7 +149,7 @@ class Folder:
 
     def _check_growth(self, path: str, row: Arrival) -> None:
         """Report it if this is the file that was taken, with more bytes at its end."""
-        size, taken_size = self._seen[path].stamp.size, arrivals.size_of(row)
+        size, taken_size = self._seen[path].stamp.size, arrivals.stamp_of(row).size
         if size > taken_size and row.order_id and not row.gone_at:
             beginning, status = self._digest(path, taken_size)
             if (beginning, str(status.st_ino)) == (row.content, row.inode):
