@@ -113,7 +113,7 @@ def _apply(
     applying.tx.flush()
     members.record("orders", applying.source_name)
     if prune:
-        pruning.prune(applying, members, bundle)
+        pruning.prune(applying, members)
     resources.recompute(applying, recomputed, changed_calendars)
     applying.refuse_if_any_problem()
 

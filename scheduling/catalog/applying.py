@@ -12,7 +12,7 @@ from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, Problem
-from scheduling.models import Chain, Job, Revision
+from scheduling.models import Chain, Job, Order, Revision
 from scheduling.timetables import Timetables
 
 Keys = dict[str, Any]
@@ -45,9 +45,10 @@ class Report:
     differences: list[Difference] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     unchanged: int = 0
-    #: The stored job for each of the bundle's, in order; likewise the chains.
+    #: The stored job for each of the bundle's, in order; likewise the chains and the orders.
     jobs: list[Job] = field(default_factory=list)
     chains: list[Chain] = field(default_factory=list)
+    orders: list[Order] = field(default_factory=list)
 
 
 def differing(old: Keys, new: Keys) -> dict[str, tuple[Any, Any]]:

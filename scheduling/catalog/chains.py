@@ -124,6 +124,7 @@ def _store_order(applying: Applying, chain_name: str, entry: Entry[OrderDefiniti
     old = existing.definition.stored() if existing else {}
     is_same = existing and not existing.definition.problem and old == new
     order = existing if existing and is_same else orders.edit(applying.tx, chain, entry, applying.actor)
+    applying.report.orders.append(order)
     if entry.source:
         applying.tx.set(order, source=entry.source, source_name=applying.source_name or order.source_name)
     if is_same:

@@ -7,9 +7,9 @@ from django.db.models import Count
 from scheduling import access, batches
 from scheduling.access import audit
 from scheduling.catalog.applying import Applying, Difference
-from scheduling.catalog.sources import Members, Source, Stored, defined_in
+from scheduling.catalog.sources import Members, Source, Stored
 from scheduling.db import sql
-from scheduling.definitions import Bundle, versions
+from scheduling.definitions import versions
 from scheduling.engine import order_changes, order_steps
 from scheduling.engine.core import endings, locking, planner
 from scheduling.errors import HorologError, Problem
@@ -39,14 +39,12 @@ def check_source(applying: Applying, source: Source, members: Members) -> None:
         applying.report.warnings.append(Problem("", "", "", f"{doubt} {advice}"))
 
 
-def prune(applying: Applying, members: Members, bundle: Bundle) -> None:
-    given, report = defined_in(bundle), applying.report
+def prune(applying: Applying, members: Members) -> None:
+    report = applying.report
     kept = {
         "jobs": {job.pk for job in report.jobs},
         "chains": {chain.pk for chain in report.chains},
-        "orders": {
-            each.pk for each in members.paths if each.identity.section == "orders" and each.identity in given
-        },
+        "orders": {order.pk for order in report.orders},
     }
     leaving = [each for each in members.paths if each.pk not in kept[each.identity.section]]
     # An emptied file or a wrong folder is likelier than a wish to end most of a source.

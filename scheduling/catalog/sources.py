@@ -88,7 +88,7 @@ class Members:
             chosen.update(source=path, source_name=source_name)
 
 
-def defined_in(bundle: Bundle) -> dict[Identity, str]:
+def _defined_in(bundle: Bundle) -> dict[Identity, str]:
     """Each of the bundle's jobs, chains and orders, with its file."""
     jobs = {Identity("jobs", each.definition.owner, each.name): each.source for each in bundle.jobs}
     chains = {Identity("chains", each.definition.owner, each.name): each.source for each in bundle.chains}
@@ -96,7 +96,7 @@ def defined_in(bundle: Bundle) -> dict[Identity, str]:
 
 
 def members(source: Source, bundle: Bundle) -> Members:
-    given, found, elsewhere = defined_in(bundle), Members(), []
+    given, found, elsewhere = _defined_in(bundle), Members(), []
     for each in _stored():
         path = _path_beneath(source.roots, each.path)
         if each.source_name not in ("", source.name):

@@ -10,7 +10,7 @@ from django.utils import timezone
 from scheduling import operations, orders
 from scheduling.models import Chain, Job, Order
 from tests.scheduling.files.support import jobs, stored, write
-from tests.scheduling.support import OPERATOR
+from tests.scheduling.support import OPERATOR, user
 
 pytestmark = pytest.mark.django_db
 
@@ -181,3 +181,15 @@ def test_pruning_a_suspended_order_takes_force(tmp_path):
         jobs("apply", write(file, CHAIN), "--prune")
     assert "- order feed/nightly" in jobs("apply", file, "--prune", "--force").out
     assert not Order.objects.exists()
+
+
+def test_an_order_stays_when_its_file_hands_the_chain_over(tmp_path):
+    for owner in ("ada", "bob"):
+        user(owner)
+        text = f"""
+            jobs."{owner}/load" = {{ shell = "true", order = true }}
+            chains."{owner}/feed".steps = [{{ job = "load" }}]
+            orders."{owner}/feed".nightly.schedule = "@daily"
+        """
+        assert "0 retired" in jobs("apply", write(tmp_path / "a.toml", text), "--prune").out
+    assert Order.objects.get().chain.owner_name == "bob"
