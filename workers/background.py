@@ -41,11 +41,19 @@ class Chore(NamedTuple):
     wakeup: threading.Event | None = None
 
 
+class _State(NamedTuple):
+    """What has happened since a loop last completed a pass. Times are on the monotonic clock, or 0."""
+
+    began: float = 0
+    first_failed: float = 0
+    last_failed: float = 0
+    failure: str = ""
+
+
 class Loop:
     """How one loop is doing. That is in shared memory, so the loop may run in a fork of this process."""
 
-    #: When the first pass began that has not completed, or 0; and why it failed, if it has.
-    _STATE = struct.Struct("d250p")
+    _STATE = struct.Struct("ddd250p")
 
     def __init__(self, name: str, longest_pass: float = 0) -> None:
         self.name, self._longest_pass = name, longest_pass
@@ -65,32 +73,34 @@ class Loop:
             self.complete()
 
     def begin(self) -> None:
-        if not self._read()[0]:
-            self._write(time.monotonic(), "")
+        if not self._read().began:
+            self._write(_State(time.monotonic()))
 
     def complete(self) -> None:
-        self._write(0, "")
+        self._write(_State())
 
     def fail(self, cause: str) -> None:
-        self._write(self._read()[0] or time.monotonic(), " ".join(cause.split()) or "no cause is known")
+        state, now, failure = self._read(), time.monotonic(), " ".join(cause.split()) or "no cause is known"
+        self._write(_State(state.began or now, state.first_failed or now, now, failure))
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._read()[1])
+        return bool(self._read().failure)
 
     def stall(self) -> str | None:
-        """What is wrong, if the loop is stalled."""
-        since, failure = self._read()
-        if not since or time.monotonic() - since < max(STALL_SECONDS, 0 if failure else self._longest_pass):
+        """What is wrong, if the loop is stalled. One failure takes no time from a pass that may be long."""
+        began, first_failed, last_failed, failure = self._read()
+        is_late = began and time.monotonic() - began >= max(STALL_SECONDS, self._longest_pass)
+        if not is_late and last_failed - first_failed < STALL_SECONDS:
             return None
         return f"{self.name} keeps failing ({failure})" if failure else f"{self.name} completes no pass"
 
-    def _read(self) -> tuple[float, str]:
-        since, failure = self._STATE.unpack(self._memory[:])
-        return since, failure.decode(errors="ignore")
+    def _read(self) -> _State:
+        began, first_failed, last_failed, failure = self._STATE.unpack(self._memory[:])
+        return _State(began, first_failed, last_failed, failure.decode(errors="ignore"))
 
-    def _write(self, since: float, failure: str) -> None:
-        self._memory[:] = self._STATE.pack(since, failure.encode(errors="replace"))
+    def _write(self, state: _State) -> None:
+        self._memory[:] = self._STATE.pack(*state[:-1], state.failure.encode(errors="replace"))
 
 
 _loops: WeakValueDictionary[int, Loop] = WeakValueDictionary()
