@@ -105,7 +105,8 @@ class Model:
         is_caught_up = keys["catch_up"] == "latest" and (
             gap["reason"] == "maintenance" or (gap["reason"] == "outage" and since - due < GRACE)
         )
-        is_counted = gap["state"] == "failed" and keys["alert_after"] > 1
+        has_failed = gap["state"] == "failed" or gap["reason"] == "paused"  # a pause has dropped its retry
+        is_counted = has_failed and keys["alert_after"] > 1
         is_being_made_up = any(
             each[0] == name and not is_request(each) and each[1] > due for each in self.running
         )
