@@ -44,6 +44,7 @@ class Model:
             earlier = [each for each in self.done if each[0] == name and not is_request(each)]
             assert any(each[1] <= piece[1] for each in earlier), f"{piece} starts before {name} is done"
         self.running.add(piece)
+        self.gap_since.pop(piece, None)  # it may fail again before the next check
 
     def ends(self, piece, state, is_backfill, is_last):
         name, due = piece
