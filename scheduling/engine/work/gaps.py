@@ -164,15 +164,13 @@ def _add(tx: Transaction, job: Job, run: Run, times: Range, since: datetime, tol
 
 
 def _is_harmless(job: Job, run: Run, since: datetime, now: datetime) -> bool:
-    """Whether the work only gave way to another run, or failed less often than `alert_after`."""
+    """Whether the work only gave way to another run or a pause, or failed less often than `alert_after`."""
     definition = job.definition
     match run.reason:
         case Reason.MAX_INSTANCES:
             return definition.cap > 0
-        case Reason.REPLACED:
+        case Reason.REPLACED | Reason.PAUSED | Reason.CLASS_PAUSED:
             return True
-        case Reason.PAUSED | Reason.CLASS_PAUSED:  # a failure's retry, which `failures` has not counted
-            return job.failures + 1 < definition.alert_after
         case Reason.MAINTENANCE:
             return definition.catches_up_latest
         case Reason.OUTAGE:

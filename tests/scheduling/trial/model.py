@@ -102,12 +102,11 @@ class Model:
             return False
         if gap["closed"]:  # it is told afterwards only if it was overdue from the first
             return gap["reason"] != "max_backlog" and not (gap["reason"] == "outage" and since - due > NOTICE)
-        gave_way = gap["reason"] in ("max_instances", "replaced")
+        gave_way = gap["reason"] in ("max_instances", "replaced", "paused")  # a pause drops a retry
         is_caught_up = keys["catch_up"] == "latest" and (
             gap["reason"] == "maintenance" or (gap["reason"] == "outage" and since - due < GRACE)
         )
-        has_failed = gap["state"] == "failed" or gap["reason"] == "paused"  # a pause has dropped its retry
-        is_counted = has_failed and keys["alert_after"] > 1
+        is_counted = gap["state"] == "failed" and keys["alert_after"] > 1
         is_being_made_up = any(
             each[0] == name and not is_request(each) and each[1] > due for each in self.running
         )

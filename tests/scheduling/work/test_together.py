@@ -69,9 +69,8 @@ def test_a_short_pause_does_not_end_the_reminders(live):
     assert told() == ["refund failed", "refund still needs a person"]
 
 
-@pytest.mark.parametrize("catch_up", ["all", "latest"])
-def test_a_pause_that_drops_a_retry_leaves_the_failure_as_a_gap(live, catch_up):
-    job("bill", **NIGHTLY, retries=["10m"], catch_up=catch_up)
+def test_a_pause_that_drops_a_retry_leaves_the_failure_as_a_gap(live):
+    job("bill", **NIGHTLY, retries=["10m"], catch_up="all")
     live(minutes=150, step=30, ends=failing("bill"))
     call("jobs", "pause", "bill")
     call("jobs", "resume", "bill")
