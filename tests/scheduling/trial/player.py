@@ -255,6 +255,7 @@ class Player:
         if skip:
             self.model.excusable |= {piece for piece in self.held if not is_request(piece)}
             self.model.unsure |= self.held
+            self.watch(timezone.now())  # the command locks no job, so the next check closes incidents
         self.held, self.quiet_since = None, self.minute
 
     def acknowledge(self, name):
