@@ -71,9 +71,8 @@ def downstream_page(console: Console, request: HttpRequest, job: Job) -> HttpRes
             run = get_object_or_404(job.runs, pk=whole_number(request.GET["run"]) or 0)
             wish = runs.again(run, downstream=True)
         if (asked := DueTimeForm(request.GET)).is_valid() and asked.cleaned_data["at"]:
-            wish = replace(
-                wish, due=asked.cleaned_data["at"].isoformat(), even_if_done=True
-            )  # a span has many due times
+            # The due time is named, since the run on the page may be a span of many.
+            wish = replace(wish, due=asked.cleaned_data["at"].isoformat(), even_if_done=True)
         if CONFIRMED in request.POST:
             started = runs.start(
                 job,

@@ -184,6 +184,10 @@ class Job(Owned):
         """That time as a person reads it, in the job's zone."""
         return moment.astimezone(self.definition.zone).isoformat(" ", "seconds")
 
+    def local_span(self, first: datetime, last: datetime) -> str:
+        """Both times in the job's zone, or one if they read the same."""
+        return " to ".join(dict.fromkeys(map(self.local, (first, last))))
+
     @property
     def has_drifted(self) -> bool:
         return self.applied_revision_id not in (None, self.revision_id)

@@ -65,8 +65,7 @@ class Narrator:
             yield summaries.of_maintenance(maintenance, self.now)
         skips = [skip for skip in job.skips if not coming or skip.covers(coming)]
         for skip in skips[:MOST_NAMED]:
-            times = " to ".join(dict.fromkeys(map(self.written, (skip.first, skip.last))))
-            yield f"It will not run for {times}. {skip.note}"
+            yield f"It will not run for {job.local_span(skip.first, skip.last)}. {skip.note}"
         resumes = starts.resumes_at(job) if job.is_inactive else None
         if resumes and not (coming and coming < resumes):
             yield f"It is paused until {self.written(resumes)}.{'' if skips else ' It will run after that.'}"

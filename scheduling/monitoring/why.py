@@ -197,7 +197,7 @@ class _Inquiry:
             fates = {GapState.OPEN: "That is a gap.", GapState.EXCUSED: gap.note}
             fate = fates.get(GapState(gap.state), f"{gap.get_state_display()}.")
             is_whole = gap.covers == gap.run.covers
-            times = " to ".join(dict.fromkeys(map(self._written, (gap.due_at, gap.last_due_at))))
+            times = self.job.local_span(gap.due_at, gap.last_due_at)
             lines.append(fate if is_whole else f"For {times}: {fate}")
         return lines
 

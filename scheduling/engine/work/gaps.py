@@ -141,9 +141,10 @@ def _is_excused(job: Job, run: Run) -> bool:
 
 
 def _open(tx: Transaction, job: Job, run: Run, told: bool) -> None:
-    if not run.pk or run.trigger in REPEATING or run.is_step:
+    may_have_run_before = run.trigger in REPEATING or run.is_step
+    if may_have_run_before or not run.pk:
         tx.flush()
-    if run.trigger in REPEATING or run.is_step:
+    if may_have_run_before:
         if status.of(work := Work.of(run, job)).status == Status.DONE:
             return
         _delete(work)

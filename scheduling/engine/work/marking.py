@@ -37,9 +37,8 @@ class Skipped(NamedTuple):
     def in_words(self, job: Job) -> str:
         counts = {"gap(s)": self.gaps, "waiting run(s)": self.waiting, "coming due time(s)": self.coming}
         what = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-        times = " to ".join(dict.fromkeys(map(job.local, (self.first, self.last))))
         held_up = " The jobs after it do not run for that." if batches.after(job).exists() else ""
-        return f"Skipped {what} of {job.full_name}: {times}.{held_up}"
+        return f"Skipped {what} of {job.full_name}: {job.local_span(self.first, self.last)}.{held_up}"
 
 
 def mark_done(
