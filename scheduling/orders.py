@@ -13,7 +13,8 @@ from scheduling.access.audit import Actor
 from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import order_changes, order_steps
+from scheduling.engine.orders import changes
+from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
@@ -48,7 +49,7 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
     with _changing(order, actor, "suspended") as (tx, order, actor):
         if order.state not in (OrderState.WAITING, OrderState.RUNNING):
             raise HorologError(f"The order {order.name} is {order.state}, so it cannot be suspended.")
-        order_changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+        changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
@@ -57,13 +58,13 @@ def resume(order: Order, actor: Actor | None = None) -> None:
         if order.suspending:
             tx.set(order, suspending=False, reason="")
             return
-        chain, label = order.chain.definition, order_changes.step_to_resume(order)
+        chain, label = order.chain.definition, changes.step_to_resume(order)
         at_job = label in chain.labels and chain.step(label).job
         if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not at_job:
             raise HorologError(
                 f"The order {order.name} is {order.state} at {label}. Move it to a step instead."
             )
-        order_changes.resume(tx, order, chain.step(label))
+        changes.resume(tx, order, chain.step(label))
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -72,19 +73,19 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
         chain = order.chain.definition
         if step not in chain.labels:
             raise NotFoundError(f"{order.chain.name} has no step {step!r}.{suggestion(step, chain.labels)}")
-        order_steps.withdraw(tx, order, actor)
+        steps.withdraw(tx, order, actor)
         tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
-        order_steps.forget_failures(tx, order)
+        steps.forget_failures(tx, order)
         target = chain.step(step)
-        order_steps.move_on(
-            tx, order, target, order_steps.ending_at(order, target), f"Moved by {actor.name}."
+        steps.move_on(
+            tx, order, target, steps.ending_at(order, target), f"Moved by {actor.name}."
         )
 
 
 def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
-        order_changes.remove(tx, order, actor)
+        changes.remove(tx, order, actor)
 
 
 @contextmanager
@@ -94,9 +95,9 @@ def _changing(
     actor = actor or Actor.local("python")
     access.require(actor, permission, order.chain)
     with engine.transaction(clock.now()) as tx:
-        if not (locked := order_steps.lock(tx, order.chain, order.name)):
+        if not (locked := steps.lock(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
-        order_steps.take_replacement(tx, locked)
+        steps.take_replacement(tx, locked)
         access.require_unchanged(actor, locked)
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")

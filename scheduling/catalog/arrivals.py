@@ -15,7 +15,9 @@ from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import maintenance, order_changes, order_steps
+from scheduling.engine import maintenance
+from scheduling.engine.orders import changes
+from scheduling.engine.orders import steps
 from scheduling.models import Arrival, Chain, Order, OrderState
 
 LONGEST_NAME = 180
@@ -88,14 +90,14 @@ def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
     if not (found := row.order) or found.bad_input:
         return
     with engine.transaction(clock.now()) as tx:
-        order = order_steps.lock(tx, found.chain, found.name)
+        order = steps.lock(tx, found.chain, found.name)
         if order and not _gets_the_file(order, tx.now - timedelta(seconds=age)):
             cause = (
                 f"The file {path} grew from {stamp_of(row).size:,} to {size:,} bytes after it was taken, so "
                 "this order had only a part of it. The whole file gets an order of its own once it has "
                 "settled."
             )
-            order_changes.reject_input(tx, order, cause)
+            changes.reject_input(tx, order, cause)
 
 
 def note_presence(rows: Collection[Arrival], present: Collection[str]) -> None:
@@ -134,7 +136,7 @@ def _gets_the_file(order: Order, unchanged_since: datetime) -> bool:
     """Whether the order's first step is still to start, or started when the file was as it is now."""
     if order.problem:
         return False
-    first = order_steps.entry_step(order).label
+    first = steps.entry_step(order).label
     started = order.runs.filter(step=first).aggregate(latest=Max("started_at"))["latest"]
     if order.step == first and order.state == OrderState.WAITING:
         return True

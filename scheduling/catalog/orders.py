@@ -4,7 +4,10 @@ from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import order_changes, order_replacements, order_steps, oversize
+from scheduling.engine.orders import params
+from scheduling.engine.orders import replacements
+from scheduling.engine.orders import changes
+from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
 from scheduling.errors import InvalidError, suggestion
 from scheduling.models import Chain, Order, OrderState, Run
@@ -19,15 +22,15 @@ def store(
     Without `wait`, an order that another transaction has locked is replaced after the commit.
     """
     try:
-        existing, is_busy = order_steps.lock(tx, chain, entry.name, wait), False
-    except order_steps.BusyError:
+        existing, is_busy = steps.lock(tx, chain, entry.name, wait), False
+    except steps.BusyError:
         existing, is_busy = chain.orders.filter(name=entry.name).first(), True
     access.require(actor, "change_order" if existing else "add_order", chain)
     if existing:
         access.require_unchanged(actor, existing)
     chain = Chain.objects.get(pk=chain.pk)
     definition = complete(entry, chain, existing, Timetables(), tx)
-    oversize.refuse_order(chain, entry, definition)
+    params.refuse_order(chain, entry, definition)
 
     action, old = ("changed", existing.definition.stored()) if existing else ("created", {})
     order = existing or Order.objects.create(
@@ -35,33 +38,33 @@ def store(
     )
     order.chain = chain
     if existing and is_busy:
-        order_replacements.leave(order, definition, actor)
+        replacements.leave(order, definition, actor)
         order.definition, order.params = definition, definition.params
     else:
-        (order_steps.replace if existing else order_steps.begin)(tx, order, definition, actor)
+        (steps.replace if existing else steps.begin)(tx, order, definition, actor)
     tx.add(audit.record_order(actor, action, order, tx.now, old, definition.stored()))
     return order
 
 
 def edit(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Actor) -> Order:
     """Store a file's order. Unlike adding it again, that drops no round and ends no suspension."""
-    order = order_steps.lock(tx, chain, entry.name)
+    order = steps.lock(tx, chain, entry.name)
     if not order or order.problem:
         return store(tx, chain, entry, actor)
     old, new = order.definition, complete(entry, chain, order, Timetables(), tx)
     only_labels = old.model_copy(update={"title": new.title, "priority": new.priority}) == new
-    if not (only_labels or (old.schedule and new.schedule and order_changes.is_in_round(tx, order))):
+    if not (only_labels or (old.schedule and new.schedule and changes.is_in_round(tx, order))):
         stays_held = order.state == OrderState.SUSPENDED and old.suspended == new.suspended
         stored = store(tx, chain, entry, actor)
         if stays_held and stored.state == OrderState.WAITING:
             tx.flush()
-            order_changes.suspend(tx, stored, order.reason, actor)
+            changes.suspend(tx, stored, order.reason, actor)
         return stored
     access.require(actor, "change_order", chain)
-    oversize.refuse_order(chain, entry, new)
-    order_changes.amend(tx, order, new)
+    params.refuse_order(chain, entry, new)
+    changes.amend(tx, order, new)
     if new.suspended and not old.suspended and order.state != OrderState.SUSPENDED:
-        order_changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+        changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
     tx.add(audit.record_order(actor, "changed", order, tx.now, old.stored(), new.stored()))
     return order
 
@@ -94,10 +97,10 @@ def refit(tx: Transaction, order: Order, actor: Actor) -> str | None:
     if gone := {definition.step, definition.end_step} - {None, *with_jobs}:
         return f"the order {order.name} names the step {gone.pop()!r}. Change or remove the order first."
     run = Run.objects.live().filter(order=order).select_related("job").first()
-    label = order_steps.entry_step(order).label if order.due_at > tx.now and run else order.step
+    label = steps.entry_step(order).label if order.due_at > tx.now and run else order.step
     if label not in with_jobs:
         return f"the order {order.name} is at the step {label!r}. Move or remove the order first."
     if run and (run.step, run.job.name) != (label, chain.step(label).job):
-        order_steps.withdraw(tx, order, actor)
-        order_steps.enter(tx, order, chain.step(label))
+        steps.withdraw(tx, order, actor)
+        steps.enter(tx, order, chain.step(label))
     return None

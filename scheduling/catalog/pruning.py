@@ -10,7 +10,8 @@ from scheduling.catalog.applying import Applying, Difference
 from scheduling.catalog.sources import Members, Source, Stored
 from scheduling.db import sql
 from scheduling.definitions import versions
-from scheduling.engine import order_changes, order_steps
+from scheduling.engine.orders import changes
+from scheduling.engine.orders import steps
 from scheduling.engine.core import endings, locking, planner
 from scheduling.errors import HorologError, Problem
 from scheduling.models import Chain, Job, Order, OrderState, Run
@@ -86,19 +87,19 @@ def _unwatch(applying: Applying, chain: Chain) -> None:
 
 def _remove_order(applying: Applying, chain: Chain, name: str) -> None:
     tx, full_name = applying.tx, f"{chain.name}/{name}"
-    if not (order := order_steps.lock(tx, chain, name)):
+    if not (order := steps.lock(tx, chain, name)):
         return
     access.require(applying.actor, "delete_order", chain)
     is_held = order.state == OrderState.SUSPENDED and not order.definition.suspended
     if order.state == OrderState.RUNNING or (
-        (is_held or order_changes.is_in_round(tx, order)) and not applying.force
+        (is_held or changes.is_in_round(tx, order)) and not applying.force
     ):
         advice = "Wait for that step" if order.state == OrderState.RUNNING else "To drop that, add --force"
         message = f"is no longer in its file, but is {order.state} at {order.step}. {advice}."
         applying.problems.append(Problem("order", full_name, "", message))
         return
     tx.add(audit.record_order(applying.actor, "removed", order, tx.now, order.definition.stored(), {}))
-    order_changes.remove(tx, order, applying.actor)
+    changes.remove(tx, order, applying.actor)
     applying.report.differences.append(Difference("order", full_name, "retired"))
 
 

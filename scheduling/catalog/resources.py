@@ -12,7 +12,7 @@ from scheduling.catalog.applying import Applying
 from scheduling.catalog.cursors import mend, reschedule
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine import order_steps
+from scheduling.engine.orders import steps
 from scheduling.engine.core import locking, planner
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
@@ -131,7 +131,7 @@ def recompute(applying: Applying, job_ids: Iterable[int], names: list[str]) -> N
         job.calendars.set(Calendar.objects.filter(name__in=used))
     for order in Order.objects.filter(calendars__name__in=names).distinct():
         try:
-            order_steps.reschedule(applying.tx, order, applying.actor)
+            steps.reschedule(applying.tx, order, applying.actor)
         except RuleError:
             applying.problems.append(
                 Problem("calendar", "", "schedule", "an order that uses it would break.")

@@ -14,7 +14,8 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
-from scheduling.engine import order_steps, stretches
+from scheduling.engine import stretches
+from scheduling.engine.orders import steps
 from scheduling.engine.core import committing, endings, locking, pauses, timers
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.stretches import SLACK
@@ -180,7 +181,7 @@ def _rewind_orders(now: datetime) -> None:
     ahead = Order.objects.filter(changed_at__gt=now + SLACK)
     for found in ahead.exclude(state=OrderState.DONE).select_related("chain"):
         with committing.transaction(now) as tx:
-            order = order_steps.lock(tx, found.chain, found.name)
+            order = steps.lock(tx, found.chain, found.name)
             if order and not (order.problem or Timetables().problem(order.definition) or _is_stale(now)):
                 _rewind_order(tx, order)
 
@@ -193,7 +194,7 @@ def _rewind_order(tx: Transaction, order: Order) -> None:
         tx.set(order, keys=versions.dump(order.definition))
     if order.due_at > wrong:  # its round had not begun
         if order.definition.schedule and order.state == OrderState.WAITING:
-            order_steps.reschedule(tx, order, SCHEDULER)
+            steps.reschedule(tx, order, SCHEDULER)
         return
     tx.set(order, due_at=min(order.due_at, tx.now))
     for run in Run.objects.waiting().filter(order=order):

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from scheduling import access, batches
 from scheduling.db import clock, sql
 from scheduling.definitions import CalendarDefinition
-from scheduling.engine import order_changes, order_steps
+from scheduling.engine.orders import changes
+from scheduling.engine.orders import steps
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import gates
 from scheduling.engine.work import status
@@ -156,7 +157,7 @@ def of_suspend_order(order: Order, user: Any) -> str:
 def of_resume_order(order: Order, user: Any) -> str:
     if order.suspending:
         return f"It goes on after {order.step}."
-    return _from_step(order, order_changes.step_to_resume(order))
+    return _from_step(order, changes.step_to_resume(order))
 
 
 def of_move(order: Order, step: str) -> str:
@@ -224,11 +225,11 @@ def _from_step(order: Order, label: str) -> str:
     if order.problem or label not in chain.labels:
         return order.problem or f"Its chain has no step {label}."
     if not (path := _path(order, label)):
-        return f"It ends as {order_steps.ending_at(order, chain.step(label))}, and no step runs."
+        return f"It ends as {steps.ending_at(order, chain.step(label))}, and no step runs."
     done = set(
         order.runs.filter(due_at=order.due_at, state=RunState.SUCCEEDED).values_list("step", flat=True)
     )
-    ahead = [] if order.state == OrderState.DONE else _path(order, order_changes.step_to_resume(order))
+    ahead = [] if order.state == OrderState.DONE else _path(order, changes.step_to_resume(order))
     passed_by = [each for each in ahead if each not in path]
     return _joined(
         f"{path[0]} starts{', followed by ' + ', '.join(path[1:10]) if path[1:] else ''}.",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine import order_steps
+from scheduling.engine.orders import steps
 from scheduling.engine.after import following
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import committing, endings, liveness, locking, release
@@ -167,7 +167,7 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | N
     if not run.order_id:
         return Claim(run, job, job.definition, holder, trusted)
     order = locking.lock_order(run.order_id)
-    order_steps.set_state(tx, order, OrderState.RUNNING)
+    steps.set_state(tx, order, OrderState.RUNNING)
     return Claim(run, job, job.definition, holder, trusted, order.name, order.chain.name)
 
 
@@ -176,7 +176,7 @@ def misfit(run: Run, job: Job) -> Outcome | None:
     if job.definition.inputs and run.args is None and not run.is_resident:
         for name, fault in job.definition.input_faults(run.values).items():
             return Outcome(RunState.SKIPPED, Reason.INPUT, f"It could not start. The input {name}: {fault}")
-    return order_steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
+    return steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
 
 
 def lacking_grant(job: Job) -> Outcome | None:

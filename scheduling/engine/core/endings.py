@@ -9,7 +9,9 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import unknowns
-from scheduling.engine import min_tasks, order_steps, oversize
+from scheduling.engine import min_tasks
+from scheduling.engine.orders import params
+from scheduling.engine.orders import steps
 from scheduling.engine.core import lingering, locking, quarantine, repeat
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, recovery
@@ -45,7 +47,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     if outcome.lingering or lingering.holds(run):
         lingering.keep(tx, job, run, outcome)
         return
-    outcome = oversize.refuse_returned(run, outcome)
+    outcome = params.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
     if outcome.params and run.state in DONE and not run.is_step:
@@ -59,7 +61,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     if sequel.stops_job and job.state != JobState.STOPPED:
         reason = f"run {run.pk} {RunState(run.state).label.lower()}. {run.message}"
         tx.set_state(job, JobState.STOPPED, reason, SCHEDULER, run)
-    order_is_in_trouble = order and order_steps.after_step(
+    order_is_in_trouble = order and steps.after_step(
         tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job
     )
     if run.started_at:
@@ -123,12 +125,12 @@ def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel
         return Sequel()
     if job.retired_at:
         return Sequel(failed_for_good=run.counts_as_error)
-    may_retry = not order or order_steps.sets_back(order) or run.state in CUT_SHORT or outcome.retry
+    may_retry = not order or steps.sets_back(order) or run.state in CUT_SHORT or outcome.retry
     if may_retry and (delay := _retry_delay(run, outcome)) is not None:
         return Sequel(retry_delay=delay)
     stops_on_error = job.definition.stop_on_error
     if stops_on_error is None:
-        stops_on_error = not (order_steps.handles_failure(order) if order else _has_own_values(run))
+        stops_on_error = not (steps.handles_failure(order) if order else _has_own_values(run))
     stops = run.counts_as_error and stops_on_error
     has_done_its_work = not (stops or job.definition.repeat or run.is_resident or run.state in CUT_SHORT)
     return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)

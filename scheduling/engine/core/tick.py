@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine import order_replacements
+from scheduling.engine.orders import replacements
 from scheduling.engine.core import pauses, planner, release, timers
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -78,7 +78,7 @@ def _plan_and_release(
     if agenda.has_lines and sweep_lines:
         release.sweep_lines(clock.now())
     if agenda.has_replacements and sweep_lines:
-        order_replacements.sweep()
+        replacements.sweep()
     return read_agenda() if agenda.first <= now else agenda
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from scheduling import alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import OrderDefinition, Step, versions
-from scheduling.engine import order_steps
+from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps
 from scheduling.models import (
@@ -24,13 +24,13 @@ def amend(tx: Transaction, order: Order, definition: OrderDefinition) -> None:
     tx.set(order, keys=versions.dump(definition), params=added | edited)
     for run in Run.objects.waiting().filter(order=order):
         tx.set(run, params=order.params, priority=definition.priority)
-    order_steps.link_calendars(order, Timetables())
+    steps.link_calendars(order, Timetables())
 
 
 def is_in_round(tx: Transaction, order: Order) -> bool:
     """Whether the order is due and unfinished. If it is suspended, only if a step has run."""
     if order.state == OrderState.SUSPENDED:
-        return order_steps.runs_of_round(order).exclude(started_at=None).exists()
+        return steps.runs_of_round(order).exclude(started_at=None).exists()
     return order.state in (OrderState.WAITING, OrderState.RUNNING) and order.due_at <= tx.now
 
 
@@ -39,12 +39,12 @@ def suspend(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
     if order.state == OrderState.RUNNING:
         tx.set(order, suspending=True, reason=reason)
     else:
-        run = order_steps.withdraw(tx, order, actor)
-        order_steps.hold(tx, order, reason, run.not_before if run else None)
+        run = steps.withdraw(tx, order, actor)
+        steps.hold(tx, order, reason, run.not_before if run else None)
 
 
 def remove(tx: Transaction, order: Order, actor: Actor) -> None:
-    order_steps.withdraw(tx, order, actor)
+    steps.withdraw(tx, order, actor)
     gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
     alerts.order_removed(order, actor.name, tx.now)
     Order.objects.filter(pk=order.pk).delete()
@@ -57,8 +57,8 @@ def step_to_resume(order: Order) -> str:
     """
     if order.state != OrderState.FAILED:
         return order.step
-    failed = None if order.bad_input else order_steps.last_failure(order)
-    if failed and (not order.failed_step or failed == order_steps.runs_of_round(order).last()):
+    failed = None if order.bad_input else steps.last_failure(order)
+    if failed and (not order.failed_step or failed == steps.runs_of_round(order).last()):
         return failed.step
     return order.failed_step or order.step
 
@@ -66,10 +66,10 @@ def step_to_resume(order: Order) -> str:
 def resume(tx: Transaction, order: Order, step: Step) -> None:
     """Put a suspended or failed order at this step. A wait that its suspension broke off goes on."""
     # The wait may have been shortened by an edit since, or set by a clock that was ahead.
-    longest = timedelta(seconds=max([step.delay, *order_steps.job_of(order, step).definition.retries]))
+    longest = timedelta(seconds=max([step.delay, *steps.job_of(order, step).definition.retries]))
     until = min(order.not_before or tx.now, max(tx.now, order.due_at) + longest)
     tx.set(order, error_rounds={}, bad_input="")
-    order_steps.enter(tx, order, step, until)
+    steps.enter(tx, order, step, until)
 
 
 def reject_input(tx: Transaction, order: Order, cause: str) -> None:
@@ -77,10 +77,10 @@ def reject_input(tx: Transaction, order: Order, cause: str) -> None:
     if (
         order.bad_input
         or order.problem
-        or not (run := order_steps.runs_of_round(order).exclude(started_at=None).last())
+        or not (run := steps.runs_of_round(order).exclude(started_at=None).last())
     ):
         return
-    tx.set(order, bad_input=cause, failed_step=order_steps.entry_step(order).label)
+    tx.set(order, bad_input=cause, failed_step=steps.entry_step(order).label)
     if order.state != OrderState.RUNNING:
-        order_steps.withdraw(tx, order, SCHEDULER)
-        order_steps.fail(tx, order, None, run, cause)
+        steps.withdraw(tx, order, SCHEDULER)
+        steps.fail(tx, order, None, run, cause)

@@ -11,7 +11,7 @@ from django.db.transaction import on_commit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.definitions import OrderDefinition, versions
-from scheduling.engine import order_steps
+from scheduling.engine.orders import steps
 from scheduling.engine.core import committing
 from scheduling.models import Order, OrderState, Replacement
 
@@ -20,7 +20,7 @@ BATCH = 100
 
 def leave(order: Order, definition: OrderDefinition, actor: Actor) -> None:
     """Have the order replaced after the commit or, if a step has begun by then, when that step ends."""
-    order_steps.refuse_if_running(order)
+    steps.refuse_if_running(order)
     Replacement.objects.create(order=order, keys=versions.dump(definition), who=actor.name)
     on_commit(lambda: _carry_out(order, wait=True), robust=True)
 
@@ -29,11 +29,11 @@ def sweep() -> None:
     """Carry out those whose caller died between its commit and the replacing."""
     left = Order.objects.filter(pk__in=Replacement.objects.values("order")).exclude(state=OrderState.RUNNING)
     for order in left.select_related("chain")[:BATCH]:
-        with suppress(order_steps.BusyError):
+        with suppress(steps.BusyError):
             _carry_out(order, wait=False)
 
 
 def _carry_out(order: Order, wait: bool) -> None:
     with committing.transaction(clock.now()) as tx:
-        if locked := order_steps.lock(tx, order.chain, order.name, wait):
-            order_steps.take_replacement(tx, locked)
+        if locked := steps.lock(tx, order.chain, order.name, wait):
+            steps.take_replacement(tx, locked)

@@ -1,0 +1,1 @@
+"""Orders: how they move through the steps of their chains, and what people do to them."""
