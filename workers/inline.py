@@ -12,7 +12,7 @@ from unittest import mock
 
 from scheduling.db import clock
 from scheduling.definitions import KINDS
-from scheduling.engine import residents
+from scheduling.engine.residents import taking
 from scheduling.engine.core import claims, signals
 from scheduling.engine.core.claims import Bid, Claim, Settlement
 from scheduling.engine.core.transitions import Holder
@@ -77,7 +77,7 @@ class _Steps:
         self.taken: list[int] = []
 
     def take(self) -> Claim | None:
-        self._step = residents.take_step(self._resident, clock.now()) if self._resident else None
+        self._step = taking.take_step(self._resident, clock.now()) if self._resident else None
         if self._step:
             self.taken.append(self._step.run.pk)
         return self._step

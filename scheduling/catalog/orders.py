@@ -4,7 +4,7 @@ from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine.orders import params
+from scheduling.engine.orders import order_params
 from scheduling.engine.orders import replacements
 from scheduling.engine.orders import changes
 from scheduling.engine.orders import steps
@@ -30,7 +30,7 @@ def store(
         access.require_unchanged(actor, existing)
     chain = Chain.objects.get(pk=chain.pk)
     definition = complete(entry, chain, existing, Timetables(), tx)
-    params.refuse_order(chain, entry, definition)
+    order_params.refuse_order(chain, entry, definition)
 
     action, old = ("changed", existing.definition.stored()) if existing else ("created", {})
     order = existing or Order.objects.create(
@@ -61,7 +61,7 @@ def edit(tx: Transaction, chain: Chain, entry: Entry[OrderDefinition], actor: Ac
             changes.suspend(tx, stored, order.reason, actor)
         return stored
     access.require(actor, "change_order", chain)
-    params.refuse_order(chain, entry, new)
+    order_params.refuse_order(chain, entry, new)
     changes.amend(tx, order, new)
     if new.suspended and not old.suspended and order.state != OrderState.SUSPENDED:
         changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)

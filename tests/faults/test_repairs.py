@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from scheduling import orders
 from scheduling.db import timeouts
-from scheduling.engine import residents
+from scheduling.engine.residents import taking
 from scheduling.engine.core import committing, locking, release
 from scheduling.engine.core.transitions import Holder
 from scheduling.models import Order, Run
@@ -151,12 +151,12 @@ def task_and_step(stage):
     orders.add("line")
     (run,) = stage.cluster.runs("resident", state="queued")
     task = standing_in.claim(run).run
-    return task, residents.take_step(task, timezone.now()).run
+    return task, taking.take_step(task, timezone.now()).run
 
 
 def test_a_task_finds_the_step_that_it_does_not_know_it_has(task_and_step):
     task, step = task_and_step
-    assert residents.take_step(task, timezone.now()).run == step
+    assert taking.take_step(task, timezone.now()).run == step
 
 
 def test_a_task_that_ends_leaves_no_step_running(task_and_step):

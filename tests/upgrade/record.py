@@ -34,7 +34,7 @@ from django.utils import timezone
 
 from scheduling import actions, alerts, catalog, operations
 from scheduling.access.audit import Actor
-from scheduling.engine import residents
+from scheduling.engine.residents import taking
 from scheduling.models import Grant, RunState, output
 from scheduling.models.outcomes import Outcome
 from tests.rig import standing_in
@@ -138,7 +138,7 @@ class Day:
         task = self.start("load")
         self.call("orders", "add", "ingest", "--id", "done", "--param", "file=a.csv")
         self.end(self.start("fetch"), params={"rows": "12"})
-        self.end(residents.take_step(task.run, timezone.now()), printed="loaded 12 rows\n")
+        self.end(taking.take_step(task.run, timezone.now()), printed="loaded 12 rows\n")
         self.end(task, message="It gave way to other work.")
         self.start("load")
         self.call("orders", "add", "ingest", "--id", "suspended", "--param", "file=b.csv")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from scheduling import nodes
-from scheduling.engine import residents
+from scheduling.engine.residents import taking
 from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import FAILURES, NOT_THE_JOBS_FAULT
@@ -103,6 +103,6 @@ def _next_turn(run_id: int, holder: str, idle_seconds: float, now: datetime) -> 
     resident = Run.objects.filter(pk=run_id, holder=holder).first()
     if not resident:
         return "Its run is gone."
-    if step := residents.take_step(resident, now):
+    if step := taking.take_step(resident, now):
         return Request.of(step)
-    return residents.reason_to_end(resident, idle_seconds, [resident.queue, *nodes.queues_of_parent()], now)
+    return taking.reason_to_end(resident, idle_seconds, [resident.queue, *nodes.queues_of_parent()], now)

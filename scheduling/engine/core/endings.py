@@ -9,8 +9,8 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import unknowns
-from scheduling.engine import min_tasks
-from scheduling.engine.orders import params
+from scheduling.engine.residents import min_tasks
+from scheduling.engine.orders import order_params
 from scheduling.engine.orders import steps
 from scheduling.engine.core import lingering, locking, quarantine, repeat
 from scheduling.engine.core.transitions import Transaction
@@ -47,7 +47,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     if outcome.lingering or lingering.holds(run):
         lingering.keep(tx, job, run, outcome)
         return
-    outcome = params.refuse_returned(run, outcome)
+    outcome = order_params.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
     tx.end(run, job, outcome, finished_at)
     if outcome.params and run.state in DONE and not run.is_step:

@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db.models import QuerySet
 
 from scheduling.db import sql
-from scheduling.engine import min_tasks
+from scheduling.engine.residents import min_tasks
 from scheduling.engine.core import committing, endings, locking, quarantine
 from scheduling.engine.core.gates import Ledger, Verdict
 from scheduling.engine.core.transitions import Transaction

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from scheduling.definitions.windows import next_opening
-from scheduling.engine import min_tasks
+from scheduling.engine.residents import min_tasks
 from scheduling.engine.core import committing, locking, quarantine, repeat
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, WakeReason

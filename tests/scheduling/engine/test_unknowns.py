@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import catalog, operations
-from scheduling.engine import residents
+from scheduling.engine.residents import taking
 from scheduling.engine.core import liveness, pruner
 from scheduling.errors import ForbiddenError
 from scheduling.models import Action, Incident, Run
@@ -78,9 +78,9 @@ def test_a_resident_keeps_its_place_for_a_step_that_lingers(define):
     resident = start(job)
     call("orders", "add", "flow")
     tick()
-    step = residents.take_step(resident, timezone.now()).run
+    step = taking.take_step(resident, timezone.now()).run
     end(step, "timed_out", lingering=STUCK)
-    assert residents.take_step(resident, timezone.now()) is None
+    assert taking.take_step(resident, timezone.now()) is None
     end(resident)
     assert states() == ["running", "running"]
     lingering.end_sessions(timezone.now())
