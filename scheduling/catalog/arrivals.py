@@ -15,7 +15,7 @@ from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine import maintenance
+from scheduling.engine.maintenance import restores
 from scheduling.engine.orders import changes
 from scheduling.engine.orders import steps
 from scheduling.models import Arrival, Chain, Order, OrderState
@@ -74,7 +74,7 @@ def take(chain: Chain, sightings: Sequence[Sighting]) -> None:
             order_id = row.order_id if row else None
             if _needs_an_order(each, row, tx.now):
                 order = orders.store(tx, current, _order_for(each.path), SCHEDULER)
-                maintenance.doubt_file(tx, order, each.stamp.changed_at)
+                restores.doubt_file(tx, order, each.stamp.changed_at)
                 order_id = order.pk
             row = row or tx.add(Arrival(chain=current, place=place))
             tx.set(row, stamp=str(each.stamp), content=each.content, inode=each.inode)

@@ -9,7 +9,7 @@ from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine import stretches
+from scheduling.engine.maintenance import clock_jumps
 from scheduling.engine.core import locking
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
@@ -53,9 +53,9 @@ def trust_clock(actor: Actor) -> None:
     if not access.sees_all(actor.user):
         raise ForbiddenError("Only a superuser can declare the clock right.")
     with engine.transaction(clock.now()) as tx:
-        if not stretches.is_clock_behind(tx.now):
+        if not clock_jumps.is_clock_behind(tx.now):
             raise HorologError("The clock has not gone back, so no job is waiting for it.")
-        stretches.disbelieve_later(tx.now)
+        clock_jumps.disbelieve_later(tx.now)
         tx.add(audit.record(actor, "trusted", ("incident", "clock"), tx.now))
 
 

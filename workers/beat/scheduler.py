@@ -16,7 +16,8 @@ from django.db import Error, connection
 
 from scheduling import actions, alerts, nodes
 from scheduling.db import clock, schema, timeouts
-from scheduling.engine import rewinding, stretches
+from scheduling.engine.maintenance import clock_jumps
+from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import planner, pruner, tick, timers
 from scheduling.engine.core.tick import Agenda
 from scheduling.models import Node
@@ -179,7 +180,7 @@ class Scheduler(celery.beat.Scheduler):
 
 
 def _by_believed_time(prune: Callable[[datetime], object]) -> Callable[[datetime], object]:
-    return lambda now: prune(stretches.believed(now))
+    return lambda now: prune(clock_jumps.believed(now))
 
 
 def _follow_zone_rules(now: datetime) -> None:

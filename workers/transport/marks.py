@@ -14,7 +14,7 @@ import redis
 from django.db import connection
 
 from scheduling import conf, shortages
-from scheduling.engine import maintenance
+from scheduling.engine.maintenance import restores
 from scheduling.engine.maintenance import Mark
 from workers.transport import broker
 
@@ -33,7 +33,7 @@ class Marks:
 
     def check(self, now: datetime) -> None:
         """Have maintenance begin if the database lacks what is remembered."""
-        if (installation := maintenance.installation()) != self._installation:
+        if (installation := restores.installation()) != self._installation:
             self._open(installation)
         if not installation:
             return
@@ -42,7 +42,7 @@ class Marks:
             texts.append(broker.store().get(self._key()))
         if self._file is not None:
             texts.append(os.pread(self._file, LENGTH, 0))
-        maintenance.check_marks(list({*filter(None, [self._latest, *map(_read, texts)])}), now)
+        restores.check_marks(list({*filter(None, [self._latest, *map(_read, texts)])}), now)
 
     def note(self, mark: Mark) -> None:
         """Remember what has just been committed."""

@@ -11,7 +11,7 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.engine.core import committing, tick
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.stretches import SLACK
+from scheduling.engine.maintenance.clock_jumps import SLACK
 from scheduling.engine.work import gaps
 from scheduling.models import Change, Duty, Gap, Job, Line, Maintenance, Order, Reason, Run, RunState, Stretch
 from scheduling.models.maintenance import DOUBTFUL_FILE

@@ -14,11 +14,11 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
-from scheduling.engine import stretches
+from scheduling.engine.maintenance import clock_jumps
 from scheduling.engine.orders import steps
 from scheduling.engine.core import committing, endings, locking, pauses, timers
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.stretches import SLACK
+from scheduling.engine.maintenance.clock_jumps import SLACK
 from scheduling.engine.work import gaps
 from scheduling.models import (
     Action,
@@ -50,7 +50,7 @@ NOT_DUE = Outcome(RunState.SKIPPED, Reason.CLOCK, "The clock was ahead, and this
 
 def check(now: datetime) -> None:
     """Note that a Beat is at work now, and rewind the jobs that are ahead of it, for up to a pass."""
-    if stretches.is_clock_behind(now):
+    if clock_jumps.is_clock_behind(now):
         return
     job_ids, give_up = _jobs_ahead(now), time.monotonic() + PASS_SECONDS
     was_ahead = job_ids or Stretch.objects.filter(ended_at__gt=now + SLACK).exists()
@@ -62,7 +62,7 @@ def check(now: datetime) -> None:
     while job_ids and time.monotonic() < give_up:
         committing.for_jobs(job_ids, now, _rewind_jobs)
         job_ids = _jobs_ahead(now)
-    stretches.extend(now)
+    clock_jumps.extend(now)
 
 
 def _is_stale(now: datetime) -> bool:
@@ -84,7 +84,7 @@ def _rewind_installation(now: datetime) -> None:
         later = Stretch.objects.filter(ended_at__gt=limit)
         latest_job = Job.objects.filter(accounted_until__gt=limit).aggregate(at=Min("accounted_until"))["at"]
         alerts.clock_was_ahead(later.aggregate(at=Min("began_at"))["at"] or latest_job, now)
-        stretches.disbelieve_later(now)
+        clock_jumps.disbelieve_later(now)
         Node.objects.filter(seen_at__gt=limit).delete()
         Duty.objects.filter(expires_at__gt=limit + LONGEST_DELAY).update(holder="", expires_at=now)
         Run.objects.running().filter(heartbeat_at__gt=limit).update(heartbeat_at=None)

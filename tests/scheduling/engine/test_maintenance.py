@@ -4,7 +4,7 @@ import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from scheduling.engine import maintenance
+from scheduling.engine.maintenance import restores
 from scheduling.engine.maintenance import Mark
 from scheduling.models import Change, Incident, Job, Maintenance, Run
 from tests.rig import standing_in
@@ -36,7 +36,7 @@ def mark(run, has_ended=True):
 
 
 def is_taken_for_a_restore(remembered):
-    maintenance.check_marks([remembered], timezone.now())
+    restores.check_marks([remembered], timezone.now())
     return Maintenance.is_on_at(timezone.now())
 
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 import scheduling
 from scheduling.db import timeouts
-from scheduling.engine import rewinding
+from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import pruner
 from scheduling.errors import HorologError
 from scheduling.models import Change, Gap, Run

@@ -8,7 +8,8 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import orders
-from scheduling.engine import rewinding, stretches
+from scheduling.engine.maintenance import clock_jumps
+from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import planner, pruner
 from scheduling.models import Incident, Order, Run, revision
 from scheduling.monitoring import installation
@@ -164,7 +165,7 @@ def test_a_beat_that_was_frozen_does_not_take_the_others_work_for_the_future(qui
 
     quick_stage.apply(HOURLY)
     live(quick_stage, HOUR - 60, HOUR - 30)
-    monkeypatch.setattr(stretches, "is_clock_behind", freeze)
+    monkeypatch.setattr(clock_jumps, "is_clock_behind", freeze)
     rewinding.check(timezone.now())
     live(quick_stage, HOUR + 65)
     assert starts(quick_stage) == [1]
@@ -174,7 +175,7 @@ def test_a_jump_ahead_prunes_no_history(quick_stage, monkeypatch):
     monkeypatch.setattr(pruner, "ALWAYS_KEPT", 0)
     quick_stage.apply(HOURLY)
     live(quick_stage, HOUR, 90 * DAY)
-    pruner.prune(stretches.believed(timezone.now()))
+    pruner.prune(clock_jumps.believed(timezone.now()))
     assert real(quick_stage)[0] == (HOUR, "succeeded")
 
 

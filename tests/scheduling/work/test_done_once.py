@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 import scheduling
-from scheduling.engine import maintenance
+from scheduling.engine.maintenance import restores
 from scheduling.engine.maintenance import Mark
 from scheduling.models import Chain, Job, Order, Run
 from scheduling.operations import tokens
@@ -19,7 +19,7 @@ from workers.main.folders import Folder
 
 
 def notice_a_restore():
-    maintenance.check_marks([Mark(999, "forgotten", True, timezone.now().timestamp())], timezone.now())
+    restores.check_marks([Mark(999, "forgotten", True, timezone.now().timestamp())], timezone.now())
 
 
 def test_nudging_a_waiting_payment_twice_pays_once(live):

@@ -1,0 +1,1 @@
+"""Maintenance, and what calls for it or for a repair: a restored database, and a clock that has jumped."""
