@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from project import parts
+from project import programs
 from project.supervisor import StartError, Supervisor
 
 
@@ -34,12 +34,12 @@ def main() -> None:
     try:
         with Supervisor(os.environ, plan.stop_seconds) as supervisor:
             if plan.redis_socket:
-                supervisor.start(parts.redis(Path(plan.redis_socket), Path(plan.folder)))
+                supervisor.start(programs.redis(Path(plan.redis_socket), Path(plan.folder)))
             supervisor.start(
-                parts.beat(),
-                parts.worker(plan.concurrency),
-                parts.web(plan.port),
-                parts.flower(plan.flower_port),
+                programs.beat(),
+                programs.worker(plan.concurrency),
+                programs.web(plan.port),
+                programs.flower(plan.flower_port),
             )
             # In a session of its own, so that Ctrl-C cannot come between making a password and showing it.
             if status := subprocess.call([*_calling("project.cli"), *plan.welcome], start_new_session=True):

@@ -10,12 +10,12 @@ from django.db import IntegrityError, connection
 from scheduling import access, alerts, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.access.users import Viewer
 from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine.orders import changes
-from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.orders import changes, steps
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 
@@ -37,7 +37,7 @@ def add(chain: Chain | str, id: str | None = None, *, actor: Actor | None = None
         return store()
 
 
-def find(chain: str, id: str, user: Any = None) -> Order:
+def find(chain: str, id: str, user: Viewer = None) -> Order:
     order = access.find(access.chains(user), chain).orders.filter(name=id).first()
     if not order:
         raise NotFoundError(f"The chain {chain} has no order {id!r}.")
@@ -77,9 +77,7 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
         tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
         steps.forget_failures(tx, order)
         target = chain.step(step)
-        steps.move_on(
-            tx, order, target, steps.ending_at(order, target), f"Moved by {actor.name}."
-        )
+        steps.move_on(tx, order, target, steps.ending_at(order, target), f"Moved by {actor.name}.")
 
 
 def remove(order: Order, actor: Actor | None = None) -> None:

@@ -12,10 +12,10 @@ from unittest import mock
 
 from scheduling.db import clock
 from scheduling.definitions import KINDS
-from scheduling.engine.residents import taking
 from scheduling.engine.core import claims, signals
 from scheduling.engine.core.claims import Bid, Claim, Settlement
 from scheduling.engine.core.transitions import Holder
+from scheduling.engine.residents import taking
 from scheduling.models import Line, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from workers import kinds

@@ -3,7 +3,6 @@
 It only reads users, grants and owners; the admin, the API and the worker ask here and decide nothing.
 """
 
-from scheduling.access.freshness import require_unchanged, version_of
 from scheduling.access.permissions import (
     granted,
     holds_grant,
@@ -16,6 +15,7 @@ from scheduling.access.permissions import (
     require,
     require_to_override,
 )
+from scheduling.access.stale_pages import require_unchanged, version_of
 from scheduling.access.visibility import (
     chains,
     changes,

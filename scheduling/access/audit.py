@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from django.db.models import QuerySet
 
+from scheduling.access.users import User, Viewer
 from scheduling.models import Chain, Change, Job, Order
 
 
@@ -17,12 +18,12 @@ class Actor:
 
     name: str
     via: str
-    user: Any = None
+    user: Viewer = None
     #: The version of the row that they were looking at. If it has another by now, they are refused.
     seen: str = ""
 
     @classmethod
-    def of(cls, user: Any, via: str, seen: str = "") -> Self:
+    def of(cls, user: User, via: str, seen: str = "") -> Self:
         return cls(user.get_username(), via, user, seen)
 
     @classmethod

@@ -1,18 +1,18 @@
 """What a user may do, by their permissions and their groups' grants."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from django.contrib.auth import get_user_model
 
 from scheduling.access.audit import Actor
+from scheduling.access.users import Viewer
 from scheduling.access.visibility import chains, groups_of, jobs, permits, sees_all
 from scheduling.definitions import KEYS, ChainDefinition, JobDefinition
 from scheduling.errors import ForbiddenError, NotFoundError
 from scheduling.models import Chain, Grant, Job
 
 
-def may_view(user: Any, model: str) -> bool:
+def may_view(user: Viewer, model: str) -> bool:
     """As in Django's admin, whoever may change something may view it."""
     return permits(user, f"view_{model}") or permits(user, f"change_{model}")
 
@@ -27,7 +27,7 @@ def require(actor: Actor, permission: str, subject: Job | Chain | None = None) -
 
 
 def refusals_to_define(
-    user: Any, definition: JobDefinition, but_for: Collection[object] = ()
+    user: Viewer, definition: JobDefinition, but_for: Collection[object] = ()
 ) -> Iterator[tuple[str, str]]:
     """The keys that keep this user from saving such a job, each with the cause.
 
@@ -43,7 +43,7 @@ def refusals_to_define(
         yield name, f"none of your groups was granted {what}."
 
 
-def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[str, str]]:
+def refusals_to_edit(user: Viewer, job: Job, new: JobDefinition) -> Iterator[tuple[str, str]]:
     """The keys that keep this user from editing the job as it is stored, each with the cause."""
     if job.definition.problem:
         yield from _refusals_of_kind(user, job.kind)
@@ -56,7 +56,7 @@ def refusals_to_edit(user: Any, job: Job, new: JobDefinition) -> Iterator[tuple[
         yield "http", "this job's owner may call any host, so only a superuser can change the request."
 
 
-def only_takes_access_away(user: Any, row: Job | Chain, new: JobDefinition | ChainDefinition) -> bool:
+def only_takes_access_away(user: Viewer, row: Job | Chain, new: JobDefinition | ChainDefinition) -> bool:
     """Whether the row's owner or a superuser removes groups or alert recipients, and changes nothing else.
 
     Such an edit needs no right to define the row, and goes through even if the row cannot run as it is.
@@ -69,10 +69,11 @@ def only_takes_access_away(user: Any, row: Job | Chain, new: JobDefinition | Cha
     old, given = row.current_definition.stored(), new.stored()
     was, stays = ({(key, name) for key in readers for name in keys.pop(key, ())} for keys in (old, given))
     kept_if_omitted = {key: old[key] for key in ("timezone", "start_at", "dialect") if key in old}
-    return stays < was and kept_if_omitted | given == old and (sees_all(user) or row.owner_id == user.pk)
+    may_unshare = not user or sees_all(user) or row.owner_id == user.pk
+    return stays < was and kept_if_omitted | given == old and may_unshare
 
 
-def require_to_override(user: Any, job: Job) -> None:
+def require_to_override(user: Viewer, job: Job) -> None:
     """Refuse other parameters to a user who could not edit the job: they change what it does."""
     for _, cause in refusals_to_edit(user, job, job.definition):
         raise ForbiddenError(f"You can run this job only with its own parameters: {cause}")
@@ -95,21 +96,21 @@ def is_trusted(owner_id: int | None) -> bool:
     return owner_id is None or sees_all(get_user_model()._default_manager.get(pk=owner_id))
 
 
-def granted(user: Any, kind: str) -> set[str]:
+def granted(user: Viewer, kind: str) -> set[str]:
     return set(Grant.objects.filter(kind=kind, group__in=groups_of(user)).values_list("name", flat=True))
 
 
-def holds_grant(user: Any, kind: str, name: str) -> bool:
+def holds_grant(user: Viewer, kind: str, name: str) -> bool:
     return sees_all(user) or name in granted(user, kind)
 
 
-def _refusals_of_kind(user: Any, kind: str) -> Iterator[tuple[str, str]]:
+def _refusals_of_kind(user: Viewer, kind: str) -> Iterator[tuple[str, str]]:
     if not permits(user, f"define_{kind}_job"):
         yield kind, f"you lack the permission to define {kind} jobs."
 
 
 def _missing_grants(
-    user: Any, definition: JobDefinition, but_for: Collection[object] = ()
+    user: Viewer, definition: JobDefinition, but_for: Collection[object] = ()
 ) -> Iterator[tuple[str, str]]:
     """Each key that names a resource which the user was not granted, with that resource in words."""
     for key, (kind, name) in definition.resources:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from django.contrib.auth.models import Group
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.errors import NotFoundError, suggestion
 from scheduling.models import Chain, Change, Dependency, Incident, Job, Order, ProcessClass, Run
@@ -25,56 +26,58 @@ EVERYONES = (
 )
 
 
-def sees_all(user: Any) -> bool:
+def sees_all(user: Viewer) -> bool:
     """Whether the user is a superuser, or `None`: the command line and Python, which have the database."""
     return user is None or bool(user.is_active and getattr(user, "is_superuser", False))
 
 
-def permits(user: Any, permission: str) -> bool:
+def permits(user: Viewer, permission: str) -> bool:
     return user is None or (hasattr(user, "has_perm") and bool(user.has_perm(f"scheduling.{permission}")))
 
 
-def groups_of(user: Any) -> QuerySet[Group]:
+def groups_of(user: Viewer) -> QuerySet[Group]:
     """The user's groups. A project's user model may have none, or ones of its own kind."""
     groups = getattr(user, "groups", None)
     return groups.all() if groups and groups.model is Group else Group.objects.none()
 
 
-def owned(model: type[OwnedT], user: Any) -> QuerySet[OwnedT]:
-    if sees_all(user):
+def owned(model: type[OwnedT], user: Viewer) -> QuerySet[OwnedT]:
+    if not user or sees_all(user):
         return model.objects.all()
     if not user.is_active:
         return model.objects.none()
     shared = model.objects.filter(groups__in=groups_of(user)).values("pk")
     # With an OR, PostgreSQL reckons that half of all rows match, and reads every run to find one owner's.
-    return model.objects.filter(pk__in=model.objects.filter(owner=user).values("pk").union(shared, all=True))
+    return model.objects.filter(
+        pk__in=model.objects.filter(owner=user.pk).values("pk").union(shared, all=True)
+    )
 
 
-def jobs(user: Any) -> QuerySet[Job]:
+def jobs(user: Viewer) -> QuerySet[Job]:
     return owned(Job, user)
 
 
-def chains(user: Any) -> QuerySet[Chain]:
+def chains(user: Viewer) -> QuerySet[Chain]:
     return owned(Chain, user)
 
 
-def of_jobs(rows: Rows, user: Any, path: str = "job") -> Rows:
+def of_jobs(rows: Rows, user: Viewer, path: str = "job") -> Rows:
     """Those of `rows` that belong, by `path`, to a job that the user sees."""
     return rows if sees_all(user) else rows.filter(**{f"{path}__in": jobs(user).values("pk")})
 
 
-def runs(user: Any) -> RunQuerySet:
+def runs(user: Viewer) -> RunQuerySet:
     return of_jobs(Run.objects.all(), user)
 
 
-def live_runs(user: Any) -> RunQuerySet:
+def live_runs(user: Viewer) -> RunQuerySet:
     """The rows of `runs`, for a filter on a live state: SQLite then starts from that index, not the jobs."""
     if sees_all(user):
         return Run.objects.all()
     return Run.objects.filter(Exists(jobs(user).filter(pk=OuterRef("job"))))
 
 
-def incidents(user: Any, queues: Iterable[str] | None = None) -> IncidentQuerySet:
+def incidents(user: Viewer, queues: Iterable[str] | None = None) -> IncidentQuerySet:
     """Those of the user's jobs and orders, and the outages that concern them. `queues` are their jobs'."""
     if sees_all(user):
         return Incident.objects.all()
@@ -96,11 +99,11 @@ def seen_with(model: type[OwnedT], job: Job) -> QuerySet[OwnedT]:
     return rows
 
 
-def orders(user: Any) -> QuerySet[Order]:
+def orders(user: Viewer) -> QuerySet[Order]:
     return Order.objects.all() if sees_all(user) else Order.objects.filter(chain__in=chains(user))
 
 
-def changes(user: Any) -> QuerySet[Change]:
+def changes(user: Viewer) -> QuerySet[Change]:
     if sees_all(user):
         return Change.objects.all()
     return Change.objects.filter(Q(job__in=jobs(user)) | Q(chain__in=chains(user)))
@@ -134,7 +137,7 @@ def job_in_code(name: str) -> Job:
         raise
 
 
-def mention(chain: Chain, user: Any) -> str:
+def mention(chain: Chain, user: Viewer) -> str:
     """The chain in words that this user may read. A job can be shared although its chain is not."""
     is_seen = chains(user).filter(pk=chain.pk).exists()
     return f"the chain {chain.name}" if is_seen else "a chain that is not shared with you"
@@ -145,7 +148,7 @@ def is_shared_as_widely(job: Job, other: Job) -> bool:
     return set(job.groups.all()) >= set(other.groups.all())
 
 
-def required_jobs(names: Collection[str], dependent: Job, user: Any = None) -> dict[str, Job]:
+def required_jobs(names: Collection[str], dependent: Job, user: Viewer = None) -> dict[str, Job]:
     """The jobs that `dependent` means by these names: without an `owner/`, one of the same owner.
 
     They must be visible to the dependent's owner and to `user`.
@@ -165,7 +168,7 @@ def _for_owner(job: Job) -> str:
     return f" that {job.owner_name} can see" if job.owner_id else ""
 
 
-def dependencies(job: Job, user: Any = None) -> QuerySet[Dependency]:
+def dependencies(job: Job, user: Viewer = None) -> QuerySet[Dependency]:
     """The job's links to those jobs that its owner and `user` still see."""
     links = job.dependencies.select_related("target__owner")
     return of_jobs(of_jobs(links, job.owner, "target"), user, "target")

@@ -12,9 +12,10 @@ from django.utils import timezone
 from django.utils.http import urlencode
 
 from scheduling import access
-from scheduling.admin import layering
-from scheduling.admin.asking import actor_of, seen_mark
+from scheduling.access.users import User
+from scheduling.admin import graph_layout
 from scheduling.admin.buttons import CONFIRMED, Question, moment_field
+from scheduling.admin.confirmation import actor_of, seen_mark
 from scheduling.admin.console import Console
 from scheduling.admin.lists import whole_number
 from scheduling.errors import HorologError
@@ -102,7 +103,9 @@ def graph_page(console: Console, request: HttpRequest, job: Job) -> HttpResponse
     batch = graph.of(job, at, request.user)
     due = batch.members[job.pk].due_at
     shown = (due or at).astimezone(job.definition.zone).replace(tzinfo=None)
-    layout = layering.lay_out(sorted(batch.members, key=lambda key: batch.members[key].job.name), batch.links)
+    layout = graph_layout.lay_out(
+        sorted(batch.members, key=lambda key: batch.members[key].job.name), batch.links
+    )
     context = {
         "form": asked if asked.errors else DueTimeForm(None, initial={"at": shown}),
         "batch": batch,
@@ -119,7 +122,7 @@ def graph_url(job: Job, due: datetime | None = None) -> str:
     return page_url(job, "batch") + (f"?{urlencode({'at': due.isoformat()})}" if due else "")
 
 
-def _box(member: graph.Member, corner: tuple[int, int], user: Any) -> dict[str, Any]:
+def _box(member: graph.Member, corner: tuple[int, int], user: User) -> dict[str, Any]:
     record = member.record
     is_undone = record and record.finished_at and not _has_succeeded(member)
     again = ""

@@ -11,6 +11,7 @@ from django import forms
 from django.utils import timezone
 
 from scheduling import operations
+from scheduling.access.users import Viewer
 from scheduling.errors import HorologError
 
 CONFIRMED = "confirmed"
@@ -19,7 +20,7 @@ CONFIRMED = "confirmed"
 class Question(forms.Form):
     """`rows` are those that the operation is for, and `user` is who asks."""
 
-    def __init__(self, data: Any, rows: Sequence[Any] = (), user: Any = None, **options: Any) -> None:
+    def __init__(self, data: Any, rows: Sequence[Any] = (), user: Viewer = None, **options: Any) -> None:
         super().__init__(data, label_suffix="", **options)
         self.rows, self.user = rows, user
         self.add_fields()

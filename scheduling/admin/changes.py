@@ -1,7 +1,5 @@
 """The audit trail, which nobody can edit."""
 
-from typing import Any
-
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.template.loader import render_to_string
@@ -9,6 +7,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from scheduling import access
+from scheduling.access.users import User
 from scheduling.admin.console import Console
 from scheduling.admin.lists import belonging_to, cell, one_of
 from scheduling.models import Change
@@ -43,7 +42,7 @@ class ChangeAdmin(Console):
     search_fields = ("name", "who")
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Change]:
+    def visible(self, user: User) -> QuerySet[Change]:
         return access.changes(user)
 
     def when(self, change: Change) -> str:

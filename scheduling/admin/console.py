@@ -19,8 +19,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
 
 from scheduling import access
-from scheduling.admin.asking import Asking, seen_mark
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
+from scheduling.admin.confirmation import Asking, seen_mark
 from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
 from scheduling.models import Run
 from scheduling.templatetags.horolog import page_url
@@ -52,7 +53,7 @@ class Console(ModelAdmin):
     sortable_by: ClassVar[tuple[str, ...]] = ()
     list_display_links = None  # the columns make their own
 
-    def visible(self, user: Any) -> QuerySet[Any]:
+    def visible(self, user: User) -> QuerySet[Any]:
         raise NotImplementedError
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:

@@ -13,6 +13,7 @@ from django.shortcuts import redirect
 
 from scheduling import access, catalog
 from scheduling.access.audit import Actor
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
 from scheduling.admin.fields import Text, fields_of
@@ -46,7 +47,7 @@ class DefinitionForm(forms.Form):
     seen = forms.CharField(widget=forms.HiddenInput, required=False)
     shown = forms.CharField(widget=forms.HiddenInput, required=False)
 
-    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+    def __init__(self, data: Any, user: User, row: Any = None) -> None:
         super().__init__(data, label_suffix="")
         self.user, self.row = user, row
         self.model: type[Definition] = SECTIONS[self.part]
@@ -242,7 +243,7 @@ def removal(model_name: str) -> Button:
     )
 
 
-def _removing(row: Any, user: Any) -> str:
+def _removing(row: Any, user: User) -> str:
     if obstacle := catalog.obstacle(row):
         return f"It is refused. {obstacle}"
     effect = effects.of_remove_chain(row) if isinstance(row, Chain) else "Nothing uses it."

@@ -9,6 +9,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
 
 from scheduling import access
+from scheduling.access.users import User
 from scheduling.admin import marks
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
@@ -23,7 +24,7 @@ from scheduling.templatetags.horolog import badge, clock, link, page_url
 class Shown(Choice):
     title, parameter_name = "state", "state"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         return {"all": ("Also those that were made up for", Q())}
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
@@ -34,7 +35,7 @@ class Shown(Choice):
         yield from (unfiltered | {"display": "Open"}, *others)
 
 
-def _running(gap: Gap, user: Any) -> str:
+def _running(gap: Gap, user: User) -> str:
     if gap.covers > 1:
         return f"Its {gap.covers:,} due times are backfilled, in order."
     return effects.of_run_again(gap.run, user) if gap.run.covers == 1 else "It is run for that due time."
@@ -61,7 +62,7 @@ class GapAdmin(Console):
     list_filter = (belonging_to("job", access.jobs), Shown)
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Gap]:
+    def visible(self, user: User) -> QuerySet[Gap]:
         return gap_lists.visible(user, closed_too=True)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -1,7 +1,7 @@
 """Grants: which groups may use a connection, a secret, a channel, a process class or a lock."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from django import forms
 from django.contrib import admin, messages
@@ -12,8 +12,9 @@ from django.shortcuts import redirect
 from scheduling import access, conf
 from scheduling.access import grants
 from scheduling.access.audit import Actor
-from scheduling.admin.asking import actor_of
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
+from scheduling.admin.confirmation import actor_of
 from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import one_of
 from scheduling.errors import suggestion
@@ -63,7 +64,7 @@ class GrantAdmin(Console):
     search_fields = ("name", "group__name")
     ordering = ("group__name", "kind", "name")
 
-    def visible(self, user: Any) -> QuerySet[Grant]:
+    def visible(self, user: User) -> QuerySet[Grant]:
         return Grant.objects.select_related("group")
 
     def pages(self) -> Iterator[Page]:

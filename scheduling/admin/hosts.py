@@ -12,8 +12,9 @@ from django.utils.html import format_html, format_html_join
 
 from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
-from scheduling.admin.asking import actor_of, seen_mark
+from scheduling.access.users import User
 from scheduling.admin.buttons import CONFIRMED, Button, Question, moment_field, reason_field
+from scheduling.admin.confirmation import actor_of, seen_mark
 from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import cell
 from scheduling.db import clock
@@ -35,7 +36,7 @@ def _resume(node: Node, actor: Actor) -> None:
     operations.resume_host(node.host if whole_host else node.name, actor)
 
 
-def _draining(node: Node, user: Any) -> str:
+def _draining(node: Node, user: User) -> str:
     if node.role != Node.Role.WORKER:
         return "It is refused: a Beat runs no jobs, so it can be stopped at any time."
     others = {
@@ -46,7 +47,7 @@ def _draining(node: Node, user: Any) -> str:
     return f"Its {hosts.running_on(node.name).count()} running run(s) go on, and it takes no more.{stranded}"
 
 
-def _resuming(node: Node, user: Any) -> str:
+def _resuming(node: Node, user: User) -> str:
     whole_host = Drain.objects.filter(name=node.host).exists()
     return f"Every worker on {node.host} takes runs again." if whole_host else "It takes runs again."
 
@@ -62,7 +63,7 @@ class HostAdmin(Console):
     list_display = ("process", "status", "running", "serves", "release", "heard")
     ordering = ("host", "role", "name")
 
-    def visible(self, user: Any) -> QuerySet[Node]:
+    def visible(self, user: User) -> QuerySet[Node]:
         return hosts.latest()
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
@@ -112,7 +113,7 @@ class BeginForm(Question):
 class MaintenanceAdmin(Console):
     """One page, on which it is begun or ended."""
 
-    def visible(self, user: Any) -> QuerySet[Maintenance]:
+    def visible(self, user: User) -> QuerySet[Maintenance]:
         return Maintenance.objects.all()
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -9,6 +9,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from scheduling.access.audit import Actor
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, cell
@@ -19,7 +20,7 @@ from scheduling.templatetags.horolog import badge, clock, relative
 class Unread(Choice):
     title, parameter_name = "state", "state"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         return {"unread": ("Unread", Q(read_at=None)), "read": ("Read", Q(read_at__isnull=False))}
 
 
@@ -52,8 +53,8 @@ class InboxAdmin(Console):
     search_fields = ("text", "sender")
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Notification]:
-        return Notification.objects.filter(user=user)
+    def visible(self, user: User) -> QuerySet[Notification]:
+        return Notification.objects.filter(user=user.pk)
 
     def when(self, notification: Notification) -> str:
         return cell(relative(notification.created_at), clock(notification.created_at))

@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from scheduling import access, operations
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of
@@ -22,7 +23,7 @@ from scheduling.templatetags.horolog_overview import may_see
 class Open(Choice):
     title, parameter_name = "state", "state"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         return {"open": ("Open", Q(closed_at=None)), "closed": ("Closed", Q(closed_at__isnull=False))}
 
 
@@ -49,7 +50,7 @@ class IncidentAdmin(Console):
     list_filter = (belonging_to("job", access.jobs), Open, one_of("kind", Incident.Kind.choices))
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Incident]:
+    def visible(self, user: User) -> QuerySet[Incident]:
         return access.incidents(user).prefetch_related("job", "order__chain")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -12,6 +12,7 @@ from django.contrib.auth import get_user_model
 from django.utils import timezone
 
 from scheduling import access, catalog, conf, registry
+from scheduling.access.users import User
 from scheduling.admin.editing import DefinitionForm
 from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
 from scheduling.definitions.traits import Topic
@@ -40,7 +41,7 @@ class JobForm(DefinitionForm):
     part = "jobs"
     layout = _layout()
 
-    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+    def __init__(self, data: Any, user: User, row: Any = None) -> None:
         super().__init__(data, user, row)
         kinds = [
             kind for kind in KINDS if access.permits(user, f"define_{kind}_job") or (row and row.kind == kind)

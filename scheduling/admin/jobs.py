@@ -17,6 +17,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
 from scheduling import access, batches, catalog, operations
+from scheduling.access.users import User
 from scheduling.admin import batch_pages, forecast_page, marks
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
@@ -43,7 +44,7 @@ RESUMABLE = (JobState.PAUSED, JobState.STOPPED)
 class Shown(Choice):
     title, parameter_name = "visibility", "show"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         return {
             "hidden": ("Hidden", Q(listed=False, retired_at=None)),
             "retired": ("Retired", Q(retired_at__isnull=False)),
@@ -61,7 +62,7 @@ class Shown(Choice):
 class Condition(Choice):
     title, parameter_name = "condition", "condition"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         edited = Q(applied_revision__isnull=False) & ~Q(applied_revision=F("revision"))
         return {
             "failing": ("Last run went wrong", Q(last_outcome__in=TROUBLE)),
@@ -121,7 +122,7 @@ class JobAdmin(Editable):
     ordering = ("name",)
     sortable_by = ("job", "next_due")
 
-    def visible(self, user: Any) -> QuerySet[Job]:
+    def visible(self, user: User) -> QuerySet[Job]:
         # Not a join: SQLite would then begin with the classes, and sort every job.
         return access.jobs(user).prefetch_related("process_class")
 

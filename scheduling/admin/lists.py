@@ -13,6 +13,8 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
+from scheduling.access.users import User
+
 if TYPE_CHECKING:
     _Paginator = Paginator[Any]
 else:
@@ -57,7 +59,7 @@ def whole_number(text: str) -> int | None:
 class Choice(admin.SimpleListFilter):
     """A filter whose choices are known without reading the table that it filters."""
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         """The label and the condition for each value."""
         raise NotImplementedError
 
@@ -82,7 +84,7 @@ def one_of(column: str, choices: Iterable[tuple[str, str]], label: str = "") -> 
     class OneOf(Choice):
         title, parameter_name = label or column, column
 
-        def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        def options(self, user: User) -> dict[str, tuple[str, Q]]:
             return known
 
     return OneOf
@@ -94,7 +96,7 @@ def belonging_to(column: str, candidates: Callable[[Any], QuerySet[Any]], offere
     class BelongingTo(Choice):
         title, parameter_name = column.replace("_", " "), column
 
-        def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+        def options(self, user: User) -> dict[str, tuple[str, Q]]:
             rows, chosen = candidates(user), whole_number(self.value() or "")
             found = [*rows.order_by("name")[:offered], *(rows.filter(pk=chosen) if chosen else ())]
             return {str(row.pk): (str(row), Q(**{column: row.pk})) for row in found}

@@ -9,8 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from scheduling.access.audit import Actor
-from scheduling.admin.asking import actor_of
 from scheduling.admin.buttons import CONFIRMED, Button, Question, reason_field
+from scheduling.admin.confirmation import actor_of
 from scheduling.admin.console import Console
 from scheduling.engine.work import status
 from scheduling.engine.work.status import Status, Work

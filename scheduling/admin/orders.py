@@ -14,6 +14,7 @@ from django.utils.html import format_html
 
 from scheduling import access, orders
 from scheduling.access.audit import Actor
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button, Question
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import belonging_to, brief, cell, one_of
@@ -34,7 +35,7 @@ MOST_MOVES = 30
 class ChainForm(DefinitionForm):
     part = "chains"
 
-    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+    def __init__(self, data: Any, user: User, row: Any = None) -> None:
         super().__init__(data, user, row)
         self.fields["steps"].widget.attrs["rows"] = 8
         self.fields["steps"].help_text = f"One on each line, with the keys {', '.join(Step.model_fields)}."
@@ -56,7 +57,7 @@ class OrderForm(DefinitionForm):
     prefillable = ("chain",)
     layout = {"": ("chain", "name", "title", "params", "priority", "start_at")}
 
-    def __init__(self, data: Any, user: Any, row: Any = None) -> None:
+    def __init__(self, data: Any, user: User, row: Any = None) -> None:
         super().__init__(data, user, row)
         name = self.fields["name"]
         name.label, name.required, name.help_text = "id", False, "Without one, an id is made up."
@@ -111,7 +112,7 @@ def _move(order: Order, actor: Actor, step: str) -> None:
     orders.move(order, step, actor)
 
 
-def _moving(order: Order, user: Any) -> str:
+def _moving(order: Order, user: User) -> str:
     moves = [
         f"To {label}: {effects.of_move(order, label)}" for label in order.chain.definition.labels[:MOST_MOVES]
     ]
@@ -127,7 +128,7 @@ class ChainAdmin(Editable):
     search_fields = ("name", "title")
     ordering = ("name",)
 
-    def visible(self, user: Any) -> QuerySet[Chain]:
+    def visible(self, user: User) -> QuerySet[Chain]:
         return access.chains(user).select_related("owner")
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
@@ -189,7 +190,7 @@ class OrderAdmin(Editable):
     search_fields = ("name",)
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Order]:
+    def visible(self, user: User) -> QuerySet[Order]:
         return access.orders(user).prefetch_related("chain__owner")
 
     def order(self, order: Order) -> str:

@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, operations
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button, PauseForm
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import brief, cell
@@ -51,7 +52,7 @@ class Shared(Editable):
     template = "shared"
     search_fields = ordering = ("name",)
 
-    def visible(self, user: Any) -> QuerySet[Any]:
+    def visible(self, user: User) -> QuerySet[Any]:
         rows: QuerySet[Any] = self.model.objects.all()
         return rows
 

@@ -12,12 +12,13 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, batches, conf, nodes, operations
+from scheduling.access.users import User
 from scheduling.admin import marks
 from scheduling.admin.batch_pages import graph_url
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
-from scheduling.admin.decisions import DECISIONS
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of, whole_number
+from scheduling.admin.undecided_actions import DECISIONS
 from scheduling.models import Gap, Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
@@ -32,7 +33,7 @@ MOST_STATS, PERIODS = 500, (1, 7, 14)
 class State(Choice):
     title, parameter_name = "state", "state"
 
-    def options(self, user: Any) -> dict[str, tuple[str, Q]]:
+    def options(self, user: User) -> dict[str, tuple[str, Q]]:
         # The groups repeat the conditions of partial indexes, which SQLite does not infer.
         live, trouble = Q(pk__in=Run.objects.live().values("pk")), Q(state__in=TROUBLE)
         options = {"live": ("Waiting or running", live), "trouble": ("Went wrong", trouble)}
@@ -80,7 +81,7 @@ class RunAdmin(Console):
     search_fields = ("job__name",)
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Run]:
+    def visible(self, user: User) -> QuerySet[Run]:
         return access.runs(user).prefetch_related("job")
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:

@@ -10,8 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from scheduling import access
-from scheduling.admin.asking import actor_of
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button, Question
+from scheduling.admin.confirmation import actor_of
 from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import cell, one_of
 from scheduling.errors import ConflictError, HorologError
@@ -48,7 +49,7 @@ class TokenAdmin(Console):
     search_fields = ("name", "prefix")
     ordering = ("-pk",)
 
-    def visible(self, user: Any) -> QuerySet[Token]:
+    def visible(self, user: User) -> QuerySet[Token]:
         return tokens.visible(user).select_related("user", "job")
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
@@ -98,9 +99,11 @@ class TokenAdmin(Console):
         return self.has_module_permission(request)
 
 
-def _refuse_repeat(user: Any, kind: str, name: str, job: Job | None) -> None:
+def _refuse_repeat(user: User, kind: str, name: str, job: Job | None) -> None:
     """The page that shows a secret answers a POST, which a browser sends again on a reload."""
-    if twin := Token.objects.filter(user=user, kind=kind, name=name, job=job, revoked_at=None).first():
+    if twin := Token.objects.filter(
+        user=user.pk if user else None, kind=kind, name=name, job=job, revoked_at=None
+    ).first():
         raise ConflictError(
             f"You have issued this one already, as {twin.prefix}…, and its secret cannot be shown again. "
             "For a new one, revoke it or choose another name."

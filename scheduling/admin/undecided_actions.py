@@ -1,8 +1,8 @@
 """The buttons of a run that has undecided or failed outer actions."""
 
 from functools import partial
-from typing import Any
 
+from scheduling.access.users import User
 from scheduling.admin.buttons import Button
 from scheduling.models import Run
 from scheduling.models.outbox import OutboxState
@@ -13,13 +13,13 @@ def _has_undecided(run: Run) -> bool:
     return actions.undecided(run).exists()
 
 
-def _sending(run: Run, user: Any) -> str:
+def _sending(run: Run, user: User) -> str:
     advice = " Do that only if you have seen in the job's database that their work was committed."
     is_in_doubt = run.actions.filter(state=OutboxState.UNDECIDED).exists()
     return f"{actions.undecided(run).count():,} action(s) are sent.{advice if is_in_doubt else ''}"
 
 
-def _discarding(run: Run, user: Any) -> str:
+def _discarding(run: Run, user: User) -> str:
     return f"{actions.undecided(run).count():,} action(s) will never be sent."
 
 

@@ -7,6 +7,7 @@ from ninja.security import HttpBearer, SessionAuth
 
 from scheduling import access
 from scheduling.access.audit import Actor
+from scheduling.access.users import User, Viewer
 from scheduling.errors import ForbiddenError
 from scheduling.models import Token
 from scheduling.operations import tokens
@@ -46,7 +47,7 @@ class Session(SessionAuth):
 USERS = [ApiToken(Token.Kind.API), Session()]
 
 
-def _actor(user: Any, request: HttpRequest) -> Actor:
+def _actor(user: User, request: HttpRequest) -> Actor:
     seen = request.headers.get("If-Match", "").strip('"* ')
     return Actor.of(user, "api", seen)
 
@@ -61,7 +62,6 @@ def unauthorized() -> JsonResponse:
     return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
 
 
-def require_view(user: Any, model: str) -> None:
-    """As in the admin, whoever may change something may view it."""
-    if not (access.permits(user, f"view_{model}") or access.permits(user, f"change_{model}")):
+def require_view(user: Viewer, model: str) -> None:
+    if not access.may_view(user, model):
         raise ForbiddenError(f"You lack the permission scheduling.view_{model}.")

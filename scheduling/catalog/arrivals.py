@@ -16,8 +16,7 @@ from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
 from scheduling.engine.maintenance import restores
-from scheduling.engine.orders import changes
-from scheduling.engine.orders import steps
+from scheduling.engine.orders import changes, steps
 from scheduling.models import Arrival, Chain, Order, OrderState
 
 LONGEST_NAME = 180

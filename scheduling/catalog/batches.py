@@ -8,11 +8,11 @@ from itertools import islice
 from scheduling import access, batches
 from scheduling.access import audit
 from scheduling.catalog.applying import Applying
-from scheduling.catalog.cursors import reschedule
 from scheduling.db import sql
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.job import WIDEST_BATCH
 from scheduling.engine.core import locking, planner, timers
+from scheduling.engine.core.edits import reschedule
 from scheduling.engine.work import past
 from scheduling.models import Calendar, Job, Revision
 from scheduling.timetables import calendars, defaults
@@ -155,7 +155,7 @@ class _Batches:
             if had:
                 actor, new = self.applying.actor, past.timing_keys(job)
                 self.tx.add(audit.record(actor, past.RETIMED, job, self.tx.now, old, new))
-            reschedule(self.applying, job)
+            reschedule(self.applying.tx, job, self.applying.actor, self.applying.timetables)
             timers.reset(self.tx, job)
         self.tx.set(job, zone=job.definition.timezone)
         if job.pk in self.entries or not is_same:

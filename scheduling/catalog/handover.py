@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from scheduling import access
+from scheduling.access.users import Viewer
 from scheduling.definitions import Bundle, Entry
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Chain, Job
@@ -21,7 +22,7 @@ def goes_along(chain: Chain) -> tuple[list[Job], list[Chain]]:
         chain_ids = reached
 
 
-def completed(bundle: Bundle, user: Any) -> Bundle:
+def completed(bundle: Bundle, user: Viewer) -> Bundle:
     """The bundle with all that goes along with each chain whose edit names another owner.
 
     A file's entries have no id, and are left alone: the file says itself who owns its jobs.
@@ -38,7 +39,7 @@ def completed(bundle: Bundle, user: Any) -> Bundle:
     return bundle
 
 
-def check_unchanged(asked: Bundle, completed_earlier: Bundle, user: Any) -> None:
+def check_unchanged(asked: Bundle, completed_earlier: Bundle, user: Viewer) -> None:
     """Refuse if what goes along was edited before its jobs were locked, or that edit would be undone."""
     if completed_earlier is not asked and completed(asked, user) != completed_earlier:
         raise ConflictError(

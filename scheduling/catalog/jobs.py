@@ -7,13 +7,13 @@ from itertools import islice
 
 from scheduling import access, conf
 from scheduling.access import audit
-from scheduling.catalog import managed, references
+from scheduling.catalog import references, sql_managed
 from scheduling.catalog.applying import Applying, Difference, drift
-from scheduling.catalog.cursors import mend, reschedule, revive
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
 from scheduling.engine.core import endings, pauses, planner, quarantine, timers
+from scheduling.engine.core.edits import mend, reschedule, revive
 from scheduling.errors import InvalidError, NotFoundError
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
@@ -79,7 +79,7 @@ class JobStore:
             self._kept_links[job.pk] = {link.current_name: link.target for link in job.dependencies.all()}
         # Rights come first: the other errors suggest names, which are not for everyone.
         _refuse(entry, () if unshares else self._refusals(job, given))
-        _refuse(entry, managed.refusals(self.applying.actor, job, entry))
+        _refuse(entry, sql_managed.refusals(self.applying.actor, job, entry))
         unset = list(self.references.unset(given))
         problems = [] if unshares else [*self.references.broken(given), *(() if given.paused else unset)]
         try:
@@ -216,7 +216,13 @@ class JobStore:
         job, old, new, tx = edit.job, edit.old, edit.new, self.tx
         if job.retired_at:
             is_same_job = edit.entry.source or edit.entry.id or (old and old.work == new.work)
-            revive(self.applying, job, as_it_was=bool(is_same_job))
+            revive(
+                self.applying.tx,
+                job,
+                self.applying.actor,
+                self.applying.timetables,
+                as_it_was=bool(is_same_job),
+            )
             old = None
         elif old:
             self._follow_schedule(edit, old)
@@ -246,10 +252,10 @@ class JobStore:
 
     def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
         if edit.mends:
-            mend(self.applying, edit.job)
+            mend(self.applying.tx, edit.job, self.applying.actor)
         may_have_had_its_run = old.problem and not edit.job.next_due_at
         if old.when != edit.new.when and not may_have_had_its_run:
-            reschedule(self.applying, edit.job)
+            reschedule(self.applying.tx, edit.job, self.applying.actor, self.applying.timetables)
 
     def _coming(self, timetables: Timetables, definition: JobDefinition | None) -> list[datetime]:
         if not definition or timetables.problem(definition):

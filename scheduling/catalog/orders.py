@@ -4,11 +4,8 @@ from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine.orders import order_params
-from scheduling.engine.orders import replacements
-from scheduling.engine.orders import changes
-from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.orders import changes, order_params, replacements, steps
 from scheduling.errors import InvalidError, suggestion
 from scheduling.models import Chain, Order, OrderState, Run
 from scheduling.timetables import Timetables, defaults

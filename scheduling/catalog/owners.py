@@ -103,7 +103,7 @@ class Owners(Generic[OwnedT]):
 
     def _check_sharing(self, entry: Entry[Any], row: OwnedT | None) -> None:
         user, new = self._actor.user, entry.definition
-        if access.sees_all(user):
+        if not user or access.sees_all(user):
             known = Group.objects.all()
         else:
             rows = access.owned(self._model, user)

@@ -10,9 +10,8 @@ from scheduling.catalog.applying import Applying, Difference
 from scheduling.catalog.sources import Members, Source, Stored
 from scheduling.db import sql
 from scheduling.definitions import versions
-from scheduling.engine.orders import changes
-from scheduling.engine.orders import steps
 from scheduling.engine.core import endings, locking, planner
+from scheduling.engine.orders import changes, steps
 from scheduling.errors import HorologError, Problem
 from scheduling.models import Chain, Job, Order, OrderState, Run
 from scheduling.models.states import REQUESTS

@@ -9,11 +9,11 @@ from django.db.models import QuerySet
 
 from scheduling import access
 from scheduling.catalog.applying import Applying
-from scheduling.catalog.cursors import mend, reschedule
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine.orders import steps
 from scheduling.engine.core import locking, planner
+from scheduling.engine.core.edits import mend, reschedule
+from scheduling.engine.orders import steps
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError, counts_periods
@@ -118,9 +118,9 @@ def recompute(applying: Applying, job_ids: Iterable[int], names: list[str]) -> N
         if job.definition.problem:
             continue
         try:
-            mend(applying, job)
+            mend(applying.tx, job, applying.actor)
             if not job.retired_at and not (job.definition.runs_once and not job.next_due_at):
-                reschedule(applying, job)
+                reschedule(applying.tx, job, applying.actor, applying.timetables)
         except RuleError as error:
             seen = access.jobs(applying.actor.user).filter(pk=job.pk).exists()
             message = (

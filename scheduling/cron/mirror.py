@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from scheduling import catalog, engine, shortages
 from scheduling.access.audit import Actor
 from scheduling.actions import cron_outcomes
-from scheduling.catalog.managed import VIA_SQL
+from scheduling.catalog.sql_managed import VIA_SQL
 from scheduling.cron import rescheduling
 from scheduling.db import clock, schema, sql
 from scheduling.db.timeouts import UNREACHABLE

@@ -3,11 +3,11 @@
 from typing import Any
 
 from scheduling.access.audit import Actor
-from scheduling.catalog.applying import Applying
-from scheduling.catalog.cursors import reschedule
 from scheduling.engine.core import pauses
+from scheduling.engine.core.edits import reschedule
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, JobState
+from scheduling.timetables import Timetables
 
 DEFAULTS = {"timeout": 180, "stop_on_error": False}
 #: What a call decides anew. A job keeps its other keys, such as an alert that was added in the admin.
@@ -24,6 +24,6 @@ def kept_keys(job: Job | None) -> dict[str, Any]:
 def activate(tx: Transaction, job: Job, actor: Actor) -> None:
     """Make a locked job active, whether it is paused, stopped or finished."""
     if not job.next_due_at:  # a single job has had its due time, and gets another
-        reschedule(Applying(tx, actor, dry_run=False), job)
+        reschedule(tx, job, actor, Timetables())
     if job.state in (JobState.PAUSED, JobState.STOPPED):
         pauses.resume(tx, job, actor)

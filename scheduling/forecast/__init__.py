@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Q
 
 from scheduling import access, batches, nodes
+from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.errors import HorologError
-from scheduling.forecast.rehearsal import FIRST_ID, NO_WORKER, Rehearsal
+from scheduling.forecast.simulation import FIRST_ID, NO_WORKER, Rehearsal
 from scheduling.models import Job, Node, Reason, Revision, Run, RunState
 from scheduling.timetables import Starts, Timetables, starts
 
@@ -42,7 +43,7 @@ class Forecast:
     notes: list[str]
 
 
-def between(first: datetime | None, last: datetime | None, user: Any) -> Forecast:
+def between(first: datetime | None, last: datetime | None, user: Viewer) -> Forecast:
     """The user's runs that are due or under way in that span, by default the coming day, by their starts."""
     now = clock.now()
     first = first or now

@@ -7,13 +7,14 @@ from typing import Any
 from django.db.models import QuerySet
 
 from scheduling import access
+from scheduling.access.users import Viewer
 from scheduling.engine.work import status
 from scheduling.models import Gap, GapState, Job, Revision
 
 BATCH = 500
 
 
-def visible(user: Any, job: Job | None = None, closed_too: bool = False) -> QuerySet[Gap]:
+def visible(user: Viewer, job: Job | None = None, closed_too: bool = False) -> QuerySet[Gap]:
     """The user's open gaps and, with `closed_too`, those that need nobody any more but were never done."""
     gaps = Gap.objects.exclude(state=GapState.EXCUSED) if closed_too else Gap.objects.open()
     gaps = gaps.filter(job=job) if job else gaps

@@ -2,9 +2,10 @@
 
 from collections import defaultdict, deque
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scheduling import access, batches
+from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.models import Job, Reason, Revision, Role, Run
 from scheduling.timetables import INSTANT, Timetables
@@ -26,7 +27,7 @@ class Graph(NamedTuple):
     others: int
 
 
-def of(job: Job, at: datetime, user: Any) -> Graph:
+def of(job: Job, at: datetime, user: Viewer) -> Graph:
     """The job's batch for its latest due time up to `at`."""
     everyone = batches.members(job)
     seen = access.of_jobs(everyone, user, "pk").values("pk")

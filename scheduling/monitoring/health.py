@@ -13,6 +13,7 @@ from django.db.models import Count, F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from scheduling import access, nodes
+from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.engine.work.overdue import Judge
 from scheduling.models import Alert, Incident, Maintenance, Node, Revision, RunState
@@ -60,7 +61,7 @@ class Survey:
         return sum(queue.queued for queue in self.queues if not queue.workers)
 
 
-def survey(user: Any = None, writing: bool = False) -> Survey:
+def survey(user: Viewer = None, writing: bool = False) -> Survey:
     """Beats and workers are everyone's; the rest is what this user may see."""
     runs, present = access.live_runs(user), list(nodes.present().order_by("name", "pk"))
     beats, workers = (
@@ -93,7 +94,7 @@ def survey(user: Any = None, writing: bool = False) -> Survey:
     )
 
 
-def unstored(user: Any, queues: list[Queue] | None = None, writing: bool = False) -> list[Incident]:
+def unstored(user: Viewer, queues: list[Queue] | None = None, writing: bool = False) -> list[Incident]:
     """The incidents that nobody has stored yet, or that nobody is left to store.
 
     With `writing` it may try a write, to tell a database that refuses from processes that are gone.
@@ -111,7 +112,7 @@ def unstored(user: Any, queues: list[Queue] | None = None, writing: bool = False
     return [each for each in found if each.key not in known and each.kind not in explained]
 
 
-def _behind(user: Any, now: datetime) -> list[Incident]:
+def _behind(user: Viewer, now: datetime) -> list[Incident]:
     suspects, judge = access.of_jobs(work_check.suspects(now), user, "pk")[:MOST_LISTED], Judge(now)
     found = (job for job in Revision.preloading(suspects) if work_check.find_overdue(judge, job))
     return [

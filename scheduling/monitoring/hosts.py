@@ -8,6 +8,7 @@ from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
 from scheduling import access, nodes
+from scheduling.access.users import Viewer
 from scheduling.models import Drain, Node, Run
 from scheduling.models.run import RunQuerySet
 
@@ -35,7 +36,7 @@ def has_run_dry(name: str) -> bool:
     )
 
 
-def summaries(found: Sequence[Node], user: Any) -> list[dict[str, Any]]:
+def summaries(found: Sequence[Node], user: Viewer) -> list[dict[str, Any]]:
     present = set(nodes.present().values_list("pk", flat=True))
     drains = {each.name: each for each in Drain.objects.all()}
     busy = set(Run.objects.running().values_list("worker", flat=True))

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import Error
 from django.db.models import Count, Exists, F, OuterRef, Q
 from django.db.models.functions import Now
 
 from scheduling import access, nodes
+from scheduling.access.users import Viewer
 from scheduling.db import clock, timeouts
 from scheduling.engine.maintenance import clock_jumps
 from scheduling.models import (
@@ -45,7 +46,7 @@ def finding(kind: str, subject: str, message: str, now: datetime) -> Incident:
     return Incident(kind=kind, key=f"{kind}:{subject}", message=message, opened_at=now)
 
 
-def queues(user: Any, workers: list[Node]) -> list[Queue]:
+def queues(user: Viewer, workers: list[Node]) -> list[Queue]:
     """The queues that have this user's waiting runs or active jobs."""
     waiting = access.live_runs(user).filter(state=RunState.QUEUED)
     queued = dict(waiting.values_list("queue").annotate(Count("pk")))

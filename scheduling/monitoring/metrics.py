@@ -16,6 +16,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from scheduling import access
+from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.models import JobState, Revision, RunState, Trigger
 from scheduling.models.states import LIVE
@@ -33,7 +34,7 @@ Samples = Mapping[tuple[str, ...], float]
 class Metrics(Collector):
     """What this user may see."""
 
-    user: Any
+    user: Viewer
 
     def collect(self) -> Iterator[Metric]:
         yield from self._installation()

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from django.db.models import Q, QuerySet
 
 from scheduling import access, nodes
+from scheduling.access.users import Viewer
 from scheduling.engine.after.upstream import Upstream, Upstreams
 from scheduling.models import (
     Chain,
@@ -38,7 +39,7 @@ class Sight(NamedTuple):
     chains: QuerySet[Chain]
 
     @classmethod
-    def of_user(cls, user: Any) -> Self:
+    def of_user(cls, user: Viewer) -> Self:
         return cls(access.jobs(user), access.chains(user))
 
     @classmethod

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median
-from typing import Any
 
 from scheduling import access
+from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.errors import HorologError
 from scheduling.models import Job, Role, RunState
@@ -37,7 +37,7 @@ class Stats:
     median_change: float | None
 
 
-def of_jobs(user: Any, now: datetime, period: timedelta = WEEK, job: Job | None = None) -> Iterator[Stats]:
+def of_jobs(user: Viewer, now: datetime, period: timedelta = WEEK, job: Job | None = None) -> Iterator[Stats]:
     """For each job that has run in this period or the one before, by name."""
     if period <= timedelta():
         raise HorologError("The period must be longer than 0.")

@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from scheduling import access, batches
+from scheduling.access.users import Viewer
 from scheduling.models import Incident, Job, Maintenance, Order, Run, RunState
 from scheduling.timetables import Starts, Timetables
 
@@ -82,7 +83,7 @@ def run_summary(run: Run, served_queues: set[str]) -> dict[str, Any]:
     }
 
 
-def received_by(run: Run, user: Any) -> dict[str, Any] | None:
+def received_by(run: Run, user: Viewer) -> dict[str, Any] | None:
     """What the jobs before it returned, for a reader who sees them all."""
     is_hidden = run.received and batches.before(run.job).exclude(pk__in=access.jobs(user)).exists()
     return None if is_hidden else run.received

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
-from typing import Any
 
 from django.db.models import QuerySet
 
 from scheduling import batches
+from scheduling.access.users import Viewer
 from scheduling.alerts.messages import DETAIL
 from scheduling.db import clock
 from scheduling.definitions import Timing
@@ -14,7 +14,7 @@ from scheduling.engine.work import status
 from scheduling.engine.work.overdue import Judge
 from scheduling.engine.work.past import Past
 from scheduling.models import Change, Gap, GapState, Job, JobState, Reason, Run, RunState, Trigger
-from scheduling.monitoring.outlook import Narrator, Sight, beat_state
+from scheduling.monitoring.run_explanations import Narrator, Sight, beat_state
 from scheduling.timetables import INSTANT, Timetables, localise, moments
 
 MOST_RUNS = 20
@@ -38,7 +38,7 @@ class Explanation:
     runs: list[Run] = field(default_factory=list)
 
 
-def explain(job: Job, at: datetime | date | None = None, user: Any = None) -> Explanation:
+def explain(job: Job, at: datetime | date | None = None, user: Viewer = None) -> Explanation:
     """Explain the due times in the day, minute or second `at`, local to the job if naive; or the latest one.
 
     The caller has checked that `user` sees the job. No other job is named that the user does not see.

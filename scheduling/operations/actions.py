@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from scheduling import access, actions, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
-from scheduling.alerts import unknowns
+from scheduling.alerts import database_jobs
 from scheduling.db import clock
 from scheduling.engine.core import locking
 from scheduling.errors import HorologError
@@ -33,5 +33,5 @@ def decide(run: Run, actor: Actor, *, send: bool, only: list[int] | None = None)
                 actor, "sent" if send else "discarded", job, tx.now, new={"run": run.pk, "actions": count}
             )
         )
-        unknowns.actions_decided(job, actor.name, tx.now)
+        database_jobs.actions_decided(job, actor.name, tx.now)
     return count

@@ -1,11 +1,11 @@
 """Runs a job for due times in the past."""
 
 from datetime import datetime
-from typing import Any
 
 from scheduling import access, engine
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.engine.core import planner
 from scheduling.engine.work import lookup
@@ -18,7 +18,12 @@ from scheduling.timetables import localise
 
 
 def preview(
-    job: Job, first: datetime, last: datetime, again: bool = False, downstream: bool = False, user: Any = None
+    job: Job,
+    first: datetime,
+    last: datetime,
+    again: bool = False,
+    downstream: bool = False,
+    user: Viewer = None,
 ) -> list[Candidate]:
     """The due times that the job had from `first` to `last`, which are local to the job if naive."""
     require_readable(job)

@@ -9,6 +9,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from scheduling import access, batches
+from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.engine.core import locking
 from scheduling.engine.core.transitions import Transaction
@@ -44,7 +45,7 @@ def lock(job: Job, downstream: bool) -> dict[int, Job]:
     return locking.lock_jobs_by_id({job.pk, *others})
 
 
-def downstream_of(first: Sequence[Candidate], user: Any, now: datetime) -> list[Candidate]:
+def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> list[Candidate]:
     """What comes after these due times of one job, each job after those before it.
 
     A due time runs if a run before it does, or if it has not succeeded.

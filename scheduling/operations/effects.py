@@ -11,12 +11,12 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from scheduling import access, batches
+from scheduling.access.users import Viewer
 from scheduling.db import clock, sql
 from scheduling.definitions import CalendarDefinition
-from scheduling.engine.orders import changes
-from scheduling.engine.orders import steps
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import gates
+from scheduling.engine.orders import changes, steps
 from scheduling.engine.work import status
 from scheduling.engine.work.status import Status, Work
 from scheduling.models import (
@@ -46,7 +46,7 @@ MOST_COUNTED = 2000
 MOST_JOBS, COMPARED_DAYS = 50, 400
 
 
-def of_pause(job: Job, user: Any) -> str:
+def of_pause(job: Job, user: Viewer) -> str:
     if job.state == JobState.PAUSED:
         return _already_paused(job.reason, job.paused_until)
     stop = f"That replaces its being {job.state}: {job.reason}" if job.state != JobState.ACTIVE else ""
@@ -57,7 +57,7 @@ def of_pause(job: Job, user: Any) -> str:
     )
 
 
-def of_resume(job: Job, user: Any) -> str:
+def of_resume(job: Job, user: Viewer) -> str:
     if job.state not in (JobState.PAUSED, JobState.STOPPED):
         return f"It is {job.state}, so nothing changes."
     resumed = _changed(job, state=JobState.ACTIVE, paused_until=None)
@@ -68,7 +68,7 @@ def of_resume(job: Job, user: Any) -> str:
     return _joined(_fate_of_runs([resumed]), "What failed or was skipped does not run again.", coming)
 
 
-def of_retire(job: Job, user: Any) -> str:
+def of_retire(job: Job, user: Viewer) -> str:
     if job.definition.cron_job:
         return "It is refused, since it is managed from SQL."
     if followers := batches.listing(batches.after(job), access.jobs(user)):
@@ -81,7 +81,7 @@ def of_retire(job: Job, user: Any) -> str:
     )
 
 
-def of_run(job: Job, user: Any, planned: Candidate | None = None) -> str:
+def of_run(job: Job, user: Viewer, planned: Candidate | None = None) -> str:
     """Nothing, if a run would simply start. Unless it is `planned` already, it is a plain run."""
     is_member, now = batches.is_member(job), clock.now()
     due = planned.due_at if planned and planned.piece == SCHEDULED else None
@@ -102,7 +102,7 @@ def of_run(job: Job, user: Any, planned: Candidate | None = None) -> str:
     )
 
 
-def of_run_again(run: Run, user: Any) -> str:
+def of_run_again(run: Run, user: Viewer) -> str:
     if run.step:
         return "It is refused, since it is an order's step."
     standing = status.of(Work.of(run))
@@ -123,7 +123,7 @@ def of_run_again(run: Run, user: Any) -> str:
     )
 
 
-def of_cancel(run: Run, user: Any) -> str:
+def of_cancel(run: Run, user: Viewer) -> str:
     if run.finished_at:
         return f"It has ended as {run.state}, so nothing changes."
     return _joined(
@@ -134,27 +134,27 @@ def of_cancel(run: Run, user: Any) -> str:
     )
 
 
-def of_pause_class(process_class: ProcessClass, user: Any) -> str:
+def of_pause_class(process_class: ProcessClass, user: Viewer) -> str:
     if process_class.paused:
         return _already_paused(process_class.reason, process_class.paused_until)
     jobs = _jobs_with_runs(_changed(process_class, paused=True), user)
     return _joined("The due times of all its jobs are skipped, whoever owns them.", _fate_of_runs(jobs))
 
 
-def of_resume_class(process_class: ProcessClass, user: Any) -> str:
+def of_resume_class(process_class: ProcessClass, user: Viewer) -> str:
     if not process_class.paused:
         return "It is active, so nothing changes."
     jobs = _jobs_with_runs(_changed(process_class, paused=False), user)
     return _joined("Its jobs go on with their next due times.", _fate_of_runs(jobs))
 
 
-def of_suspend_order(order: Order, user: Any) -> str:
+def of_suspend_order(order: Order, user: Viewer) -> str:
     if order.state == OrderState.RUNNING:
         return f"The step {order.step} finishes, and then the order stays until it is resumed."
     return f"It stays at {order.step} until it is resumed."
 
 
-def of_resume_order(order: Order, user: Any) -> str:
+def of_resume_order(order: Order, user: Viewer) -> str:
     if order.suspending:
         return f"It goes on after {order.step}."
     return _from_step(order, changes.step_to_resume(order))
@@ -166,7 +166,7 @@ def of_move(order: Order, step: str) -> str:
     return _from_step(order, step)
 
 
-def of_remove_order(order: Order, user: Any) -> str:
+def of_remove_order(order: Order, user: Viewer) -> str:
     is_over = order.state in (OrderState.DONE, OrderState.FAILED)
     dropped = "" if is_over else _listed("These steps are dropped", _path(order, order.step))
     return _joined(
@@ -182,7 +182,7 @@ def of_remove_chain(chain: Chain) -> str:
     )
 
 
-def of_calendar(calendar: Calendar, new: CalendarDefinition, user: Any) -> list[str]:
+def of_calendar(calendar: Calendar, new: CalendarDefinition, user: Viewer) -> list[str]:
     """For each of the user's jobs whose coming runs the edit changes: on which days."""
     before, after, now = Timetables(), Timetables(), clock.now()
     after.calendars = before.calendars | {calendar.name: new}
@@ -215,7 +215,7 @@ def _coming_days(job: Job, now: datetime) -> list[tuple[datetime, datetime]]:
     return [(max(first, now), following - INSTANT) for first, following in pairwise(midnights)]
 
 
-def of_acknowledge(incident: Incident, user: Any) -> str:
+def of_acknowledge(incident: Incident, user: Viewer) -> str:
     gaps = "The job's gaps stay: run them, mark them done or skip them." if incident.job_id else ""
     return _joined("No more alerts are sent for this incident unless its cause changes.", gaps)
 
@@ -257,7 +257,7 @@ def _already_paused(note: str, until: datetime | None) -> str:
     )
 
 
-def _jobs_with_runs(process_class: ProcessClass, user: Any) -> list[Job]:
+def _jobs_with_runs(process_class: ProcessClass, user: Viewer) -> list[Job]:
     live = Run.objects.due().values("job")
     jobs = list(
         Revision.preloading(access.jobs(user).filter(process_class=process_class, pk__in=live)[:MOST_COUNTED])

@@ -9,8 +9,8 @@ from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine.maintenance import clock_jumps
 from scheduling.engine.core import locking
+from scheduling.engine.maintenance import clock_jumps
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
 from scheduling.outbound import notify, outbox

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 
 from scheduling import access, engine
 from scheduling.access.audit import Actor
+from scheduling.access.users import Viewer
 from scheduling.db import clock, sql
 from scheduling.engine.maintenance import restores
 from scheduling.errors import ConflictError, HorologError
@@ -65,7 +65,7 @@ def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
         restores.end(tx, row, actor, skip)
 
 
-def catching_up(user: Any) -> list[CatchUp]:
+def catching_up(user: Viewer) -> list[CatchUp]:
     """What would start if maintenance ended now, for each job that the user sees."""
     now = clock.now()
     if not (row := Maintenance.current(now)) or not row.covers(now):

@@ -3,13 +3,13 @@
 import hashlib
 import secrets
 from datetime import timedelta
-from typing import Any
 
 from django.db.models import QuerySet
 
 from scheduling import access
 from scheduling.access import audit
 from scheduling.access.audit import Actor
+from scheduling.access.users import Viewer
 from scheduling.db import clock, sql
 from scheduling.definitions.bundle import check_name
 from scheduling.errors import ForbiddenError, HorologError, InvalidError, NotFoundError
@@ -23,13 +23,17 @@ SHOWN_CHARACTERS = len(PREFIX) + 6
 USE_NOTED_EVERY = timedelta(minutes=1)
 
 
-def visible(user: Any) -> QuerySet[Token]:
+def visible(user: Viewer) -> QuerySet[Token]:
     """The tokens that the user sees and may revoke: their own, and the keys to the jobs that they own."""
     tokens = Token.objects.all()
-    return tokens if access.sees_all(user) else tokens.filter(user=user) | tokens.filter(job__owner=user)
+    if not user or access.sees_all(user):
+        return tokens
+    return tokens.filter(user=user.pk) | tokens.filter(job__owner=user.pk)
 
 
-def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None = None) -> tuple[Token, str]:
+def issue(
+    kind: str, name: str, actor: Actor, user: Viewer = None, job: Job | None = None
+) -> tuple[Token, str]:
     """A new token and its secret. It acts as `user`, by default the actor's; a trigger key needs a `job`."""
     check_name("token", name)
     user = user or actor.user
@@ -46,7 +50,7 @@ def issue(kind: str, name: str, actor: Actor, user: Any = None, job: Job | None 
         _require_startable_by_key(job)
 
     secret = PREFIX + secrets.token_urlsafe(32)
-    token = Token(kind=kind, name=name, user=user, job=job, created_at=clock.now())
+    token = Token(kind=kind, name=name, user_id=user.pk if user else None, job=job, created_at=clock.now())
     token.digest, token.prefix = _digest(secret), secret[:SHOWN_CHARACTERS]
     with sql.atomic():
         token.save()

@@ -12,6 +12,7 @@ from django.db.models import Count
 from django.utils import timezone
 
 from scheduling import access
+from scheduling.access.users import User
 from scheduling.definitions import ChainDefinition, Step
 from scheduling.models import Chain, Job, OrderState, Run
 from scheduling.timetables import INSTANT, Starts, Timetables, localise
@@ -89,7 +90,7 @@ def _day(job: Job, coming: Starts, day: date, now: datetime) -> dict[str, Any]:
 
 
 @register.inclusion_tag("scheduling/parts/diagram.html")
-def chain_diagram(chain: Chain, user: Any, current: str = "") -> dict[str, Any]:
+def chain_diagram(chain: Chain, user: User, current: str = "") -> dict[str, Any]:
     definition = chain.definition
     jobs = {job.name: job for job in access.jobs(user).filter(chains=chain)}
     present = access.orders(user).filter(chain=chain).exclude(state=OrderState.DONE)

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from scheduling import access
+from scheduling.access.users import User
 from scheduling.alerts.recipients import NOBODY, Directory
 from scheduling.models import Job, JobState, Maintenance, Notification, Revision, RunState
 from scheduling.models.states import TROUBLE
@@ -50,17 +51,17 @@ class Mark:
 
 
 @register.filter
-def may_see(user: Any, model_name: str) -> bool:
+def may_see(user: User, model_name: str) -> bool:
     return access.may_view(user, model_name)
 
 
 @register.simple_tag
-def unread_count(user: Any) -> int:
-    return Notification.objects.filter(user=user, read_at=None)[:MOST_COUNTED].count()
+def unread_count(user: User) -> int:
+    return Notification.objects.filter(user=user.pk, read_at=None)[:MOST_COUNTED].count()
 
 
 @register.inclusion_tag("scheduling/parts/banner.html")
-def stopped_banner(user: Any) -> dict[str, Any]:
+def stopped_banner(user: User) -> dict[str, Any]:
     # SQLite uses a partial index only if the query repeats the index's condition.
     stopped = access.jobs(user).exclude(state=JobState.ACTIVE).filter(state=JobState.STOPPED)
     jobs = list(stopped.only("name")[:MOST_COUNTED]) if may_see(user, "job") else []
@@ -74,7 +75,7 @@ def stopped_banner(user: Any) -> dict[str, Any]:
 
 
 @register.inclusion_tag("scheduling/parts/overview.html")
-def overview(user: Any) -> dict[str, Any]:
+def overview(user: User) -> dict[str, Any]:
     now, runs, survey = timezone.now(), access.runs(user), health.survey(user)
     running = sorted(
         runs.filter(state=RunState.RUNNING).prefetch_related("job")[:MOST_COUNTED], key=lambda run: run.pk

@@ -4,9 +4,9 @@ import os
 import threading
 
 from tests.faults.witness import Journal
-from workers.writer import grouping, marking
+from workers.writer import grouping, restore_marks
 
-check = marking.check
+check = restore_marks.check
 
 
 def hang_if_asked():
@@ -16,4 +16,4 @@ def hang_if_asked():
     check()
 
 
-marking.check = hang_if_asked
+restore_marks.check = hang_if_asked

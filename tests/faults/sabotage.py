@@ -7,9 +7,9 @@ from datetime import timedelta
 from scheduling.alerts import sending
 from scheduling.monitoring import installation
 from tests.faults.witness import Journal
-from workers import background, lookout
+from workers import alert_loop, background
 
-background.STALL_SECONDS, lookout.PING_SECONDS, sending.QUIET = 2, 0.5, timedelta()
+background.STALL_SECONDS, alert_loop.PING_SECONDS, sending.QUIET = 2, 0.5, timedelta()
 installation.FAILED_ATTEMPTS = 1
 journal, start, ending_calendars = Journal(), threading.Thread.start, installation.ending_calendars
 

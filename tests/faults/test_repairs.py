@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from scheduling import orders
 from scheduling.db import timeouts
-from scheduling.engine.residents import taking
 from scheduling.engine.core import committing, locking, release
 from scheduling.engine.core.transitions import Holder
+from scheduling.engine.residents import taking
 from scheduling.models import Order, Run
 from scheduling.models.outcomes import Outcome
 from tests.faults.staging import SETTINGS, Stage

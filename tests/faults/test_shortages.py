@@ -15,7 +15,7 @@ from tests.faults.staging import HELD_PYTHON, HELD_SHELL, SETTINGS, Stage
 from tests.faults.workload import SHELL
 from tests.rig.waiting import wait_for
 from workers.pool.writer_client import WriterClient
-from workers.writer import desks
+from workers.writer import sockets
 
 LEASE = 6
 
@@ -114,9 +114,9 @@ def test_a_pool_process_that_cannot_read_an_answer_asks_again_and_takes_no_stale
         def __reduce__(self):
             return Path.read_text, (tmp_path / "missing",)
 
-    monkeypatch.setenv(desks.VARIABLE, "")
-    listeners, client = desks.Listeners(), WriterClient()
-    desk = desks.Desk(listeners.sockets[desks.COMMITS])
+    monkeypatch.setenv(sockets.VARIABLE, "")
+    listeners, client = sockets.Listeners(), WriterClient()
+    desk = sockets.Desk(listeners.sockets[sockets.COMMITS])
     with ThreadPoolExecutor() as threads:
         answers = threads.submit(lambda: [client._insist(lambda name=name: name) for name in "ab"])
         for expected, answer in (("a", Answer()), ("a", "to a"), ("b", "to b")):

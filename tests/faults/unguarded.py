@@ -1,7 +1,7 @@
 """For HOROLOG_IMPORTS: Horolog with two of its guards taken out, to show that the checker notices."""
 
-from scheduling.engine.maintenance import restores
 from scheduling.engine.core import claims
+from scheduling.engine.maintenance import restores
 from workers.pool import leases
 from workers.writer import admitting
 

@@ -10,7 +10,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from scheduling.engine.maintenance import Mark
+from scheduling.engine.maintenance.restores import Mark
 from scheduling.models import Alert, Change, Incident, Maintenance, Node, Run
 from tests.rig.cluster import wait_for
 from tests.rig.orm import using_database, using_redis

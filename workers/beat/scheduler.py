@@ -16,18 +16,17 @@ from django.db import Error, connection
 
 from scheduling import actions, alerts, nodes
 from scheduling.db import clock, schema, timeouts
-from scheduling.engine.maintenance import clock_jumps
-from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import planner, pruner, tick, timers
 from scheduling.engine.core.tick import Agenda
+from scheduling.engine.maintenance import clock_jumps, rewinding
 from scheduling.models import Node
 from scheduling.timetables import zones
 from workers import background
+from workers.alert_loop import Lookout, ping
 from workers.background import Chore, Loop, logging_failures
 from workers.beat import cron, lingering, periodic_tasks, resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
 from workers.beat.rescuer import Rescuer
-from workers.lookout import Lookout, ping
 
 NAME = f"beat@{socket.gethostname()}"
 SWEEP_SECONDS = 1

@@ -28,12 +28,12 @@ from scheduling.errors import HorologError
 from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from workers import background, kinds, shutdown
+from workers.alert_loop import Lookout
 from workers.background import Chore, logging_failures
-from workers.lookout import Lookout
 from workers.main.folders import Folders
-from workers.main.serving import Serving
+from workers.main.queue_selection import Serving
 from workers.writer import settling
-from workers.writer.keeper import Keeper
+from workers.writer.watchdog import Keeper
 
 DEAF_AFTER_SECONDS = 3 * nodes.REPORT_SECONDS
 FLOWER = Actor("Flower or `celery control`", "celery")

@@ -11,7 +11,7 @@ from workers.kinds.request import Request
 from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import Channel
-from workers.writer import desks, heartbeats
+from workers.writer import heartbeats, sockets
 from workers.writer.requests import Pulse, Standing
 
 #: The job is killed after this share of the lease, so that it is gone before the rescuer may act.
@@ -65,7 +65,7 @@ class Leases:
     def _pulse(self, lease: Lease) -> Standing | None:
         """Nothing comes back from a writer that died, and the next pulse goes to its successor."""
         if not self._channel:
-            self._channel = desks.connect(desks.PULSES)
+            self._channel = sockets.connect(sockets.PULSES)
         output = lease.output
         news = None if output is lease.sent else output
         run = lease.request

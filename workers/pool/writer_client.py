@@ -16,7 +16,7 @@ from workers import background, shutdown
 from workers.kinds.request import Request
 from workers.pool.execution import Ending
 from workers.protocol.messages import Channel
-from workers.writer import desks
+from workers.writer import sockets
 from workers.writer.requests import Admit, Call, Failure, Refused, Settle
 
 RETRY_SECONDS = 0.5
@@ -109,7 +109,7 @@ class WriterClient:
 
     def _exchange(self, request: object) -> object:
         if not (self._channel and self._channel.is_open):
-            self._channel = desks.connect(desks.COMMITS)
+            self._channel = sockets.connect(sockets.COMMITS)
         self._channel.send(request)
         began = time.monotonic()
         while not (reply := self._channel.receive(RETRY_SECONDS)):

@@ -15,7 +15,7 @@ from django.db import connection
 
 from scheduling import conf, shortages
 from scheduling.engine.maintenance import restores
-from scheduling.engine.maintenance import Mark
+from scheduling.engine.maintenance.restores import Mark
 from workers.transport import broker
 
 #: A mark is padded to this many bytes, so that one write replaces the last as a whole.

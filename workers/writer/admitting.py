@@ -12,13 +12,13 @@ from workers import kinds
 from workers.kinds.request import Request
 from workers.transport import slots
 from workers.transport.slots import Slot
-from workers.writer import marking
+from workers.writer import restore_marks
 from workers.writer.requests import Admit, Refused
 
 
 def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
     """Give each holder its run's slot and row, or nothing."""
-    marking.check()
+    restore_marks.check()
     is_drained = claims.is_drained(requests[0].holder)
     runs = claims.delivered({request.run_id for request in requests})
     answers: dict[str, Claim | Busy | Refused | None] = {}
@@ -37,7 +37,7 @@ def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
     if bids:
         answers |= _claim(bids, runs)
     for claim in [each for each in answers.values() if isinstance(each, Claim)][-1:]:
-        marking.note(claim.run.pk, claim.holder.token, has_ended=False)
+        restore_marks.note(claim.run.pk, claim.holder.token, has_ended=False)
     found = (answers.get(request.holder.token) for request in requests)
     return [Request.of(answer) if isinstance(answer, Claim) else answer for answer in found]
 

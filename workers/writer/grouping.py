@@ -16,8 +16,8 @@ from scheduling.errors import one_line
 from workers.background import Loop
 from workers.protocol.messages import Channel
 from workers.writer import admitting, settling
-from workers.writer.desks import Desk
 from workers.writer.requests import Admit, Call, Failure, Settle
+from workers.writer.sockets import Desk
 
 LARGEST_GROUP = 64
 #: The longest wait for a row lock, which holds up all of the worker's runs.

@@ -17,7 +17,7 @@ from workers import background
 from workers.background import Loop
 from workers.protocol.capture import Capture
 from workers.transport import slots
-from workers.writer import marking
+from workers.writer import restore_marks
 from workers.writer.requests import Pulse, Standing
 
 #: A holder that has missed this many pulses is frozen or gone, and has no part in the heartbeats.
@@ -57,7 +57,7 @@ class Heartbeats:
         for loop, once in (
             (own.database, self._tell_database),
             (own.redis, self._tell_redis),
-            (own.marks, marking.marks.publish),
+            (own.marks, restore_marks.marks.publish),
         ):
             background.thread(loop.name, partial(self._repeat, loop, once))
 

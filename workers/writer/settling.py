@@ -15,13 +15,13 @@ from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from workers import kinds
 from workers.transport import slots
-from workers.writer import marking
+from workers.writer import restore_marks
 from workers.writer.requests import Settle
 
 
 def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     """The slots go first, or the next runs might find them taken."""
-    marking.check()
+    restore_marks.check()
     with suppress(redis.RedisError):  # Beat frees what is left
         slots.free([request.token for request in requests if request.frees_slot])
     now, monotonic = clock.now(), time.monotonic()
@@ -32,7 +32,9 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     answers = claims.settle(settlements, now)
     for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:
         # After another outcome the run may linger, and so still be running.
-        marking.note(settled.run_id, settled.token, has_ended=settled.outcome.state == RunState.SUCCEEDED)
+        restore_marks.note(
+            settled.run_id, settled.token, has_ended=settled.outcome.state == RunState.SUCCEEDED
+        )
     return answers
 
 

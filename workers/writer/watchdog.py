@@ -23,9 +23,9 @@ from workers.background import Loop
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import wait
 from workers.supervision import children
-from workers.writer import desks, grouping, heartbeats
-from workers.writer.desks import Desk
+from workers.writer import grouping, heartbeats, sockets
 from workers.writer.heartbeats import Heartbeats
+from workers.writer.sockets import Desk
 
 LOOK_SECONDS = 0.1
 #: The share of a lease after which a silent writer is replaced, which leaves its jobs time to be heard of.
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 class Keeper:
     def __init__(self) -> None:
-        self._listeners = desks.Listeners()
+        self._listeners = sockets.Listeners()
         self._committing, self._heartbeat_loops = Loop("committing"), heartbeats.loops()
         # The writer ends when this pipe does: when the main process and its pool are gone.
         self._lifeline, self._held_end = os.pipe()
@@ -97,17 +97,17 @@ class Keeper:
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)  # it must outlast the pool, to record how its runs end
-        sockets = self._listeners.sockets
-        children.let_go_of_inherited(keep=[1, 2, self._lifeline, *(end.fileno() for end in sockets.values())])
+        ends = self._listeners.sockets
+        children.let_go_of_inherited(keep=[1, 2, self._lifeline, *(end.fileno() for end in ends.values())])
         threading.Thread(target=_until_it_fails, args=[self._answer_pulses], name="pulses").start()
         with timeouts.using(
             timeouts.limited_connection(background.DATABASE_CALL_SECONDS, grouping.LOCK_SECONDS)
         ):
-            grouping.serve(Desk(sockets[desks.COMMITS]), self._committing)
+            grouping.serve(Desk(ends[sockets.COMMITS]), self._committing)
 
     def _answer_pulses(self) -> None:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
-        desk, beats = Desk(self._listeners.sockets[desks.PULSES]), Heartbeats(self._heartbeat_loops)
+        desk, beats = Desk(self._listeners.sockets[sockets.PULSES]), Heartbeats(self._heartbeat_loops)
         while not wait([self._lifeline], 0):
             if grouping.is_stuck():
                 faulthandler.dump_traceback(2)  # not through logging, whose lock may be the one

@@ -13,7 +13,7 @@ from django.db import connections
 from redis import Redis
 
 import project
-from project import environment, home, parts, running
+from project import environment, home, programs, running
 from project.supervisor import StartError, say
 from scheduling import conf
 from scheduling.db import schema
@@ -38,15 +38,15 @@ class Command(BaseCommand):
     def handle(self, *, port: int, flower_port: int, concurrency: int, **options: Any) -> None:
         if concurrency < 1:
             raise CommandError(f"--concurrency must be at least 1, not {concurrency}.")
-        _default("HOROLOG_URL", f"http://{parts.LOOPBACK}:{port}")
-        _default("HOROLOG_FLOWER_URL", f"http://{parts.LOOPBACK}:{flower_port}")
+        _default("HOROLOG_URL", f"http://{programs.LOOPBACK}:{port}")
+        _default("HOROLOG_FLOWER_URL", f"http://{programs.LOOPBACK}:{flower_port}")
         _default("HOROLOG_SHUTDOWN_SECONDS", SHUTDOWN_SECONDS)
         if options["welcome"]:
             _welcome(port, flower_port, demo=options["demo"], demo_if_new=options["demo_if_new"])
             return
         try:
             _keep_others_out(settings.HOROLOG_HOME)
-            parts.check_ports({"--port": port, "--flower-port": flower_port})
+            programs.check_ports({"--port": port, "--flower-port": flower_port})
             redis_socket = _redis_socket()
             schema.refuse_newer()
         except (StartError, schema.SchemaError) as error:
@@ -79,7 +79,7 @@ def _keep_others_out(folder: Path) -> None:
 def _redis_socket() -> str | None:
     """Where to start a Redis, unless one is configured. Either is checked now."""
     if not environment.is_set("HOROLOG_REDIS_URL"):
-        parts.redis_program()
+        programs.redis_program()
         return str(home.redis_socket(settings.HOROLOG_HOME))
     with Redis.from_url(settings.HOROLOG_REDIS_URL, **environment.REDIS_TIMEOUTS) as client:
         client.ping()
@@ -103,6 +103,6 @@ def _welcome(port: int, flower_port: int, *, demo: bool, demo_if_new: bool) -> N
         flower_login = "user {}, password {}".format(*settings.HOROLOG_FLOWER_AUTH.split(":", 1))
     say(
         f"\nHorolog is up, with its data in {settings.HOROLOG_HOME}. Ctrl-C stops it.\n"
-        f"  Admin   http://{parts.LOOPBACK}:{port}/admin/  {admin_login}\n"
-        f"  Flower  http://{parts.LOOPBACK}:{flower_port}/        {flower_login}\n"
+        f"  Admin   http://{programs.LOOPBACK}:{port}/admin/  {admin_login}\n"
+        f"  Flower  http://{programs.LOOPBACK}:{flower_port}/        {flower_login}\n"
     )

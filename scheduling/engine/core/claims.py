@@ -10,12 +10,12 @@ from typing import NamedTuple
 from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.engine.orders import steps
 from scheduling.engine.after import following
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import committing, endings, liveness, locking, release
 from scheduling.engine.core.gates import Ledger
 from scheduling.engine.core.transitions import Holder, Transaction, Wait
+from scheduling.engine.orders import steps
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 

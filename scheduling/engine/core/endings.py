@@ -8,12 +8,11 @@ from django.db.models import Q
 from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
-from scheduling.alerts import unknowns
-from scheduling.engine.residents import min_tasks
-from scheduling.engine.orders import order_params
-from scheduling.engine.orders import steps
-from scheduling.engine.core import lingering, locking, quarantine, repeat
+from scheduling.alerts import database_jobs
+from scheduling.engine.core import locking, quarantine, repeat, unkilled_sessions
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.orders import order_params, steps
+from scheduling.engine.residents import min_tasks
 from scheduling.engine.work import gaps, recovery
 from scheduling.models import Gap, Job, JobState, Order, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
@@ -44,8 +43,8 @@ class Sequel(NamedTuple):
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job, unless its statement may still be running."""
     tx.turn_to(job)
-    if outcome.lingering or lingering.holds(run):
-        lingering.keep(tx, job, run, outcome)
+    if outcome.lingering or unkilled_sessions.holds(run):
+        unkilled_sessions.keep(tx, job, run, outcome)
         return
     outcome = order_params.refuse_returned(run, outcome)
     was_retired = bool(job.retired_at)
@@ -67,7 +66,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
     if run.started_at:
         actions.store(run, outcome)
         cron_outcomes.store(run)
-        unknowns.actions_in_doubt(job, run, outcome, tx.now)
+        database_jobs.actions_in_doubt(job, run, outcome, tx.now)
         alerts.run_lasted(job, run, tx.now)
     if not (sequel.retries or was_retired):
         _account_for(tx, job, run, sequel, is_reported=bool(order_is_in_trouble))
@@ -83,7 +82,7 @@ def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: date
 def end_lingering(tx: Transaction, job: Job, holder: str, instead: Outcome | None = None) -> None:
     """End the holder's lingering runs, if it has any: with the outcomes that they had, or with this one."""
     tx.flush()
-    for run, outcome in lingering.release(tx, job, holder, instead):
+    for run, outcome in unkilled_sessions.release(tx, job, holder, instead):
         end(tx, job, run, outcome)
 
 

@@ -7,10 +7,10 @@ from datetime import datetime
 from django.db.models import QuerySet
 
 from scheduling.db import sql
-from scheduling.engine.residents import min_tasks
 from scheduling.engine.core import committing, endings, locking, quarantine
 from scheduling.engine.core.gates import Ledger, Verdict
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.residents import min_tasks
 from scheduling.models import Job, JobState, Line, LineKind, Revision, Run
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING

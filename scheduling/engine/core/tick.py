@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from scheduling.db import clock, sql
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine.orders import replacements
 from scheduling.engine.core import pauses, planner, release, timers
+from scheduling.engine.orders import replacements
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 #: A burst begins with small batches, so that the workers have runs while the rest is planned.

@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from scheduling.definitions.windows import next_opening
-from scheduling.engine.residents import min_tasks
 from scheduling.engine.core import committing, locking, quarantine, repeat
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.residents import min_tasks
 from scheduling.models import Job, WakeReason
 from scheduling.timetables import starts
 

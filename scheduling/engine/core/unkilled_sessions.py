@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from scheduling import actions
-from scheduling.alerts import unknowns
+from scheduling.alerts import database_jobs
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Lingering, Run, RunState
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
@@ -27,9 +27,9 @@ def keep(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
         return
     tx.set(run, message=storable(f"{message} {outcome.lingering}".strip()))
     actions.store(run, outcome)
-    unknowns.actions_in_doubt(job, run, outcome, tx.now)
+    database_jobs.actions_in_doubt(job, run, outcome, tx.now)
     if outcome.lingering:
-        unknowns.session_lingers(job, run, tx.now)
+        database_jobs.session_lingers(job, run, tx.now)
 
 
 def release(
@@ -41,7 +41,7 @@ def release(
     if not endings:
         return []
     rows.delete()
-    unknowns.session_ended(job, tx.now)
+    database_jobs.session_ended(job, tx.now)
     if instead:
         return [(run, replace(instead, message=f"{own.message} {instead.message}")) for run, own in endings]
     return endings

@@ -14,11 +14,11 @@ from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
-from scheduling.engine.maintenance import clock_jumps
-from scheduling.engine.orders import steps
 from scheduling.engine.core import committing, endings, locking, pauses, timers
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.maintenance import clock_jumps
 from scheduling.engine.maintenance.clock_jumps import SLACK
+from scheduling.engine.orders import steps
 from scheduling.engine.work import gaps
 from scheduling.models import (
     Action,

@@ -5,8 +5,8 @@ from datetime import timedelta
 from scheduling import alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import OrderDefinition, Step, versions
-from scheduling.engine.orders import steps
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.orders import steps
 from scheduling.engine.work import gaps
 from scheduling.models import (
     Order,

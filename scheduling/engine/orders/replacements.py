@@ -11,8 +11,8 @@ from django.db.transaction import on_commit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.definitions import OrderDefinition, versions
-from scheduling.engine.orders import steps
 from scheduling.engine.core import committing
+from scheduling.engine.orders import steps
 from scheduling.models import Order, OrderState, Replacement
 
 BATCH = 100

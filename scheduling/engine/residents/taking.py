@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine.core import claims, committing, lingering, liveness, locking, release
+from scheduling.engine.core import claims, committing, liveness, locking, release, unkilled_sessions
 from scheduling.engine.core.claims import Claim
 from scheduling.engine.core.gates import Ledger, own_verdict
 from scheduling.engine.core.transitions import Holder
@@ -64,7 +64,7 @@ def _why_outdated(resident: Run, job: Job, now: datetime) -> str | None:
         return job.inactivity.message
     if job.revision_id != resident.revision_id or job.retired_at or not job.resident:
         return "The job's definition changed."
-    if lingering.holds(resident):
+    if unkilled_sessions.holds(resident):
         return "Its last step's statement may still be running."
     return refusal.message if (refusal := claims.lacking_grant(job)) else None
 

@@ -5,7 +5,7 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling.engine.maintenance import restores
-from scheduling.engine.maintenance import Mark
+from scheduling.engine.maintenance.restores import Mark
 from scheduling.models import Change, Incident, Job, Maintenance, Run
 from tests.rig import standing_in
 from workers.transport.marks import Marks

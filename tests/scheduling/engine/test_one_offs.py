@@ -11,8 +11,8 @@ from django.utils import timezone
 
 import scheduling
 from scheduling.db import timeouts
-from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import pruner
+from scheduling.engine.maintenance import rewinding
 from scheduling.errors import HorologError
 from scheduling.models import Change, Gap, Run
 from scheduling.monitoring import health

@@ -8,9 +8,8 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import orders
-from scheduling.engine.maintenance import clock_jumps
-from scheduling.engine.maintenance import rewinding
 from scheduling.engine.core import planner, pruner
+from scheduling.engine.maintenance import clock_jumps, rewinding
 from scheduling.models import Incident, Order, Run, revision
 from scheduling.monitoring import installation
 from scheduling.rules import zones

@@ -7,8 +7,8 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from scheduling import catalog, operations
-from scheduling.engine.residents import taking
 from scheduling.engine.core import liveness, pruner
+from scheduling.engine.residents import taking
 from scheduling.errors import ForbiddenError
 from scheduling.models import Action, Incident, Run
 from scheduling.operations import actions

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 import scheduling
 from scheduling.engine.maintenance import restores
-from scheduling.engine.maintenance import Mark
+from scheduling.engine.maintenance.restores import Mark
 from scheduling.models import Chain, Job, Order, Run
 from scheduling.operations import tokens
 from tests.scheduling.support import OPERATOR, call, calling, define, job, tick
