@@ -8,14 +8,12 @@ from typing import Any
 from django.db import IntegrityError, connection
 
 from scheduling import access, alerts, engine
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.access.users import Viewer
 from scheduling.catalog import orders
 from scheduling.db import clock
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.orders import changes, steps
+from scheduling.engine import Transaction
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Chain, Order, OrderState
 
@@ -49,22 +47,13 @@ def suspend(order: Order, actor: Actor | None = None) -> None:
     with _changing(order, actor, "suspended") as (tx, order, actor):
         if order.state not in (OrderState.WAITING, OrderState.RUNNING):
             raise HorologError(f"The order {order.name} is {order.state}, so it cannot be suspended.")
-        changes.suspend(tx, order, f"Suspended by {actor.name}.", actor)
+        engine.suspend_order(tx, order, f"Suspended by {actor.name}.", actor)
 
 
 def resume(order: Order, actor: Actor | None = None) -> None:
     """Have a suspended order go on at its step, or a failed order try the step that failed again."""
     with _changing(order, actor, "resumed") as (tx, order, actor):
-        if order.suspending:
-            tx.set(order, suspending=False, reason="")
-            return
-        chain, label = order.chain.definition, changes.step_to_resume(order)
-        at_job = label in chain.labels and chain.step(label).job
-        if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not at_job:
-            raise HorologError(
-                f"The order {order.name} is {order.state} at {label}. Move it to a step instead."
-            )
-        changes.resume(tx, order, chain.step(label))
+        engine.resume_order(tx, order)
 
 
 def move(order: Order, step: str, actor: Actor | None = None) -> None:
@@ -73,17 +62,13 @@ def move(order: Order, step: str, actor: Actor | None = None) -> None:
         chain = order.chain.definition
         if step not in chain.labels:
             raise NotFoundError(f"{order.chain.name} has no step {step!r}.{suggestion(step, chain.labels)}")
-        steps.withdraw(tx, order, actor)
-        tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
-        steps.forget_failures(tx, order)
-        target = chain.step(step)
-        steps.move_on(tx, order, target, steps.ending_at(order, target), f"Moved by {actor.name}.")
+        engine.move_order(tx, order, chain.step(step), actor)
 
 
 def remove(order: Order, actor: Actor | None = None) -> None:
     """Delete the order. Its runs stay in their jobs' history."""
     with _changing(order, actor, "removed", "delete_order") as (tx, order, actor):
-        changes.remove(tx, order, actor)
+        engine.remove_order(tx, order, actor)
 
 
 @contextmanager
@@ -93,9 +78,9 @@ def _changing(
     actor = actor or Actor.local("python")
     access.require(actor, permission, order.chain)
     with engine.transaction(clock.now()) as tx:
-        if not (locked := steps.lock(tx, order.chain, order.name)):
+        if not (locked := engine.lock_named_order(tx, order.chain, order.name)):
             raise NotFoundError(f"The order {order.name} is no longer there.")
-        steps.take_replacement(tx, locked)
+        engine.take_replacement(tx, locked)
         access.require_unchanged(actor, locked)
         if locked.problem and action in ("resumed", "moved"):
             raise HorologError(f"The order {order.name} cannot be {action}. {locked.problem}")
@@ -104,4 +89,4 @@ def _changing(
             alerts.attended(alerts.key_of(locked), actor.name, tx.now)
         yield tx, locked, actor
         new = {"state": locked.state, "step": locked.step}
-        tx.add(audit.record_order(actor, action, locked, tx.now, old, new))
+        tx.record(actor, action, locked, old, new)

@@ -4,9 +4,8 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from scheduling import actions
+from scheduling import actions, engine
 from scheduling.db import clock
-from scheduling.engine.core import tick
 from scheduling.errors import HorologError
 from scheduling.models import Run, RunState
 from workers import inline
@@ -34,7 +33,7 @@ def run_due(at: datetime | None = None) -> list[Run]:
 def _next_run() -> Run | None:
     """The first queued run that has work to do, once Beat has nothing more to plan."""
     agenda = None
-    while agenda != (agenda := tick.tick()):
+    while agenda != (agenda := engine.tick()):
         pass
     queued = Run.objects.filter(state=RunState.QUEUED).order_by("due_at", "-priority", "pk")
     return next(filter(inline.has_work, queued), None)

@@ -10,6 +10,7 @@ from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 from unittest import mock
 
+from scheduling import engine
 from scheduling.db import clock
 from scheduling.definitions import KINDS
 from scheduling.engine.core import claims, signals
@@ -32,7 +33,7 @@ from workers.transport import dispatch
 def without_broker() -> Iterator[None]:
     receivers: dict[Any, Any] = {
         signals.runs_queued: dispatch.publish,
-        signals.steps_waiting: dispatch.wake_residents,
+        engine.steps_waiting: dispatch.wake_residents,
     }
     connected = [signal for signal, receiver in receivers.items() if signal.disconnect(receiver)]
     try:

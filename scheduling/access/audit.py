@@ -40,7 +40,7 @@ SCHEDULER = Actor("Horolog", "scheduler")
 def record(
     actor: Actor,
     action: str,
-    subject: Job | Chain | tuple[str, str],
+    subject: Job | Chain | Order | tuple[str, str],
     now: datetime,
     old: dict[str, Any] | None = None,
     new: dict[str, Any] | None = None,
@@ -51,17 +51,11 @@ def record(
         change.section, change.name, change.job_id = "job", subject.name, subject.pk
     elif isinstance(subject, Chain):
         change.section, change.name, change.chain_id = "chain", subject.name, subject.pk
+    elif isinstance(subject, Order):  # those see it who see the order's chain
+        change.section, change.name = "order", f"{subject.chain.name}/{subject.name}"
+        change.chain_id = subject.chain_id
     else:
         change.section, change.name = subject
-    return change
-
-
-def record_order(
-    actor: Actor, action: str, order: Order, now: datetime, old: dict[str, Any], new: dict[str, Any]
-) -> Change:
-    """An unsaved audit row, which those see who see the order's chain."""
-    change = record(actor, action, order.chain, now, old, new)
-    change.section, change.name = "order", f"{order.chain.name}/{order.name}"
     return change
 
 

@@ -14,7 +14,7 @@ from scheduling.admin import marks
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, cell
-from scheduling.engine.work import status
+from scheduling.engine import status
 from scheduling.models import Gap, GapState, Revision
 from scheduling.monitoring import gap_lists
 from scheduling.operations import effects, work

@@ -12,8 +12,7 @@ from scheduling.access.audit import Actor
 from scheduling.admin.buttons import CONFIRMED, Button, Question, reason_field
 from scheduling.admin.confirmation import actor_of
 from scheduling.admin.console import Console
-from scheduling.engine.work import status
-from scheduling.engine.work.status import Status, Work
+from scheduling.engine import Status, Work, status
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run, RunState
 from scheduling.models.states import DONE, WAITING

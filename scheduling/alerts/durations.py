@@ -25,7 +25,7 @@ def run_lasted(job: Job, run: Run, now: datetime) -> None:
     """Close the incident if no slow run is left. A slow one that nobody saw in time is still told of."""
     if _is_slow(run, now) and not _is_known(run):
         _report_slow(job, run, now)
-    if job.alerted:
+    if job.has_incident:
         others = Run.objects.placed([job.pk]).running().exclude(pk=run.pk)
         if not any(_is_slow(other, now) for other in others):
             close_job(job, "is no longer slow", f"Run {run.pk} ended as {run.state}.", run, now, Kind.SLOW)

@@ -53,13 +53,13 @@ def report(
             known.kind, known.closed_at = found.kind, None
             known.message, known.run_id, known.due_at = found.message, found.run_id, found.due_at
             known.save()
-            _mark(found.job)
+            _forget_cached(found.job)
         return None
     found.opened_at = found.heard_at = now
     if known:
         found.pk, found.raised, found.opened_at = known.pk, known.raised + 1, known.opened_at
     found.save()
-    _mark(found.job)
+    _forget_cached(found.job)
     return found
 
 
@@ -90,7 +90,7 @@ def close(incident: Incident, message: Message | None, now: datetime) -> None:
     incident.save(update_fields=["closed_at"])
     if message:
         send_recovery(incident, message, now)
-    _mark(incident.job)
+    _forget_cached(incident.job)
 
 
 def send_recovery(incident: Incident, message: Message, now: datetime) -> None:
@@ -138,7 +138,6 @@ def _calls_again(known: Incident, kind: str) -> bool:
     return not known.muted or kind != known.kind or kind in EVENTS
 
 
-def _mark(job: Job | None) -> None:
+def _forget_cached(job: Job | None) -> None:
     if job:
-        job.alerted = Incident.objects.open().filter(job=job).exists()
-        job.save(update_fields=["alerted"])
+        vars(job).pop("has_incident", None)

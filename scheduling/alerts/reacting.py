@@ -64,7 +64,7 @@ def _reaches_alert_after(job: Job, run: Run) -> bool:
 
 def open_incident(job: Job, kind: str = "") -> Incident | None:
     """The locked job's incident for how it stands, or the one that it has apart for this kind."""
-    return incidents.find_open(key_of(job, kind)) if job.alerted else None
+    return incidents.find_open(key_of(job, kind)) if job.has_incident else None
 
 
 def job_recovered(job: Job, cause: str | None, success: Run | None, now: datetime) -> None:
@@ -173,7 +173,7 @@ def tell_of_job(incident: Incident, job: Job, news: str, run: Run | None, now: d
 
 
 def close_job(job: Job, news: str, cause: str, run: Run | None, now: datetime, kind: str = "") -> None:
-    if job.alerted and (incident := incidents.find_open(key_of(job, kind))):
+    if job.has_incident and (incident := incidents.find_open(key_of(job, kind))):
         incident.job = job
         incidents.close(incident, messages.about_job(job, news, cause, run), now)
 

@@ -19,7 +19,6 @@ from scheduling.catalog.removal import obstacle, remove
 from scheduling.catalog.sources import Members, Source
 from scheduling.db import clock
 from scheduling.definitions import Bundle, Entry, JobDefinition
-from scheduling.engine.core import locking
 from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job
 from scheduling.timetables import Timetables
@@ -89,7 +88,7 @@ def _apply(
     linked = batches.jobs_touched_by(bundle, named)
     # All the jobs are locked first and in order, as everyone locks them before any class, lock or order.
     with_calendars = resources.dependent_job_ids(changed_calendars)
-    locking.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
+    engine.lock_jobs_by_id(named | of_source | moved | steps | linked | with_calendars)
     handover.check_unchanged(asked, bundle, applying.actor.user)
     for section in ("jobs", "chains"):
         members.record(section, applying.source_name)
@@ -99,9 +98,9 @@ def _apply(
     resources.store_classes_and_locks(applying, bundle)
     recomputed = resources.store_calendars(applying, bundle.calendars)
     applying.refuse_if_any_problem()
-    applying.tx.wake(moved)
+    engine.wake_jobs(applying.tx, moved)
 
-    job_owners.know(locking.lock_jobs_by_id(named).values())
+    job_owners.know(engine.lock_jobs_by_id(named).values())
     jobs.JobStore(applying, job_owners, before).store(progress)
     applying.refuse_if_any_problem()
     batches.check(applying, job_owners.entries, linked)
@@ -110,7 +109,6 @@ def _apply(
     chains.store(applying, chain_owners, bundle)
     chains.check_steps_still_fit(applying)
 
-    applying.tx.flush()
     members.record("orders", applying.source_name)
     if prune:
         pruning.prune(applying, members)

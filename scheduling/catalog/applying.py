@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.definitions import Entry
 from scheduling.definitions.base import FieldError
-from scheduling.engine.core.transitions import Transaction
+from scheduling.engine import Transaction
 from scheduling.errors import InvalidError, Problem
 from scheduling.models import Chain, Job, Order, Revision
 from scheduling.timetables import Timetables
@@ -98,6 +97,6 @@ class Applying:
             subject if isinstance(subject, tuple) else (subject.definition.section, subject.full_name)
         )
         found = Difference.between(section, name, "created" if old is None else "changed", old or {}, new)
-        self.tx.add(audit.record(self.actor, found.action, subject, self.tx.now, found.old, found.new))
+        self.tx.record(self.actor, found.action, subject, found.old, found.new)
         self.report.differences.append(found)
         return found

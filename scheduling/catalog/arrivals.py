@@ -15,8 +15,6 @@ from scheduling.access.audit import SCHEDULER
 from scheduling.catalog import orders
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, OrderDefinition
-from scheduling.engine.maintenance import restores
-from scheduling.engine.orders import changes, steps
 from scheduling.models import Arrival, Chain, Order, OrderState
 
 LONGEST_NAME = 180
@@ -73,11 +71,12 @@ def take(chain: Chain, sightings: Sequence[Sighting]) -> None:
             order_id = row.order_id if row else None
             if _needs_an_order(each, row, tx.now):
                 order = orders.store(tx, current, _order_for(each.path), SCHEDULER)
-                restores.doubt_file(tx, order, each.stamp.changed_at)
+                engine.doubt_file(tx, order, each.stamp.changed_at)
                 order_id = order.pk
-            row = row or tx.add(Arrival(chain=current, place=place))
-            tx.set(row, stamp=str(each.stamp), content=each.content, inode=each.inode)
-            tx.set(row, order_id=order_id, gone_at=None)
+            row = row or Arrival(chain=current, place=place)
+            row.stamp, row.content, row.inode = str(each.stamp), each.content, each.inode
+            row.order_id, row.gone_at = order_id, None
+            row.save()
 
 
 def stamp_of(row: Arrival) -> Stamp:
@@ -89,14 +88,14 @@ def note_growth(row: Arrival, path: str, size: int, age: float) -> None:
     if not (found := row.order) or found.bad_input:
         return
     with engine.transaction(clock.now()) as tx:
-        order = steps.lock(tx, found.chain, found.name)
+        order = engine.lock_named_order(tx, found.chain, found.name)
         if order and not _gets_the_file(order, tx.now - timedelta(seconds=age)):
             cause = (
                 f"The file {path} grew from {stamp_of(row).size:,} to {size:,} bytes after it was taken, so "
                 "this order had only a part of it. The whole file gets an order of its own once it has "
                 "settled."
             )
-            changes.reject_input(tx, order, cause)
+            engine.reject_input(tx, order, cause)
 
 
 def note_presence(rows: Collection[Arrival], present: Collection[str]) -> None:
@@ -135,7 +134,7 @@ def _gets_the_file(order: Order, unchanged_since: datetime) -> bool:
     """Whether the order's first step is still to start, or started when the file was as it is now."""
     if order.problem:
         return False
-    first = steps.entry_step(order).label
+    first = order.entry_step.label
     started = order.runs.filter(step=first).aggregate(latest=Max("started_at"))["latest"]
     if order.step == first and order.state == OrderState.WAITING:
         return True

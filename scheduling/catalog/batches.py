@@ -5,15 +5,11 @@ from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
-from scheduling import access, batches
-from scheduling.access import audit
+from scheduling import access, batches, engine
 from scheduling.catalog.applying import Applying
 from scheduling.db import sql
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.job import WIDEST_BATCH
-from scheduling.engine.core import locking, planner, timers
-from scheduling.engine.core.edits import reschedule
-from scheduling.engine.work import past
 from scheduling.models import Calendar, Job, Revision
 from scheduling.timetables import calendars, defaults
 
@@ -49,14 +45,13 @@ class _Batches:
         self.due_times: dict[tuple[object, ...], list[object]] = {}
 
     def check(self, changed: set[int], touched: set[int]) -> None:
-        self.tx.flush()
         affected = changed.union(batches.downstream(changed).values_list("pk", flat=True))
         above = set(batches.upstream(affected).values_list("pk", flat=True))
         links = batches.links().filter(job__in=sql.among(affected | above))
         links = links.exclude(pk__in=sql.among(batches.broken(links)))
         for job_id, name, target_id in links.values_list("job", "name", "target"):
             self.before[job_id][name] = target_id
-        self.jobs |= locking.lock_jobs_by_id(touched - self.jobs.keys())
+        self.jobs |= engine.lock_jobs_by_id(touched - self.jobs.keys())
         self.jobs |= Job.objects.in_bulk((affected | above) - self.jobs.keys())
         Revision.preload(self.jobs.values())
         self._mark_followed(touched | self.entries.keys())
@@ -78,7 +73,7 @@ class _Batches:
         for target_id, job_id in links.values_list("target", "job"):
             followers[target_id].append(job_id)
         for key in job_ids & self.jobs.keys():
-            self.tx.set(self.jobs[key], followed=key in followers)
+            engine.mark_followed(self.tx, self.jobs[key], key in followers)
             newcomers = [each for each in followers.get(key, ()) if each in self.entries]
             if newcomers and len(followers[key]) > WIDEST_BATCH:
                 message = f"up to {WIDEST_BATCH:,} jobs may come right after {self.jobs[key].name}."
@@ -138,28 +133,16 @@ class _Batches:
 
     def _borrow(self, job: Job) -> None:
         """Give the job the timing of the first that it comes after, or none."""
+        actor, timetables = self.applying.actor, self.applying.timetables
         name = next(iter(self._upstream_of(job)), None) if job.written.borrows_timing else None
         if not name:
-            self.tx.set(
-                job, timing_revision_id=job.timing_revision_id if job.written.borrows_timing else None
-            )
+            if not job.written.borrows_timing:
+                engine.borrow_timing(self.tx, job, None, actor, timetables)
             return
         lender = self.jobs[self.before[job.pk][name]]
         digest = lender.timing_revision_id or lender.revision_id
-        had = job.timing_revision_id and Revision.definition(job.timing_revision_id)
-        is_same = had and defaults.of(had) == defaults.of(Revision.definition(digest))
-        if not is_same:
-            planner.plan_jobs(self.tx, [job])
-            old = past.timing_keys(job)
-            self.tx.set(job, timing_revision_id=digest, passed_over_id=None)
-            if had:
-                actor, new = self.applying.actor, past.timing_keys(job)
-                self.tx.add(audit.record(actor, past.RETIMED, job, self.tx.now, old, new))
-            reschedule(self.applying.tx, job, self.applying.actor, self.applying.timetables)
-            timers.reset(self.tx, job)
-        self.tx.set(job, zone=job.definition.timezone)
-        if job.pk in self.entries or not is_same:
-            used = calendars.used_by(job.definition.schedule, self.applying.timetables.calendars)
+        if engine.borrow_timing(self.tx, job, digest, actor, timetables) or job.pk in self.entries:
+            used = calendars.used_by(job.definition.schedule, timetables.calendars)
             job.calendars.set(Calendar.objects.filter(name__in=used))
 
     def _refuse(self, job: Job, fault: str) -> None:

@@ -2,7 +2,7 @@
 
 from django.db.models import Q, QuerySet
 
-from scheduling import access
+from scheduling import access, engine
 from scheduling.catalog import orders
 from scheduling.catalog.applying import Applying, Difference
 from scheduling.catalog.owners import Owners
@@ -31,10 +31,9 @@ def store(applying: Applying, owners: Owners[Chain], bundle: Bundle) -> None:
     for chain_name, order_entry in bundle.orders:
         with applying.checking(order_entry):
             _store_order(applying, chain_name, order_entry)
-    applying.tx.flush()
     for entry, chain in changed:
         for order in chain.orders.exclude(state__in=(OrderState.DONE, OrderState.FAILED)):
-            if obstacle := orders.refit(applying.tx, order, applying.actor):
+            if obstacle := engine.refit_order(applying.tx, order, applying.actor):
                 applying.problems.append(entry.problem("steps", obstacle))
 
 
@@ -126,7 +125,7 @@ def _store_order(applying: Applying, chain_name: str, entry: Entry[OrderDefiniti
     order = existing if existing and is_same else orders.edit(applying.tx, chain, entry, applying.actor)
     applying.report.orders.append(order)
     if entry.source:
-        applying.tx.set(order, source=entry.source, source_name=applying.source_name or order.source_name)
+        engine.note_order_source(applying.tx, order, entry.source, applying.source_name or order.source_name)
     if is_same:
         applying.report.unchanged += 1
         return

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
 
-from scheduling import access, conf
+from scheduling import access, conf, engine
 from scheduling.access import audit
 from scheduling.catalog import references, sql_managed
 from scheduling.catalog.applying import Applying, Difference, drift
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine.core import endings, pauses, planner, quarantine, timers
-from scheduling.engine.core.edits import mend, reschedule, revive
 from scheduling.errors import InvalidError, NotFoundError
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
@@ -92,7 +90,7 @@ class JobStore:
 
         revision = Revision.of(new)
         is_same = bool(old and not old.problem and Revision.of(old).pk == revision.pk)
-        mends = bool(job and (job.definition.problem or quarantine.has_stopped(job)))
+        mends = bool(job and (job.definition.problem or engine.is_quarantined(job)))
         is_other = job and not entry.id and (job.source != entry.source or not (is_same or mends))
         if job and is_other and not job.retired_at and not new.replace:
             raise FieldError("replace", "is false, and a job of this name exists. Rename one of them.")
@@ -126,24 +124,20 @@ class JobStore:
         ]
         _store_revisions(reworded)
         for edit in reworded:
-            self.tx.set(edit.job, revision_id=edit.digest)
+            engine.reword_job(self.tx, edit.job, edit.digest)
         Dependency.objects.filter(job__in=[edit.job.pk for edit in reworded]).delete()
         for edit in edits:
-            self._note_source(edit)
-            if edit.job.resident != self.references.is_resident(edit.new):  # its code has changed
-                self.tx.set(edit.job, resident=not edit.job.resident)
-                self.tx.wake([edit.job.pk])
+            self._note_source_and_code(edit)
         self.applying.report.unchanged += len(edits)
 
     def _write(self, edits: list[_Edit]) -> None:
         existing = [edit.job for edit in edits if edit.old]
-        planner.plan_jobs(self.tx, existing)
+        engine.plan_jobs(self.tx, existing)
         drifts = {job.pk: drift(job) for job in existing}
         _store_revisions(edits)
         for edit in edits:
-            self._set_columns(edit)
-        Revision.preload(edit.job for edit in edits)
-        self.tx.flush()
+            self._store_definition(edit)
+        Revision.preload(self.tx.with_id(edit.job) for edit in edits)
         self._link(edits)
         for edit in edits:
             old = edit.old.stored() if edit.old and not edit.job.retired_at else None
@@ -154,29 +148,17 @@ class JobStore:
                 difference.new_due = self._coming(self.applying.timetables, edit.new)
             self._take_effect(edit)
             self._tell_state(edit, difference)
-        self.tx.wake(job.pk for job in existing)
+        engine.wake_jobs(self.tx, [job.pk for job in existing])
 
-    def _set_columns(self, edit: _Edit) -> None:
-        job, new, tx = edit.job, edit.new, self.tx
-        process_class = self.references.classes[new.process_class]
-        if job.pk and job.name != edit.entry.name:
-            self.applying.record(job, {"name": job.name}, {"name": edit.entry.name})
-        tx.set(job, name=edit.entry.name, owner_id=self.owners.owner_id(edit.entry), title=new.title)
-        tx.set(
-            job,
-            revision_id=edit.digest,
-            kind=new.kind,
-            zone=new.timezone or "",
-            process_class_id=process_class.pk,
+    def _store_definition(self, edit: _Edit) -> None:
+        job, name, owner = edit.job, edit.entry.name, self.owners.owner(edit.entry)
+        if job.pk and job.name != name:
+            self.applying.record(job, {"name": job.name}, {"name": name})
+        process_class, told = self.references.classes[edit.new.process_class], self._told_without_output(edit)
+        self._note_source_and_code(edit)
+        engine.store_definition(
+            self.tx, job, name, edit.digest, owner, process_class, told, self.applying.timetables
         )
-        tx.set(job, resident=self.references.is_resident(new), min_tasks=new.min_tasks)
-        tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
-        job.process_class, job.owner = process_class, self.owners.owner(edit.entry)
-        tx.set(job, told_without_output=sorted(self._told_without_output(edit)) or None)
-        self._note_source(edit)
-        if not job.pk:
-            tx.set_cursor(job, self.applying.timetables.of(new).next_after(tx.now))
-            tx.add(job)
 
     def _told_without_output(self, edit: _Edit) -> set[str]:
         """The recipients that were added, now or earlier, by someone who may not read output."""
@@ -184,10 +166,11 @@ class JobStore:
         added = set(edit.new.alert) - set(edit.old.alert if edit.old else ())
         return kept | added if added and not access.may_view(self.applying.actor.user, "run") else kept
 
-    def _note_source(self, edit: _Edit) -> None:
+    def _note_source_and_code(self, edit: _Edit) -> None:
+        engine.set_resident(self.tx, edit.job, self.references.is_resident(edit.new))
         if edit.entry.source:
-            self.tx.set(edit.job, source=edit.entry.source, applied_revision_id=edit.digest)
-            self.tx.set(edit.job, source_name=self.applying.source_name or edit.job.source_name)
+            source_name = self.applying.source_name or edit.job.source_name
+            engine.note_source(self.tx, edit.job, edit.entry.source, source_name, edit.digest)
 
     def _link(self, edits: list[_Edit]) -> None:
         calendar_ids = dict(Calendar.objects.values_list("name", "pk"))
@@ -216,7 +199,7 @@ class JobStore:
         job, old, new, tx = edit.job, edit.old, edit.new, self.tx
         if job.retired_at:
             is_same_job = edit.entry.source or edit.entry.id or (old and old.work == new.work)
-            revive(
+            engine.revive_job(
                 self.applying.tx,
                 job,
                 self.applying.actor,
@@ -227,10 +210,10 @@ class JobStore:
         elif old:
             self._follow_schedule(edit, old)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
-            pauses.pause(tx, job, self.applying.actor, f"{BY_DEFINITION}{new.paused}", None)
-        timers.reset(tx, job)
+            engine.pause_job(tx, job, self.applying.actor, f"{BY_DEFINITION}{new.paused}", None)
+        engine.reset_timers(tx, job)
         if not old and new.schedule and not job.next_due_at:
-            endings.finish_if_done(tx, job)
+            engine.finish_if_done(tx, job)
 
     def _tell_state(self, edit: _Edit, difference: Difference) -> None:
         """Say what state the job is in, if its `paused` key or its return suggests another."""
@@ -252,10 +235,10 @@ class JobStore:
 
     def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
         if edit.mends:
-            mend(self.applying.tx, edit.job, self.applying.actor)
+            engine.mend_job(self.applying.tx, edit.job, self.applying.actor)
         may_have_had_its_run = old.problem and not edit.job.next_due_at
         if old.when != edit.new.when and not may_have_had_its_run:
-            reschedule(self.applying.tx, edit.job, self.applying.actor, self.applying.timetables)
+            engine.reschedule_job(self.applying.tx, edit.job, self.applying.actor, self.applying.timetables)
 
     def _coming(self, timetables: Timetables, definition: JobDefinition | None) -> list[datetime]:
         if not definition or timetables.problem(definition):

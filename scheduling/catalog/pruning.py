@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 from django.db.models import Count
 
-from scheduling import access, batches
-from scheduling.access import audit
+from scheduling import access, batches, engine
 from scheduling.catalog.applying import Applying, Difference
 from scheduling.catalog.sources import Members, Source, Stored
 from scheduling.db import sql
 from scheduling.definitions import versions
-from scheduling.engine.core import endings, locking, planner
-from scheduling.engine.orders import changes, steps
 from scheduling.errors import HorologError, Problem
 from scheduling.models import Chain, Job, Order, OrderState, Run
 from scheduling.models.states import REQUESTS
@@ -55,7 +52,7 @@ def prune(applying: Applying, members: Members) -> None:
         )
         applying.problems.append(Problem("", "", "", message))
     jobs, chains, orders = (members.ids(section) - kept[section] for section in ("jobs", "chains", "orders"))
-    _retire(applying, [job for job in locking.lock_jobs_by_id(jobs).values() if not job.retired_at])
+    _retire(applying, [job for job in engine.lock_jobs_by_id(jobs).values() if not job.retired_at])
     for chain in Chain.objects.filter(pk__in=sql.among(chains)):
         _unwatch(applying, chain)
     for order in Order.objects.filter(pk__in=sql.among(orders)).select_related("chain"):
@@ -80,30 +77,29 @@ def _unwatch(applying: Applying, chain: Chain) -> None:
         return
     access.require(applying.actor, "change_chain", chain)
     new = old.model_copy(update={"watch": None})
-    applying.tx.set(chain, keys=versions.dump(new), source="")
+    Chain.objects.filter(pk=chain.pk).update(keys=versions.dump(new), source="")
     applying.record(chain, old.stored(), new.stored()).state = "it is no longer in its file."
 
 
 def _remove_order(applying: Applying, chain: Chain, name: str) -> None:
     tx, full_name = applying.tx, f"{chain.name}/{name}"
-    if not (order := steps.lock(tx, chain, name)):
+    if not (order := engine.lock_named_order(tx, chain, name)):
         return
     access.require(applying.actor, "delete_order", chain)
     is_held = order.state == OrderState.SUSPENDED and not order.definition.suspended
     if order.state == OrderState.RUNNING or (
-        (is_held or changes.is_in_round(tx, order)) and not applying.force
+        (is_held or engine.is_in_round(tx, order)) and not applying.force
     ):
         advice = "Wait for that step" if order.state == OrderState.RUNNING else "To drop that, add --force"
         message = f"is no longer in its file, but is {order.state} at {order.step}. {advice}."
         applying.problems.append(Problem("order", full_name, "", message))
         return
-    tx.add(audit.record_order(applying.actor, "removed", order, tx.now, order.definition.stored(), {}))
-    changes.remove(tx, order, applying.actor)
+    tx.record(applying.actor, "removed", order, order.definition.stored(), {})
+    engine.remove_order(tx, order, applying.actor)
     applying.report.differences.append(Difference("order", full_name, "retired"))
 
 
 def _retire(applying: Applying, jobs: list[Job]) -> None:
-    planner.plan_jobs(applying.tx, jobs)
     leaving = [job.pk for job in jobs]
     waiting = Run.objects.waiting().filter(job__in=sql.among(leaving), role__in=REQUESTS)
     requests = dict(waiting.values_list("job").annotate(Count("pk")))
@@ -118,8 +114,8 @@ def _retire(applying: Applying, jobs: list[Job]) -> None:
         access.require(applying.actor, "delete_job", job)
         if count := requests.get(job.pk):
             _drop_requests(applying, job, count)
-        endings.retire(applying.tx, job, f"it is no longer in {job.source}.", applying.actor)
-        applying.tx.set(job, source="", source_name="", applied_revision_id=None)
+        engine.retire_jobs(applying.tx, [job], f"it is no longer in {job.source}.", applying.actor)
+        engine.note_source(applying.tx, job, "", "", None)
         applying.report.differences.append(Difference("job", job.full_name, "retired"))
 
 

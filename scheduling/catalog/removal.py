@@ -1,14 +1,12 @@
 """Deletes classes, locks, calendars and chains that nothing uses. A job is retired instead."""
 
-from scheduling import access, alerts
-from scheduling.access import audit, grants
+from scheduling import access, engine
+from scheduling.access import grants
 from scheduling.access.audit import Actor
-from scheduling.db import clock, sql
+from scheduling.db import clock
 from scheduling.definitions import DEFAULT_CLASS
-from scheduling.engine.core import locking
-from scheduling.engine.work import gaps
 from scheduling.errors import HorologError
-from scheduling.models import Calendar, Chain, Gap, Grant, Lock, OrderState, ProcessClass
+from scheduling.models import Calendar, Chain, Grant, Lock, OrderState, ProcessClass
 from scheduling.timetables import calendars
 
 Removable = ProcessClass | Lock | Calendar | Chain
@@ -31,24 +29,18 @@ def obstacle(row: Removable) -> str | None:
 
 def remove(row: Removable, actor: Actor) -> None:
     access.require(actor, f"delete_{row._meta.model_name}", row if isinstance(row, Chain) else None)
-    with sql.atomic():
+    with engine.transaction(clock.now()) as tx:
         if isinstance(row, ProcessClass):  # its retired jobs move to the default class
-            locking.lock_jobs(row.jobs.exclude(retired_at=None).order_by("pk"))
+            engine.lock_jobs(row.jobs.exclude(retired_at=None).order_by("pk"))
         for locked in type(row).objects.filter(pk=row.pk).select_for_update():
             access.require_unchanged(actor, locked)
         if cause := obstacle(row):
             raise HorologError(cause)
-        audit.record(
-            actor, "removed", (row.definition.section, row.name), clock.now(), row.definition.stored()
-        ).save()
+        tx.record(actor, "removed", (row.definition.section, row.name), row.definition.stored())
         if isinstance(row, Chain):
-            for order in row.orders.filter(incidents__isnull=False).distinct():
-                alerts.order_removed(order, actor.name, clock.now())
-            failed = Gap.objects.open().filter(run__order__chain=row)
-            gaps.excuse(failed, f"Its chain was removed by {actor.name}.")
-            row.orders.all().delete()
+            engine.remove_orders_of(tx, row, actor)
         elif isinstance(row, ProcessClass):
-            row.jobs.update(process_class=ProcessClass.default())
+            engine.take_out_of_class(row)
             grants.withdraw(Grant.objects.filter(kind=Grant.Kind.CLASS, name=row.name), actor)
         elif isinstance(row, Lock):
             grants.withdraw(Grant.objects.filter(kind=Grant.Kind.LOCK, name=row.name), actor)

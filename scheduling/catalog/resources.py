@@ -7,13 +7,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from scheduling import access
+from scheduling import access, engine
 from scheduling.catalog.applying import Applying
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, Timing, versions
 from scheduling.definitions.base import FieldError
-from scheduling.engine.core import locking, planner
-from scheduling.engine.core.edits import mend, reschedule
-from scheduling.engine.orders import steps
 from scheduling.errors import Problem
 from scheduling.models import Calendar, Job, Lock, Order, ProcessClass
 from scheduling.rules import RuleError, counts_periods
@@ -42,8 +39,8 @@ def moved_jobs(bundle: Bundle) -> QuerySet[Job]:
 
 def store_classes_and_locks(applying: Applying, bundle: Bundle) -> None:
     class_names = [entry.name for entry in bundle.classes]
-    locking.lock_classes(ProcessClass.objects.filter(name__in=class_names).values_list("pk", flat=True))
-    locking.lock_named_locks(entry.name for entry in bundle.locks)
+    engine.lock_classes(ProcessClass.objects.filter(name__in=class_names).values_list("pk", flat=True))
+    engine.lock_named_locks(entry.name for entry in bundle.locks)
     for entry in sorted(bundle.classes, key=lambda entry: entry.name):
         queue = entry.definition.queue or entry.name
         with applying.checking(entry):
@@ -68,9 +65,8 @@ def store_calendars(applying: Applying, entries: list[Entry[CalendarDefinition]]
     """Store the calendars. Returns the ids of the jobs that use a changed one, planned up to now."""
     new_or_edited = changed(entries)
     using = Job.objects.filter(calendars__name__in=new_or_edited, retired_at=None).values("pk")
-    jobs = locking.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
-    planner.plan_jobs(applying.tx, jobs)
-    applying.tx.flush()
+    jobs = engine.lock_jobs(Job.objects.filter(pk__in=using).order_by("pk"))
+    engine.plan_jobs(applying.tx, jobs)
     for entry in entries:
         with applying.checking(entry):
             if not re.fullmatch(r"([a-z]\w*\.)?[a-z]\w*", entry.name, re.ASCII | re.IGNORECASE):
@@ -113,14 +109,13 @@ def _check_schedule(applying: Applying, entry: Entry[CalendarDefinition]) -> Non
 
 def recompute(applying: Applying, job_ids: Iterable[int], names: list[str]) -> None:
     """Give the users of changed calendars their new due times."""
-    applying.tx.flush()
-    for job in locking.lock_jobs_by_id(job_ids).values():
+    for job in engine.lock_jobs_by_id(job_ids).values():
         if job.definition.problem:
             continue
         try:
-            mend(applying.tx, job, applying.actor)
+            engine.mend_job(applying.tx, job, applying.actor)
             if not job.retired_at and not (job.definition.runs_once and not job.next_due_at):
-                reschedule(applying.tx, job, applying.actor, applying.timetables)
+                engine.reschedule_job(applying.tx, job, applying.actor, applying.timetables)
         except RuleError as error:
             seen = access.jobs(applying.actor.user).filter(pk=job.pk).exists()
             message = (
@@ -131,7 +126,7 @@ def recompute(applying: Applying, job_ids: Iterable[int], names: list[str]) -> N
         job.calendars.set(Calendar.objects.filter(name__in=used))
     for order in Order.objects.filter(calendars__name__in=names).distinct():
         try:
-            steps.reschedule(applying.tx, order, applying.actor)
+            engine.reschedule_order(applying.tx, order, applying.actor)
         except RuleError:
             applying.problems.append(
                 Problem("calendar", "", "schedule", "an order that uses it would break.")
@@ -150,11 +145,8 @@ def _store(
     old = row.definition.stored() if row else None
     new = model(name=name, **columns).definition.stored()
     columns["source"] = entry.source or (row.source if row else "")
-    if row:
-        applying.tx.set(row, **columns)
-    else:
-        applying.tx.add(model(name=name, **columns))
-    applying.tx.flush()
+    if not model.objects.filter(name=name).update(**columns):
+        model.objects.create(name=name, **columns)
     if new == old:
         applying.report.unchanged += 1
     else:

@@ -8,8 +8,7 @@ from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, count, parameter
-from scheduling.engine.work import status
-from scheduling.engine.work.marking import Skipped
+from scheduling.engine import Skipped, status
 from scheduling.models import Job, JobState, Run
 from scheduling.monitoring import gap_lists
 from scheduling.operations import work

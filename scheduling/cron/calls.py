@@ -7,7 +7,6 @@ from scheduling import catalog, conf, engine, operations
 from scheduling.access.audit import Actor
 from scheduling.cron import rescheduling
 from scheduling.db import clock, sql
-from scheduling.engine.core import locking
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job
 
@@ -37,7 +36,7 @@ def schedule(
         keys["connection"] = keys.get("connection") or _only_connection()
         job = catalog.define(str(name), keys, actor)
         with engine.transaction(clock.now()) as tx:
-            rescheduling.activate(tx, locking.lock_job(job.pk), actor)
+            rescheduling.activate(tx, engine.lock_job(job.pk), actor)
     return job.pk
 
 

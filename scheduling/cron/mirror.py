@@ -18,7 +18,6 @@ from scheduling.db import clock, schema, sql
 from scheduling.db.timeouts import UNREACHABLE
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.definitions.tables import CronJob
-from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, InvalidError
 from scheduling.models import CronDatabase, CronRow, Job, JobState
 
@@ -105,12 +104,12 @@ def _store(database: CronDatabase, requests: list[Request]) -> None:
     entries = [_entry(database.connection, request, jobs.get(request.jobid)) for request in requests]
     job_ids = [job.pk for job in catalog.apply(Bundle(jobs=entries), actor).jobs]
     with engine.transaction(clock.now()) as tx:
-        locked = locking.lock_jobs_by_id(job_ids)
+        locked = engine.lock_jobs_by_id(job_ids)
         for request, job in zip(requests, (locked[job_id] for job_id in job_ids), strict=True):
             if request.active:
                 rescheduling.activate(tx, job, actor)
             elif job.state == JobState.ACTIVE and job.next_due_at:
-                pauses.pause(tx, job, actor, "from SQL: it is not active in cron.job.", None)
+                engine.pause_job(tx, job, actor, "from SQL: it is not active in cron.job.", None)
     _note(
         [
             CronRow(database=database, jobid=request.jobid, stamp=request.stamp, job_id=job_id)
@@ -169,8 +168,6 @@ def _note(rows: list[CronRow]) -> None:
 
 def _retire_jobs(job_ids: set[int], reason: str, actor: Actor) -> int:
     with engine.transaction(clock.now()) as tx:
-        jobs = [job for job in locking.lock_jobs_by_id(job_ids).values() if not job.retired_at]
-        planner.plan_jobs(tx, jobs)
-        for job in jobs:
-            endings.retire(tx, job, reason, actor)
+        jobs = [job for job in engine.lock_jobs_by_id(job_ids).values() if not job.retired_at]
+        engine.retire_jobs(tx, jobs, reason, actor)
     return len(jobs)

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from scheduling import engine
 from scheduling.access.audit import Actor
-from scheduling.engine.core import pauses
-from scheduling.engine.core.edits import reschedule
-from scheduling.engine.core.transitions import Transaction
+from scheduling.engine import Transaction
 from scheduling.models import Job, JobState
 from scheduling.timetables import Timetables
 
@@ -24,6 +23,6 @@ def kept_keys(job: Job | None) -> dict[str, Any]:
 def activate(tx: Transaction, job: Job, actor: Actor) -> None:
     """Make a locked job active, whether it is paused, stopped or finished."""
     if not job.next_due_at:  # a single job has had its due time, and gets another
-        reschedule(tx, job, actor, Timetables())
+        engine.reschedule_job(tx, job, actor, Timetables())
     if job.state in (JobState.PAUSED, JobState.STOPPED):
-        pauses.resume(tx, job, actor)
+        engine.resume_job(tx, job, actor)

@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any, Self, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
@@ -12,25 +13,61 @@ from scheduling.db import sql
 M = TypeVar("M", bound=models.Model)
 
 
-class Batch:
-    """Writes that wait for a `flush`. The caller holds the rows' locks, so no update needs a condition."""
+class Written:
+    """What some batches have written."""
 
     def __init__(self) -> None:
+        #: By model and id, a copy of each changed row as it was before.
+        self.originals: dict[type[models.Model], dict[int, Any]] = defaultdict(dict)
+        self.added: list[models.Model] = []
+
+
+class Batch:
+    """Writes that are put off. The caller holds the rows' locks, so no update needs a condition.
+
+    Within `with`, they are written before any statement that names one of their tables, so no query reads
+    stale rows. Only the id of a new row has to be asked for, through `with_id`.
+    """
+
+    def __init__(self, written: Written | None = None) -> None:
+        self._written = written
         self._changed: dict[int, tuple[models.Model, set[str]]] = {}
         self._new: dict[type[models.Model], list[models.Model]] = defaultdict(list)
+        self._models: set[type[models.Model]] = set()
+
+    def __enter__(self) -> Self:
+        connections[DEFAULT_DB_ALIAS].execute_wrappers.append(self._flush_first)
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        connections[DEFAULT_DB_ALIAS].execute_wrappers.remove(self._flush_first)
+        if not error:
+            self.flush()
 
     def add(self, row: M) -> M:
         self._new[type(row)].append(row)
+        self._models.add(type(row))
+        if self._written:
+            self._written.added.append(row)
         return row
 
     def set(self, row: models.Model, **values: Any) -> None:
         columns = vars(row)
         if columns["id"] and (changed := [name for name, value in values.items() if columns[name] != value]):
             self._changed.setdefault(id(row), (row, set()))[1].update(changed)
+            self._models.add(type(row))
+            if self._written and row.pk not in (originals := self._written.originals[type(row)]):
+                originals[row.pk] = copy(row)
         columns.update(values)
+
+    def with_id(self, row: M) -> M:
+        if not row.pk:
+            self.flush()
+        return row
 
     def flush(self) -> None:
         """Write all. Updates go first: they may give up a unique value that a new row takes."""
+        self._models.clear()
         shapes = defaultdict(list)
         for row, columns in self._changed.values():
             shapes[type(row), tuple(sorted(columns))].append(row)
@@ -40,6 +77,12 @@ class Batch:
             _insert(model, new)
         self._changed.clear()
         self._new.clear()
+
+    def _flush_first(self, execute: Callable[..., Any], text: str, *rest: Any) -> Any:
+        """A savepoint counts too, or rolling back to it could undo what was decided before it."""
+        if any(model._meta.db_table in text or text.startswith("SAVEPOINT") for model in self._models):
+            self.flush()
+        return execute(text, *rest)
 
 
 def _update(model: type[models.Model], columns: Sequence[str], changed: list[models.Model]) -> None:

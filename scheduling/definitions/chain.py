@@ -35,6 +35,10 @@ class Step(Part):
     def label(self) -> str:
         return self.name or self.job or ""
 
+    @property
+    def handles_failure(self) -> bool:
+        return bool(self.error or self.on_error)
+
 
 def _folder(path: str) -> str:
     if not path.startswith("/"):

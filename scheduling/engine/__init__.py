@@ -1,8 +1,110 @@
-"""The only code that changes the state of a run, a job or an order.
+"""The only code that changes the state of a run, a job or an order. Other packages import only this module.
 
-It checks no permission and touches neither Celery nor Redis; what they must do, it announces in `signals`.
+A caller opens a `transaction`, locks rows, and calls a transition. It sets no column. The engine checks no
+permission and touches neither Celery nor Redis; it announces through two signals what they must do.
 """
 
-from scheduling.engine.core.committing import transaction
-
-__all__ = ["transaction"]
+from scheduling.engine.after.following import follows_each_success
+from scheduling.engine.after.held_up import giving_way
+from scheduling.engine.after.upstream import Upstream, Upstreams
+from scheduling.engine.core import slots
+from scheduling.engine.core.claims import (
+    Bid,
+    Busy,
+    Claim,
+    Delivered,
+    Settlement,
+    claim,
+    delivered,
+    hand_back,
+    is_claimable,
+    is_drained,
+    leave_to_others,
+    settle,
+    turn_away,
+)
+from scheduling.engine.core.committing import all_in_one, transaction
+from scheduling.engine.core.edits import (
+    borrow_timing,
+    mark_followed,
+    mend_job,
+    note_source,
+    reschedule_job,
+    revive_job,
+    reword_job,
+    set_resident,
+    store_definition,
+    take_out_of_class,
+    wake_jobs,
+)
+from scheduling.engine.core.endings import cancel as cancel_run, end_lingering, finish_if_done, stops_on_error
+from scheduling.engine.core.gates import Gates
+from scheduling.engine.core.journal import Journal, count_gaps, recording
+from scheduling.engine.core.liveness import declare_lost, heartbeat, start_clocks
+from scheduling.engine.core.locking import (
+    lock_classes,
+    lock_free_jobs,
+    lock_job,
+    lock_jobs,
+    lock_jobs_by_id,
+    lock_named_locks,
+    lock_order,
+    locked_jobs,
+)
+from scheduling.engine.core.one_offs import add_one_off, cancel_one_off, lock_one_offs, move_one_off
+from scheduling.engine.core.pauses import (
+    lock_class,
+    pause_class,
+    pause_job,
+    resume_class,
+    resume_job,
+    retire_jobs,
+)
+from scheduling.engine.core.planner import follow_zone_rules, plan_due, plan_jobs, times_of, waits_at_the_cap
+from scheduling.engine.core.pruner import Pruner, prune_trail
+from scheduling.engine.core.quarantine import has_stopped as is_quarantined, stop as quarantine_job
+from scheduling.engine.core.requests import add_further_run, add_run, let_pass
+from scheduling.engine.core.signals import runs_queued
+from scheduling.engine.core.tick import Agenda, tick
+from scheduling.engine.core.timers import check_min_tasks, pass_deadline, reset as reset_timers
+from scheduling.engine.core.transitions import Delivery, Holder, Transaction
+from scheduling.engine.maintenance.clock_jumps import believed, disbelieve_later, is_clock_behind
+from scheduling.engine.maintenance.restores import Mark, check_marks, doubt_file, installation
+from scheduling.engine.maintenance.rewinding import check as check_clock
+from scheduling.engine.maintenance.switching import (
+    begin as begin_maintenance,
+    end as end_maintenance,
+    lock_current as lock_maintenance,
+)
+from scheduling.engine.orders.changes import (
+    add_order,
+    amend_order,
+    is_in_round,
+    move_order,
+    note_order_source,
+    refit_order,
+    reject_input,
+    remove_order,
+    remove_orders_of,
+    resume_order,
+    step_to_resume,
+    suspend_order,
+)
+from scheduling.engine.orders.order_params import refuse_order as check_order_params
+from scheduling.engine.orders.replacements import leave as replace_order_later
+from scheduling.engine.orders.steps import (
+    BusyError as OrderBusyError,
+    lock as lock_named_order,
+    replace as replace_order,
+    reschedule as reschedule_order,
+    take_replacement,
+)
+from scheduling.engine.residents.min_tasks import steps_waiting
+from scheduling.engine.residents.taking import reason_to_end, take_step
+from scheduling.engine.work import lookup, overdue, status, turns
+from scheduling.engine.work.gaps import grace, mark_told
+from scheduling.engine.work.marking import Skipped, mark_done, skip, skip_range, unskip
+from scheduling.engine.work.overdue import Judge, Overdue
+from scheduling.engine.work.past import Past
+from scheduling.engine.work.recovery import is_late, is_over, review as review_incidents
+from scheduling.engine.work.status import Standing, Status, Work

@@ -15,13 +15,10 @@ from typing import Any
 
 from django.db.models import Model
 
-from scheduling.engine.after.upstream import Upstream, Upstreams
-from scheduling.engine.core import gates, planner
-from scheduling.engine.core.gates import Ledger
-from scheduling.engine.core.transitions import Holder, Transaction
-from scheduling.engine.work import turns
+from scheduling import engine
+from scheduling.engine import Gates, Holder, Transaction, Upstream, Upstreams, slots, turns
 from scheduling.models import Job, JobState, Line, Lock, Node, Reason, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome
+from scheduling.models.outcomes import Outcome, replaced
 from scheduling.models.states import WAITING
 from scheduling.monitoring import stats
 from scheduling.timetables import Starts, Timetables, starts
@@ -90,9 +87,10 @@ class Rehearsal:
         self.duration_of = cache(stats.usual_duration)
         self._tx, self._timetables = _Unstored(now), Timetables()
         self._latest: dict[tuple[int, datetime], Run] = {}
-        self.ledger = Ledger.for_rehearsal(now, dict(Lock.objects.values_list("name", "max_shared")))
-        self.ledger.upstreams = _RehearsedUpstreams(now, self._latest)
-        self.ledger.maintenance = self._timetables.maintenance or self.ledger.maintenance
+        self.gates = Gates([], now)
+        self.gates.slots.max_shared = dict(Lock.objects.values_list("name", "max_shared"))
+        self.gates.upstreams = _RehearsedUpstreams(now, self._latest)
+        self.gates.maintenance.current = self._timetables.maintenance or self.gates.maintenance.current
         self._workers = {node.name: _Worker(node.queues, node.concurrency) for node in workers}
         self._events: list[tuple[datetime, int, int, Callable[[], None]]] = []
         self._numbers = count()
@@ -111,7 +109,7 @@ class Rehearsal:
             self._expect(job, coming.scheduled())
             self._set_timer(job, coming.repeats_at)
             self._end_pause(job)
-        if (held := self.ledger.maintenance) and held.ends_at:
+        if (held := self.gates.maintenance.current) and held.ends_at:
             self._at(held.ends_at, WAKE, partial(self._serve, Line.of_maintenance()))
         while self._events:
             moment, _, _, work = heapq.heappop(self._events)
@@ -130,7 +128,7 @@ class Rehearsal:
     def _adopt(self, run: Run) -> None:
         """Take a live run as it stands. One that `min_tasks` keeps going holds its slots throughout."""
         self._note(run)
-        self.ledger.note(run)
+        self.gates.slots.note(run)
         if run.state != RunState.RUNNING:
             self._at(self._tx.now, END, partial(self._consider, run, False))
             return
@@ -164,29 +162,31 @@ class Rehearsal:
     def _offer(self, job: Job, due: datetime, coming: Iterator[Start]) -> None:
         """Do with a due time what the planner would."""
         self._expect(job, coming)
-        definition, now, held = job.definition, self._tx.now, self.ledger.maintenance
-        waits_its_turn = planner.waits_at_the_cap(definition, bool(held and held.covers(now)))
-        places, backlog = self.ledger.places[job.pk], self._backlog[job.pk]
+        definition, now, held = job.definition, self._tx.now, self.gates.maintenance.current
+        waits_its_turn = engine.waits_at_the_cap(definition, bool(held and held.covers(now)))
+        places, backlog = self.gates.slots.places[job.pk], self._backlog[job.pk]
         waiting = [run for run in places if run.state in WAITING]
         for run in () if waits_its_turn else [*waiting, *backlog.values()]:
             if run.trigger == Trigger.SCHEDULE and self._gives_way(run, job):
-                self._end(run, planner.replaced(run))
-        load = turns.Load(definition, turns.own(self.ledger.places[job.pk]), len(turns.own(backlog.values())))
-        times = planner.times_of(job, due)
+                self._end(run, replaced(run.message))
+        load = turns.Load(
+            definition, turns.own(self.gates.slots.places[job.pk]), len(turns.own(backlog.values()))
+        )
+        times = engine.times_of(job, due)
         self._note(run := self._tx.create(job, Trigger.SCHEDULE, priority=load.priority, **times))
         if load.has_room(times["not_before"], waits_its_turn, now):
             self._consider(run, not load.backlog)
         else:
-            self._end(run, gates.backlog_full(job) if waits_its_turn else gates.at_cap(job, None))
+            self._end(run, slots.backlog_full(job) if waits_its_turn else slots.at_cap(job, None))
 
     def _gives_way(self, run: Run, job: Job) -> bool:
         if run.reason == Reason.AFTER:
-            return not self.ledger.upstreams.will_be_released(run, job)
+            return not self.gates.upstreams.will_be_released(run, job)
         return job.definition.prefers_newer_due_time
 
     def _set_timer(self, job: Job, moment: datetime | None) -> None:
         def repeat(number: int) -> None:
-            is_idle = not (self.ledger.places[job.pk] or self._backlog[job.pk])
+            is_idle = not (self.gates.slots.places[job.pk] or self._backlog[job.pk])
             if number == self._repeats[job.pk] and is_idle:
                 self._note(run := self._tx.create(job, Trigger.REPEAT, self._tx.now))
                 self._consider(run, True)
@@ -201,11 +201,11 @@ class Rehearsal:
             return
         job, tx, former_line = self.jobs[run.job_id], self._tx, run.line
         is_first = first_in_line or not self._head(Line.of_job(job.pk))
-        verdict = self.ledger.verdict(run, job, tx.now, is_first)
+        verdict = self.gates.verdict(run, job, tx.now, is_first)
         if isinstance(verdict, Outcome):
             self._end(run, verdict)
             return
-        self.ledger.forget(run)
+        self.gates.slots.forget(run)
         if verdict:
             tx.keep_waiting(run, job, verdict)
             self.waits[run.pk] = verdict.reason
@@ -221,7 +221,7 @@ class Rehearsal:
         self._count(run)
 
     def _count(self, run: Run) -> None:
-        self.ledger.note(run)
+        self.gates.slots.note(run)
         self._backlog[run.job_id].pop(run.pk, None)
         if run.state == RunState.PENDING and not run.placed_at and run.reason != Reason.DELAY:
             self._backlog[run.job_id][run.pk] = run
@@ -259,11 +259,11 @@ class Rehearsal:
             and self.waits.get(run.pk) not in (Reason.LOCK, Reason.MAX_PROCESSES)
         ):
             self.waits[run.pk] = NO_WORKER
-        if self.ledger.verdict(run, job, now):  # as at the claim: a window may have closed
+        if self.gates.verdict(run, job, now):  # as at the claim: a window may have closed
             self._consider(run, True)
             return
         worker.free -= 1
-        self._tx.start(run, job, Holder("", ""))
+        self._tx.start(run, Holder("", ""))
         if run.trigger != Trigger.MIN_TASKS:
             self._expect_end(run, worker)
 
@@ -282,6 +282,6 @@ class Rehearsal:
         self._at(run.started_at + (self.duration_of(job) or timedelta()), END, succeed)
 
     def _end(self, run: Run, outcome: Outcome) -> None:
-        self.ledger.forget(run)
+        self.gates.slots.forget(run)
         self._tx.end(run, self.jobs[run.job_id], outcome)
         self._count(run)

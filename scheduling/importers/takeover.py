@@ -13,12 +13,11 @@ from django.apps import apps
 from django.db.models import Max
 from django.utils import timezone
 
-from scheduling import operations
+from scheduling import engine, operations
 from scheduling.access.audit import Actor
 from scheduling.catalog import Report
 from scheduling.db import sql
 from scheduling.definitions import Entry, JobDefinition
-from scheduling.engine.core import locking
 from scheduling.errors import InvalidError, NotFoundError
 from scheduling.importers.celery_beat import model, periodic_tasks
 from scheduling.importers.translation import Translation
@@ -107,14 +106,14 @@ def hand_back(names: Sequence[str], actor: Actor) -> list[str]:
         raise NotFoundError(f"{min(unknown)!r} is no job that has the name and the task of a periodic task.")
     chosen = [job.pk for job in jobs if not names or job.name in names]
     with sql.atomic():
-        locked = locking.lock_jobs_by_id(chosen).values()
+        locked = engine.lock_jobs_by_id(chosen).values()
         told = [_hand_back(job, rows[job.name, job.definition.python], actor) for job in locked]
         model("PeriodicTasks").update_changed()
     return told
 
 
 def _hand_back(job: Job, row: Any, actor: Actor) -> str:
-    started = Run.objects.filter(job=job, trigger=Trigger.SCHEDULE, started_at__isnull=False, misdated=False)
+    started = Run.objects.dated().filter(job=job, trigger=Trigger.SCHEDULE, started_at__isnull=False)
     last = started.aggregate(at=Max("due_at"))["at"]
     operations.retire(job, actor)
     if row.enabled:

@@ -1,7 +1,7 @@
 """Jobs, and the links between them."""
 
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 from django.db import models
@@ -11,7 +11,7 @@ from scheduling.definitions import KINDS, JobDefinition, Timing
 from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar, Lock, ProcessClass
 from scheduling.models.revision import Revision
-from scheduling.models.states import JobState, Reason, WakeReason
+from scheduling.models.states import JobState, Reason, Role, WakeReason
 
 
 class Inactivity(NamedTuple):
@@ -94,7 +94,6 @@ class Job(Owned):
     told_without_output = models.JSONField(
         null=True, help_text="The names in `alert` that someone added who may not read output."
     )
-    alerted = models.BooleanField(default=False, help_text="It has an open incident.")
 
     #: False if it was found to have no open gap, under its lock. That saves each success a query.
     may_have_gaps = True
@@ -174,6 +173,16 @@ class Job(Owned):
             return Inactivity(Reason.PAUSED, f"The job was paused {self.reason}")
         paused = self.process_class
         return Inactivity(Reason.CLASS_PAUSED, f"The class {paused.name} was paused {paused.reason}")
+
+    @cached_property
+    def has_incident(self) -> bool:
+        """Whether one is open. Most jobs have none, which saves the queries for each kind."""
+        return self.incidents.filter(closed_at=None).exists()
+
+    @property
+    def role_of_runs(self) -> Role:
+        """The role of a run that is no step and no request."""
+        return Role.RESIDENT if self.definition.order else Role.ATTEMPT
 
     @property
     def skips(self) -> list[Skip]:

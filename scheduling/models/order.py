@@ -5,7 +5,7 @@ from functools import cached_property
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import ChainDefinition, OrderDefinition, versions
+from scheduling.definitions import ChainDefinition, OrderDefinition, Step, versions
 from scheduling.models.job import Job
 from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar
@@ -78,6 +78,15 @@ class Order(models.Model):
     @cached_property
     def definition(self) -> OrderDefinition:
         return versions.load(OrderDefinition, self.keys)
+
+    @property
+    def entry_step(self) -> Step:
+        chain = self.chain.definition
+        return chain.step(self.definition.step) if self.definition.step else chain.steps[0]
+
+    def step_after(self, step: Step) -> Step | None:
+        """Where a success at that step takes the order."""
+        return None if step.label == self.definition.end_step else self.chain.definition.after(step)
 
     @property
     def problem(self) -> str | None:

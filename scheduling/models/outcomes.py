@@ -49,3 +49,8 @@ def skipped(note: str) -> Outcome:
 def storable(text: str) -> str:
     """The text without NULs and lone surrogates, which PostgreSQL does not store."""
     return text.encode(errors="replace").decode().replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+def replaced(waited_for: str) -> Outcome:
+    message = f"A newer due time took its place. {waited_for or 'No worker had taken it.'}"
+    return Outcome(RunState.SKIPPED, Reason.REPLACED, message)

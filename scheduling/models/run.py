@@ -75,19 +75,27 @@ class RunQuerySet(models.QuerySet["Run"]):
     def running(self) -> Self:
         return self.filter(state=RunState.RUNNING)
 
+    def holders(self) -> Self:
+        """The running ones that hold slots: all but the steps within residents."""
+        return self.running().filter(resident_id=None)
+
+    def dated(self) -> Self:
+        """Those that were written under a right clock. Whatever goes by a run's times asks only these."""
+        return self.filter(misdated=False)
+
     def placed(self, job_ids: Collection[int]) -> Self:
         """Those that have one of these jobs' places. The ordering keeps SQLite off the jobs' history."""
         return self.filter(job__in=sql.among(job_ids), placed_at__isnull=False).order_by("job", "state")
 
     def span_over(self, job: Job, due: datetime) -> "Run | None":
         """The span in which this due time of the job was passed over, if it was."""
-        planned = self.filter(job=job, trigger=Trigger.SCHEDULE, misdated=False, due_at__lte=due)
+        planned = self.dated().filter(job=job, trigger=Trigger.SCHEDULE, due_at__lte=due)
         span = planned.order_by("-due_at").first()
         return span if span and span.role == Role.SPAN and (span.last_due_at or span.due_at) >= due else None
 
     def record_of(self, job: Job, due: datetime) -> "Run | None":
         """The latest record of this due time of the job."""
-        runs = self.filter(job=job, due_at=due, piece=SCHEDULED, misdated=False)
+        runs = self.dated().filter(job=job, due_at=due, piece=SCHEDULED)
         return max(runs, key=lambda run: run.pk, default=None) or self.span_over(job, due)
 
     def in_line(self, line: Line) -> Self:

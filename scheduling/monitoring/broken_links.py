@@ -7,7 +7,6 @@ from datetime import datetime
 
 from scheduling import batches, engine
 from scheduling.db import sql
-from scheduling.engine.core import locking, quarantine
 from scheduling.models import Dependency, JobState
 from scheduling.monitoring.work_check import has_lasted
 
@@ -29,10 +28,10 @@ class LinkCheck:
 
 def _stop(link: Dependency, now: datetime) -> None:
     with engine.transaction(now) as tx:
-        job = locking.lock_job(link.job_id)
+        job = engine.lock_job(link.job_id)
         if job.state == JobState.ACTIVE and batches.broken(batches.links().filter(pk=link.pk)):
             cause = (
                 f"Its link to {link.name} is broken: that job was retired, or is no longer shared with this "
                 "job's owner. Take it out of `after`, or resume this job once that one is back."
             )
-            quarantine.stop(tx, job, cause)
+            engine.quarantine_job(tx, job, cause)

@@ -4,12 +4,11 @@ from datetime import datetime, timedelta
 
 from django.db.models import Max
 
-from scheduling import batches
+from scheduling import batches, engine
 from scheduling.alerts.messages import DETAIL
 from scheduling.alerts.reacting import report_job
 from scheduling.db import sql
-from scheduling.engine.work import recovery, status
-from scheduling.engine.work.status import Status, Work
+from scheduling.engine import Status, Work, status
 from scheduling.models import Incident, Job, Maintenance, Role, Run, RunState
 from scheduling.monitoring import why
 from scheduling.timetables import INSTANT, Timetables, starts
@@ -23,10 +22,10 @@ def check_finish_by(now: datetime) -> None:
     """Look at the jobs whose `finish_by` has come, whether or not a Beat has planned them."""
     due = Job.objects.filter(deadline_at__lte=now)
     for job_id in list(due.values_list("pk", flat=True)[:BATCH]):
-        with sql.atomic():
-            for job in due.filter(pk=job_id).select_for_update(no_key=True, skip_locked=True):
+        with engine.transaction(now) as tx:
+            for job in engine.lock_jobs(due.filter(pk=job_id), skip_locked=True):
                 _check_deadline(job, now)
-                Job.objects.filter(pk=job.pk).update(deadline_at=starts.deadline(job.definition, now))
+                engine.pass_deadline(tx, job)
 
 
 def _check_deadline(job: Job, now: datetime) -> None:
@@ -60,4 +59,4 @@ def _is_late(job: Job, due: datetime, now: datetime) -> bool:
     """Whether that due time is still to be done. A pause or maintenance excuses one that has not ended."""
     has_ended = job.definition.schedule and status.of(Work(job, due)).status == Status.GAP
     is_held = job.is_paused or Maintenance.is_on_at(now)
-    return recovery.is_late(job, due) and bool(has_ended or not is_held)
+    return engine.is_late(job, due) and bool(has_ended or not is_held)

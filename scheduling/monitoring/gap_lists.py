@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from scheduling import access
 from scheduling.access.users import Viewer
-from scheduling.engine.work import status
+from scheduling.engine import status
 from scheduling.models import Gap, GapState, Job, Revision
 
 BATCH = 500

@@ -61,7 +61,7 @@ def _nearest(first: int, links: list[tuple[int, int]]) -> dict[int, tuple[int, b
 def _member(job: Job, moment: datetime, comes_after: bool, timetables: Timetables) -> Member:
     """The job's due time that waits for that moment if it `comes_after`, or else its latest up to it."""
     if not job.definition.schedule or timetables.problem(job.definition):
-        asked = Run.objects.filter(job=job, due_at__lte=moment, misdated=False).exclude(reason=Reason.DELAY)
+        asked = Run.objects.dated().filter(job=job, due_at__lte=moment).exclude(reason=Reason.DELAY)
         return Member(job, None, asked.exclude(role=Role.RESIDENT).order_by("-pk").first())
     timetable = timetables.of(job.definition)
     due = timetable.next_after(moment - INSTANT) if comes_after else timetable.latest(moment)

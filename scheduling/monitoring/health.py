@@ -15,7 +15,7 @@ from django.db.models.functions import RowNumber
 from scheduling import access, nodes
 from scheduling.access.users import Viewer
 from scheduling.db import clock
-from scheduling.engine.work.overdue import Judge
+from scheduling.engine import Judge
 from scheduling.models import Alert, Incident, Maintenance, Node, Revision, RunState
 from scheduling.models.outbox import OutboxState
 from scheduling.monitoring import installation, why, work_check

@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 
 from django.db import connection
 
-from scheduling import conf
+from scheduling import conf, engine
 from scheduling.db import sql
-from scheduling.engine.core import locking
 from scheduling.models import Incident, Job, Run
 from scheduling.monitoring import installation
 
@@ -39,7 +38,7 @@ class HeldJobs:
         limit = now - timedelta(seconds=0 if found.key in known else conf.overdue_seconds())
         self._open_since = {each: self._open_since.get(each, now) for each in sql.execute(_LOCKERS)}
         has_lasting = any(since < now for since in self._open_since.values())
-        held = locking.locked_jobs(_with_work(now)) if has_lasting else set()
+        held = engine.locked_jobs(_with_work(now)) if has_lasting else set()
         self._held_since = {job_id: self._held_since.get(job_id, now) for job_id in held}
         job_ids = [job_id for job_id, since in self._held_since.items() if since <= limit]
         pids = [pid for (_, pid), since in self._open_since.items() if since < limit]

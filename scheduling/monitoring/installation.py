@@ -8,10 +8,9 @@ from django.db import Error
 from django.db.models import Count, Exists, F, OuterRef, Q
 from django.db.models.functions import Now
 
-from scheduling import access, nodes
+from scheduling import access, engine, nodes
 from scheduling.access.users import Viewer
 from scheduling.db import clock, timeouts
-from scheduling.engine.maintenance import clock_jumps
 from scheduling.models import (
     Alert,
     Calendar,
@@ -115,7 +114,7 @@ def wrong_clocks(now: datetime) -> Iterator[Incident]:
                 "database's, but jobs on that host see the wrong time. Set whichever is wrong."
             )
             yield finding(Kind.CLOCK, host, message, now)
-    if clock_jumps.is_clock_behind(now):
+    if engine.is_clock_behind(now):
         message = (
             "The database's clock has gone back to a time that has had its runs. "
             "Jobs go on when it is set right, or has caught up. If it is right, run `incidents trust-clock`."

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from scheduling import access, nodes
 from scheduling.access.users import Viewer
-from scheduling.engine.after.upstream import Upstream, Upstreams
+from scheduling.engine import Upstream, Upstreams
 from scheduling.models import (
     Chain,
     Incident,

@@ -41,7 +41,7 @@ def of_jobs(user: Viewer, now: datetime, period: timedelta = WEEK, job: Job | No
     """For each job that has run in this period or the one before, by name."""
     if period <= timedelta():
         raise HorologError("The period must be longer than 0.")
-    runs = access.runs(user).filter(finished_at__gt=now - 2 * period, finished_at__lte=now, misdated=False)
+    runs = access.runs(user).dated().filter(finished_at__gt=now - 2 * period, finished_at__lte=now)
     runs = (runs.filter(job=job) if job else runs).exclude(role=Role.RESIDENT)
     periods: dict[int, tuple[_Period, _Period]] = defaultdict(lambda: (_Period(), _Period()))
     for job_id, state, began, ended in runs.values_list("job", "state", "started_at", "finished_at").iterator(

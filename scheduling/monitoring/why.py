@@ -10,9 +10,7 @@ from scheduling.access.users import Viewer
 from scheduling.alerts.messages import DETAIL
 from scheduling.db import clock
 from scheduling.definitions import Timing
-from scheduling.engine.work import status
-from scheduling.engine.work.overdue import Judge
-from scheduling.engine.work.past import Past
+from scheduling.engine import Judge, Past, status
 from scheduling.models import Change, Gap, GapState, Job, JobState, Reason, Run, RunState, Trigger
 from scheduling.monitoring.run_explanations import Narrator, Sight, beat_state
 from scheduling.timetables import INSTANT, Timetables, localise, moments
@@ -89,7 +87,7 @@ def _jump_on(day: date, timing: Timing) -> tuple[datetime, datetime] | None:
 class _Inquiry:
     def __init__(self, job: Job, sight: Sight) -> None:
         self.job, self.now = job, clock.now()
-        self.runs = Run.objects.filter(job=job, misdated=False)
+        self.runs = Run.objects.dated().filter(job=job)
         self.narrator = Narrator(job, sight, self.now)
         self._written = self.narrator.written
         self.past = Past(job)

@@ -12,11 +12,9 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from scheduling import conf, engine
 from scheduling.alerts import incidents, reacting, reminders, undeliverable
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine.core import locking
-from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps, overdue, recovery, status
-from scheduling.engine.work.overdue import Judge, Overdue
+from scheduling.engine import Judge, Overdue, Transaction, overdue, status
 from scheduling.models import Gap, GapState, Incident, Job, JobState, Revision, Run
+from scheduling.models.gap import GapQuerySet
 from scheduling.monitoring import installation, why
 
 Kind = Incident.Kind
@@ -68,8 +66,8 @@ class WorkCheck:
         judge = Judge(now)
         for job in self._recovering.through(_possibly_recovered(now)):
             incident = Incident.objects.open().filter(key=incidents.key_of(job)).first()
-            if incident and not job.definition.problem and recovery.is_over(incident, job, judge):
-                _with_lock(job, now, recovery.review)
+            if incident and not job.definition.problem and engine.is_over(incident, job, judge):
+                _with_lock(job, now, engine.review_incidents)
 
 
 class _Rounds:
@@ -106,7 +104,7 @@ def suspects(now: datetime) -> QuerySet[Job]:
 def find_overdue(judge: Judge, job: Job) -> Overdue | None:
     """What a person is to be told of the job. One that cannot be judged is behind, and holds up no other."""
     try:
-        known = _known().filter(job=job).first() if job.alerted else None
+        known = _known().filter(job=job).first()
         return judge.old_gap(job) or judge.open_work(job, known.heard_at if known else None)
     except UNREACHABLE:
         raise
@@ -124,7 +122,7 @@ def _known() -> QuerySet[Incident]:
 def _with_lock(job: Job, now: datetime, work: Callable[[Transaction, Job], None]) -> None:
     """A job that is locked elsewhere is left to the next pass."""
     with engine.transaction(now) as tx:
-        for locked in locking.lock_free_jobs([job.pk]).values():
+        for locked in engine.lock_free_jobs([job.pk]).values():
             work(tx, locked)
 
 
@@ -132,17 +130,17 @@ def _report_behind(cause: str, outage_keys: set[str], tx: Transaction, job: Job)
     """Open the job's incident. Operators who know of an outage that explains it are not told yet."""
     if not (found := find_overdue(Judge(tx.now), job)):
         return
-    untold = Gap.objects.to_tell().open().filter(job=job, since__lt=tx.now - gaps.grace())
+    untold = Gap.objects.to_tell().open().filter(job=job, since__lt=tx.now - engine.grace())
     is_explained = Job.objects.filter(_explained_by(outage_keys), pk=job.pk).exists()
     will_last = untold.filter(is_request=True).exists() or job.definition.catches_up_all
     finding = Incident(kind=Kind.BEHIND, key=incidents.key_of(job), job=job, message=cause)
     finding.run_id, finding.withheld = found.run.pk if found.run else None, is_explained
     if incident := incidents.report(finding, tx.now, may_flap=not (is_explained or will_last)):
         reacting.tell_of_job(incident, job, "is behind", None, tx.now)
-    untold.update(told=True)
+    engine.mark_told(untold)
 
 
-def _closed_untold() -> QuerySet[Gap]:
+def _closed_untold() -> GapQuerySet:
     return Gap.objects.to_tell().exclude(state=GapState.OPEN)
 
 
@@ -157,8 +155,8 @@ def _tell_afterwards(tx: Transaction, job: Job) -> None:
         "A later due time has succeeded since. Use `jobs backfill` if you need those too."
     )
     reacting.report_job(Kind.BEHIND, job, "has missed due times", cause, None, tx.now, may_flap=True)
-    untold.update(told=True)
-    recovery.review(tx, job, None)
+    engine.mark_told(untold)
+    engine.review_incidents(tx, job, None)
 
 
 def _possibly_recovered(now: datetime) -> QuerySet[Job]:
@@ -168,7 +166,7 @@ def _possibly_recovered(now: datetime) -> QuerySet[Job]:
     jobs = Job.objects.filter(pk__in=open_ones.values("job")).prefetch_related("process_class")
     has_gap = Exists(Gap.objects.open().filter(job=OuterRef("pk"), tolerated=False))
     return jobs.exclude(
-        has_gap | Q(state__in=(JobState.PAUSED, JobState.STOPPED)) | Q(next_due_at__lt=now - gaps.grace())
+        has_gap | Q(state__in=(JobState.PAUSED, JobState.STOPPED)) | Q(next_due_at__lt=now - engine.grace())
     )
 
 
@@ -196,7 +194,7 @@ def _present_message(now: datetime, incident: Incident) -> str:
 
 def _recent_outages(now: datetime) -> set[str]:
     """The keys of the outages that are open, or were until less than a grace ago."""
-    moment = now - gaps.grace()
+    moment = now - engine.grace()
     outages = Incident.objects.filter(kind__in=installation.OUTAGES, job=None)
     return set(outages.filter(Q(closed_at=None) | Q(closed_at__gt=moment)).values_list("key", flat=True))
 

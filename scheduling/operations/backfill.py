@@ -3,14 +3,12 @@
 from datetime import datetime
 
 from scheduling import access, engine
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.access.users import Viewer
 from scheduling.db import clock
-from scheduling.engine.core import planner
-from scheduling.engine.work import lookup
+from scheduling.engine import lookup
 from scheduling.errors import HorologError
-from scheduling.models import Job, Trigger
+from scheduling.models import Job
 from scheduling.operations import candidates
 from scheduling.operations.candidates import MOST_RUNS, Candidate
 from scheduling.operations.jobs import require_readable
@@ -55,13 +53,12 @@ def start(
             raise HorologError(
                 "The job was retired." if job.retired_at else f"{job.inactivity.message} Resume it first."
             )
-        planner.plan_jobs(tx, jobs.values())
-        tx.flush()
+        engine.plan_jobs(tx, jobs.values())
         found = preview(
             job, first, min(localise(last, job.definition), tx.now), again, downstream, actor.user
         )
-        candidates.add(tx, found, Trigger.BACKFILL)
+        candidates.add(tx, found)
         for each, count in candidates.counts(found).items():
             span = {"from": first.isoformat(), "to": last.isoformat(), "runs": count}
-            tx.add(audit.record(actor, "backfilled", each, tx.now, new=span))
+            tx.record(actor, "backfilled", each, new=span)
     return found

@@ -6,15 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from graphlib import TopologicalSorter
-from typing import Any
 
-from scheduling import access, batches
+from scheduling import access, batches, engine
 from scheduling.access.users import Viewer
 from scheduling.db import sql
-from scheduling.engine.core import locking
-from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import lookup, status
-from scheduling.engine.work.status import Standing, Status
+from scheduling.engine import Standing, Status, Transaction, Work, lookup, status
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, Revision, Run, RunState
 from scheduling.models.run import SCHEDULED
@@ -42,7 +38,7 @@ def of_due_times(job: Job, times: Sequence[datetime], again: bool) -> list[Candi
 def lock(job: Job, downstream: bool) -> dict[int, Job]:
     """Lock the job and, with `downstream`, all that comes after it."""
     others = batches.downstream([job.pk]).values_list("pk", flat=True) if downstream else ()
-    return locking.lock_jobs_by_id({job.pk, *others})
+    return engine.lock_jobs_by_id({job.pk, *others})
 
 
 def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> list[Candidate]:
@@ -67,12 +63,12 @@ def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> li
     return [each for key, listed in found.items() if key != root.pk for each in listed]
 
 
-def add(tx: Transaction, candidates: Iterable[Candidate], trigger: str, **values: Any) -> None:
+def add(tx: Transaction, candidates: Iterable[Candidate], like: Run | None = None) -> None:
     """Add the runs that are not left out, in this order. Their jobs are locked."""
     for each in candidates:
         if not each.left_out:
-            piece = {"piece": SCHEDULED} if each.job.definition.schedule else {}
-            tx.create(each.job, trigger, each.due_at, **piece, **values)
+            is_due_time = each.job.definition.schedule or not like
+            engine.add_further_run(tx, (Work if is_due_time else Work.new)(each.job, each.due_at), like)
 
 
 def counts(candidates: Iterable[Candidate]) -> Counter[Job]:

@@ -4,13 +4,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from scheduling import access, alerts, engine
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.alerts import messages, sending
 from scheduling.alerts.recipients import NOBODY, Directory, canonical
 from scheduling.db import clock
-from scheduling.engine.core import locking
-from scheduling.engine.maintenance import clock_jumps
 from scheduling.errors import ForbiddenError, HorologError
 from scheduling.models import Incident
 from scheduling.outbound import notify, outbox
@@ -27,7 +24,7 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
     elif not access.sees_all(actor.user):
         raise ForbiddenError("Only a superuser can acknowledge an incident of the installation.")
     with engine.transaction(clock.now()) as tx:
-        job = locking.lock_job(incident.job_id) if incident.job_id else None
+        job = engine.lock_job(incident.job_id) if incident.job_id else None
         current = Incident.objects.open().filter(pk=incident.pk).select_for_update(no_key=True).first()
         if not current:
             raise HorologError(f"Incident {incident.pk} is closed already.")
@@ -41,11 +38,9 @@ def acknowledge(incident: Incident, actor: Actor) -> None:
             alerts.close_acknowledged(current, tx.now)
         facts = {"incident": current.pk, "kind": current.kind}
         if incident.order:
-            tx.add(audit.record_order(actor, "acknowledged", incident.order, tx.now, {}, facts))
+            tx.record(actor, "acknowledged", incident.order, {}, facts)
         else:
-            tx.add(
-                audit.record(actor, "acknowledged", job or ("incident", current.key[:500]), tx.now, new=facts)
-            )
+            tx.record(actor, "acknowledged", job or ("incident", current.key[:500]), new=facts)
 
 
 def trust_clock(actor: Actor) -> None:
@@ -53,10 +48,10 @@ def trust_clock(actor: Actor) -> None:
     if not access.sees_all(actor.user):
         raise ForbiddenError("Only a superuser can declare the clock right.")
     with engine.transaction(clock.now()) as tx:
-        if not clock_jumps.is_clock_behind(tx.now):
+        if not engine.is_clock_behind(tx.now):
             raise HorologError("The clock has not gone back, so no job is waiting for it.")
-        clock_jumps.disbelieve_later(tx.now)
-        tx.add(audit.record(actor, "trusted", ("incident", "clock"), tx.now))
+        engine.disbelieve_later(tx.now)
+        tx.record(actor, "trusted", ("incident", "clock"))
 
 
 def try_channels(names: list[str]) -> dict[str, str | None]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from scheduling import access, batches, engine
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine.core import endings, locking, pauses, planner
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, JobState
 from scheduling.models.outcomes import storable
@@ -34,7 +33,7 @@ def pause(
                 f"{job.name} is {job.state}; a pause with an end would start it again by itself."
             )
         former = Pause(job.reason, job.paused_until) if job.state == JobState.PAUSED else None
-        pauses.pause(
+        engine.pause_job(
             tx, job, actor, *next_pause(job.name, former, Pause(reason, until), shorten, actor, tx.now)
         )
 
@@ -51,7 +50,7 @@ def resume(job: Job, actor: Actor) -> None:
         require_readable(job)
         if job.state != JobState.ACTIVE:
             periodic_tasks.require_disabled(job)
-            pauses.resume(tx, job, actor)
+            engine.resume_job(tx, job, actor)
 
 
 def retire(job: Job, actor: Actor) -> None:
@@ -65,8 +64,7 @@ def retire(job: Job, actor: Actor) -> None:
             raise HorologError(f"{job.name} is a step of {named}. Take it out of the chain first.")
         if names := batches.listing(batches.after(job), access.jobs(actor.user)):
             raise HorologError(f"{job.name} is in the `after` of {names}. Take it out there first.")
-        planner.plan_jobs(tx, [job])
-        endings.retire(tx, job, f"by {actor.name}.", actor)
+        engine.retire_jobs(tx, [job], f"by {actor.name}.", actor)
 
 
 def next_pause(
@@ -96,7 +94,7 @@ def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime)
 
 
 def lock_unretired(job: Job, actor: Actor) -> Job:
-    access.require_unchanged(actor, job := locking.lock_job(job.pk))
+    access.require_unchanged(actor, job := engine.lock_job(job.pk))
     require_unretired(job)
     return job
 

@@ -8,7 +8,6 @@ from scheduling import access, engine
 from scheduling.access.audit import Actor
 from scheduling.access.users import Viewer
 from scheduling.db import clock, sql
-from scheduling.engine.maintenance import restores
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, Maintenance, Reason, Revision
 from scheduling.models.outcomes import storable
@@ -38,12 +37,9 @@ def begin(
         begins_at = max(at or tx.now, tx.now)
         if until and until <= begins_at:
             raise HorologError(f"It would end at {until.isoformat(' ', 'seconds')}, before it has begun.")
-        if other := restores.lock_current(tx):
+        if other := engine.lock_maintenance(tx):
             raise ConflictError(f"{summaries.of_maintenance(other, tx.now)} End that one first.")
-        row = Maintenance(begins_at=begins_at, ends_at=until, reason=storable(reason), by=actor.name)
-        row.unseen_since = restores.unseen_since(tx.now) if begins_at == tx.now else None
-        restores.store(tx, row, actor, "planned" if begins_at > tx.now else "began")
-    return row
+        return engine.begin_maintenance(tx, actor, storable(reason), begins_at, until)
 
 
 def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
@@ -55,14 +51,14 @@ def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
     if skip and catch_up:
         raise HorologError("Choose either to skip or to catch up.")
     with engine.transaction(clock.now()) as tx:
-        if not (row := restores.lock_current(tx)):
+        if not (row := engine.lock_maintenance(tx)):
             raise HorologError("No maintenance is on or planned.")
         access.require_unchanged(actor, row)
         if row.restored_at and not (skip or catch_up):
             raise HorologError(
                 f"{row.reason} Choose: --catch-up runs that time's work again, and --skip runs none of it."
             )
-        restores.end(tx, row, actor, skip)
+        engine.end_maintenance(tx, row, actor, skip)
 
 
 def catching_up(user: Viewer) -> list[CatchUp]:

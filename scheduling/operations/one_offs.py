@@ -6,11 +6,9 @@ from typing import Any
 from django.db import IntegrityError
 
 from scheduling import access, engine
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine.core import one_offs
-from scheduling.engine.core.transitions import Transaction
+from scheduling.engine import Transaction
 from scheduling.errors import HorologError
 from scheduling.models import Job, Run
 from scheduling.models.outcomes import storable
@@ -44,15 +42,15 @@ def run_at(
         raise HorologError(f"`at` must be a datetime in the years {YEARS[0]} to {YEARS[-1]}, not {at!r}.")
 
     def store() -> Run:
-        with engine.transaction(clock.now()) as tx:
-            tx.is_a_callers = True
+        with engine.transaction(clock.now(), is_a_callers=True) as tx:
             due = max(localise(at, job.definition).astimezone(UTC), tx.now) if at else tx.now
-            if key and (moved := _move(tx, job, key, due)):
-                tx.set(moved, params=moved.params if params is None else values)
+            locked, keyed = engine.lock_one_offs(job, Run.objects.keyed(job, key)) if key else (job, [])
+            for moved in keyed:
+                engine.move_one_off(tx, locked, moved, due, moved.params if params is None else values)
                 return _recorded(tx, actor, "moved", job, moved)
             if params is None:
                 checked_params(job, None)
-            return _recorded(tx, actor, "run", job, one_offs.add(tx, job, due, key, values))
+            return _recorded(tx, actor, "run", job, engine.add_one_off(tx, job, due, key, values))
 
     try:
         return store()
@@ -65,29 +63,20 @@ def call_off(job: Job, actor: Actor, key: str) -> bool:
     access.require(actor, "change_job", job)
     checked, cancelled = _checked(key) or "", False
     retries = Run.objects.due().waiting().filter(job=job, key=checked, attempt__gt=1)
-    with engine.transaction(clock.now()) as tx:
-        tx.is_a_callers = True
+    with engine.transaction(clock.now(), is_a_callers=True) as tx:
         for waiting in (retries, Run.objects.keyed(job, checked)):
-            locked, runs = one_offs.lock(job, waiting)
+            locked, runs = engine.lock_one_offs(job, waiting)
             for run in runs:
-                one_offs.cancel(tx, locked, run, actor.name)
+                engine.cancel_one_off(tx, locked, run, actor.name)
                 _recorded(tx, actor, "cancelled", job, run)
                 cancelled = True
     return cancelled
 
 
-def _move(tx: Transaction, job: Job, key: str, due: datetime) -> Run | None:
-    job, runs = one_offs.lock(job, Run.objects.keyed(job, key))
-    for run in runs:
-        one_offs.move(tx, job, run, due)
-    return runs[0] if runs else None
-
-
 def _recorded(tx: Transaction, actor: Actor, action: str, job: Job, run: Run) -> Run:
     """Leave an audit row for a person. For application code, the run is the whole record."""
-    tx.flush()
     if actor.user or actor.via != "python":
-        tx.add(audit.record(actor, action, job, tx.now, new={"run": run.pk, "at": run.due_at.isoformat()}))
+        tx.record(actor, action, job, new={"run": run.pk, "at": run.due_at.isoformat()})
     return run
 
 

@@ -4,17 +4,12 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from scheduling import access, alerts, batches, engine, nodes
-from scheduling.access import audit
+from scheduling import access, batches, engine, nodes
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine.core import endings, locking, planner
-from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import turns
-from scheduling.engine.work.status import Work
+from scheduling.engine import Transaction, Work
 from scheduling.errors import ConflictError, ForbiddenError, HorologError, RepeatError
-from scheduling.models import Incident, Job, Role, Run, RunState, Trigger
-from scheduling.models.outcomes import cancellation
+from scheduling.models import Job, Run, Trigger
 from scheduling.monitoring import summaries
 from scheduling.operations import candidates, wishes
 from scheduling.operations.candidates import Candidate
@@ -87,43 +82,26 @@ def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
         jobs = candidates.lock(job, wish.downstream)
         job = jobs[job.pk]
         access.require_unchanged(actor, Run.objects.get(pk=wish.again.pk) if wish.again else job)
-        planner.plan_jobs(tx, jobs.values())
-        tx.flush()
+        engine.plan_jobs(tx, jobs.values())
         work = wishes.work_for(job, wish, tx.now)
         if not (run := wishes.live_run(work, wish)) or wishes.may_free(run, wish):
             _, *others = _candidates(work, run, actor, wish, tx.now)
-            run = _free(tx, run, wish) if run else _add(tx, work, actor, wish)
-            role = {"role": Role.REQUEST} if run.is_request else {}
-            candidates.add(tx, others, Trigger.PERSON, despite_maintenance=wish.despite_maintenance, **role)
-            tx.flush()
-            tx.add(audit.record(actor, "run", job, tx.now, new={"run": run.pk}))
+            run = run or _add(tx, work, actor, wish)
+            engine.let_pass(tx, run, wish.forced, wish.despite_maintenance)
+            candidates.add(tx, others, like=run)
+            tx.record(actor, "run", job, new={"run": run.pk})
             for other, count in candidates.counts(others).items():
-                tx.add(audit.record(actor, "run", other, tx.now, new={"runs": count}))
+                tx.record(actor, "run", other, new={"runs": count})
             return run
     # Outside the transaction, since the run may be one that it has just planned.
     raise OpenAlreadyError(Run.objects.get(pk=run.pk))
 
 
-def _free(tx: Transaction, run: Run, wish: Wish) -> Run:
-    tx.set(run, forced=wish.forced, despite_maintenance=wish.despite_maintenance, priority=turns.FORCED)
-    tx.wake_run(run)
-    return run
-
-
 def _add(tx: Transaction, work: Work, actor: Actor, wish: Wish) -> Run:
-    job = work.job
-    values: dict[str, Any] = {
-        "params": checked_params(job, wish.params, wish.args),
-        "args": wish.args,
-        "forced": wish.forced,
-    }
+    params = checked_params(work.job, wish.params, wish.args)
     if wish.last_seen is not None:
-        _refuse_twin(job, wish.last_seen, values["params"])
-    if wishes.is_request(job, wish) and not job.definition.order:
-        values["role"] = Role.REQUEST
-    run = tx.create(job, Trigger.PERSON, work.due_at, piece=work.piece, **values)
-    tx.set(run, message=f"Asked for by {actor.name}.", despite_maintenance=wish.despite_maintenance)
-    return run
+        _refuse_twin(work.job, wish.last_seen, params)
+    return engine.add_run(tx, work, actor, params, wish.args, wishes.is_request(work.job, wish))
 
 
 def _refuse_twin(job: Job, last_seen: int, params: object) -> None:
@@ -169,17 +147,11 @@ def cancel(run: Run, actor: Actor) -> None:
     access.require(actor, "change_job", run.job)
     with engine.transaction(clock.now()) as tx:
         followers = set(batches.after(run.job).values_list("pk", flat=True))
-        job = locking.lock_jobs_by_id({run.job_id, *followers})[run.job_id]
+        job = engine.lock_jobs_by_id({run.job_id, *followers})[run.job_id]
         run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
         access.require_unchanged(actor, run)
         if run.finished_at:
             raise HorologError(f"Run {run.pk} has already ended as {run.state}.")
-        tx.set(run, cancelled_by=actor.name)
-        tx.add(audit.record(actor, "cancelled", job, tx.now, new={"run": run.pk}))
-        if (incident := alerts.open_incident(job)) and incident.run_id == run.pk:
-            alerts.attended(incident.key, actor.name, tx.now, only=Incident.Kind.BEHIND)
-        if run.state != RunState.RUNNING:
-            endings.end(tx, job, run, cancellation(actor.name))
-            tx.wake(followers)  # an earlier success may count again
-        else:
-            endings.end_lingering(tx, job, run.holder, cancellation(actor.name))
+        tx.record(actor, "cancelled", job, new={"run": run.pk})
+        engine.cancel_run(tx, job, run, actor)
+        engine.wake_jobs(tx, () if run.started_at else followers)  # an earlier success may count again

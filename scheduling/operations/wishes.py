@@ -5,8 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from scheduling import batches
-from scheduling.engine.work import lookup, status
-from scheduling.engine.work.status import Status, Work
+from scheduling.engine import Status, Work, lookup, status
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, Reason, Role, Run
 from scheduling.operations.jobs import require_unretired

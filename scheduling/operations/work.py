@@ -7,14 +7,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from scheduling import access, batches, engine
-from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock
-from scheduling.engine.core import locking, planner
-from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import lookup, marking
-from scheduling.engine.work.marking import Skipped
-from scheduling.engine.work.status import Work
+from scheduling.engine import Skipped, Transaction, Work, lookup
 from scheduling.errors import HorologError
 from scheduling.models import Gap, Job, Order, Role, Run, Trigger
 from scheduling.models.outcomes import storable
@@ -110,8 +105,8 @@ def unskip(job: Job, actor: Actor) -> None:
     with _locked(job, actor) as (tx, job, _):
         if not job.skips:
             raise HorologError(f"{job.name} has no coming due time that is to be skipped.")
-        tx.add(audit.record(actor, "unskipped", job, tx.now, old={"skips": job.stored_skips}))
-        tx.set_skips(job, ())
+        tx.record(actor, "unskipped", job, old={"skips": job.stored_skips})
+        engine.unskip(tx, job)
 
 
 @contextmanager
@@ -123,14 +118,13 @@ def _locked(job: Job, actor: Actor, run: Run | None = None) -> Iterator[tuple[Tr
     with engine.transaction(clock.now()) as tx:
         followers = set(batches.after(job).values_list("pk", flat=True))
         steps = run.order.chain.jobs.values_list("pk", flat=True) if run and run.order else ()
-        jobs = locking.lock_jobs_by_id({job.pk, *followers, *steps})
+        jobs = engine.lock_jobs_by_id({job.pk, *followers, *steps})
         if run and run.order_id:
             with suppress(Order.DoesNotExist):
-                locking.lock_order(run.order_id)
+                engine.lock_order(run.order_id)
         access.require_unchanged(actor, Run.objects.get(pk=run.pk) if run else jobs[job.pk])
         require_readable(jobs[job.pk])
-        planner.plan_jobs(tx, jobs.values())
-        tx.flush()
+        engine.plan_jobs(tx, jobs.values())
         yield tx, jobs[job.pk], [jobs[key] for key in followers]
 
 
@@ -154,18 +148,18 @@ def _mark_done(
     require_unretired(work.job)
     if params:
         access.require_to_override(actor.user, work.job)
-    run = marking.mark_done(
+    run = engine.mark_done(
         tx, work, followers, actor, reason := _checked(reason), read_params(work.job, params)
     )
     facts = {"due_at": work.job.local(work.due_at), "run": run.pk, "reason": reason}
-    tx.add(audit.record(actor, "marked_done", work.job, tx.now, new=facts))
+    tx.record(actor, "marked_done", work.job, new=facts)
     return run
 
 
 def _skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
-    skipped = marking.skip(tx, work, actor, reason := _checked(reason))
+    skipped = engine.skip(tx, work, actor, reason := _checked(reason))
     facts = {"due_at": work.job.local(work.due_at), "reason": reason}
-    tx.add(audit.record(actor, "skipped", work.job, tx.now, new=facts))
+    tx.record(actor, "skipped", work.job, new=facts)
     return skipped
 
 
@@ -176,9 +170,9 @@ def _skip_range(
         raise HorologError("The range ends before it begins.")
     if last > tx.now + FURTHEST_SKIP:
         raise HorologError("A skip reaches up to ten years ahead. Pause the job instead.")
-    skipped = marking.skip_range(tx, job, first, last, actor, reason := _checked(reason))
+    skipped = engine.skip_range(tx, job, first, last, actor, reason := _checked(reason))
     facts = {"from": job.local(first), "to": job.local(last), "reason": reason}
-    tx.add(audit.record(actor, "skipped", job, tx.now, new=facts))
+    tx.record(actor, "skipped", job, new=facts)
     return skipped
 
 

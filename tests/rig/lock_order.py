@@ -5,6 +5,7 @@ The tests' own process imports it, and so do the fault harness's Beats and worke
 
 from django.db import connection
 
+from scheduling import engine
 from scheduling.db.batch import Batch
 from scheduling.engine.core import locking
 from scheduling.models import Job, Lock, Order, ProcessClass
@@ -49,4 +50,5 @@ def _add(batch, row, add=Batch.add):
 
 for _name in ("lock_jobs", "lock_job", "lock_free_jobs", "lock_classes", "lock_named_locks", "lock_order"):
     setattr(locking, _name, _checked(getattr(locking, _name)))
+    setattr(engine, _name, getattr(locking, _name))
 Batch.add = _add

@@ -28,7 +28,7 @@ class Rescuer:
         lease = conf.lease_seconds()
         try:
             held = slots.holders()
-            running = {run.holder: run for run in liveness.holders()}
+            running = {run.holder: run for run in Run.objects.holders()}
             silent = list(liveness.silent(lease)) if running else []
             heard = slots.heard_within(lease, self._witness.client())
             watched = self._watch(lease)

@@ -23,7 +23,6 @@ from scheduling import conf, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.db import schema
 from scheduling.definitions import DEFAULT_CLASS
-from scheduling.engine.core import liveness
 from scheduling.errors import HorologError
 from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
@@ -152,7 +151,7 @@ class MainProcess:
                     operations.cancel(run, FLOWER)
             del self._revoked[celery_id]
         for celery_id, (since, outcome) in list(self._orphaned.items()):
-            run = liveness.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
+            run = Run.objects.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
             if run and not _is_alive(run.pid):  # a guard exits only after its job is gone
                 if not settling.settle_abandoned(run.holder, outcome):
                     continue

@@ -10,6 +10,7 @@ from typing import Any
 import redis
 from django.dispatch import receiver
 
+from scheduling import engine
 from scheduling.engine.core import signals
 from scheduling.engine.core.transitions import Delivery
 from workers.transport import broker, queues
@@ -59,7 +60,7 @@ def _publish_one(producer: Any, delivery: Delivery, address: dict[str, Any]) -> 
     producer.publish(body, headers=headers, correlation_id=task_id, **address)
 
 
-@receiver(signals.steps_waiting)
+@receiver(engine.steps_waiting)
 def wake_residents(job_ids: Iterable[int], **_: Any) -> None:
     with suppress(redis.RedisError), broker.store().pipeline(transaction=False) as pipeline:
         for key in map(_wake_key, job_ids):

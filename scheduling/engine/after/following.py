@@ -7,11 +7,26 @@ from django.db.models import Q
 
 from scheduling import batches
 from scheduling.db import sql
-from scheduling.engine.core import gates, locking, release
-from scheduling.engine.core.gates import Ledger
+from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.core import locking, release, slots
+from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps
 from scheduling.models import Job, Line, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome
+
+
+def receive(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> Outcome | None:
+    """Give a first attempt what the jobs before it returned. The outcome if some of that was not kept."""
+    if not (job.definition.after and run.attempt == 1):
+        return None
+    for each in upstreams.of(run, job):
+        if each.run and each.run.reason == Reason.TOO_LARGE:
+            return Outcome(
+                RunState.SKIPPED, Reason.TOO_LARGE, f"What {each.name} returned could not be stored."
+            )
+    tx.set(run, received=upstreams.received(run, job) or None)
+    return None
 
 
 def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:
@@ -37,12 +52,11 @@ def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict
 
 def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]]) -> None:
     """Put before the gates whatever waits for these runs. Each comes with its job's locked followers."""
-    tx.flush()
     jobs = {job.pk: job for _, followers in successes for job in followers}
     woken: dict[int, Run] = {}
     for run, followers in successes:
         for job in followers:
-            if not (job.definition.schedule or job.definition.problem) and (joined := _arrive(tx, job, run)):
+            if follows_each_success(job) and (joined := _arrive(tx, job, run)):
                 woken[joined.pk] = joined
     awaited = Q(pk__in=[])
     for run, _ in successes:
@@ -51,15 +65,20 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
     woken = {run.pk: run for run in waiting if run.job_id in jobs} | woken
     if not woken:
         return
-    ledger = Ledger([jobs[key] for key in {run.job_id for run in woken.values()}], tx.now)
+    gates = Gates([jobs[key] for key in {run.job_id for run in woken.values()}], tx.now)
     lines = sql.among({str(Line.of_job(run.job_id)) for run in woken.values()})
     taken = set(
         Run.objects.filter(state=RunState.PENDING, line__in=lines).values_list("line", flat=True).distinct()
     )
     for run in sorted(woken.values(), key=lambda run: (run.due_at, run.pk)):
         job = jobs[run.job_id]
-        verdict = ledger.verdict(run, job, tx.now, first_in_line=Line.of_job(job.pk) not in taken)
-        release.apply_verdict(tx, ledger, run, job, verdict)
+        verdict = gates.verdict(run, job, tx.now, first_in_line=Line.of_job(job.pk) not in taken)
+        release.apply_verdict(tx, gates, run, job, verdict)
+
+
+def follows_each_success(job: Job) -> bool:
+    """Whether a success of a job before it gives the job a run. With a schedule, only its due times do."""
+    return bool(job.definition.after and not job.definition.schedule)
 
 
 def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
@@ -79,7 +98,7 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     role = Role.REQUEST if success.is_request else Role.ATTEMPT
     if not run and waiting.count() >= max(job.definition.max_backlog, 1):
         tx.end(
-            dropped := tx.create(job, Trigger.AFTER, success.due_at, role=role), job, gates.backlog_full(job)
+            dropped := tx.create(job, Trigger.AFTER, success.due_at, role=role), job, slots.backlog_full(job)
         )
         gaps.after_run(tx, job, dropped)
         return None
@@ -89,5 +108,4 @@ def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
     tx.set(
         run, arrived=(run.arrived or {}) | {key: success.pk}, role=role if success.is_request else run.role
     )
-    tx.flush()
-    return run if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None
+    return tx.with_id(run) if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None

@@ -1,19 +1,23 @@
 """How the jobs that a run comes after stand, and what its wait goes back to."""
 
+import random
 from collections import defaultdict, deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import OuterRef, Subquery
 
-from scheduling import access
+from scheduling import access, batches
 from scheduling.db import sql
+from scheduling.engine.core.decisions import Wait
 from scheduling.engine.work import status
 from scheduling.engine.work.status import Standing, Work
 from scheduling.models import Job, Reason, Revision, Role, Run, Trigger
-from scheduling.models.run import SCHEDULED
+from scheduling.models.run import SCHEDULED, RunQuerySet
 from scheduling.models.states import DONE
 from scheduling.timetables import Timetables
+
+MOST_NAMED = 3
 
 
 class Upstream(NamedTuple):
@@ -64,6 +68,20 @@ class Upstreams:
 
     def unmet(self, run: Run, job: Job) -> list[Upstream]:
         return [each for each in self.of(run, job) if not each.has_succeeded]
+
+    def awaits_success(self, run: Run, job: Job, now: datetime) -> Wait | None:
+        """The wait for the jobs that have not succeeded.
+
+        The wait names one of them at random. So of a thousand that end one by one, only about seven have the
+        run considered again.
+        """
+        if not (job.definition.after and run.attempt == 1 and (unmet := self.unmet(run, job))):
+            return None
+        names = [each.name if each.job else f"{each.name} (which its owner does not see)" for each in unmet]
+        more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+        chosen = random.choice(unmet)
+        message = f"Waiting for {', '.join(names[:MOST_NAMED])}{more} to succeed."
+        return Wait(Reason.AFTER, message, awaited=(chosen.job.pk if chosen.job else None, chosen.due_at))
 
     def received(self, run: Run, job: Job) -> dict[str, Any]:
         """What they returned. The later name wins."""
@@ -167,5 +185,18 @@ class Upstreams:
         return [each._replace(run=runs.get(each.job.pk)) if each.job else each for each in named]
 
 
-def _attempts() -> Any:
-    return Run.objects.filter(misdated=False).exclude(role=Role.SPAN).defer("returned", "received", "params")
+def awaited_runs(job_id: int) -> set[int]:
+    """The job's runs that a waiting run of another job is going to need."""
+    followers = batches.followers([job_id]).values("job")
+    waiting = Run.objects.due().waiting().filter(job__in=followers, attempt=1)
+    if not (found := list(waiting.values_list("due_at", "arrived"))):
+        return set()
+    job, upstreams = Job.objects.get(pk=job_id), Upstreams()
+    due_times = {time for due, _ in found for time in (due, upstreams.due_time_of(job, due)) if time}
+    runs = Run.objects.filter(job=job, due_at__range=(min(due_times), max(due_times)))
+    arrived = {run_id for _, each in found for run_id in (each or {}).values()}
+    return arrived | {run_id for run_id, due in runs.values_list("pk", "due_at") if due in due_times}
+
+
+def _attempts() -> RunQuerySet:
+    return Run.objects.dated().exclude(role=Role.SPAN).defer("returned", "received", "params")

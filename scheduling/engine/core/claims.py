@@ -11,16 +11,15 @@ from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.engine.after import following
-from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import committing, endings, liveness, locking, release
-from scheduling.engine.core.gates import Ledger
-from scheduling.engine.core.transitions import Holder, Transaction, Wait
+from scheduling.engine.core.decisions import Wait
+from scheduling.engine.core.gates import Gates, lacking_grant, misfit
+from scheduling.engine.core.transitions import Holder, Transaction
 from scheduling.engine.orders import steps
 from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 
 SEND_AGAIN = timedelta(seconds=1)
-LEFT_BEHIND = Outcome(RunState.LOST, Reason.WORKER_DIED, "Its resident task ended without an outcome for it.")
 
 _DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.text
     FROM scheduling_run run
@@ -32,6 +31,8 @@ _IS_ALONE = """(SELECT 1 FROM scheduling_run other
     LIMIT 1) IS NULL"""
 _HAS_GAPS = """EXISTS (
     SELECT 1 FROM scheduling_gap gap WHERE gap.state = 'open' AND gap.job_id = scheduling_run.job_id)"""
+_HAS_INCIDENT = """EXISTS (
+    SELECT 1 FROM scheduling_incident WHERE closed_at IS NULL AND job_id = scheduling_run.job_id)"""
 
 
 class Busy(Enum):
@@ -120,47 +121,36 @@ def claim(bids: Sequence[Bid], now: datetime) -> list[Claim | Busy | None]:
     """Start each run that every gate still lets pass. The others go back to pending, or end."""
     with committing.transaction(now) as tx:
         jobs = locking.lock_free_jobs({bid.job_id for bid in bids})
-        ledger = Ledger(jobs.values(), now, claiming={bid.run_id for bid in bids})
-        return [
-            _claim(tx, ledger, jobs[bid.job_id], bid) if bid.job_id in jobs else Busy.BUSY for bid in bids
-        ]
+        gates = Gates(jobs.values(), now, claiming={bid.run_id for bid in bids})
+        return [_claim(tx, gates, jobs[bid.job_id], bid) if bid.job_id in jobs else Busy.BUSY for bid in bids]
 
 
-def _claim(tx: Transaction, ledger: Ledger, job: Job, bid: Bid) -> Claim | None:
-    run = next((run for run in ledger.places[job.pk] if run.pk == bid.run_id), None)
+def _claim(tx: Transaction, gates: Gates, job: Job, bid: Bid) -> Claim | None:
+    run = next((run for run in gates.slots.places[job.pk] if run.pk == bid.run_id), None)
     if run and run.holder == bid.holder.token:  # it was committed before, but the answer was lost
         liveness.heartbeat({run.holder: run.pk})
         return start(tx, run, job, bid.holder)
     if not run or not is_claimable(run, bid.queue):
         return None
-    verdict = ledger.verdict(run, job, tx.now)
-    if not verdict and job.definition.after and run.attempt == 1:
-        verdict = _receive(tx, run, job, ledger.upstreams)
-    verdict = verdict or lacking_grant(job) or misfit(run, job)
+    verdict = (
+        gates.verdict(run, job, tx.now)
+        or following.receive(tx, run, job, gates.upstreams)
+        or lacking_grant(job)
+        or misfit(run, job)
+    )
     if verdict or bid.queue != job.process_class.queue:
-        release.apply_verdict(tx, ledger, run, job, verdict)
+        release.apply_verdict(tx, gates, run, job, verdict)
         return None
-    ledger.forget(run)
+    gates.slots.forget(run)
+    tx.take_place(run, job)
     started = start(tx, run, job, bid.holder)
-    ledger.note(run)
+    gates.slots.note(run)
     return started
 
 
-def _receive(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> Outcome | None:
-    """Give the run what the jobs before it returned. The outcome if some of that was not kept."""
-    for each in upstreams.of(run, job):
-        if each.run and each.run.reason == Reason.TOO_LARGE:
-            return Outcome(
-                RunState.SKIPPED, Reason.TOO_LARGE, f"What {each.name} returned could not be stored."
-            )
-    tx.set(run, received=upstreams.received(run, job) or None)
-    return None
-
-
-def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> Claim:
+def start(tx: Transaction, run: Run, job: Job, holder: Holder) -> Claim:
     """Start a run that has passed the gates."""
-    tx.turn_to(job)
-    tx.start(run, job, holder, resident)
+    tx.start(run, holder)
     if job.definition.visible == "no":
         tx.set(job, listed=True)
     trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)
@@ -169,20 +159,6 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder, resident: Run | N
     order = locking.lock_order(run.order_id)
     steps.set_state(tx, order, OrderState.RUNNING)
     return Claim(run, job, job.definition, holder, trusted, order.name, order.chain.name)
-
-
-def misfit(run: Run, job: Job) -> Outcome | None:
-    """The outcome for a run whose values do not fit its job's inputs, or whose step is gone."""
-    if job.definition.inputs and run.args is None and not run.is_resident:
-        for name, fault in job.definition.input_faults(run.values).items():
-            return Outcome(RunState.SKIPPED, Reason.INPUT, f"It could not start. The input {name}: {fault}")
-    return steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
-
-
-def lacking_grant(job: Job) -> Outcome | None:
-    """The outcome for a run whose owner may not run it now."""
-    refusal = access.refusal_to_run(job.owner_id, job.definition)
-    return Outcome(RunState.SKIPPED, Reason.GRANT, f"It may not run: {refusal[1]}") if refusal else None
 
 
 def turn_away(bid: Bid, now: datetime) -> Busy | None:
@@ -213,9 +189,11 @@ def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy
     with committing.transaction(now) as tx:
         jobs = locking.lock_free_jobs({each.job_id for each in settlements})
         places, values = sql.listed({each.run_id for each in settlements})
-        found = sql.select(Run, f"WHERE id IN {places}", *values, is_alone=_IS_ALONE, has_gaps=_HAS_GAPS)
+        facts = {"is_alone": _IS_ALONE, "has_gaps": _HAS_GAPS, "has_incident": _HAS_INCIDENT}
+        found = sql.select(Run, f"WHERE id IN {places}", *values, **facts)
         for each_run in (run for run in found if run.job_id in jobs):
             jobs[each_run.job_id].may_have_gaps = bool(vars(each_run)["has_gaps"])
+            jobs[each_run.job_id].has_incident = bool(vars(each_run)["has_incident"])
         runs = {run.pk: run for run in found}
         succeeding = {each.job_id for each in settlements if each.outcome.state == RunState.SUCCEEDED}
         followers = following.lock_followers(jobs, succeeding)
@@ -239,9 +217,5 @@ def _settle(tx: Transaction, job: Job, run: Run | None, settlement: Settlement) 
         output.store(run.pk, *settlement.printed)
     if not run or (run.state, run.holder) != (RunState.RUNNING, settlement.token):
         return False
-    if run.is_resident:
-        tx.flush()
-        for step in liveness.steps_of(run):
-            endings.end(tx, job, step, LEFT_BEHIND)
     endings.end(tx, job, run, settlement.outcome, settlement.finished_at)
     return True

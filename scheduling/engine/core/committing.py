@@ -1,7 +1,5 @@
-"""Opens the engine's transactions, and does what follows their commit."""
+"""Opens the engine's transactions. After a commit, the runs that it made or unblocked are released."""
 
-import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,66 +7,47 @@ from datetime import datetime
 
 from django.db.transaction import on_commit
 
-from scheduling import shortages
-from scheduling.db import schema, sql
-from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
-from scheduling.engine.core import locking, quarantine
+from scheduling.db import sql
+from scheduling.engine.core import quarantine, release
 from scheduling.engine.core.transitions import Transaction
 
-logger = logging.getLogger(__name__)
-
-_to_release: ContextVar[deque[Transaction] | None] = ContextVar("to_release", default=None)
+_unreleased: ContextVar[list[Transaction] | None] = ContextVar("unreleased", default=None)
 
 
 @contextmanager
-def transaction(now: datetime) -> Iterator[Transaction]:
-    """A transaction after whose commit the runs that it made or unblocked are sent."""
-    schema.require_current_once()
-    with sql.atomic():
-        tx = Transaction(now)
+def transaction(now: datetime, is_a_callers: bool = False) -> Iterator[Transaction]:
+    """`is_a_callers` says that application code asks, which is not to wait for other callers' locks."""
+    with quarantine.transaction(now) as tx:
         yield tx
-        tx.flush()
-        on_commit(tx.announce, robust=True)
-        if tx.freed_lines or tx.woken_jobs:
-            on_commit(lambda: _release_after(tx), robust=True)
+    _release_after(tx, waits=not is_a_callers)
 
 
 def for_jobs(job_ids: list[int], now: datetime, work: Callable[[Transaction, list[int]], object]) -> None:
-    """Do `work` for all these jobs in one transaction, so that no bad job holds up the others.
+    """Do `work` for all these jobs, so that no bad job holds up the others."""
+    for tx in quarantine.isolating(job_ids, now, work):
+        _release_after(tx, waits=True)
 
-    If it fails, the jobs at fault are found by halving, and stopped.
+
+@contextmanager
+def all_in_one() -> Iterator[Callable[[], bool]]:
+    """One database transaction for whole operations, and for the release that would follow their commits.
+
+    The block calls the function that it is given to do that release. The answer is False if more runs were
+    waiting than one transaction should hold locks for. Beat sees to those, as it does after any commit.
     """
+    unreleased: list[Transaction] = []
+    mark = _unreleased.set(unreleased)
     try:
-        with transaction(now) as tx:
-            work(tx, job_ids)
-    except (*UNREACHABLE, schema.SchemaError):
-        raise
-    except Exception as error:
-        if shortages.is_shortage(error):
-            raise
-        if len(job_ids) > 1:
-            middle = len(job_ids) // 2
-            for_jobs(job_ids[:middle], now, work)
-            for_jobs(job_ids[middle:], now, work)
-            return
-        logger.exception("job_unplannable job_id=%s", job_ids[0])
-        with transaction(now) as tx:
-            quarantine.stop(tx, locking.lock_job(job_ids[0]), f"{type(error).__name__}: {error}")
-
-
-def _release_after(tx: Transaction) -> None:
-    """Release what the transaction unblocked, and in turn what that unblocks, without recursion."""
-    from scheduling.engine.core import release  # which opens transactions itself
-
-    if (waiting := _to_release.get()) is not None:
-        waiting.append(tx)
-        return
-    mark = _to_release.set(waiting := deque([tx]))
-    try:
-        while waiting:
-            release.after(waiting.popleft())
-    except UNREACHABLE as error:
-        if not is_lock_timeout(error):  # if it is one, Beat's sweep takes over
-            raise
+        with sql.atomic():
+            yield lambda: release.before_commit(unreleased)
     finally:
-        _to_release.reset(mark)
+        _unreleased.reset(mark)
+
+
+def _release_after(tx: Transaction, waits: bool) -> None:
+    if not (tx.freed_lines or tx.woken_jobs):
+        return
+    if (unreleased := _unreleased.get()) is not None:
+        unreleased.append(tx)
+    else:
+        on_commit(lambda: release.after(tx, waits), robust=True)

@@ -1,16 +1,95 @@
-"""Sets a job's next due time after its schedule or a calendar has changed, or the job has come back."""
+"""What saving does to a job: its columns, its next due time, and its return from quarantine or retirement.
 
+The job is new or locked, and its due times are planned up to now.
+"""
+
+from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import Any
 
 from scheduling.access.audit import Actor
-from scheduling.engine.core import endings, pauses, quarantine, repeat
+from scheduling.engine.core import endings, pauses, planner, quarantine, repeat, timers
 from scheduling.engine.core.transitions import Transaction
-from scheduling.models import Job, JobState
-from scheduling.timetables import Timetables
+from scheduling.engine.work import past
+from scheduling.models import Job, JobState, ProcessClass, Revision
+from scheduling.timetables import Timetables, defaults
 
 
-def reschedule(tx: Transaction, job: Job, actor: Actor, timetables: Timetables) -> None:
-    """Set the next due time, never further back. The caller has planned those until now."""
+def store_definition(
+    tx: Transaction,
+    job: Job,
+    name: str,
+    digest: str,
+    owner: Any,
+    process_class: ProcessClass,
+    told_without_output: Collection[str],
+    timetables: Timetables,
+) -> None:
+    """Give the job the stored revision with this digest, and the columns that repeat a part of it."""
+    new = Revision.definition(digest)
+    tx.set(job, name=name, owner_id=owner and owner.pk, title=new.title, revision_id=digest, kind=new.kind)
+    tx.set(job, zone=new.timezone or "", process_class_id=process_class.pk, min_tasks=new.min_tasks)
+    tx.set(job, listed=new.visible == "yes" or (new.visible == "no" and bool(job.last_outcome)))
+    tx.set(job, told_without_output=sorted(told_without_output) or None)
+    job.process_class, job.owner = process_class, owner
+    if not job.pk:
+        tx.set_cursor(job, timetables.of(new).next_after(tx.now))
+        tx.add(job)
+
+
+def reword_job(tx: Transaction, job: Job, digest: str) -> None:
+    """Give the job a revision that means the same as its present one."""
+    tx.set(job, revision_id=digest)
+
+
+def set_resident(tx: Transaction, job: Job, resident: bool) -> None:
+    """Note whether the job's code takes step after step. That can change although its definition does not."""
+    if job.resident != resident:
+        tx.set(job, resident=resident)
+        tx.wake([job.pk] if job.pk else [])
+
+
+def note_source(tx: Transaction, job: Job, path: str, source_name: str, digest: str | None) -> None:
+    tx.set(job, source=path, source_name=source_name, applied_revision_id=digest)
+
+
+def mark_followed(tx: Transaction, job: Job, followed: bool) -> None:
+    tx.set(job, followed=followed)
+
+
+def borrow_timing(
+    tx: Transaction, job: Job, digest: str | None, actor: Actor, timetables: Timetables
+) -> bool:
+    """Give the job the due times of that revision, or none. True if they are other due times than it had."""
+    if not digest:
+        tx.set(job, timing_revision_id=None)
+        return False
+    had = job.timing_revision_id and Revision.definition(job.timing_revision_id)
+    is_same = had and defaults.of(had) == defaults.of(Revision.definition(digest))
+    if not is_same:
+        planner.plan_jobs(tx, [job])
+        old = past.timing_keys(job)
+        tx.set(job, timing_revision_id=digest, passed_over_id=None)
+        if had:
+            tx.record(actor, past.RETIMED, job, old, past.timing_keys(job))
+        reschedule_job(tx, job, actor, timetables)
+        timers.reset(tx, job)
+    tx.set(job, zone=job.definition.timezone)
+    return not is_same
+
+
+def wake_jobs(tx: Transaction, job_ids: Iterable[int]) -> None:
+    """Have the waiting runs of these locked jobs put before the gates again."""
+    tx.wake(job_ids)
+
+
+def take_out_of_class(process_class: ProcessClass) -> None:
+    """Move the retired jobs of a class that is being deleted to the default class."""
+    process_class.jobs.update(process_class=ProcessClass.default())
+
+
+def reschedule_job(tx: Transaction, job: Job, actor: Actor, timetables: Timetables) -> None:
+    """Set the next due time, never further back."""
     definition = job.definition
     since = max(tx.now, job.accounted_until)
     tx.set(job, accounted_until=since)
@@ -21,24 +100,24 @@ def reschedule(tx: Transaction, job: Job, actor: Actor, timetables: Timetables) 
     endings.finish_if_done(tx, job)
 
 
-def mend(tx: Transaction, job: Job, actor: Actor) -> None:
+def mend_job(tx: Transaction, job: Job, actor: Actor) -> None:
     """Bring back a job that may have been in quarantine. The due times that passed there are skipped."""
     if quarantine.has_stopped(job):
-        pauses.resume(tx, job, actor)
+        pauses.resume_job(tx, job, actor)
     elif job.state in (JobState.PAUSED, JobState.STOPPED):
         pauses.plan_inactive(tx, job)
 
 
-def revive(tx: Transaction, job: Job, actor: Actor, timetables: Timetables, as_it_was: bool) -> None:
+def revive_job(tx: Transaction, job: Job, actor: Actor, timetables: Timetables, as_it_was: bool) -> None:
     """Bring back a retired job. `as_it_was`, a pause or a stop that held it then holds it again."""
     retiring = job.changes.filter(section="job", action=JobState.FINISHED).order_by("pk").last()
     before = retiring.old if retiring and as_it_was else {}
     tx.set(job, retired_at=None)
     tx.set_state(job, JobState.ACTIVE, "", actor)
-    reschedule(tx, job, actor, timetables)
+    reschedule_job(tx, job, actor, timetables)
     state, reason = before.get("state"), before.get("reason", "")
     until = datetime.fromisoformat(before["paused_until"]) if "paused_until" in before else None
     if state == JobState.PAUSED and not (until and until <= tx.now):
-        pauses.pause(tx, job, actor, reason, until)
+        pauses.pause_job(tx, job, actor, reason, until)
     elif state == JobState.STOPPED and not reason.startswith(quarantine.REASON):
         tx.set_state(job, JobState.STOPPED, reason, actor)

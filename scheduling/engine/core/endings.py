@@ -1,7 +1,6 @@
 """Ends a run, with all that follows: a further attempt, a stop, the order's next step, the job's end."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from django.db.models import Q
 
@@ -9,13 +8,14 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import database_jobs
-from scheduling.engine.core import locking, quarantine, repeat, unkilled_sessions
+from scheduling.engine.core import locking, repeat, unkilled_sessions
+from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.orders import order_params, steps
-from scheduling.engine.residents import min_tasks
+from scheduling.engine.residents import min_tasks, rules as residents
 from scheduling.engine.work import gaps, recovery
-from scheduling.models import Gap, Job, JobState, Order, Role, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome
+from scheduling.models import Gap, Incident, Job, JobState, Order, Role, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome, cancellation
 from scheduling.models.states import CUT_SHORT, DONE, FAILURES
 
 MOST_ATTEMPTS_AFTER_LOSS = 10
@@ -25,63 +25,37 @@ KEPT_BY_RETRIES = (
 )
 
 
-class Sequel(NamedTuple):
-    """What a run's end calls for."""
-
-    #: Seconds until a further attempt, if there is to be one.
-    retry_delay: float | None = None
-    #: It was an error, and its last attempt.
-    failed_for_good: bool = False
-    stops_job: bool = False
-    retires_job: bool = False
-
-    @property
-    def retries(self) -> bool:
-        return self.retry_delay is not None
-
-
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
     """End a live run of a locked job, unless its statement may still be running."""
-    tx.turn_to(job)
+    for step in residents.steps_of(run) if run.is_resident else ():
+        end(tx, job, step, residents.LEFT_BEHIND)
     if outcome.lingering or unkilled_sessions.holds(run):
         unkilled_sessions.keep(tx, job, run, outcome)
         return
     outcome = order_params.refuse_returned(run, outcome)
-    was_retired = bool(job.retired_at)
+    tx.jobs_at_work[job.pk] = job
     tx.end(run, job, outcome, finished_at)
     if outcome.params and run.state in DONE and not run.is_step:
         tx.set(run, returned=outcome.params)
-    order = locking.lock_order(run.order_id) if run.order_id else None
-    sequel = _decide(job, run, outcome, order)
-    if sequel.retry_delay is not None and not (order and order.suspending):
-        _retry(tx, job, run, outcome, sequel.retry_delay)
-    if run.started_at:
-        _note_outcome(tx, job, run, sequel)
-    if sequel.stops_job and job.state != JobState.STOPPED:
-        reason = f"run {run.pk} {RunState(run.state).label.lower()}. {run.message}"
-        tx.set_state(job, JobState.STOPPED, reason, SCHEDULER, run)
-    order_is_in_trouble = order and steps.after_step(
-        tx, order, run, outcome, retried=sequel.retries, job_stopped=sequel.stops_job
-    )
-    if run.started_at:
-        actions.store(run, outcome)
-        cron_outcomes.store(run)
-        database_jobs.actions_in_doubt(job, run, outcome, tx.now)
-        alerts.run_lasted(job, run, tx.now)
-    if not (sequel.retries or was_retired):
-        _account_for(tx, job, run, sequel, is_reported=bool(order_is_in_trouble))
-        repeat.after_run(tx, job, run)
-        min_tasks.after_run(tx, job, run, outcome)
-        if sequel.retires_job:
-            retire(tx, job, f"it is temporary, and run {run.pk} has ended.", SCHEDULER)
-        finish_if_done(tx, job, has_run=bool(run.started_at))
-    if job.state == JobState.ACTIVE and (problem := job.definition.problem):
-        quarantine.stop(tx, job, problem)
+    ending = _decide(job, run, outcome, locking.lock_order(run.order_id) if run.order_id else None)
+    is_last = not (ending.retries or job.retired_at)
+    for follow_up in (*AFTER_EACH_ATTEMPT, *(AFTER_THE_LAST_ATTEMPT if is_last else ())):
+        follow_up(tx, ending)
+
+
+def cancel(tx: Transaction, job: Job, run: Run, actor: Actor) -> None:
+    """End a locked run that waits. One that is running is ended by its worker, unless it only lingers."""
+    tx.set(run, cancelled_by=actor.name)
+    if (incident := alerts.open_incident(job)) and incident.run_id == run.pk:
+        alerts.attended(incident.key, actor.name, tx.now, only=Incident.Kind.BEHIND)
+    if run.state == RunState.RUNNING:
+        end_lingering(tx, job, run.holder, cancellation(actor.name))
+    else:
+        end(tx, job, run, cancellation(actor.name))
 
 
 def end_lingering(tx: Transaction, job: Job, holder: str, instead: Outcome | None = None) -> None:
     """End the holder's lingering runs, if it has any: with the outcomes that they had, or with this one."""
-    tx.flush()
     for run, outcome in unkilled_sessions.release(tx, job, holder, instead):
         end(tx, job, run, outcome)
 
@@ -93,7 +67,6 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
     had_an_end = definition.schedule or definition.repeat or (definition.runs_once and has_run)
     if goes_on or not had_an_end or job.state != JobState.ACTIVE:
         return
-    tx.flush()
     if Run.objects.live().filter(job=job).exists():
         return
     if Gap.objects.open_of(job).exists():
@@ -107,8 +80,7 @@ def finish_if_done(tx: Transaction, job: Job, has_run: bool = False) -> None:
 def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
     """Take the job off the lists, never to run again. Its history stays. A person excuses its gaps so."""
     tx.set(job, retired_at=tx.now, deadline_at=None, listed=False, stored_skips=None)
-    if job.definition.after or job.definition.problem:
-        job.dependencies.update(waits=False)
+    job.dependencies.update(waits=False)
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
     tx.set_state(job, JobState.FINISHED, f"retired: {reason}", actor)
@@ -118,33 +90,40 @@ def retire(tx: Transaction, job: Job, reason: str, actor: Actor) -> None:
         alerts.job_retired(job, actor.name, tx.now)
 
 
-def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Sequel:
+def stops_on_error(job: Job, is_handled: bool) -> bool:
+    """Whether an error stops the job. By default it does, unless the error `is_handled` otherwise."""
+    return not is_handled if job.definition.stop_on_error is None else job.definition.stop_on_error
+
+
+def _decide(job: Job, run: Run, outcome: Outcome, order: Order | None) -> Ending:
     """What the end of this run calls for. It changes nothing."""
-    if not run.started_at:
-        return Sequel()
-    if job.retired_at:
-        return Sequel(failed_for_good=run.counts_as_error)
+    ending = Ending(job, run, outcome, order)
     may_retry = not order or steps.sets_back(order) or run.state in CUT_SHORT or outcome.retry
-    if may_retry and (delay := _retry_delay(run, outcome)) is not None:
-        return Sequel(retry_delay=delay)
-    stops_on_error = job.definition.stop_on_error
-    if stops_on_error is None:
-        stops_on_error = not (steps.handles_failure(order) if order else _has_own_values(run))
-    stops = run.counts_as_error and stops_on_error
-    has_done_its_work = not (stops or job.definition.repeat or run.is_resident or run.state in CUT_SHORT)
-    return Sequel(None, run.counts_as_error, stops, job.definition.temporary and has_done_its_work)
+    if run.started_at and may_retry and not job.retired_at:
+        ending.retry_delay = _retry_delay(run, outcome)
+    if not run.started_at or ending.retries:
+        return ending
+    ending.failed_for_good = run.counts_as_error
+    if not job.retired_at:
+        # A person who gave the run values of its own sees to its failure.
+        is_handled = steps.handles_failure(order) if order else _has_own_values(run)
+        ending.stops_job = ending.failed_for_good and stops_on_error(job, is_handled)
+        goes_on = ending.stops_job or job.definition.repeat or run.is_resident or run.state in CUT_SHORT
+        ending.retires_job = job.definition.temporary and not goes_on
+    return ending
 
 
 def _has_own_values(run: Run) -> bool:
     return run.is_request and run.definition.is_overridden_by(run.args, run.params)
 
 
-def _account_for(tx: Transaction, job: Job, run: Run, sequel: Sequel, is_reported: bool) -> None:
+def _account_for(tx: Transaction, ending: Ending) -> None:
     """Note what a last attempt has made of its piece of work, and open or close the job's incident."""
+    job, run = ending.job, ending.run
     may_flap = run.is_step or gaps.may_be_made_up(job, run)
     told = job.state == JobState.STOPPED and bool(run.started_at)
-    if run.started_at and not (told or is_reported):
-        told = alerts.run_ended(job, run, tx.now, may_flap, is_last=sequel.retires_job)
+    if run.started_at and not (told or ending.is_reported):
+        told = alerts.run_ended(job, run, tx.now, may_flap, is_last=ending.retires_job)
     recovery.after_run(tx, job, run, gaps.after_run(tx, job, run, told), told)
     if run.state == RunState.SUCCEEDED and not run.is_resident and not gaps.has_open_failure(job, run):
         tx.set(job, failures=0)
@@ -172,11 +151,14 @@ def _earlier_attempts(run: Run, states: tuple[str, ...]) -> int:
     return attempts.filter(state__in=states, pk__lt=run.pk).count()
 
 
-def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) -> None:
+def _retry(tx: Transaction, ending: Ending) -> None:
     """Add the next attempt. It keeps the job's place, so later due times stay behind it.
 
     Orders and one-offs may pass each other.
     """
+    job, run, outcome, delay = ending.job, ending.run, ending.outcome, ending.retry_delay
+    if delay is None or (ending.order and ending.order.suspending):
+        return
     tx.create(
         job,
         Trigger.RETRY,
@@ -191,11 +173,37 @@ def _retry(tx: Transaction, job: Job, run: Run, outcome: Outcome, delay: float) 
     )
 
 
-def _note_outcome(tx: Transaction, job: Job, run: Run, sequel: Sequel) -> None:
-    if run.state == RunState.SUCCEEDED and run.is_resident:
+def _note_outcome(tx: Transaction, ending: Ending) -> None:
+    job, run = ending.job, ending.run
+    if not run.started_at or (run.state == RunState.SUCCEEDED and run.is_resident):
         return
     tx.set(job, last_outcome=run.state)
-    if sequel.failed_for_good:
+    if ending.failed_for_good:
         tx.set(job, failures=job.failures + 1)
     if run.state == RunState.SUCCEEDED:
         tx.set(job, last_success_at=run.finished_at)
+
+
+def _stop_job(tx: Transaction, ending: Ending) -> None:
+    if ending.stops_job and ending.job.state != JobState.STOPPED:
+        run = ending.run
+        reason = f"run {run.pk} {RunState(run.state).label.lower()}. {run.message}"
+        tx.set_state(ending.job, JobState.STOPPED, reason, SCHEDULER, run)
+
+
+def _store_messages(tx: Transaction, ending: Ending) -> None:
+    if (run := ending.run).started_at:
+        actions.store(run, ending.outcome)
+        cron_outcomes.store(run)
+        database_jobs.actions_in_doubt(ending.job, run, ending.outcome, tx.now)
+        alerts.run_lasted(ending.job, run, tx.now)
+
+
+def _end_job(tx: Transaction, ending: Ending) -> None:
+    if ending.retires_job:
+        retire(tx, ending.job, f"it is temporary, and run {ending.run.pk} has ended.", SCHEDULER)
+    finish_if_done(tx, ending.job, has_run=bool(ending.run.started_at))
+
+
+AFTER_EACH_ATTEMPT = (_retry, _note_outcome, _stop_job, steps.after_run, _store_messages)
+AFTER_THE_LAST_ATTEMPT = (_account_for, repeat.after_run, min_tasks.after_run, _end_job)

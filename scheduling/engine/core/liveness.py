@@ -23,15 +23,6 @@ class Record(NamedTuple):
     cancelled: tuple[int, str] | None = None
 
 
-def holders() -> RunQuerySet:
-    """The running runs that hold slots: all but the steps within residents."""
-    return Run.objects.running().filter(resident_id=None)
-
-
-def steps_of(resident: Run) -> RunQuerySet:
-    return Run.objects.running().filter(resident_id=resident.pk)
-
-
 def heartbeat(run_ids: Mapping[str, int]) -> None:
     """Note that these holders, given by their tokens, are alive. A locked row is left for the next time."""
     places, values = sql.listed(run_ids.values())
@@ -46,7 +37,7 @@ def records(tokens: Collection[str]) -> dict[str, Record]:
     """What the rows say of each of these holders that still has a run."""
     held = Run.objects.running().filter(holder__in=list(tokens)).annotate(silence=Now() - F("heartbeat_at"))
     found: dict[str, Record] = {}
-    for run in held.order_by("step").values("pk", "holder", "cancelled_by", "silence"):  # a resident first
+    for run in held.order_by("step").values("pk", "holder", "cancelled_by", "silence"):  # its own run first
         record = found.setdefault(run["holder"], Record(run["silence"]))
         if run["cancelled_by"] and not record.cancelled:
             found[run["holder"]] = record._replace(cancelled=(run["pk"], run["cancelled_by"]))
@@ -55,17 +46,17 @@ def records(tokens: Collection[str]) -> dict[str, Record]:
 
 def silent(lease: float) -> RunQuerySet:
     """The holders of which the database has not heard for a whole lease."""
-    unheard = holders().filter(heartbeat_at__lt=Now() - timedelta(seconds=lease))
+    unheard = Run.objects.holders().filter(heartbeat_at__lt=Now() - timedelta(seconds=lease))
     return unheard.exclude(pk__in=Lingering.objects.values("run"))
 
 
 def start_clocks() -> None:
     """Count silence from now for runs without a heartbeat. A claim writes none: most runs end before one."""
-    heartbeat(dict(holders().filter(heartbeat_at=None).values_list("holder", "pk")))
+    heartbeat(dict(Run.objects.holders().filter(heartbeat_at=None).values_list("holder", "pk")))
 
 
 def declare_lost(run: Run, lease: float, now: datetime, note: str = "") -> bool:
-    """End a silent run, or a resident and its step, as lost. Redis must not have heard of it either."""
+    """End a silent holder's runs as lost. Redis must not have heard of the holder either."""
     with committing.transaction(now) as tx:
         job = locking.lock_job(run.job_id)
         # The row's own lock makes a heartbeat come either before this check or after the commit.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from django.db.models import QuerySet
 
 from scheduling.db import sql
+from scheduling.engine.core import journal
 from scheduling.models import Job, Lock, Order, ProcessClass
 
 
@@ -17,6 +18,7 @@ def lock_jobs(jobs: QuerySet[Job], skip_locked: bool = False) -> list[Job]:
     classes = ProcessClass.objects.in_bulk({job.process_class_id for job in locked})
     for job in locked:
         job.process_class = classes[job.process_class_id]
+    journal.note_locked(locked)
     return locked
 
 
@@ -51,11 +53,15 @@ def is_any_locked(jobs: QuerySet[Job]) -> bool:
 
 
 def lock_order(order_id: int) -> Order:
-    return Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
+    order = Order.objects.select_for_update(no_key=True, of=["self"]).select_related("chain").get(pk=order_id)
+    journal.note_locked([order])
+    return order
 
 
 def lock_classes(ids: Iterable[int]) -> list[ProcessClass]:
-    return list(ProcessClass.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
+    classes = list(ProcessClass.objects.filter(pk__in=ids).order_by("pk").select_for_update(no_key=True))
+    journal.note_locked(classes)
+    return classes
 
 
 def lock_named_locks(names: Iterable[str]) -> list[Lock]:
@@ -69,4 +75,5 @@ def _lock_few(ids: Collection[int], how: str) -> list[Job]:
     classes = {each.pk: each for each in sql.select(ProcessClass, f"WHERE id IN {places}", *values)}
     for job in jobs:
         job.process_class = classes[job.process_class_id]
+    journal.note_locked(jobs)
     return jobs

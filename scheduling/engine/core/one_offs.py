@@ -10,14 +10,16 @@ from scheduling.models.outcomes import cancellation
 from scheduling.models.run import RunQuerySet
 
 
-def add(tx: Transaction, job: Job, at: datetime, key: str | None, params: dict[str, Any] | None) -> Run:
+def add_one_off(
+    tx: Transaction, job: Job, at: datetime, key: str | None, params: dict[str, Any] | None
+) -> Run:
     """Add a run for that time. The job is not locked, as the transaction may be a caller's and long."""
     run = tx.create(job, Trigger.ONE_OFF, at, role=Role.ONE_OFF, key=key, params=params)
     _set_time(tx, job, run, at)
-    return run
+    return tx.with_id(run)
 
 
-def lock(job: Job, runs: RunQuerySet) -> tuple[Job, list[Run]]:
+def lock_one_offs(job: Job, runs: RunQuerySet) -> tuple[Job, list[Run]]:
     """Lock these waiting runs. Until a run's time has come, its own row is lock enough."""
     early = list(runs.filter(reason=Reason.DELAY).select_for_update(no_key=True))
     if not runs.exclude(pk__in=[run.pk for run in early]).exists():
@@ -25,8 +27,9 @@ def lock(job: Job, runs: RunQuerySet) -> tuple[Job, list[Run]]:
     return locking.lock_job(job.pk), list(runs.select_for_update(no_key=True))
 
 
-def move(tx: Transaction, job: Job, run: Run, at: datetime) -> None:
-    """Give another time to a locked run that has not started."""
+def move_one_off(tx: Transaction, job: Job, run: Run, at: datetime, params: dict[str, Any] | None) -> None:
+    """Give another time and these values to a locked run that has not started."""
+    tx.set(run, params=params)
     if at <= tx.now:
         tx.wake_run(run)
     elif run.reason != Reason.DELAY:
@@ -34,7 +37,7 @@ def move(tx: Transaction, job: Job, run: Run, at: datetime) -> None:
     _set_time(tx, job, run, at)
 
 
-def cancel(tx: Transaction, job: Job, run: Run, by: str) -> None:
+def cancel_one_off(tx: Transaction, job: Job, run: Run, by: str) -> None:
     """End a locked run that waits. One whose time has not come has no bearing on its job."""
     tx.set(run, cancelled_by=by)
     if run.reason == Reason.DELAY:

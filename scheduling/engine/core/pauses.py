@@ -1,9 +1,12 @@
-"""Pauses and resumes jobs and classes. Due times that have passed are planned first, under the old state."""
+"""Pauses and resumes jobs and classes, and retires jobs.
 
+Due times that have passed are planned first, under the old state.
+"""
+
+from collections.abc import Collection
 from datetime import datetime
 
 from scheduling import alerts
-from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.db import sql
 from scheduling.engine.core import committing, endings, locking, planner, quarantine, timers
@@ -13,16 +16,16 @@ from scheduling.models import Incident, Job, JobState, ProcessClass, Run
 from scheduling.timetables import INSTANT, Timetables
 
 
-def pause(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | None) -> None:
+def pause_job(tx: Transaction, job: Job, actor: Actor, note: str, until: datetime | None) -> None:
     planner.plan_jobs(tx, [job])
     tx.set_state(job, JobState.PAUSED, note, actor)
     tx.set(job, paused_until=until)
-    if job.alerted:
+    if job.has_incident:
         alerts.attended(alerts.key_of(job), actor.name, tx.now)
         alerts.attended(alerts.key_of(job, Incident.Kind.LATE), actor.name, tx.now)
 
 
-def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:
+def resume_job(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) -> None:
     """Make a locked job active. Due times before `at`, by default now, count as passed during the pause."""
     if problem := Timetables().problem(job.definition):
         tx.set_state(job, JobState.ACTIVE, "", actor)
@@ -34,6 +37,12 @@ def resume(tx: Transaction, job: Job, actor: Actor, at: datetime | None = None) 
     timers.reset(tx, job)
     recovery.after_resume(tx, job, actor, was_stopped)
     endings.finish_if_done(tx, job)
+
+
+def retire_jobs(tx: Transaction, jobs: Collection[Job], reason: str, actor: Actor) -> None:
+    planner.plan_jobs(tx, jobs)
+    for job in jobs:
+        endings.retire(tx, job, reason, actor)
 
 
 def plan_inactive(tx: Transaction, job: Job, until: datetime | None = None) -> None:
@@ -52,7 +61,7 @@ def pause_class(tx: Transaction, class_id: int, actor: Actor, note: str, until: 
     planner.plan_jobs(tx, others, most_each=planner.LEAST_SHARE)
     _switch(tx, process_class, actor, note, until)
     for job in jobs:
-        if job.alerted and job.state != JobState.STOPPED:
+        if job.has_incident and job.state != JobState.STOPPED:
             alerts.attended(alerts.key_of(job), actor.name, tx.now, only=Incident.Kind.BEHIND)
     tx.wake(job.pk for job in jobs)
 
@@ -79,7 +88,7 @@ def end_pauses(now: datetime) -> None:
 
     def resume_jobs(tx: Transaction, job_ids: list[int]) -> None:
         for job in locking.lock_jobs(over.filter(pk__in=sql.among(job_ids)), skip_locked=True):
-            resume(tx, job, SCHEDULER, at=job.paused_until)
+            resume_job(tx, job, SCHEDULER, at=job.paused_until)
 
     if job_ids := list(over.values_list("pk", flat=True)):
         committing.for_jobs(job_ids, now, resume_jobs)
@@ -109,8 +118,11 @@ def has_had_its_one_run(job: Job) -> bool:
 def lock_class(class_id: int) -> tuple[ProcessClass, list[Job]]:
     jobs = locking.lock_jobs(Job.objects.filter(process_class=class_id, retired_at=None).order_by("pk"))
     [process_class] = locking.lock_classes([class_id])
+    with_incident = set(
+        Incident.objects.open().filter(job__process_class=class_id).values_list("job", flat=True)
+    )
     for job in jobs:
-        job.process_class = process_class
+        job.process_class, job.has_incident = process_class, job.pk in with_incident
     return process_class, jobs
 
 
@@ -122,4 +134,4 @@ def _switch(
     tx.set(process_class, paused=note is not None, reason=note or "", paused_until=until)
     new = {"paused": process_class.paused, "reason": process_class.reason}
     action = "paused" if process_class.paused else "resumed"
-    tx.add(audit.record(actor, action, ("class", process_class.name), tx.now, old, new))
+    tx.record(actor, action, ("class", process_class.name), old, new)

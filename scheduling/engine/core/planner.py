@@ -14,12 +14,14 @@ from scheduling import access
 from scheduling.db import sql
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.values import format_duration
-from scheduling.engine.core import committing, endings, gates, locking, quarantine, release
-from scheduling.engine.core.gates import Ledger
+from scheduling.engine.after.held_up import giving_way
+from scheduling.engine.core import committing, endings, locking, quarantine, release, slots
+from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.maintenance import rules as maintenance_rules
 from scheduling.engine.work import gaps, status, turns
 from scheduling.models import Job, ProcessClass, Reason, Revision, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome, skipped
+from scheduling.models.outcomes import Outcome, replaced, skipped
 from scheduling.models.states import WAITING
 from scheduling.rules import RuleError, parse_zone
 from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, starts, zones
@@ -27,7 +29,6 @@ from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, star
 BATCH = 1000
 RUNS_PER_BATCH = 1500
 LEAST_SHARE = 3
-OLDEST_HELD_UP = 5
 ZONE_LOOKAHEAD = timedelta(hours=3)
 LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
@@ -138,17 +139,13 @@ def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
     return definition.keeps_due_times or definition.runs_once or in_maintenance
 
 
-def replaced(run: Run) -> Outcome:
-    cause = run.message or "No worker had taken it."
-    return Outcome(RunState.SKIPPED, Reason.REPLACED, f"A newer due time took its place. {cause}")
-
-
 class _Planner:
     def __init__(self, tx: Transaction, jobs: list[Job], until: datetime, most_each: int) -> None:
         self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
         Revision.preload(jobs)
         self.timetables = Timetables()
-        self.ledger = Ledger(jobs, tx.now)
+        self.gates = Gates(jobs, tx.now)
+        self.maintenance, self.places = self.gates.maintenance, self.gates.slots.places
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
         self.unplaced = unplaced.filter(origin__in=turns.OWN)
         self.backlog = Counter(dict(self.unplaced.values_list("job").annotate(Count("pk"))))
@@ -156,13 +153,11 @@ class _Planner:
         if any(job.definition.after for job in jobs):
             for run in self.unplaced.filter(reason=Reason.AFTER):
                 self.held_up[run.job_id].append(run)
-        self.is_held = bool(self.ledger.maintenance)
+        self.is_held = bool(self.maintenance.current)
         #: The run that maintenance holds for each job's last due time within it.
         self.held: dict[int, Run] = {}
-        if self.ledger.maintenance:
-            within = self.unplaced.filter(
-                trigger=Trigger.SCHEDULE, due_at__gte=self.ledger.maintenance.begins_at
-            )
+        if current := self.maintenance.current:
+            within = self.unplaced.filter(trigger=Trigger.SCHEDULE, due_at__gte=current.begins_at)
             self.held = {run.job_id: run for run in within.order_by("due_at")}
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
@@ -216,9 +211,8 @@ class _Planner:
 
     def _skip_as_asked(self, job: Job, due: datetime) -> datetime | None:
         """Pass over the due times of a maintenance that was ended with skip before a Beat saw them."""
-        if not (ends := [each.ends_at for each in self.ledger.ended_with_skip if each.ends_at]):
-            return due
-        return self._pass_over(job, due, min(max(ends), self.until), gates.SKIPPED_AFTER_MAINTENANCE)
+        end = self.maintenance.skips_until
+        return self._pass_over(job, due, min(end, self.until), maintenance_rules.SKIPPED) if end else due
 
     def _catch_up(self, job: Job, due: datetime, timetable: Timetable, outage: bool) -> datetime | None:
         """Pass over the due times of an outage or a maintenance that `catch_up` does not run."""
@@ -228,17 +222,14 @@ class _Planner:
         latest = timetable.last_in(due, self.until) or due
         is_on_time = not self.is_held and self.until - latest <= LATE_BUT_NO_OUTAGE
         message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
-        why = self._in_maintenance(job) if self.is_held else Outcome(RunState.MISSED, Reason.OUTAGE, message)
+        why = (
+            self.maintenance.not_caught_up(job)
+            if self.is_held
+            else Outcome(RunState.MISSED, Reason.OUTAGE, message)
+        )
         return self._pass_over(
             job, due, latest - INSTANT if definition.catches_up_latest or is_on_time else latest, why
         )
-
-    def _in_maintenance(self, job: Job) -> Outcome:
-        """Its message names the maintenance, so that no span reaches from one into the next."""
-        assert self.ledger.maintenance
-        since = job.local(self.ledger.maintenance.begins_at)
-        message = f"It fell in maintenance, on since {since}, and catch_up is {job.definition.catch_up}."
-        return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message, leaves_gap=True)
 
     def _last_expired(self, job: Job) -> datetime:
         """The time up to which due times have missed their `start_deadline`."""
@@ -256,38 +247,24 @@ class _Planner:
         if unmet := unmet_requirement(job, due):
             return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
 
-        (self._drop_after_skips if waits_its_turn else self._drop_held_up)(job)
+        for run, why in giving_way(self.held_up.pop(job.pk, ()), job, self.gates.upstreams, waits_its_turn):
+            self.tx.end(run, job, why)
+            gaps.after_run(self.tx, job, run)
+            self.backlog[job.pk] -= 1
         times = times_of(job, due)
-        load = turns.Load(definition, turns.own(self.ledger.places[job.pk]), self.backlog[job.pk])
+        load = turns.Load(definition, turns.own(self.places[job.pk]), self.backlog[job.pk])
         waiting = [run for run in load.placed if run.state in WAITING]
         if definition.catches_up_latest and (held := self.held.get(job.pk)):
-            self._replace(job, held, times, self._in_maintenance(job))
+            self._replace(job, held, times, self.maintenance.not_caught_up(job))
         elif definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
-            self._replace(job, untaken, times, replaced(untaken))
+            self._replace(job, untaken, times, replaced(untaken.message))
         elif load.has_room(times["not_before"], waits_its_turn, self.until):
             self._create(job, times | {"priority": load.priority})
         elif waits_its_turn:
-            return self._pass_over(job, due, self.until, gates.backlog_full(job))
+            return self._pass_over(job, due, self.until, slots.backlog_full(job))
         else:
             return self._skip_at_cap(job, due)
         return None if definition.runs_once else self.timetables.of(definition).next_after(due)
-
-    def _drop_held_up(self, job: Job) -> None:
-        """End the scheduled runs whose upstream is not on its way. Last night's batch may still finish."""
-        for run in self.held_up.pop(job.pk, ()):
-            if not self.ledger.upstreams.will_be_released(run, job):
-                self._drop(job, run, replaced(run))
-
-    def _drop_after_skips(self, job: Job) -> None:
-        """End the oldest runs that wait for skipped work. They would fill the backlog, and never leave it."""
-        for run in sorted(self.held_up.pop(job.pk, ()), key=attrgetter("due_at"))[:OLDEST_HELD_UP]:
-            if self.ledger.upstreams.cause(run, job).was_skipped:
-                self._drop(job, run, skipped(f"A person skipped what it waited for. {run.message}"))
-
-    def _drop(self, job: Job, run: Run, why: Outcome) -> None:
-        self.tx.end(run, job, why)
-        gaps.after_run(self.tx, job, run)
-        self.backlog[job.pk] -= 1
 
     def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
         """The job's scheduled run that could start and that no worker has taken, if there is one."""
@@ -299,23 +276,24 @@ class _Planner:
 
     def _create(self, job: Job, times: dict[str, Any]) -> None:
         run = self.tx.create(job, Trigger.SCHEDULE, **times)
-        verdict = self.ledger.verdict(run, job, self.until, first_in_line=not self.backlog[job.pk])
-        release.apply_verdict(self.tx, self.ledger, run, job, verdict)
+        verdict = self.gates.verdict(run, job, self.until, first_in_line=not self.backlog[job.pk])
+        release.apply_verdict(self.tx, self.gates, run, job, verdict)
         if not run.placed_at:
             self.backlog[job.pk] += 1
 
     def _replace(self, job: Job, run: Run, times: dict[str, Any], why: Outcome) -> None:
         """Move the run to the newer due time, so that it keeps its message and its place in any line."""
-        self._record(job, run.due_at, run.due_at, why, None)
+        former = run.due_at
         self.tx.set(run, **times)
+        self._record(job, former, former, why, None)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:
-        places = turns.own(self.ledger.places[job.pk])
+        places = turns.own(self.places[job.pk])
         if not places or not all(run.pk for run in places):
             self.tx.flush()
         live = self.unplaced.filter(job=job).values_list("pk", flat=True)
         blocker = min((run.pk for run in places), default=None) or live.first()
-        return self._pass_over(job, due, self.until, gates.at_cap(job, blocker), blocker)
+        return self._pass_over(job, due, self.until, slots.at_cap(job, blocker), blocker)
 
     def _pass_over(
         self, job: Job, first: datetime, until: datetime, why: Outcome, blocker: int | None = None

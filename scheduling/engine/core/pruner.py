@@ -8,9 +8,9 @@ from django.db import transaction
 from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from scheduling import batches, conf
+from scheduling import conf
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.after import upstream
 from scheduling.models import (
     Action,
     Arrival,
@@ -129,29 +129,16 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     reporting = Incident.objects.open().filter(job=job_id).values("pk")
     needs_a_person = Q(state=OutboxState.FAILED) & (Q(incident_id=None) | Q(incident_id__in=reporting))
     unsent = Action.objects.filter(Q(state__in=_UNSENT) | needs_a_person, run=OuterRef("pk"))
-    ids = sorted(set(ids) - _awaited(job_id))
+    ids = sorted(set(ids) - upstream.awaited_runs(job_id))
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
         batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(Exists(unsent))
-        dated = batch.filter(misdated=False).exclude(role__in=REQUESTS)
+        dated = batch.dated().exclude(role__in=REQUESTS)
         if last := dated.aggregate(last=Max(Coalesce("last_due_at", "due_at")))["last"]:
             Job.objects.filter(pk=job_id).exclude(pruned_until__gte=last).update(pruned_until=last)
         batch.only("pk").delete()
         if ids[begin + BATCH :]:
             time.sleep(time.monotonic() - began)  # on SQLite, others get the write lock meanwhile
-
-
-def _awaited(job_id: int) -> set[int]:
-    """The job's runs that a waiting run of another job is going to need."""
-    followers = batches.followers([job_id]).values("job")
-    waiting = Run.objects.due().waiting().filter(job__in=followers, attempt=1)
-    if not (found := list(waiting.values_list("due_at", "arrived"))):
-        return set()
-    job, upstreams = Job.objects.get(pk=job_id), Upstreams()
-    due_times = {time for due, _ in found for time in (due, upstreams.due_time_of(job, due)) if time}
-    runs = Run.objects.filter(job=job, due_at__range=(min(due_times), max(due_times)))
-    arrived = {run_id for _, each in found for run_id in (each or {}).values()}
-    return arrived | {run_id for run_id, due in runs.values_list("pk", "due_at") if due in due_times}
 
 
 def _prune_orders(now: datetime) -> None:

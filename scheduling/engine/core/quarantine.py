@@ -1,11 +1,68 @@
-"""Takes a job that cannot be scheduled out of the engine's way, until it is saved again or resumed."""
+"""Takes a job that cannot be scheduled out of the engine's way, until it is saved again or resumed.
 
+Every transaction of the engine passes through here. So the code within need not ask whether a definition can
+be read: an unreadable one has no schedule and passes no gate, and its job is stopped before the commit.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db.transaction import on_commit
+
+from scheduling import shortages
 from scheduling.access.audit import SCHEDULER
-from scheduling.engine.core.transitions import Transaction, Wait
+from scheduling.db import schema, sql
+from scheduling.db.timeouts import UNREACHABLE
+from scheduling.engine.core import locking
+from scheduling.engine.core.decisions import Wait
+from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, JobState, Reason, Run
 from scheduling.timetables import INSTANT
 
 REASON = "it cannot be scheduled."
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def transaction(now: datetime) -> Iterator[Transaction]:
+    """A transaction that stops the unreadable ones among the jobs whose runs or timers it has seen to."""
+    schema.require_current_once()
+    with sql.atomic():
+        with Transaction(now) as tx:
+            yield tx
+            for job in list(tx.jobs_at_work.values()):
+                if job.state == JobState.ACTIVE and (problem := job.definition.problem):
+                    stop(tx, job, problem)
+        on_commit(tx.announce, robust=True)
+
+
+def isolating(
+    job_ids: list[int], now: datetime, work: Callable[[Transaction, list[int]], object]
+) -> Iterator[Transaction]:
+    """Do `work` for all these jobs in one transaction, and yield each transaction that succeeds.
+
+    If the work fails, the jobs at fault are found by halving, and stopped.
+    """
+    try:
+        with transaction(now) as tx:
+            work(tx, job_ids)
+    except (*UNREACHABLE, schema.SchemaError):
+        raise
+    except Exception as error:
+        if shortages.is_shortage(error):
+            raise
+        if len(job_ids) > 1:
+            middle = len(job_ids) // 2
+            yield from isolating(job_ids[:middle], now, work)
+            yield from isolating(job_ids[middle:], now, work)
+            return
+        logger.exception("job_unplannable job_id=%s", job_ids[0])
+        with transaction(now) as tx:
+            stop(tx, locking.lock_job(job_ids[0]), f"{type(error).__name__}: {error}")
+    yield tx
 
 
 def stop(tx: Transaction, job: Job, cause: str) -> None:
@@ -19,11 +76,9 @@ def stop(tx: Transaction, job: Job, cause: str) -> None:
         tx.set(job, accounted_until=max(job.accounted_until, job.next_due_at - INSTANT))
     tx.set_cursor(job, None)
     tx.set_timer(job, None)
-    tx.flush()
     for run in Run.objects.wakeable().filter(job=job):
         tx.keep_waiting(run, job, Wait(Reason.STOPPED, f"The job was stopped: {REASON} {cause}"))
         tx.set(run, expires_at=None)
-    tx.flush()
 
 
 def has_stopped(job: Job) -> bool:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Run, Trigger, WakeReason
 from scheduling.timetables import starts
@@ -18,7 +19,8 @@ def reset(tx: Transaction, job: Job) -> None:
     tx.set_timer(job, min(times, default=None), WakeReason.REPEAT)
 
 
-def after_run(tx: Transaction, job: Job, run: Run) -> None:
+def after_run(tx: Transaction, ending: Ending) -> None:
+    job, run = ending.job, ending.run
     if job.definition.repeat:
         tx.set_timer(job, starts.of_repeat(job.definition, run.finished_at or tx.now), WakeReason.REPEAT)
 

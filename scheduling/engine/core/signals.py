@@ -4,6 +4,3 @@ from django.dispatch import Signal
 
 #: After the commit, with `deliveries`: these runs need a message on their queue.
 runs_queued = Signal()
-
-#: After the commit, with `job_ids`: an order waits for these jobs' residents.
-steps_waiting = Signal()

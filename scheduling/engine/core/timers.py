@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from scheduling.definitions.windows import next_opening
-from scheduling.engine.core import committing, locking, quarantine, repeat
+from scheduling.engine.core import committing, locking, repeat
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.residents import min_tasks
 from scheduling.models import Job, WakeReason
@@ -15,13 +15,18 @@ BATCH = 200
 def reset(tx: Transaction, job: Job) -> None:
     """Set the timers of a locked job that was saved or resumed. A passed deadline is still checked."""
     if not (job.deadline_at and job.deadline_at <= tx.now and job.definition.finish_by):
-        tx.set(job, deadline_at=starts.deadline(job.definition, tx.now))
+        pass_deadline(tx, job)
     if min_tasks.applies_to(job):
         tx.set_timer(job, tx.now, WakeReason.CHECK)
     elif job.definition.repeat:
         repeat.reset(tx, job)
     elif not job.definition.problem:
         tx.set_timer(job, None)
+
+
+def pass_deadline(tx: Transaction, job: Job) -> None:
+    """Note that a locked job's `finish_by` has been checked."""
+    tx.set(job, deadline_at=starts.deadline(job.definition, tx.now))
 
 
 def wake_jobs(now: datetime) -> None:
@@ -45,9 +50,7 @@ def check_min_tasks(now: datetime) -> None:
 
 def _wake(tx: Transaction, job: Job) -> None:
     definition, due = job.definition, job.wake_at or tx.now
-    if definition.problem:
-        quarantine.stop(tx, job, definition.problem)
-        return
+    tx.jobs_at_work[job.pk] = job
     opens = next_opening(definition.windows, definition.zone, tx.now) if definition.min_tasks else None
     tx.set_timer(job, opens, WakeReason.WINDOW)
     if not (job.is_inactive or job.retired_at):

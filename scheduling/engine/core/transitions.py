@@ -16,9 +16,22 @@ from scheduling.access import audit
 from scheduling.access.audit import Actor
 from scheduling.db import clock, sql
 from scheduling.db.batch import Batch
-from scheduling.engine.core import signals
+from scheduling.engine.core import journal, signals
+from scheduling.engine.core.decisions import Wait
 from scheduling.engine.work import turns
-from scheduling.models import Job, JobState, Line, Reason, Role, Run, RunState, Trigger, WakeReason
+from scheduling.models import (
+    Chain,
+    Job,
+    JobState,
+    Line,
+    Order,
+    Reason,
+    Role,
+    Run,
+    RunState,
+    Trigger,
+    WakeReason,
+)
 from scheduling.models.job import Skip
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
 from scheduling.models.run import new_piece
@@ -56,20 +69,6 @@ class Delivery(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wait:
-    """Why a run cannot start yet: it waits in a `line`, `until` a time, for another job or for a person."""
-
-    reason: str
-    message: str
-    line: Line | None = None
-    until: datetime | None = None
-    keeps_place: bool = False
-    awaits_locks: bool = False
-    #: The job whose success has it considered again, and the due time if only one counts.
-    awaited: tuple[int | None, datetime | None] = (None, None)
-
-
-@dataclass(frozen=True)
 class Holder:
     """One delivery of a run's message, on one worker."""
 
@@ -84,16 +83,13 @@ class Transaction(Batch):
     """The writes of one database transaction, all decided at the instant `now`."""
 
     def __init__(self, now: datetime) -> None:
-        super().__init__()
+        super().__init__(journal.current.get())
         self.now = now
-        #: It is application code's, which is not to wait for other callers' locks once it has committed.
-        self.is_a_callers = False
         self.freed_lines: set[Line] = set()
-        #: The jobs for whose residents a step has begun to wait.
-        self.jobs_with_steps: set[int] = set()
+        #: The locked jobs whose runs or timers it has seen to.
+        self.jobs_at_work: dict[int, Job] = {}
         self._sent_at = clock.estimate()  # in a long burst, `now` stands still
         self._woken_jobs: set[int] = set()
-        self._turned_to: set[int] = set()
         self._created: list[Run] = []
         self._queued: list[tuple[Run, Job]] = []
 
@@ -102,21 +98,24 @@ class Transaction(Batch):
         """The jobs whose waiting runs are to be considered after the commit."""
         return self._woken_jobs | {run.job_id for run in self._created if run.reason == Reason.NEW}
 
-    def turn_to(self, job: Job) -> None:
-        """Call this before a run starts or ends. What follows reads the job's rows, so they are written."""
-        if job.pk in self._turned_to:
-            self.flush()
-        self._turned_to.add(job.pk)
+    def record(
+        self,
+        actor: Actor,
+        action: str,
+        subject: Job | Chain | Order | tuple[str, str],
+        old: dict[str, Any] | None = None,
+        new: dict[str, Any] | None = None,
+    ) -> None:
+        """Leave an audit row."""
+        self.add(audit.record(actor, action, subject, self.now, old, new))
 
     def create(self, job: Job, trigger: str, due_at: datetime, **values: Any) -> Run:
         """Add a pending run. Unless it is for a due time or is given its `piece`, it is new work."""
         values.setdefault("origin", trigger)
         if trigger not in (Trigger.SCHEDULE, Trigger.BACKFILL):
             values.setdefault("piece", new_piece())
-        values.setdefault("role", _role(job, is_step=bool(values.get("step"))))
-        if values.get("forced"):
-            values["priority"] = turns.FORCED
-        elif trigger == Trigger.BACKFILL:
+        values.setdefault("role", Role.STEP if values.get("step") else job.role_of_runs)
+        if trigger == Trigger.BACKFILL:
             values["priority"] = turns.BACKFILL
         run = self.add(Run(*_BLANK_RUN))  # type: ignore[misc]
         self.set(run, job_id=job.pk, revision_id=job.revision_id, trigger=trigger, due_at=due_at)
@@ -136,6 +135,7 @@ class Transaction(Batch):
         return span
 
     def keep_waiting(self, run: Run, job: Job, wait: Wait) -> None:
+        open_since = self._open_since(run)
         self.set(
             run,
             state=RunState.PENDING,
@@ -151,28 +151,27 @@ class Transaction(Batch):
         # A due time that came within a window was to run in that one.
         has_lost_its_window = wait.reason == Reason.WINDOW and run.trigger == Trigger.SCHEDULE
         is_chosen = wait.reason in (*EXCUSES, Reason.DELAY, Reason.STOPPED) and not has_lost_its_window
-        self.set(run, open_since=None if is_chosen else self._open_since(run))
-        if wait.reason == Reason.RESIDENT:
-            self.jobs_with_steps.add(job.pk)
+        self.set(run, open_since=None if is_chosen else open_since)
 
     def queue(self, run: Run, job: Job) -> None:
         if (run.state, run.queue) != (RunState.QUEUED, job.process_class.queue):
             self.set(run, state=RunState.QUEUED, queue=job.process_class.queue)
             self.send(run, job)
-        self._take_place(run, job)
+        self.take_place(run, job)
         self.set(run, open_since=self._open_since(run), **_NOT_WAITING)
+
+    def take_place(self, run: Run, job: Job) -> None:
+        """Give the run one of its job's places, under the job's present definition."""
+        self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))
+        self.set(run, placed_at=run.placed_at or self.now)
 
     def send(self, run: Run, job: Job) -> None:
         """Have a queued run's message sent after the commit."""
         self.set(run, sent_at=self._sent_at)
         self._queued.append((run, job))
 
-    def start(self, run: Run, job: Job, holder: Holder, resident: Run | None = None) -> None:
-        """Make the run the holder's. A step within a `resident` uses that one's slots."""
-        if resident:
-            self.set(run, resident_id=resident.pk, revision_id=resident.revision_id)
-        else:
-            self._take_place(run, job)
+    def start(self, run: Run, holder: Holder) -> None:
+        """Make the run the holder's."""
         self.set(run, state=RunState.RUNNING, started_at=self.now, expires_at=None, **_NOT_WAITING)
         self.set(run, holder=holder.token, host=holder.host, pid=holder.pid, celery_id=holder.celery_id)
         self.set(run, worker=holder.worker, open_since=(run.attempt > 1 and run.open_since) or self.now)
@@ -203,7 +202,7 @@ class Transaction(Batch):
         just_stopped = state == JobState.STOPPED and job.state != JobState.STOPPED
         self.set(job, state=state, reason=storable(reason), paused_until=None)
         action = "resumed" if state == JobState.ACTIVE else str(state)
-        self.add(audit.record(actor, action, job, self.now, old, {"state": job.state, "reason": job.reason}))
+        self.record(actor, action, job, old, {"state": job.state, "reason": job.reason})
         if state != JobState.FINISHED:
             self.wake([job.pk])
         if just_stopped:
@@ -222,7 +221,6 @@ class Transaction(Batch):
 
     def wake(self, job_ids: Iterable[int], also_one_offs: bool = False) -> None:
         """Have the waiting runs of these locked jobs considered again."""
-        self.flush()
         ids = set(job_ids)
         self._woken_jobs |= ids
         runs = Run.objects.waiting() if also_one_offs else Run.objects.wakeable()
@@ -238,22 +236,10 @@ class Transaction(Batch):
             Job.load_owners(job for _, job in self._queued)
             deliveries = [Delivery.of(run, job, self._sent_at) for run, job in self._queued]
             signals.runs_queued.send(Run, deliveries=deliveries)
-        if self.jobs_with_steps:
-            signals.steps_waiting.send(Run, job_ids=self.jobs_with_steps)
 
     def _open_since(self, run: Run) -> datetime:
-        is_being_planned = run.trigger == Trigger.SCHEDULE and not run.pk
+        is_being_planned = run.trigger == Trigger.SCHEDULE and run.reason == Reason.NEW
         return run.open_since or (run.due_at if is_being_planned else self.now)
-
-    def _take_place(self, run: Run, job: Job) -> None:
-        self.set(run, revision_id=job.revision_id, process_class_id=job.process_class_id, locks=_locks(job))
-        self.set(run, placed_at=run.placed_at or self.now)
-
-
-def _role(job: Job, is_step: bool) -> Role:
-    if is_step:
-        return Role.STEP
-    return Role.RESIDENT if job.definition.order else Role.ATTEMPT
 
 
 def _locks(job: Job) -> dict[str, bool] | None:

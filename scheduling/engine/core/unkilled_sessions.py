@@ -12,7 +12,7 @@ KEPT = ("state", "reason", "exit_code", "signal", "did_work")
 
 
 def holds(run: Run) -> bool:
-    """Whether the run lingers, or the resident that it belongs to, or that one's step."""
+    """Whether this run lingers, or another run of the same holder."""
     if run.state != RunState.RUNNING or not run.definition.connection:
         return False
     return Lingering.objects.filter(holder=run.holder).exists()

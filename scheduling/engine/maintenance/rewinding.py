@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from django.db.models import F, Min, Q
 
 from scheduling import alerts
-from scheduling.access import audit
 from scheduling.access.audit import SCHEDULER
 from scheduling.db import clock
 from scheduling.definitions import versions
@@ -73,7 +72,7 @@ def _is_stale(now: datetime) -> bool:
 def _jobs_ahead(now: datetime) -> list[int]:
     planned = Job.objects.filter(accounted_until__gt=now + SLACK).values_list("pk", flat=True)
     begun = Run.objects.due().filter(open_since__gt=now + SLACK).values_list("job", flat=True)
-    ended = Run.objects.filter(finished_at__gt=now + SLACK, misdated=False).values_list("job", flat=True)
+    ended = Run.objects.dated().filter(finished_at__gt=now + SLACK).values_list("job", flat=True)
     return sorted({*planned[:BATCH], *begun[:BATCH], *ended[:BATCH]})
 
 
@@ -109,7 +108,6 @@ def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
             if (moment := getattr(job, column)) and moment > tx.now:
                 tx.set(job, **{column: tx.now})
         tx.set(job, passed_over_id=None)
-        tx.flush()
         if not (job.retired_at or Timetables().problem(job.definition)):
             _restart(tx, job)
 
@@ -128,7 +126,7 @@ def _redate(tx: Transaction, job: Job) -> None:
         tx.set(job, applied_revision_id=revision.pk)
     tx.set(job, revision_id=revision.pk)
     starts = ({"start_at": definition.stored()["start_at"]} for definition in (old, new))
-    tx.add(audit.record(SCHEDULER, "changed", job, tx.now, *starts))
+    tx.record(SCHEDULER, "changed", job, *starts)
 
 
 def _mark_runs(tx: Transaction, job: Job) -> None:
@@ -137,7 +135,7 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
     is_scheduled_ahead = Q(trigger=Trigger.SCHEDULE) & (Q(due_at__gt=tx.now) | Q(last_due_at__gt=tx.now))
     is_ahead = is_scheduled_ahead | Q(finished_at__gt=limit) | Q(started_at__gt=limit)
     is_ahead |= Q(due_at__gt=limit) & ~Q(role__in=(Role.STEP, Role.ONE_OFF))
-    runs = Run.objects.filter(is_ahead, job=job, misdated=False)
+    runs = Run.objects.dated().filter(is_ahead, job=job)
     straddling = list(runs.filter(trigger=Trigger.SCHEDULE, due_at__lte=tx.now, last_due_at__gt=tx.now))
     not_due = list(runs.waiting().filter(forced=False, due_at__gt=tx.now).exclude(trigger=Trigger.PERSON))
     runs.live().filter(piece=SCHEDULED).update(piece=F("pk"))  # its due time will get a run again
@@ -145,8 +143,7 @@ def _mark_runs(tx: Transaction, job: Job) -> None:
     Run.objects.live().filter(job=job, open_since__gt=tx.now).update(open_since=tx.now)
     for run in not_due:
         tx.end(run, job, NOT_DUE)
-    kept = {span.pk: past for span in straddling if (past := _keep_the_past(tx, job, span))}
-    tx.flush()
+    kept = {span.pk: tx.with_id(past) for span in straddling if (past := _keep_the_past(tx, job, span))}
     gaps.after_rewinding(job, tx.now, kept)
     for retry in Run.objects.waiting().filter(job=job, not_before__gt=limit, attempt__gt=1):
         longest_delay = timedelta(seconds=max(retry.definition.retries, default=0))

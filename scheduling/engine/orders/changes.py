@@ -8,15 +8,23 @@ from scheduling.definitions import OrderDefinition, Step, versions
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.orders import steps
 from scheduling.engine.work import gaps
-from scheduling.models import (
-    Order,
-    OrderState,
-    Run,
-)
+from scheduling.errors import HorologError
+from scheduling.models import Chain, Gap, Order, OrderState, Run
 from scheduling.timetables import Timetables
 
 
-def amend(tx: Transaction, order: Order, definition: OrderDefinition) -> None:
+def add_order(tx: Transaction, chain: Chain, name: str, definition: OrderDefinition, actor: Actor) -> Order:
+    times = {"due_at": tx.now, "changed_at": tx.now}
+    order = Order.objects.create(chain=chain, name=name, keys={}, state=OrderState.WAITING, **times)
+    steps.begin(tx, order, definition, actor)
+    return order
+
+
+def note_order_source(tx: Transaction, order: Order, path: str, source_name: str) -> None:
+    tx.set(order, source=path, source_name=source_name)
+
+
+def amend_order(tx: Transaction, order: Order, definition: OrderDefinition) -> None:
     """Give a locked order another definition where it stands. What its steps have added stays."""
     old, order.definition = order.definition.params, definition
     added = {key: value for key, value in order.params.items() if key not in old or key in definition.params}
@@ -34,7 +42,7 @@ def is_in_round(tx: Transaction, order: Order) -> bool:
     return order.state in (OrderState.WAITING, OrderState.RUNNING) and order.due_at <= tx.now
 
 
-def suspend(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
+def suspend_order(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
     """Hold a locked order that is under way. A running step finishes first."""
     if order.state == OrderState.RUNNING:
         tx.set(order, suspending=True, reason=reason)
@@ -43,11 +51,26 @@ def suspend(tx: Transaction, order: Order, reason: str, actor: Actor) -> None:
         steps.hold(tx, order, reason, run.not_before if run else None)
 
 
-def remove(tx: Transaction, order: Order, actor: Actor) -> None:
+def remove_order(tx: Transaction, order: Order, actor: Actor) -> None:
     steps.withdraw(tx, order, actor)
     gaps.excuse(gaps.of_order(order), f"Its order was removed by {actor.name}.")
     alerts.order_removed(order, actor.name, tx.now)
     Order.objects.filter(pk=order.pk).delete()
+
+
+def remove_orders_of(tx: Transaction, chain: Chain, actor: Actor) -> None:
+    """Delete the orders of a chain that is being deleted. They have all ended."""
+    for order in chain.orders.filter(incidents__isnull=False).distinct():
+        alerts.order_removed(order, actor.name, tx.now)
+    gaps.excuse(Gap.objects.open().filter(run__order__chain=chain), f"Its chain was removed by {actor.name}.")
+    chain.orders.all().delete()
+
+
+def move_order(tx: Transaction, order: Order, step: Step, actor: Actor) -> None:
+    steps.withdraw(tx, order, actor)
+    tx.set(order, suspending=order.state == OrderState.SUSPENDED, due_at=min(order.due_at, tx.now))
+    steps.forget_failures(tx, order)
+    steps.move_on(tx, order, step, steps.ending_at(order, step), f"Moved by {actor.name}.")
 
 
 def step_to_resume(order: Order) -> str:
@@ -63,8 +86,15 @@ def step_to_resume(order: Order) -> str:
     return order.failed_step or order.step
 
 
-def resume(tx: Transaction, order: Order, step: Step) -> None:
-    """Put a suspended or failed order at this step. A wait that its suspension broke off goes on."""
+def resume_order(tx: Transaction, order: Order) -> None:
+    """Have a suspended or failed order go on. A wait that its suspension broke off goes on too."""
+    if order.suspending:
+        tx.set(order, suspending=False, reason="")
+        return
+    chain, label = order.chain.definition, step_to_resume(order)
+    step = chain.step(label) if label in chain.labels else None
+    if order.state not in (OrderState.SUSPENDED, OrderState.FAILED) or not (step and step.job):
+        raise HorologError(f"The order {order.name} is {order.state} at {label}. Move it to a step instead.")
     # The wait may have been shortened by an edit since, or set by a clock that was ahead.
     longest = timedelta(seconds=max([step.delay, *steps.job_of(order, step).definition.retries]))
     until = min(order.not_before or tx.now, max(tx.now, order.due_at) + longest)
@@ -80,7 +110,23 @@ def reject_input(tx: Transaction, order: Order, cause: str) -> None:
         or not (run := steps.runs_of_round(order).exclude(started_at=None).last())
     ):
         return
-    tx.set(order, bad_input=cause, failed_step=steps.entry_step(order).label)
+    tx.set(order, bad_input=cause, failed_step=order.entry_step.label)
     if order.state != OrderState.RUNNING:
         steps.withdraw(tx, order, SCHEDULER)
         steps.fail(tx, order, None, run, cause)
+
+
+def refit_order(tx: Transaction, order: Order, actor: Actor) -> str | None:
+    """Have the order wait for the job that its step names in the changed chain, or say what prevents that."""
+    chain, definition = order.chain.definition, order.definition
+    with_jobs = [step.label for step in chain.steps if step.job]
+    if gone := {definition.step, definition.end_step} - {None, *with_jobs}:
+        return f"the order {order.name} names the step {gone.pop()!r}. Change or remove the order first."
+    run = Run.objects.live().filter(order=order).select_related("job").first()
+    label = order.entry_step.label if order.due_at > tx.now and run else order.step
+    if label not in with_jobs:
+        return f"the order {order.name} is at the step {label!r}. Move or remove the order first."
+    if run and (run.step, run.job.name) != (label, chain.step(label).job):
+        steps.withdraw(tx, order, actor)
+        steps.enter(tx, order, chain.step(label))
+    return None

@@ -34,7 +34,7 @@ def refuse_returned(run: Run, outcome: Outcome) -> Outcome:
     if order.problem:
         return outcome
     step, succeeded = chain.step(order.step), outcome.state == RunState.SUCCEEDED
-    following = None if step.label == definition.end_step else chain.after(step)
+    following = order.step_after(step)
     starts = [(following.label if following else None) if succeeded else step.label]
     if definition.schedule:
         starts.append(_entry(order.chain, definition))

@@ -9,6 +9,7 @@ from scheduling import alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.definitions import OrderDefinition, Step, versions
 from scheduling.engine.core import locking
+from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps
 from scheduling.errors import HorologError
@@ -39,7 +40,6 @@ def lock(tx: Transaction, chain: Chain, name: str, wait: bool = True) -> Order |
     A new or resting order locks no job, since the transaction may be a caller's and last long.
     Without `wait`, it locks all of these at once, or none and raises `BusyError`.
     """
-    tx.flush()
     order_id = chain.orders.filter(name=name).values_list("pk", flat=True).first()
     if not order_id:
         return None
@@ -85,7 +85,6 @@ def withdraw(tx: Transaction, order: Order, actor: Actor) -> Run | None:
     refuse_if_running(order)
     if run := Run.objects.live().filter(order=order).first():
         tx.end(run, locking.lock_job(run.job_id), cancellation(actor.name))
-        tx.flush()
     return run
 
 
@@ -105,7 +104,7 @@ def begin(tx: Transaction, order: Order, definition: OrderDefinition, actor: Act
     tx.set(order, due_at=due or tx.now)
     if definition.schedule or order.step:
         link_calendars(order, timetables)
-    move_on(tx, order, None if definition.schedule and not due else entry_step(order), OrderState.DONE)
+    move_on(tx, order, None if definition.schedule and not due else order.entry_step, OrderState.DONE)
 
 
 def link_calendars(order: Order, timetables: Timetables) -> None:
@@ -131,11 +130,9 @@ def take_replacement(tx: Transaction, order: Order) -> bool:
     """Carry out the latest replacement that waits for a locked order, unless a step is running."""
     if not (waiting := order.replacements.order_by("pk").last()):
         return False
-    tx.flush()
     if Run.objects.live().running().filter(order=order).exists():
         return False
     replace(tx, order, versions.load(OrderDefinition, waiting.keys), Actor(waiting.who, "python"))
-    tx.flush()
     return True
 
 
@@ -153,7 +150,7 @@ def handles_failure(order: Order) -> bool:
     """Whether the chain says what follows a failure at the order's step."""
     chain = order.chain.definition
     step = chain.step(order.step) if not order.problem and order.step in chain.labels else None
-    return bool(step and (step.error or step.on_error))
+    return bool(step and step.handles_failure)
 
 
 def ending_at(order: Order, step: Step) -> OrderState:
@@ -161,11 +158,6 @@ def ending_at(order: Order, step: Step) -> OrderState:
     is_wanted = step.label == order.definition.end_step
     is_failure = not is_wanted and order.chain.definition.ends_in_failure(step.label, order.definition.step)
     return OrderState.FAILED if is_failure else OrderState.DONE
-
-
-def entry_step(order: Order) -> Step:
-    chain = order.chain.definition
-    return chain.step(order.definition.step) if order.definition.step else chain.steps[0]
 
 
 def set_state(tx: Transaction, order: Order, state: str, reason: str = "") -> None:
@@ -203,18 +195,21 @@ def enter(tx: Transaction, order: Order, step: Step, until: datetime | None = No
     )
 
 
-def after_step(
-    tx: Transaction, order: Order, run: Run, outcome: Outcome, retried: bool, job_stopped: bool
-) -> bool:
+def after_run(tx: Transaction, ending: Ending) -> None:
+    if ending.order:
+        ending.is_reported = _after_step(tx, ending.order, ending)
+
+
+def _after_step(tx: Transaction, order: Order, ending: Ending) -> bool:
     """Move the order on or keep it, as its step's outcome calls for. True if it needs a person."""
+    run, outcome = ending.run, ending.outcome
     cause = _told(run)
     if take_replacement(tx, order):
         return False
     if order.bad_input:
-        tx.flush()
         withdraw(tx, order, SCHEDULER)  # a further attempt
         return fail(tx, order, None, run, order.bad_input)
-    if retried:
+    if ending.retries:
         set_state(tx, order, OrderState.SUSPENDED if order.suspending else OrderState.WAITING, cause)
         tx.set(order, suspending=False)
         return False
@@ -231,7 +226,7 @@ def after_step(
         return False
     if run.state not in FAILURES or step.on_error == "suspend":
         return _suspend(tx, order, run, cause)
-    if job_stopped:
+    if ending.stops_job:
         enter(tx, order, step, tx.now)
         return False
     return _follow_error(tx, order, step, run)
@@ -242,7 +237,7 @@ def _after_success(tx: Transaction, order: Order, step: Step, run: Run) -> None:
     tx.set(
         order, error_rounds=rounds, failed_step="" if order.failed_step == step.label else order.failed_step
     )
-    following = None if step.label == order.definition.end_step else order.chain.definition.after(step)
+    following = order.step_after(step)
     is_last = not (following and following.job)
     if is_last and (order.failed_step or ending_at(order, following or step) == OrderState.FAILED):
         failed = last_failure(order, order.failed_step) or last_failure(order)
@@ -293,13 +288,12 @@ def move_on(tx: Transaction, order: Order, step: Step | None, ending: str, reaso
         return
     tx.set(order, step=step.label if step else order.step)
     if ending == OrderState.DONE:
-        tx.flush()
         gaps.after_order(order)
         alerts.order_closed(order, "is done", tx.now)
     if due := _next_round(tx, order):
         tx.set(order, due_at=due)
         forget_failures(tx, order)
-        enter(tx, order, entry_step(order))
+        enter(tx, order, order.entry_step)
     else:
         tx.set(order, suspending=False)
         set_state(tx, order, ending, reason)
@@ -313,7 +307,7 @@ def reschedule(tx: Transaction, order: Order, actor: Actor) -> None:
         if due != locked.due_at:
             withdraw(tx, locked, actor)
             tx.set(locked, due_at=due or tx.now)
-            move_on(tx, locked, entry_step(locked) if due else None, OrderState.DONE)
+            move_on(tx, locked, locked.entry_step if due else None, OrderState.DONE)
 
 
 def _told(run: Run) -> str:
@@ -333,7 +327,7 @@ def _next_round(tx: Transaction, order: Order) -> datetime | None:
     timetable = Timetables().of(order.definition)
     now = max(tx.now, order.due_at)
     if (first := timetable.next_after(order.due_at)) and first <= now:
-        step, count = entry_step(order), timetable.count_in(order.due_at + INSTANT, now)
+        step, count = order.entry_step, timetable.count_in(order.due_at + INSTANT, now)
         last = timetable.last_in(first, now) or first
         why = Outcome(RunState.SKIPPED, Reason.MAX_INSTANCES, "The order had not finished its earlier round.")
         job = job_of(order, step)

@@ -1,29 +1,43 @@
 """Keeps as many runs going as `min_tasks` asks for, and as many residents as the waiting orders need."""
 
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
+from django.db.transaction import on_commit
+from django.dispatch import Signal
+
 from scheduling.definitions.windows import earliest_start
+from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Line, Reason, Role, Run, RunState, Trigger, WakeReason
-from scheduling.models.outcomes import Outcome
 
 LONGEST_BACKOFF = timedelta(minutes=5)
+
+#: After the commit, with `job_ids`: an order waits for these jobs' residents.
+steps_waiting = Signal()
 
 
 def applies_to(job: Job) -> bool:
     return bool(job.resident or job.definition.min_tasks)
 
 
-def after_run(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+def after_run(tx: Transaction, ending: Ending) -> None:
     """Replace a run that has ended. One that died at once is replaced only for orders, ever more slowly."""
+    job, run = ending.job, ending.run
     if run.is_step or not applies_to(job):
         return
-    if run.started_at and (outcome.did_work or run.state == RunState.INTERRUPTED):
+    if run.started_at and (ending.outcome.did_work or run.state == RunState.INTERRUPTED):
         start_missing(tx, job)
-    elif job.resident:
-        tx.flush()
-        if Run.objects.in_line(Line.of_residents(job.pk)).exists():
-            tx.set_timer(job, tx.now + _backoff(job, run), WakeReason.BACKOFF)
+    elif job.resident and Run.objects.in_line(Line.of_residents(job.pk)).exists():
+        tx.set_timer(job, tx.now + _backoff(job, run), WakeReason.BACKOFF)
+
+
+def after_release(tx: Transaction, jobs: Mapping[int, Job], runs: Iterable[Run]) -> None:
+    """See that there are residents for those of these runs that now wait for one, and wake them."""
+    if job_ids := {run.job_id for run in runs if run.reason == Reason.RESIDENT}:
+        for job_id in job_ids:
+            start_missing(tx, jobs[job_id])
+        on_commit(lambda: steps_waiting.send(Run, job_ids=job_ids), robust=True)
 
 
 def start_missing(tx: Transaction, job: Job) -> None:
@@ -37,7 +51,6 @@ def start_missing(tx: Transaction, job: Job) -> None:
     is_backing_off = job.wake_reason == WakeReason.BACKOFF and job.wake_at and tx.now < job.wake_at
     if is_backing_off and job.failures:
         return
-    tx.flush()
     live = Run.objects.due().filter(job=job)
     waiting = Run.objects.in_line(Line.of_residents(job.pk))[: definition.cap].count()
     busy = live.running().filter(resident_id__isnull=False).count() if job.resident else 0

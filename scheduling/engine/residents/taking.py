@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, Q
 
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine.core import claims, committing, liveness, locking, release, unkilled_sessions
+from scheduling.engine.core import claims, committing, gates, locking, release, unkilled_sessions
 from scheduling.engine.core.claims import Claim
-from scheduling.engine.core.gates import Ledger, own_verdict
 from scheduling.engine.core.transitions import Holder
+from scheduling.engine.residents import rules
 from scheduling.models import Drain, Job, Line, Maintenance, Reason, Role, Run, RunState
 
 UNTAKEN_FOR = timedelta(seconds=1)
@@ -19,7 +19,7 @@ def take_step(resident: Run, now: datetime) -> Claim | None:
     line = Run.objects.in_line(Line.of_residents(resident.job_id))
     holder = Holder(resident.holder, resident.host, resident.pid, resident.celery_id, resident.worker)
     # The claim of an earlier call may have been committed although its answer was lost.
-    while line.exists() or liveness.steps_of(resident).exists():
+    while line.exists() or rules.steps_of(resident).exists():
         with committing.transaction(now) as tx:
             job = locking.lock_job(resident.job_id)
             held = Run.objects.live().running().filter(job=job, holder=resident.holder)
@@ -29,11 +29,12 @@ def take_step(resident: Run, now: datetime) -> Claim | None:
             if not run or not is_still_running or _why_outdated(resident, job, now):
                 return None
             if run.state == RunState.PENDING and (
-                verdict := own_verdict(run, job, now) or claims.misfit(run, job)
+                verdict := gates.own_verdict(run, job, now) or gates.misfit(run, job)
             ):
-                release.apply_verdict(tx, Ledger([job], now), run, job, verdict)
+                release.apply_verdict(tx, gates.Gates([job], now), run, job, verdict)
                 continue
-            return claims.start(tx, run, job, holder, resident)
+            tx.set(run, resident_id=resident.pk, revision_id=resident.revision_id)  # it needs no slots
+            return claims.start(tx, run, job, holder)
     return None
 
 
@@ -66,7 +67,7 @@ def _why_outdated(resident: Run, job: Job, now: datetime) -> str | None:
         return "The job's definition changed."
     if unkilled_sessions.holds(resident):
         return "Its last step's statement may still be running."
-    return refusal.message if (refusal := claims.lacking_grant(job)) else None
+    return refusal.message if (refusal := gates.lacking_grant(job)) else None
 
 
 def _is_in_the_way(job: Job, queues: list[str], now: datetime) -> bool:

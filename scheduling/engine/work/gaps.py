@@ -90,6 +90,10 @@ def excuse(gaps: GapQuerySet, note: str) -> int:
     return gaps.update(state=GapState.EXCUSED, note=note, told=True)
 
 
+def mark_told(gaps: GapQuerySet) -> None:
+    gaps.update(told=True)
+
+
 def of_order(order: Order) -> GapQuerySet:
     return Gap.objects.open().filter(run__order=order)
 
@@ -141,15 +145,12 @@ def _is_excused(job: Job, run: Run) -> bool:
 
 
 def _open(tx: Transaction, job: Job, run: Run, told: bool) -> None:
-    may_have_run_before = run.trigger in REPEATING or run.is_step
-    if may_have_run_before or not run.pk:
-        tx.flush()
-    if may_have_run_before:
+    if run.trigger in REPEATING or run.is_step:  # the work may have had a run before
         if status.of(work := Work.of(run, job)).status == Status.DONE:
             return
         _delete(work)
     since = tx.now if run.started_at else min(run.open_since or tx.now, tx.now)
-    _add(tx, job, run, Range(run.due_at, run.due_at, 1), since, told)
+    _add(tx, job, tx.with_id(run), Range(run.due_at, run.due_at, 1), since, told)
 
 
 def _add(tx: Transaction, job: Job, run: Run, times: Range, since: datetime, told: bool = False) -> Gap:
@@ -184,11 +185,9 @@ def _after_done(tx: Transaction, job: Job, run: Run) -> list[Gap]:
     if makes_up:
         tx.set(job, succeeded_until=max(run.due_at, job.succeeded_until or run.due_at))
     if run.trigger in REPEATING or (run.is_step and job.may_have_gaps):
-        tx.flush()
         _delete(Work.of(run, job))
     if not (makes_up and job.may_have_gaps):
         return []
-    tx.flush()
     if job.definition.catches_up_all:
         stop_tolerating(job)
         return []

@@ -41,7 +41,7 @@ def past_due_times(job: Job, first: datetime, last: datetime, most: int) -> list
     def day_of(due: datetime) -> date:
         return due.astimezone(job.definition.zone).date()
 
-    attempts = job.runs.filter(piece=SCHEDULED, role=Role.ATTEMPT, misdated=False)
+    attempts = job.runs.dated().filter(piece=SCHEDULED, role=Role.ATTEMPT)
     whole_days = moments.span(day_of(first), job.definition)[0], moments.span(day_of(last), job.definition)[1]
     recorded = set(attempts.filter(due_at__range=whole_days).values_list("due_at", flat=True))
     known = scheduled(*whole_days).union(past.between(*whole_days, any_window=True) if recorded else ())
@@ -76,7 +76,7 @@ def named(job: Job, text: str, now: datetime) -> Work:
 def _latest(job: Job) -> Work:
     if job.definition.schedule and (due := status.latest_due_time(job)):
         return Work(job, due)
-    plain = job.runs.filter(role=Role.ATTEMPT, misdated=False).exclude(origin=Trigger.MIN_TASKS)
+    plain = job.runs.dated().filter(role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
     if not (run := plain.order_by("-due_at", "-pk").first()):
         raise HorologError(
             f"{job.name} has had no due time yet. A request is named by its run: see `jobs gaps`."

@@ -95,6 +95,10 @@ def skip_range(
     return Skipped(first, last, sum(gap.covers for gap in found), waiting, coming)
 
 
+def unskip(tx: Transaction, job: Job) -> None:
+    tx.set_skips(job, ())
+
+
 def _skip_coming(tx: Transaction, job: Job, asked: Skip) -> int:
     if not job.next_due_at or not (count := lookup.todays(job).count_in(asked.first, asked.last)):
         return 0
@@ -132,9 +136,7 @@ def _add_record(tx: Transaction, work: Work, last: Run | None) -> Run:
         is_held = order.state in (OrderState.SUSPENDED, OrderState.FAILED)
         if is_held and (order.step, order.due_at) == (work.step, work.due_at):
             values["order_id"] = order.pk
-    run = tx.create(work.job, Trigger.PERSON, work.due_at, **values)
-    tx.flush()
-    return run
+    return tx.with_id(tx.create(work.job, Trigger.PERSON, work.due_at, **values))
 
 
 def _see_to_order(tx: Transaction, order: Order, actor: Actor) -> None:

@@ -12,7 +12,7 @@ from django.db import connection
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
-from scheduling import nodes
+from scheduling import alerts, nodes
 from scheduling.db import sql
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.work import gaps, turns
@@ -215,7 +215,7 @@ class Judge:
         if not (cause := way[-1]).job:
             return False
         is_known = Q(acknowledged_at=None) | Q(muted=True)
-        if cause.job.alerted and Incident.objects.open().filter(is_known, key=f"job:{cause.job.pk}").exists():
+        if Incident.objects.open().filter(is_known, key=alerts.key_of(cause.job)).exists():
             return _is_told_alike(job, cause.job)
         if not (cause.run or cause.job.definition.schedule):
             return True  # nobody has asked for it yet
@@ -228,9 +228,7 @@ class Judge:
         return max(self.grace, 2 * (self.longest_success(job_id) or timedelta()))
 
     def _longest_success(self, job_id: int) -> timedelta | None:
-        recent = (
-            Run.objects.filter(job=job_id).order_by("-pk").filter(state=RunState.SUCCEEDED, misdated=False)
-        )
+        recent = Run.objects.dated().filter(job=job_id).order_by("-pk").filter(state=RunState.SUCCEEDED)
         times = recent.exclude(role=Role.RESIDENT).values_list("started_at", "finished_at")[:RECENT_RUNS]
         return max((end - begin for begin, end in times if begin and end), default=None)
 

@@ -34,9 +34,8 @@ def after_run(tx: Transaction, job: Job, run: Run, made_up: Sequence[Gap], told:
 
 def review(tx: Transaction, job: Job, cause: str | None = "", success: Run | None = None) -> None:
     """Close what is over of a locked job's incidents. With a `cause` of None, no recovery is sent."""
-    if not job.alerted:
+    if not job.has_incident:
         return
-    tx.flush()
     if (late := alerts.open_incident(job, Kind.LATE)) and late.due_at and not is_late(job, late.due_at):
         alerts.job_finished(job, cause or "", success, tx.now)
     if (incident := alerts.open_incident(job)) and is_over(incident, job, Judge(tx.now)):
@@ -46,14 +45,14 @@ def review(tx: Transaction, job: Job, cause: str | None = "", success: Run | Non
 def after_person(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
     """A person has seen to some of the job's work. If a pause keeps its incident open, that needs nobody."""
     review(tx, job, cause)
-    if job.alerted and job.state == JobState.PAUSED and not Gap.objects.open_of(job).exists():
+    if job.has_incident and job.state == JobState.PAUSED and not Gap.objects.open_of(job).exists():
         alerts.attended(alerts.key_of(job), actor.name, tx.now)
 
 
 def after_resume(tx: Transaction, job: Job, actor: Actor, was_stopped: bool) -> None:
     """Resuming a stopped job sees to its incident. But a gap that no success will close needs a person."""
     review(tx, job, f"It was resumed by {actor.name}, and has no gap.")
-    if not job.alerted:
+    if not job.has_incident:
         return
     open_gaps = Gap.objects.open_of(job).filter(tolerated=False)
     if (open_gaps if job.definition.catches_up_all else open_gaps.filter(is_request=True)).exists():

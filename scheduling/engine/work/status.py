@@ -45,9 +45,7 @@ class Work(NamedTuple):
 
     @property
     def runs(self) -> RunQuerySet:
-        return Run.objects.filter(
-            job=self.job, due_at=self.due_at, piece=self.piece, step=self.step, misdated=False
-        )
+        return Run.objects.dated().filter(job=self.job, due_at=self.due_at, piece=self.piece, step=self.step)
 
     def __str__(self) -> str:
         return f"{self.job.name} for {self.job.local(self.due_at)}"
@@ -105,7 +103,7 @@ def of_due_times(job: Job, times: Sequence[datetime]) -> dict[datetime, Standing
 
 def records(job: Job, first: datetime, last: datetime, most: int | None = None) -> list[Run]:
     """The job's runs that are for a time in that span, by due time and then oldest first."""
-    within = Run.objects.filter(job=job, due_at__range=(first, last), misdated=False)
+    within = Run.objects.dated().filter(job=job, due_at__range=(first, last))
     reaching_in = Run.objects.span_over(job, first)
     earlier = [reaching_in] if reaching_in and reaching_in.due_at < first else []
     return [*earlier, *within.defer("returned", "received", "params").order_by("due_at", "pk")[:most]]
@@ -121,7 +119,7 @@ def gaps_in(job: Job, first: datetime, last: datetime) -> list[Gap]:
 
 def latest_due_time(job: Job) -> datetime | None:
     """The latest due time of the job's schedule that has a record."""
-    planned = Run.objects.filter(job=job, trigger=Trigger.SCHEDULE, misdated=False).order_by("-due_at")
+    planned = Run.objects.dated().filter(job=job, trigger=Trigger.SCHEDULE).order_by("-due_at")
     times = planned.values_list("last_due_at", "due_at").first()
     return times and (times[0] or times[1])
 

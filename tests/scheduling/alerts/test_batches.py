@@ -117,4 +117,4 @@ def test_a_slow_run_is_told_of_once_and_goes_on(clock, minutes):
     clock.shift(121)
     end(run)
     assert told() == ["backup is taking longer than 2m", "backup is no longer slow"] * 2
-    assert not Job.objects.get().alerted
+    assert not Job.objects.get().has_incident

@@ -66,7 +66,7 @@ def test_a_run_is_released_in_the_transaction_of_the_last_success_with_what_was_
     stage.work("stock", params={"file": "stock.csv", "rows": 7})
     assert states(stage)["load"] == "pending"
 
-    monkeypatch.setattr("scheduling.engine.core.release.after", lambda tx: None)
+    monkeypatch.setattr("scheduling.engine.core.release.after", lambda tx, waits: None)
     stage.work("orders", params={"file": "orders.csv", "day": "monday"})
 
     assert (states(stage)["load"], states(stage)["report"]) == ("queued", "pending")

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from scheduling.errors import HorologError
 from scheduling.files.disk import LARGEST_FILE

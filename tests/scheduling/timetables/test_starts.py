@@ -5,8 +5,7 @@ from itertools import islice
 
 import pytest
 import time_machine
-from hypothesis import HealthCheck, assume, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, assume, example, given, settings, strategies as st
 
 from scheduling import operations
 from scheduling.errors import HorologError

@@ -5,8 +5,7 @@ import subprocess
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from workers.protocol.masking import Masker
 

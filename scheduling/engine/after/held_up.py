@@ -1,0 +1,27 @@
+"""Which of a job's runs that wait for other jobs give way when its next due time comes. It only reads."""
+
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+
+from scheduling.engine.after.upstream import Upstreams
+from scheduling.models import Job, Run
+from scheduling.models.outcomes import Outcome, replaced, skipped
+
+OLDEST = 5
+
+
+def giving_way(
+    runs: Iterable[Run], job: Job, upstreams: Upstreams, waits_its_turn: bool
+) -> Iterator[tuple[Run, Outcome]]:
+    """The runs to end, each with its outcome.
+
+    If the job's due times wait their turn, those are the oldest runs that wait for skipped work: they would
+    fill the backlog, and never leave it. Otherwise they are the runs whose upstream is not on its way, so
+    last night's batch may still finish.
+    """
+    if not waits_its_turn:
+        yield from ((run, replaced(run.message)) for run in runs if not upstreams.will_be_released(run, job))
+        return
+    for run in sorted(runs, key=attrgetter("due_at"))[:OLDEST]:
+        if upstreams.cause(run, job).was_skipped:
+            yield run, skipped(f"A person skipped what it waited for. {run.message}")

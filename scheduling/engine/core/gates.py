@@ -1,0 +1,106 @@
+"""Whether a run may start now, and if not, what it waits for."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+
+from scheduling import access
+from scheduling.definitions.windows import earliest_start
+from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.core import locking
+from scheduling.engine.core.decisions import Verdict, Wait
+from scheduling.engine.core.slots import Slots
+from scheduling.engine.maintenance.rules import MaintenanceRules
+from scheduling.engine.orders import steps
+from scheduling.engine.residents import rules as residents
+from scheduling.models import Job, JobState, Reason, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome
+
+Gate = Callable[[Run, Job, datetime], Verdict]
+
+
+class Gates:
+    """The gates for the runs of some locked jobs. `claiming` are the ids of runs that are about to start."""
+
+    def __init__(self, jobs: Collection[Job], now: datetime, claiming: Collection[int] = ()) -> None:
+        self.maintenance, self.upstreams = MaintenanceRules(now), Upstreams()
+        self.slots = Slots(jobs, claiming)
+
+    def verdict(self, run: Run, job: Job, now: datetime, first_in_line: bool = True) -> Verdict:
+        """The verdict of the first gate that has one. The slots come last, as a run may keep some of them."""
+        gates: tuple[Gate, ...] = (
+            self.maintenance.dropped_by_skip,
+            _is_over,
+            _is_unreadable,
+            residents.is_unwanted,
+            _is_held_back,
+            self.maintenance.holds,
+            residents.awaits_resident,
+            self.upstreams.awaits_success,
+        )
+        for gate in gates:
+            if verdict := gate(run, job, now):
+                return verdict
+        overtakes, keeps_turn = self.maintenance.lets_overtake(run), residents.keeps_turn_at_locks(run)
+        return self.slots.verdict(run, job, first_in_line, overtakes, keeps_turn)
+
+
+def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:
+    """The verdict of the gates that depend only on the run's own job."""
+    return _is_over(run, job, now) or _is_unreadable(run, job, now) or _is_held_back(run, job, now)
+
+
+def misfit(run: Run, job: Job) -> Outcome | None:
+    """The outcome for a run whose values do not fit its job's inputs, or whose step is gone."""
+    if job.definition.inputs and run.args is None and not run.is_resident:
+        for name, fault in job.definition.input_faults(run.values).items():
+            return Outcome(RunState.SKIPPED, Reason.INPUT, f"It could not start. The input {name}: {fault}")
+    return steps.misfit(locking.lock_order(run.order_id), run, job) if run.order_id else None
+
+
+def lacking_grant(job: Job) -> Outcome | None:
+    """The outcome for a run whose owner may not run it now."""
+    refusal = access.refusal_to_run(job.owner_id, job.definition)
+    return Outcome(RunState.SKIPPED, Reason.GRANT, f"It may not run: {refusal[1]}") if refusal else None
+
+
+def waiting_until(moment: datetime, run: Run, job: Job) -> Wait:
+    """The wait of a run whose time has not come. A further attempt keeps its job's place."""
+    message = f"Waiting until {job.local(moment)}."
+    if run.attempt == 1:
+        return Wait(Reason.DELAY, message, until=moment)
+    return Wait(Reason.RETRY, message, until=moment, keeps_place=bool(run.placed_at))
+
+
+def _is_over(run: Run, job: Job, now: datetime) -> Outcome | None:
+    if job.retired_at:
+        return Outcome(RunState.SKIPPED, Reason.RETIRED, "The job was retired.")
+    if run.expires_at and run.expires_at < now:
+        message = f"It did not start within its deadline. {run.message or 'No worker took it.'}"
+        return Outcome(RunState.MISSED, Reason.START_DEADLINE, message)
+    return None
+
+
+def _is_unreadable(run: Run, job: Job, now: datetime) -> Wait | None:
+    return Wait(Reason.STOPPED, problem) if (problem := job.definition.problem) else None
+
+
+def _is_held_back(run: Run, job: Job, now: datetime) -> Verdict:
+    """What a pause, a stop, the run's own time and the job's windows do to the run."""
+    definition = job.definition
+    is_kept_back = job.is_inactive and not run.forced
+    if is_kept_back and not _outlasts_a_pause(run, job):
+        return Outcome(RunState.SKIPPED, *job.inactivity)
+    if run.not_before and run.not_before > now:
+        return waiting_until(run.not_before, run, job)
+    if is_kept_back:
+        return Wait(*job.inactivity)
+    if not run.forced and (opens := earliest_start(definition.windows, definition.zone, now)) > now:
+        return Wait(Reason.WINDOW, f"The job's next window opens at {job.local(opens)}.", until=opens)
+    return None
+
+
+def _outlasts_a_pause(run: Run, job: Job) -> bool:
+    """Requests do, since no later due time would do their work. A backfill outlasts only a stop."""
+    if run.is_request or (run.origin == Trigger.BACKFILL and job.state == JobState.STOPPED):
+        return True
+    return job.definition.keeps_due_times and run.trigger != Trigger.MIN_TASKS

@@ -1,0 +1,54 @@
+"""Remembers how things stood before an operation, so that a preview can tell what the operation changed."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+
+from django.db.models import Q, Sum
+
+from scheduling.db import sql
+from scheduling.db.batch import Written
+from scheduling.models import Gap, Incident, Job, Order, ProcessClass
+
+
+class Journal(Written):
+    """Rows are noted when they are locked. So no other transaction's change passes for the operation's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: The incidents of the locked jobs and orders, and the installation's, that were open.
+        self.incidents = Incident.objects.open().filter(job=None, order=None).in_bulk()
+        #: For each locked job, how many pieces of work were open gaps.
+        self.gaps: Counter[int] = Counter()
+
+
+current: ContextVar[Journal | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[Journal]:
+    mark = current.set(journal := Journal())
+    try:
+        yield journal
+    finally:
+        current.reset(mark)
+
+
+def note_locked(rows: Collection[Job] | Collection[Order] | Collection[ProcessClass]) -> None:
+    if not (journal := current.get()):
+        return
+    new = [row for row in rows if row.pk not in journal.originals[type(row)]]
+    for row in new:
+        journal.originals[type(row)][row.pk] = copy(row)
+    jobs, orders = ([row.pk for row in new if isinstance(row, model)] for model in (Job, Order))
+    if jobs or orders:
+        theirs = Q(job__in=sql.among(jobs)) | Q(order__in=orders)
+        journal.incidents |= Incident.objects.open().filter(theirs).in_bulk()
+        journal.gaps.update(count_gaps(jobs))
+
+
+def count_gaps(job_ids: Collection[int]) -> Counter[int]:
+    gaps = Gap.objects.open().filter(job__in=sql.among(job_ids))
+    return Counter(dict(gaps.values_list("job").annotate(Sum("covers"))))

@@ -1,0 +1,42 @@
+"""Adds the runs that people ask for. The job is locked, and its due times are planned up to now."""
+
+from typing import Any
+
+from scheduling.access.audit import Actor
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import turns
+from scheduling.engine.work.status import Work
+from scheduling.models import Role, Run, Trigger
+
+
+def add_run(
+    tx: Transaction,
+    work: Work,
+    actor: Actor,
+    params: dict[str, Any] | None,
+    args: list[Any] | None,
+    is_request: bool,
+) -> Run:
+    """Add the run that a person has asked for."""
+    role = Role.REQUEST if is_request and not work.job.definition.order else work.job.role_of_runs
+    run = tx.create(
+        work.job, Trigger.PERSON, work.due_at, piece=work.piece, role=role, params=params, args=args
+    )
+    tx.set(run, message=f"Asked for by {actor.name}.")
+    return tx.with_id(run)
+
+
+def add_further_run(tx: Transaction, work: Work, like: Run | None) -> None:
+    """Add a run of a job that comes after a person's run and is `like` it, or without one, of a backfill."""
+    run = tx.create(work.job, Trigger.PERSON if like else Trigger.BACKFILL, work.due_at, piece=work.piece)
+    if like:
+        tx.set(run, despite_maintenance=like.despite_maintenance)
+        tx.set(run, role=Role.REQUEST if like.is_request else run.role)
+
+
+def let_pass(tx: Transaction, run: Run, forced: bool, despite_maintenance: bool) -> None:
+    """Let a waiting run pass pauses, stops and windows if it is `forced`, and maintenance if so asked."""
+    tx.set(run, forced=forced, despite_maintenance=despite_maintenance)
+    if forced or despite_maintenance:
+        tx.set(run, priority=turns.FORCED)
+    tx.wake_run(run)

@@ -1,0 +1,93 @@
+"""Begins maintenance unaided when the database has gone back in time."""
+
+import logging
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Max
+
+from scheduling import alerts
+from scheduling.access.audit import SCHEDULER
+from scheduling.engine.core import committing
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.maintenance import switching
+from scheduling.engine.maintenance.clock_jumps import SLACK
+from scheduling.models import Change, Job, Maintenance, Order, Run, RunState, Stretch
+from scheduling.models.maintenance import DOUBTFUL_FILE
+
+logger = logging.getLogger(__name__)
+
+
+class Mark(NamedTuple):
+    """That a run has started or ended, as it is remembered outside the database."""
+
+    run_id: int
+    holder: str
+    has_ended: bool
+    #: As a timestamp, on the database's clock.
+    at: float
+
+
+def doubt_file(tx: Transaction, order: Order, changed_at: datetime) -> None:
+    """Have a skip drop the order of a file that was there in a time that may have been forgotten."""
+    if any(each.doubted_until and changed_at <= each.doubted_until for each in Maintenance.in_force(tx.now)):
+        tx.set(order, due_at=min(changed_at, order.due_at))
+        # FLUSH
+        Run.objects.live().filter(order=order).update(origin=DOUBTFUL_FILE, due_at=order.due_at)
+
+
+def installation() -> str | None:
+    """What tells this installation from others, and is in each of its backups: when it got its first job."""
+    created = Job.objects.order_by("pk").values_list("created_at", flat=True).first()
+    return f"{created:%Y%m%d-%H%M%S}-{created.microsecond // 1000:03}" if created else None
+
+
+def check_marks(marks: list[Mark], now: datetime) -> None:
+    """Begin maintenance if the database has forgotten one of these. Each was made after its commit."""
+    if not any(_is_forgotten(mark, now) for mark in marks):
+        return
+    with committing.transaction(now) as tx:
+        row = switching.lock_current(tx) or Maintenance(begins_at=now)
+        if not (forgotten := [mark for mark in marks if _is_forgotten(mark, now)]):
+            return
+        last = datetime.fromtimestamp(max(mark.at for mark in forgotten), now.tzinfo)
+        first = _last_known(last)
+        row.begins_at, row.ends_at, row.by = min(row.begins_at, now), None, SCHEDULER.name
+        row.restored_at, row.restored_up_to = max(now, last), switching.last_run_id()
+        row.reason = f"The database has forgotten what happened from {_written(first)} to {_written(last)}."
+        switching.store(tx, row, SCHEDULER, "began")
+        alerts.database_restored(row.reason, now)
+    logger.warning("database_restored %s Maintenance has begun.", row.reason)
+
+
+def _is_forgotten(mark: Mark, now: datetime) -> bool:
+    at = datetime.fromtimestamp(mark.at, now.tzinfo)
+    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "state", "finished_at").first()
+    if found:
+        holder, state, finished_at = found
+        was_rescued_since = state == RunState.LOST and finished_at and finished_at > at + SLACK
+        if holder == mark.holder and (not mark.has_ended or (finished_at and not was_rescued_since)):
+            return False
+    if at > now + SLACK or Maintenance.objects.filter(restored_at__gte=at).exists():
+        return False
+    return bool(found) or not _was_pruned(mark.run_id, now - at)
+
+
+def _was_pruned(run_id: int, age: timedelta) -> bool:
+    """A recovery makes PostgreSQL's ids jump, so for a fresh run a higher id alone proves nothing."""
+    later = Run.objects.filter(pk__gt=run_id)
+    return (later if age > timedelta(days=1) else later.exclude(started_at=None)).exists()
+
+
+def _last_known(before: datetime) -> datetime:
+    """The latest time before that of which the database has a trace."""
+    traces = [(Run, "finished_at"), (Stretch, "ended_at"), (Change, "at")]
+    times = [
+        model._default_manager.filter(**{f"{column}__lt": before}).aggregate(at=Max(column))["at"]
+        for model, column in traces
+    ]
+    return max(filter(None, times), default=before)
+
+
+def _written(moment: datetime) -> str:
+    return moment.isoformat(" ", "seconds")

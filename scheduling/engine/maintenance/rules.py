@@ -1,0 +1,54 @@
+"""What maintenance does to runs and due times. It only reads, so the forecast goes by it too."""
+
+from datetime import datetime
+
+from scheduling.engine.core.decisions import Wait
+from scheduling.models import Job, Line, Maintenance, Reason, Role, Run, RunState
+from scheduling.models.outcomes import Outcome
+
+SKIPPED = Outcome(RunState.SKIPPED, Reason.MAINTENANCE, "Maintenance was ended with skip.")
+#: Nobody knows whether such a one-off has run, so it stays a gap for a person to decide on.
+MAY_HAVE_RUN = Outcome(
+    RunState.MISSED,
+    Reason.OUTAGE,
+    "Its time came while no Beat was at work, and maintenance was ended with skip. "
+    "If the database was restored, it may have run.",
+)
+
+
+class MaintenanceRules:
+    def __init__(self, now: datetime) -> None:
+        in_force = Maintenance.in_force(now)
+        #: The one that is on.
+        self.current = next((each for each in in_force if each.covers(now)), None)
+        self._ended_with_skip = [each for each in in_force if each.skips_up_to is not None]
+
+    def dropped_by_skip(self, run: Run, job: Job, now: datetime) -> Outcome | None:
+        if not (ended := next((each for each in self._ended_with_skip if each.skips(run)), None)):
+            return None
+        return MAY_HAVE_RUN if run.role == Role.ONE_OFF and not ended.restored_at else SKIPPED
+
+    def holds(self, run: Run, job: Job, now: datetime) -> Wait | None:
+        if not (self.current and self.current.covers(now)) or run.despite_maintenance:
+            return None
+        message, keeps_place = "Waiting for the end of maintenance.", run.attempt > 1 and bool(run.placed_at)
+        return Wait(Reason.MAINTENANCE, message, Line.of_maintenance(), keeps_place=keeps_place)
+
+    def lets_overtake(self, run: Run) -> bool:
+        """Whether the run goes before those that maintenance holds, although they have its job's places."""
+        return bool(run.despite_maintenance and self.current)
+
+    @property
+    def skips_until(self) -> datetime | None:
+        """Due times up to this one that no Beat has seen yet are skipped."""
+        return max((each.ends_at for each in self._ended_with_skip if each.ends_at), default=None)
+
+    def not_caught_up(self, job: Job) -> Outcome:
+        """The outcome of a due time that `catch_up` leaves out.
+
+        The message names this maintenance, so that no span reaches from one into the next.
+        """
+        assert self.current
+        began, catch_up = job.local(self.current.begins_at), job.definition.catch_up
+        message = f"It fell in the maintenance that began at {began}, and catch_up is {catch_up}."
+        return Outcome(RunState.SKIPPED, Reason.MAINTENANCE, message, leaves_gap=True)
