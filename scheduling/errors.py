@@ -21,6 +21,10 @@ class ConflictError(HorologError):
     """What was to be created exists already."""
 
 
+class ChangedError(ConflictError):
+    """What the asker was looking at has changed since, so nothing was done."""
+
+
 class RepeatError(ConflictError):
     """A run with the same values was just started, and the asker has not said that they want another."""
 

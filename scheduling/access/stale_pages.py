@@ -9,7 +9,7 @@ from functools import singledispatch
 from django.db.models import Model, QuerySet
 
 from scheduling.access.audit import Actor
-from scheduling.errors import ConflictError
+from scheduling.errors import ChangedError
 from scheduling.models import Drain, Gap, Incident, Job, Node, Order, OrderState, Run, Token
 
 
@@ -21,7 +21,7 @@ def require_unchanged(actor: Actor, row: Model) -> None:
     """Call this with the row as it is under its lock."""
     if actor.seen and actor.seen != version_of(row):
         kind, name = row._meta.verbose_name, str(row).removeprefix(f"{row._meta.verbose_name}").strip()
-        raise ConflictError(
+        raise ChangedError(
             f"The {f'{kind} {name}'.strip()} has changed since you saw it, so nothing was done."
         )
 

@@ -1,7 +1,4 @@
-"""Offers an operation on a row: as a button on the row's page, a URL and a bulk action.
-
-A page first says what it would do to each row, and remembers the version of each that it has described.
-"""
+"""Offers an operation on a row: as a button on the row's page, a URL and a bulk action."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +17,9 @@ CONFIRMED = "confirmed"
 class Question(forms.Form):
     """`rows` are those that the operation is for, and `user` is who asks."""
 
+    #: The field, if any, for each of whose `options` a preview is shown.
+    choice = ""
+
     def __init__(self, data: Any, rows: Sequence[Any] = (), user: Viewer = None, **options: Any) -> None:
         super().__init__(data, label_suffix="", **options)
         self.rows, self.user = rows, user
@@ -30,7 +30,27 @@ class Question(forms.Form):
 
     def values_for(self, row: Any) -> dict[str, Any]:
         """The operation's keywords."""
-        return self.cleaned_data
+        return self.values
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What was typed or, until that is valid, what the page offers."""
+        if self.is_valid() or (self.is_bound and self.fields.keys() <= self.cleaned_data.keys()):
+            return self.cleaned_data
+        return {name: self[name].initial for name in self.fields if self[name].initial is not None}
+
+    def options(self, row: Any) -> dict[Any, str]:
+        """The values of the `choice` field, each with the caption of its preview."""
+        return {}
+
+    def variants(self, row: Any) -> dict[str, dict[str, Any]]:
+        """The keywords for each preview that the page shows of the row, by their captions."""
+        values, options = self.values_for(row), self.options(row)
+        return {caption: values | {self.choice: value} for value, caption in options.items()} or {"": values}
+
+    def variant(self, row: Any) -> str:
+        """The caption of the variant that was chosen."""
+        return self.options(row).get(self.values.get(self.choice), "")
 
     def field_for(self, key: str) -> str | None:
         """The field whose value a refusal names by this key."""
@@ -42,10 +62,7 @@ class Question(forms.Form):
 
 @dataclass(frozen=True)
 class Button:
-    """`perform` takes the row, the actor and the form's values. `effect` takes the row and the user.
-
-    If no row has an effect to tell of and the form has no fields, it is done at one click.
-    """
+    """`perform` takes the row, the actor and the form's values."""
 
     name: str
     label: str
@@ -53,12 +70,15 @@ class Button:
     #: Any one of these will do; with none, everybody may.
     permissions: tuple[str, ...]
     perform: Callable[..., object]
-    effect: Callable[[Any, Any], str]
+    #: What holds for any row. What it does to this one is previewed.
+    note: str = ""
     applies: Callable[[Any], object] = lambda row: True
     form: type[Question] = Question
     tone: str = ""
-    #: It always has an effect to tell of, so the row's page need not work that out.
-    always_asks: bool = False
+    #: If the form has no fields and the preview nothing to point out, no page is shown first.
+    at_one_click: bool = False
+    #: `perform` returns `Candidates`, which the page lists. It is no bulk action.
+    lists_runs: bool = False
 
 
 def moment_field(label: str, help_text: str = "", required: bool = True) -> forms.DateTimeField:
@@ -100,4 +120,4 @@ class PauseForm(Question):
             )
 
     def values_for(self, row: Any) -> dict[str, Any]:
-        return self.cleaned_data | {"shorten": row.pk in self.cleaned_data.get("shorten", ())}
+        return self.values | {"shorten": row.pk in self.values.get("shorten", ())}

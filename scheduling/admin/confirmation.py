@@ -1,24 +1,32 @@
-"""Carries out a button: it asks first, refuses what was asked from a stale page, and reports."""
+"""Carries out a button: it shows a preview first, does only what was shown, and reports on each row."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.http import HttpRequest
+from django.utils.html import format_html_join
+from django.utils.safestring import mark_safe
 
-from scheduling import access
+from scheduling import access, previews
 from scheduling.access.audit import Actor
 from scheduling.admin.buttons import CONFIRMED, Button
-from scheduling.errors import HorologError, InvalidError
+from scheduling.errors import ChangedError, HorologError, InvalidError
+from scheduling.previews import Report
 
 MOST_REFUSALS_SHOWN = 10
 
 
-class Described(NamedTuple):
-    row: Any
-    effect: str
-    #: The row's id and version, as the page sends them back.
-    seen: str
+class Shown(NamedTuple):
+    """The preview of one of the ways in which the form can be filled in, for one row."""
+
+    caption: str
+    #: What the page sends back, to say that this was shown.
+    mark: str
+    lines: list[str]
+    report: Report[Any] | None = None
 
 
 def seen_mark(row: Any) -> str:
@@ -28,58 +36,107 @@ def seen_mark(row: Any) -> str:
 def actor_of(request: HttpRequest, row: Any = None) -> Actor:
     """The user, with the version of this row that their page showed."""
     marks = dict(mark.partition(":")[::2] for mark in request.POST.get("seen", "").split())
-    return Actor.of(request.user, "admin", marks.get(str(row.pk), "") if row else "")
+    return Actor.of(
+        request.user, "admin", marks.get(str(row.pk), "of another row" if marks else "") if row else ""
+    )
 
 
-class Asking:
-    """One request about a button and some rows."""
+class Confirmation:
+    """One request about a button and some rows. A link may fill in the form."""
 
-    def __init__(self, request: HttpRequest, button: Button, rows: Sequence[Any]) -> None:
-        self.request, self.button, self.rows = request, button, rows
-        self.form = button.form(request.POST if CONFIRMED in request.POST else None, rows, request.user)
+    def __init__(
+        self, request: HttpRequest, button: Button, rows: Sequence[Any], is_bulk: bool = False
+    ) -> None:
+        self.request, self.button, self.rows, self.is_bulk = request, button, rows, is_bulk
+        linked = request.GET if not is_bulk and request.GET.keys() & button.form.base_fields else None
+        self.form = button.form(request.POST if CONFIRMED in request.POST else linked, rows, request.user)
         self.results: list[object] = []
+        #: What some row's operation does has changed since the page was shown.
+        self.has_changed = False
 
     @property
-    def described(self) -> list[Described]:
-        return [
-            Described(row, self.button.effect(row, self.request.user), seen_mark(row)) for row in self.rows
-        ]
+    def is_one_click(self) -> bool:
+        return self.button.at_one_click and not self.form.fields
 
-    @property
-    def needs_a_page(self) -> bool:
-        if self.button.always_asks or self.form.fields:
-            return True
-        return any(self.button.effect(row, self.request.user) for row in self.rows)
+    def context(self) -> dict[str, Any]:
+        """That of the page which asks."""
+        shown = [(row, seen_mark(row), self._previews(row)) for row in self.rows]
+        return {"confirmation": self, "button": self.button, "form": self.form, "shown": shown}
 
     def carry_out(self) -> bool:
         """Do it if it is confirmed, or needs no page. False if the page is to be shown, perhaps again."""
-        if self.request.method != "POST" or (not self.form.is_bound and self.needs_a_page):
+        if self.request.method != "POST" or not (self.form.is_valid() or self._is_first_click):
             return False
-        if self.form.is_bound and not self.form.is_valid():
-            return False
-        refusals = [refusal for row in self.rows if (refusal := self._perform(row))]
-        if self.results:
-            self._report(refusals)
-        else:
-            self._blame(refusals)
-        return bool(self.results)
+        outcomes = {row: self._perform(row) for row in self.rows}
+        errors = {row: found for row, found in outcomes.items() if isinstance(found, HorologError)}
+        changed = [row for row, error in errors.items() if isinstance(error, ChangedError)]
+        if len(errors) < len(outcomes):
+            self._report(outcomes)
+            self.rows = changed
+        elif not (self._is_first_click and changed and not self.request.POST.get("seen")):
+            self._blame(list(errors.values()))
+        self.has_changed = bool(changed) and not self._is_first_click
+        return not self.rows
 
-    def _perform(self, row: Any) -> HorologError | None:
-        actor = actor_of(self.request, row)
+    @property
+    def _is_first_click(self) -> bool:
+        return self.is_one_click and CONFIRMED not in self.request.POST
+
+    def _previews(self, row: Any) -> list[Shown]:
+        shown, actor = [], Actor.of(self.request.user, "admin")
+        for caption, values in self.form.variants(row).items():
+            try:
+                report = previews.preview(
+                    partial(self.button.perform, copy(row), actor, **values), actor.user
+                )
+            except HorologError as error:
+                lacks_values = isinstance(error, InvalidError) and self.form.fields
+                shown.append(Shown(caption, "-", [] if lacks_values else [f"It is refused. {error}"]))
+            else:
+                shown.append(
+                    Shown(caption, self._mark(row, caption, report), report.lines(_name(row)), report)
+                )
+        return shown
+
+    def _perform(self, row: Any) -> Report[Any] | HorologError:
+        actor, posted = actor_of(self.request, row), self.request.POST
+        marks = set(posted.get("shown", "").split())
+        was_previewed = (marks or self._is_first_click) and "anyway" not in posted
+
+        def is_as_shown(report: Report[Any]) -> bool:
+            is_unseen = self.button.at_one_click and not any(mark.startswith(f"{row.pk}:") for mark in marks)
+            return self._mark(row, self.form.variant(row), report) in marks or (is_unseen and report.is_plain)
+
         try:
             access.require_unchanged(actor, row)  # for operations that take no lock on it
-            values = self.form.values_for(row) if self.form.is_bound else {}
-            self.results.append(self.button.perform(row, actor, **values))
+            operation = partial(self.button.perform, copy(row), actor, **self.form.values_for(row))
+            if was_previewed:
+                report = previews.confirm(operation, actor.user, is_as_shown)
+            else:
+                report = previews.perform(operation, actor.user)
         except HorologError as error:
             return error
-        return None
+        self.results.append(report.result)
+        return report
 
-    def _report(self, refusals: list[HorologError]) -> None:
-        what = f"{len(self.results)} of {len(self.rows)}" if self.rows[1:] else self.rows[0]
-        level = messages.WARNING if refusals else messages.SUCCESS
-        messages.add_message(self.request, level, f"{self.button.done}: {what}.")
-        for refusal in list(dict.fromkeys(map(str, refusals)))[:MOST_REFUSALS_SHOWN]:
-            messages.error(self.request, f"Refused: {refusal}")
+    def _mark(self, row: Any, caption: str, report: Report[Any]) -> str:
+        return f"{row.pk}:{[*self.form.variants(row), caption].index(caption)}:{report.digest}"
+
+    def _report(self, outcomes: dict[Any, Report[Any] | HorologError]) -> None:
+        told = {
+            row: found.text(_name(row)) if isinstance(found, Report) else f"Refused: {found}"
+            for row, found in outcomes.items()
+        }
+        done = [
+            row for row, found in outcomes.items() if isinstance(found, Report) and not found.changes.is_idle
+        ]
+        level = messages.SUCCESS if len(done) == len(outcomes) else messages.WARNING
+        if self.is_bulk:
+            lines = [f"{self.button.done}: {len(done)} of {len(outcomes)}."]
+            lines += [f"{row}: {text or 'Done.'}" for row, text in told.items()]
+        else:
+            lines = [*(f"{self.button.done}: {row}." for row in done), *filter(None, told.values())]
+        messages.add_message(self.request, level, format_html_join(mark_safe("<br>"), "{}", zip(lines)))
 
     def _blame(self, refusals: list[HorologError]) -> None:
         """Put the refusals on the form, which keeps what was typed."""
@@ -91,4 +148,10 @@ class Asking:
                 field = self.form.field_for(problem.field)
                 self.form.add_error(field, problem.message if field else f"Refused: {problem}")
             if not isinstance(error, InvalidError):
-                self.form.add_error(None, f"Refused: {error}")
+                self.form.add_error(
+                    None, str(error) if isinstance(error, ChangedError) else f"Refused: {error}"
+                )
+
+
+def _name(row: Any) -> str:
+    return str(getattr(row, "full_name", row))

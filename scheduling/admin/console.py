@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.db.transaction import non_atomic_requests
@@ -20,9 +21,9 @@ from django.utils.text import capfirst
 
 from scheduling import access
 from scheduling.access.users import User
-from scheduling.admin.buttons import Button
-from scheduling.admin.confirmation import Asking, seen_mark
-from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number
+from scheduling.admin.buttons import CONFIRMED, Button
+from scheduling.admin.confirmation import Confirmation, seen_mark
+from scheduling.admin.lists import BoundedList, BoundedPaginator, page_number, whole_number
 from scheduling.models import Run
 from scheduling.templatetags.horolog import page_url
 
@@ -76,7 +77,7 @@ class Console(ModelAdmin):
 
     def row_page(self, request: HttpRequest, row: Any) -> HttpResponse:
         offered = [
-            Asking(request, button, [row]) for button in self._permitted(request) if button.applies(row)
+            Confirmation(request, button, [row]) for button in self._permitted(request) if button.applies(row)
         ]
         context = {"offered": offered, "links": list(self.links(request, row)), **self.facts(request, row)}
         return self.render(request, self.template, "", row, **context)
@@ -134,26 +135,29 @@ class Console(ModelAdmin):
     def _operate_on_one(self, button: Button, request: HttpRequest, row: Any) -> HttpResponse:
         if button not in self._permitted(request):
             raise PermissionDenied
-        asking = Asking(request, button, [row])
-        if not asking.carry_out():
-            return self.render(
-                request, "ask", button.label, row, asking=asking, button=button, form=asking.form
-            )
-        if isinstance(result := asking.results[0], Run) and access.may_view(request.user, "run"):
+        confirmation = Confirmation(request, button, [row])
+        if not confirmation.carry_out():
+            return self.render(request, "ask", button.label, row, **confirmation.context())
+        if isinstance(result := confirmation.results[0], Run) and access.may_view(request.user, "run"):
             return redirect(page_url(result))
         return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))
 
     def _operate_on_many(
         self, button: Button, _: ModelAdmin, request: HttpRequest, chosen: QuerySet[Any]
     ) -> HttpResponse | None:
+        if CONFIRMED in request.POST:  # the list's filter may no longer hold for a row that was shown
+            ids = {whole_number(text) or 0 for text in request.POST.getlist(ACTION_CHECKBOX_NAME)}
+            chosen = self.get_queryset(request).filter(pk__in=ids)
+            if gone := len(ids) - chosen.count():
+                messages.warning(request, f"{gone:,} of the rows that were shown are no longer there.")
         rows = list(chosen[: MOST_AT_ONCE + 1])
         if not 0 < len(rows) <= MOST_AT_ONCE:
             messages.error(request, f"Nothing was changed: select from 1 to {MOST_AT_ONCE} rows.")
             return None
-        asking = Asking(request, button, rows)
-        if asking.carry_out():
+        confirmation = Confirmation(request, button, rows, is_bulk=True)
+        if confirmation.carry_out():
             return None
-        return self.render(request, "ask", button.label, asking=asking, button=button, form=asking.form)
+        return self.render(request, "ask", button.label, **confirmation.context())
 
     # What follows are Django's hooks.
 
@@ -172,6 +176,7 @@ class Console(ModelAdmin):
         return {
             button.name: (partial(self._operate_on_many, button), button.name, button.label)
             for button in self._permitted(request)
+            if not button.lists_runs
         }
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedList]:

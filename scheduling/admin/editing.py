@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 from django import forms
@@ -11,18 +12,16 @@ from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from scheduling import access, catalog
+from scheduling import access, catalog, previews
 from scheduling.access.audit import Actor
 from scheduling.access.users import User
 from scheduling.admin.buttons import Button
 from scheduling.admin.console import Console, Page
 from scheduling.admin.fields import Text, fields_of
-from scheduling.db import sql
 from scheduling.definitions import Bundle, Definition, Entry
-from scheduling.errors import HorologError, InvalidError, Problem
+from scheduling.errors import HorologError, InvalidError
 from scheduling.files.sections import OWNED, SECTIONS
 from scheduling.models import Chain, Job
-from scheduling.operations import effects
 from scheduling.templatetags.horolog import page_url
 
 
@@ -129,30 +128,31 @@ class DefinitionForm(forms.Form):
                 (self.definition_keys.setdefault(table, {}) if table else self.definition_keys)[inner] = value
         return self.cleaned_data
 
-    def save(self, actor: Actor) -> list[Problem]:
-        """Store the definition as `row`, and return the warnings."""
+    def save(self, actor: Actor) -> catalog.Report:
         entry = Entry.read(self.model, self.cleaned_data["name"], self.definition_keys)
         entries: Any = [replace(entry, id=self.row.pk if self.row and self.part in OWNED else None)]
-        with sql.atomic():
-            report = catalog.apply(Bundle(**{self.part: entries}), actor)
-            if not self.row and not any(found.action == "created" for found in report.differences):
-                raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
-        self.row = next(iter([*report.chains, *report.jobs]), self.row)
-        return report.warnings
+        report = catalog.apply(Bundle(**{self.part: entries}), actor)
+        if not self.row and not any(found.action == "created" for found in report.differences):
+            raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
+        return report
 
-    def effects(self) -> list[str]:
-        """What saving would do to other things. If there is anything, it is shown first."""
-        return []
+    def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
+        """What saving does that a person must have seen first."""
+        return report.lines() if report.dropped else list(previews.changed_days(report.changes))
 
-    def needs_a_look(self) -> bool:
-        """Whether there are effects that the person has not seen yet. The next save goes through."""
-        self.unseen_effects = self.effects()
-        digest = hashlib.sha256(repr(self.unseen_effects).encode()).hexdigest()
-        if not self.unseen_effects or self.cleaned_data.get("shown") == digest:
-            self.unseen_effects = []
-            return False
-        self._resend(shown=digest)
-        return True
+    def confirm(self, actor: Actor) -> catalog.Report | None:
+        """Save, unless there is something to point out that the person has not seen. Then it is shown."""
+        saving = partial(self.save, actor)
+        report = previews.preview(saving, self.user)
+        self.unseen_effects = self.to_point_out(report)
+        digest = hashlib.sha256(repr((report.digest, self.unseen_effects)).encode()).hexdigest()
+        if self.unseen_effects and self.cleaned_data.get("shown") != digest:
+            self._resend(shown=digest)
+            return None
+        was_shown, self.unseen_effects = bool(self.unseen_effects), []
+        return previews.confirm(
+            saving, self.user, lambda found: found.digest == report.digest if was_shown else not found.dropped
+        ).result
 
     def _resend(self, **hidden: str) -> None:
         """Have the page that is shown again send these values, beside all that was typed."""
@@ -221,14 +221,14 @@ class Editable(Console):
     def edit_page(self, request: HttpRequest, row: Any = None) -> HttpResponse:
         self.require(request, f"{'change' if row else 'add'}_{self.opts.model_name}")
         form = self.definition_form(request.POST or None, request.user, row)
+        seen = access.version_of(row) if isinstance(row, Job) else ""  # checked again under its lock
         try:
-            if form.is_valid() and not form.needs_a_look():
-                seen = access.version_of(row) if isinstance(row, Job) else ""  # checked again under its lock
-                warnings = form.save(Actor.of(request.user, "admin", seen))
-                messages.success(request, f"Saved: {form.cleaned_data['name']}.")
-                for warning in warnings:
+            if form.is_valid() and (report := form.confirm(Actor.of(request.user, "admin", seen))):
+                stored = next(iter([*report.orders, *report.chains, *report.jobs]), row)
+                messages.success(request, f"Saved: {form.cleaned_data['name'] or stored}.")
+                for warning in report.warnings:
                     messages.warning(request, f"Mind the {warning.field}: {warning.message}")
-                return redirect(self.home_of(form.row))
+                return redirect(self.home_of(stored))
         except HorologError as error:
             form.blame(error)
         if not row:
@@ -237,14 +237,8 @@ class Editable(Console):
         return self.render(request, self.form_template, title, row, form=form)
 
 
-def removal(model_name: str) -> Button:
+def removal(model_name: str, note: str = "") -> Button:
+    note = f"{note} This cannot be undone.".strip()
     return Button(
-        "remove", "Delete", "Deleted", (f"delete_{model_name}",), catalog.remove, _removing, tone="danger"
+        "remove", "Delete", "Deleted", (f"delete_{model_name}",), catalog.remove, note, tone="danger"
     )
-
-
-def _removing(row: Any, user: User) -> str:
-    if obstacle := catalog.obstacle(row):
-        return f"It is refused. {obstacle}"
-    effect = effects.of_remove_chain(row) if isinstance(row, Chain) else "Nothing uses it."
-    return f"{effect} This cannot be undone."

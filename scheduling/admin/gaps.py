@@ -17,7 +17,7 @@ from scheduling.admin.lists import Choice, belonging_to, cell
 from scheduling.engine import status
 from scheduling.models import Gap, GapState, Revision
 from scheduling.monitoring import gap_lists
-from scheduling.operations import effects, work
+from scheduling.operations import work
 from scheduling.templatetags.horolog import badge, clock, link, page_url
 
 
@@ -35,26 +35,20 @@ class Shown(Choice):
         yield from (unfiltered | {"display": "Open"}, *others)
 
 
-def _running(gap: Gap, user: User) -> str:
-    if gap.covers > 1:
-        return f"Its {gap.covers:,} due times are backfilled, in order."
-    return effects.of_run_again(gap.run, user) if gap.run.covers == 1 else "It is run for that due time."
-
-
 @admin.register(Gap)
 class GapAdmin(Console):
     when_empty = "There is no gap: all work is done, excused or still open."
     buttons = (
-        Button("run", "Run", "Asked to run", ("change_job",), work.run_gap, _running, always_asks=True),
+        Button("run", "Run", "Asked to run", ("change_job",), work.run_gap),
         Button(
             *("mark_done", "Mark done", "Marked done", ("change_job",), work.mark_gap_done),
-            effect=lambda gap, user: marks.MARKING,
+            note=marks.MARKING,
             applies=lambda gap: gap.covers == 1,
             form=marks.DoneForm,
         ),
         Button(
             *("skip", "Skip", "Skipped", ("change_job",), work.skip_gap),
-            effect=lambda gap, user: marks.SKIPPING,
+            note=marks.SKIPPING,
             form=marks.ReasonForm,
         ),
     )

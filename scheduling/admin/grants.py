@@ -55,7 +55,7 @@ class GrantAdmin(Console):
             "Withdrawn",
             ("delete_grant",),
             withdraw,
-            lambda grant, user: "Jobs whose owners need the grant can no longer run.",
+            "Jobs whose owners need the grant can no longer run.",
             tone="danger",
         ),
     )

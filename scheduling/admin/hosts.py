@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -10,11 +11,11 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from scheduling import access, nodes, operations
+from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.access.users import User
 from scheduling.admin.buttons import CONFIRMED, Button, Question, moment_field, reason_field
-from scheduling.admin.confirmation import actor_of, seen_mark
+from scheduling.admin.confirmation import Confirmation, actor_of
 from scheduling.admin.console import Console, Page
 from scheduling.admin.lists import cell
 from scheduling.db import clock
@@ -24,31 +25,14 @@ from scheduling.monitoring import hosts, summaries
 from scheduling.operations import maintenance
 from scheduling.templatetags.horolog import badge, relative, run_url
 
-MOST_LISTED = 200
+
+def _drain(node: Node, actor: Actor) -> str:
+    return operations.drain(node.name, actor)
 
 
-def _drain(node: Node, actor: Actor) -> None:
-    operations.drain(node.name, actor)
-
-
-def _resume(node: Node, actor: Actor) -> None:
+def _resume(node: Node, actor: Actor) -> str:
     whole_host = Drain.objects.filter(name=node.host).exists()
     operations.resume_host(node.host if whole_host else node.name, actor)
-
-
-def _draining(node: Node, user: User) -> str:
-    if node.role != Node.Role.WORKER:
-        return "It is refused: a Beat runs no jobs, so it can be stopped at any time."
-    others = {
-        queue for each in nodes.alive(Node.Role.WORKER).exclude(name=node.name) for queue in each.queues
-    }
-    alone = sorted(set(node.queues) - others)
-    stranded = f" No other worker serves {', '.join(alone)}, so those runs wait." if alone else ""
-    return f"Its {hosts.running_on(node.name).count()} running run(s) go on, and it takes no more.{stranded}"
-
-
-def _resuming(node: Node, user: User) -> str:
-    whole_host = Drain.objects.filter(name=node.host).exists()
     return f"Every worker on {node.host} takes runs again." if whole_host else "It takes runs again."
 
 
@@ -57,8 +41,15 @@ class HostAdmin(Console):
     when_empty = "No Beat and no worker has reported within the last day."
     list_links = (("Maintenance", "maintenance_changelist"),)
     buttons = (
-        Button("drain", "Drain", "Drained", ("change_node",), _drain, _draining),
-        Button("resume", "Resume", "Resumed", ("change_node",), _resume, _resuming),
+        Button(
+            "drain",
+            "Drain",
+            "Drained",
+            ("change_node",),
+            _drain,
+            "Its running runs go on, and it takes no more.",
+        ),
+        Button("resume", "Resume", "Resumed", ("change_node",), _resume),
     )
     list_display = ("process", "status", "running", "serves", "release", "heard")
     ordering = ("host", "role", "name")
@@ -109,6 +100,22 @@ class BeginForm(Question):
     until = moment_field("Until", "Without an end, a person ends it.", required=False)
 
 
+class EndForm(Question):
+    skip = forms.BooleanField(required=False)
+
+    choice = "skip"
+
+    def options(self, row: Any) -> dict[Any, str]:
+        return {False: "Ending it and catching up:", True: "Ending it with skip:"}
+
+
+def _end(row: Maintenance, actor: Actor, skip: bool) -> str:
+    return maintenance.end(actor, skip, catch_up=not skip)
+
+
+END = Button("end", "End", "Ended", ("change_maintenance",), _end, form=EndForm)
+
+
 @admin.register(Maintenance)
 class MaintenanceAdmin(Console):
     """One page, on which it is begun or ended."""
@@ -123,36 +130,28 @@ class MaintenanceAdmin(Console):
         yield "", "changelist", self.page
 
     def page(self, request: HttpRequest) -> HttpResponse:
-        current = Maintenance.current(timezone.now())
-        form = BeginForm(request.POST if "begin" in request.POST else None)
+        now, may_change = timezone.now(), self.has_change_permission(request)
         if CONFIRMED in request.POST:
             self.require(request, "change_maintenance")
-            try:
-                if self._carry_out(request, form):
-                    return redirect(self.home_of())
-            except HorologError as error:
-                messages.error(request, f"Refused: {error}")
-        found = maintenance.catching_up(request.user)
-        context = {
-            "form": form,
-            "current": current,
-            "shown": current and seen_mark(current),
-            "is_on": current and current.covers(timezone.now()),
-            "words": current and summaries.of_maintenance(current, timezone.now()),
-            "found": found[:MOST_LISTED],
-            "more": len(found[MOST_LISTED:]),
-            "runs": sum(each.runs for each in found),
-            "dropped": sum(each.dropped_by_skip for each in found),
-            "sees_all": access.sees_all(request.user),
-            "may_change": self.has_change_permission(request),
-        }
-        return self.render(request, "maintenance", "", **context)
+        context: dict[str, Any] = {"may_change": may_change, "sees_all": access.sees_all(request.user)}
+        if "begin" in request.POST or not (current := Maintenance.current(now)):
+            return self._begin_page(request, context)
+        confirmation = Confirmation(request, END, [current])
+        if confirmation.carry_out():
+            return redirect(self.home_of())
+        context |= {"is_on": current.covers(now), "words": summaries.of_maintenance(current, now)}
+        return self.render(
+            request, "maintenance", "", **context, **(confirmation.context() if may_change else {})
+        )
 
-    def _carry_out(self, request: HttpRequest, form: BeginForm) -> bool:
-        if form.is_bound:
-            return form.is_valid() and bool(maintenance.begin(actor_of(request), **form.cleaned_data))
-        seen = request.POST.get("seen", "").partition(":")[2]
-        choice = {name: name in request.POST for name in ("skip", "catch_up")}
-        maintenance.end(Actor.of(request.user, "admin", seen), **choice)
-        messages.success(request, "Maintenance is over.")
-        return True
+    def _begin_page(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
+        form = BeginForm(request.POST if "begin" in request.POST else None)
+        if request.POST and not form.is_bound:
+            messages.error(request, "Refused: No maintenance is on or planned.")
+        try:
+            if form.is_valid():
+                maintenance.begin(actor_of(request), **form.cleaned_data)
+                return redirect(self.home_of())
+        except HorologError as error:
+            form.add_error(None, f"Refused: {error}")
+        return self.render(request, "maintenance", "", form=form, **context)

@@ -37,14 +37,14 @@ class InboxAdmin(Console):
     heading = "Inbox"
     when_empty = "No job has sent you a notification."
     buttons = (
-        Button("read", "Mark as read", "Marked as read", (), mark_read, lambda row, user: ""),
+        Button("read", "Mark as read", "Marked as read", (), mark_read, at_one_click=True),
         Button(
             "remove",
             "Delete",
             "Deleted",
             (),
             discard,
-            lambda row, user: "This cannot be undone.",
+            "This cannot be undone.",
             tone="danger",
         ),
     )

@@ -15,7 +15,6 @@ from scheduling.admin.console import Console
 from scheduling.admin.lists import Choice, belonging_to, brief, cell, one_of
 from scheduling.alerts.recipients import Directory
 from scheduling.models import Alert, Incident
-from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, page_url, relative, span
 from scheduling.templatetags.horolog_overview import may_see
 
@@ -33,14 +32,9 @@ class IncidentAdmin(Console):
     when_empty = "There has been no incident."
     buttons = (
         Button(
-            *(
-                "ack",
-                "Acknowledge",
-                "Acknowledged",
-                ("change_job", "change_order", "change_chain"),
-                operations.acknowledge,
-                effects.of_acknowledge,
-            ),
+            *("ack", "Acknowledge", "Acknowledged", ("change_job", "change_order", "change_chain")),
+            perform=operations.acknowledge,
+            note="That closes no gap: run the work, mark it done or skip it.",
             applies=lambda incident: not (incident.closed_at or incident.muted),
             tone="main",
         ),

@@ -4,23 +4,22 @@ import json
 import zoneinfo
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django import forms
-from django.contrib.auth import get_user_model
 from django.utils import timezone
 
-from scheduling import access, catalog, conf, registry
+from scheduling import access, catalog, conf, previews, registry
+from scheduling.access.audit import Actor
 from scheduling.access.users import User
 from scheduling.admin.editing import DefinitionForm
 from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
 from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError
-from scheduling.models import Grant, Job, ProcessClass
-from scheduling.rules import RuleError
+from scheduling.models import Grant, JobState, ProcessClass
 from scheduling.rules.lists import TYPES
-from scheduling.timetables import defaults, previews
+from scheduling.timetables import previews as readings
 
 CHIEF_KEYS = {"procedure": ["procedure.code"], "http": ["http.url", "http.method"]}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -64,7 +63,7 @@ class JobForm(DefinitionForm):
         keys = super().stored_keys()
         with suppress(HorologError):
             undecided = {key: keys.get(key) for key in Timing.model_fields if key != "dialect"}
-            if previews.preview(undecided, count=1).dialect == keys.get("dialect"):
+            if readings.preview(undecided, count=1).dialect == keys.get("dialect"):
                 del keys["dialect"]
         return keys
 
@@ -96,43 +95,28 @@ class JobForm(DefinitionForm):
         return cleaned
 
     def previews(self) -> list[tuple[str, dict[str, Any]]]:
-        """What the typed keys mean, under no caption; or beside what is saved, if that differs."""
-        old = self.row.definition.stored() if self.row else {}
-        saved = _preview(old, self.row.full_name if self.row else "")
+        """What saving would lead to, under no caption; or beside what is saved, if that differs."""
         try:
-            typed = _preview(self._typed_timing(old), self._typed_name())
+            if not self.is_valid():
+                raise HorologError(
+                    " ".join(f"{key}: {text}" for key in self.errors for text in self.errors[key])
+                )
+            report = previews.preview(partial(self.save, Actor.of(self.user, "admin")), self.user)
+        except HorologError as error:
+            return [("", {"error": str(error)} if self.row else self._schedule_alone())]
+        change = report.changes.jobs[report.result.jobs[0].pk]
+        typed = _preview(change.after, change) | {"effects": list(previews.of_runs(change))}
+        saved = change.before and _preview(change.before, change)
+        is_changed = saved and _gist(saved) != _gist(typed)
+        return [("As saved", saved), ("After saving", typed)] if saved and is_changed else [("", typed)]
+
+    def _schedule_alone(self) -> dict[str, Any]:
+        """What the schedule of a new job means, while the rest of the form cannot be saved yet."""
+        try:
+            keys = {key: self.typed(key) for key in readings.KEYS}
+            return {"preview": readings.preview(keys)} if keys["schedule"] or keys["repeat"] else {}
         except (HorologError, forms.ValidationError) as error:
-            typed = {"error": " ".join(getattr(error, "messages", [str(error)]))}
-        is_changed = self.row and _gist(saved) != _gist(typed)
-        return [("As saved", saved), ("After saving", typed)] if is_changed else [("", typed)]
-
-    def _typed_timing(self, old: dict[str, Any]) -> dict[str, Any]:
-        """The keys that a preview goes by, with those that saving would keep or borrow."""
-        new = {key: self.typed(key) for key in (*previews.KEYS, "after")}
-        if new["after"] and not new["schedule"]:
-            name = new["after"][0]
-            [lender] = access.required_jobs(
-                [name], self.row or Job(owner=self._typed_owner()), self.user
-            ).values()
-            return new | {key: lender.definition.stored().get(key) for key in Timing.model_fields}
-        for key in ("start_at", "timezone"):
-            new[key] = new[key] or old.get(key)
-        if self.row and self["start_at"].data in ("", None, self.initial.get("start_at")):
-            with suppress(RuleError):  # the preview names a wrong zone
-                new["start_at"] = defaults.start_in(new["timezone"], self.row.definition, timezone.now())
-        if new["schedule"] == old.get("schedule"):
-            new["dialect"] = new["dialect"] or old.get("dialect")
-        return new
-
-    def _typed_owner(self) -> Any:
-        users = get_user_model()
-        if not access.sees_all(self.user):
-            return self.row.owner if self.row else self.user
-        return users._default_manager.filter(**{users.USERNAME_FIELD: self.typed("owner")}).first()
-
-    def _typed_name(self) -> str:
-        name, owner = self.data.get("name", "").strip(), self._typed_owner()
-        return f"{owner.get_username()}/{name}" if owner and name else name
+            return {"error": " ".join(getattr(error, "messages", [str(error)]))}
 
     def picker(self) -> str:
         """Each type of list, with its values and their labels, as JSON."""
@@ -147,12 +131,15 @@ class JobForm(DefinitionForm):
         )
 
 
-def _preview(keys: dict[str, Any], name: str) -> dict[str, Any]:
-    try:
-        asked = {key: keys.get(key) for key in previews.KEYS}
-        return {"preview": previews.preview(asked, name=name)} if asked["schedule"] or asked["repeat"] else {}
-    except HorologError as error:
-        return {"error": str(error)}
+def _preview(side: previews.Side, change: previews.JobChange) -> dict[str, Any]:
+    job, definition = side.job, side.job.definition
+    if problem := side.timetables.problem(definition):
+        return {"error": problem}
+    if not (definition.schedule or definition.repeat):
+        return {}
+    state = f"It is finished: {job.reason}" if job.state == JobState.FINISHED else ""
+    found = readings.of(side.starts, timezone.now(), waiting=change.waiting)
+    return {"preview": found, "state": job.inactivity.message if job.is_inactive else state}
 
 
 def _gist(side: dict[str, Any]) -> object:

@@ -18,7 +18,7 @@ from django.utils.http import urlencode
 
 from scheduling import access, batches, catalog, operations
 from scheduling.access.users import User
-from scheduling.admin import batch_pages, forecast_page, marks
+from scheduling.admin import batch_pages, forecast_page, many_runs, marks
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
 from scheduling.admin.editing import Editable
@@ -32,7 +32,6 @@ from scheduling.models import Calendar, Gap, Job, JobState, Lock, ProcessClass, 
 from scheduling.models.states import FAILURES, TROUBLE
 from scheduling.monitoring import gap_lists, why
 from scheduling.monitoring.history import latest_runs, next_one_offs
-from scheduling.operations import effects
 from scheduling.operations.runs import start
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, run_url
 from scheduling.timetables import Starts, Timetables, previews
@@ -85,27 +84,30 @@ class JobAdmin(Editable):
     when_empty = "There is no job yet. Add one here, or apply a job file."
     buttons = (
         Button(
-            *("resume", "Resume", "Resumed", ("change_job",), operations.resume, effects.of_resume),
+            *("resume", "Resume", "Resumed", ("change_job",), operations.resume),
+            note="What failed or was skipped does not run again.",
             applies=lambda job: job.state in RESUMABLE,
             tone="main",
-            always_asks=True,
         ),
         Button(
-            *("run", "Run now", "Asked to run", ("change_job", "run_job"), start, effects.of_run),
+            *("run", "Run now", "Asked to run", ("change_job", "run_job"), start),
             applies=lambda job: not job.retired_at,
             form=RunForm,
+            at_one_click=True,
         ),
         Button(
-            *("pause", "Pause", "Paused", ("change_job",), operations.pause, effects.of_pause),
+            *("pause", "Pause", "Paused", ("change_job",), operations.pause, "Its due times are skipped."),
             applies=lambda job: job.state in (JobState.ACTIVE, JobState.PAUSED),
             form=PauseForm,
         ),
-        marks.UNSKIP,
+        many_runs.BACKFILL,
+        many_runs.DOWNSTREAM,
+        *marks.JOB_BUTTONS,
         Button(
-            *("retire", "Retire", "Retired", ("delete_job",), operations.retire, effects.of_retire),
+            *("retire", "Retire", "Retired", ("delete_job",), operations.retire),
+            note="It never runs again, unless it is saved anew. Its history stays.",
             applies=lambda job: not job.retired_at,
             tone="danger",
-            always_asks=True,
         ),
     )
     list_display = ("job", "status", "schedule", "next_due", "recent")
@@ -166,22 +168,12 @@ class JobAdmin(Editable):
         yield "preview/", "preview", self.preview_page
         yield "forecast/", "forecast", partial(forecast_page.show, self)
         yield "<int:pk>/why/", "why", self.why_page
-        yield "<int:pk>/backfill/", "backfill", partial(batch_pages.backfill_page, self)
-        yield "<int:pk>/downstream/", "downstream", partial(batch_pages.downstream_page, self)
-        yield "<int:pk>/skip/", "skip", partial(marks.skip_page, self)
-        yield "<int:pk>/mark-done/", "mark_done", partial(marks.mark_done_page, self)
         yield "<int:pk>/batch/", "batch", partial(batch_pages.graph_page, self)
 
     def links(self, request: HttpRequest, row: Job) -> Iterator[tuple[str, str]]:
         yield from super().links(request, row)
-        if row.definition.schedule and not row.retired_at and self.has_change_permission(request):
-            yield "Backfill", page_url(row, "backfill")
-            yield "Skip…", page_url(row, "skip")
-            yield "Mark done…", page_url(row, "mark_done")
         if batches.is_member(row):
             yield "Its batch", page_url(row, "batch")
-        if row.followed and not row.retired_at and self.has_change_permission(request):
-            yield "Run with what follows…", page_url(row, "downstream")
         yield "Why did it not run?", page_url(row, "why")
         if not (row.retired_at or row.definition.order) and self.has_change_permission(request):
             query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})
@@ -210,6 +202,7 @@ class JobAdmin(Editable):
     def preview_page(self, request: HttpRequest) -> HttpResponse:
         """The part of the form that follows the typing. It is posted only because a schedule can be long."""
         job = self.get_queryset(request).filter(pk=whole_number(request.GET.get("job", "")) or 0).first()
+        self.require(request, "change_job" if job else "add_job")
         sides = JobForm(request.POST, request.user, job).previews()
         return render(request, "scheduling/parts/preview.html", {"sides": sides})
 

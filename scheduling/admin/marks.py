@@ -1,32 +1,28 @@
-"""The buttons and pages that mark work done or skip it."""
+"""The buttons that mark work done or skip it."""
 
-from collections.abc import Callable
 from typing import Any
 
 from django import forms
-from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import CONFIRMED, Button, Question, reason_field
-from scheduling.admin.confirmation import actor_of
-from scheduling.admin.console import Console
-from scheduling.engine import Status, Work, status
-from scheduling.errors import HorologError
+from scheduling.admin.buttons import Button, Question, reason_field
+from scheduling.engine import Skipped, Status, Work, status
 from scheduling.models import Job, Run, RunState
 from scheduling.models.states import DONE, WAITING
 from scheduling.operations import work
-from scheduling.templatetags.horolog import page_url
 
 MARKING = "It counts as done, though never as a success, and the runs that wait for it are released."
 SKIPPING = "It is excused, and is not run. The runs that wait for it go on waiting."
+IN_ITS_ZONE = "Times are in the job's zone."
 
 
 class ReasonForm(Question):
     def add_fields(self) -> None:
         self.fields["reason"] = reason_field("Whoever wonders later why it did not run will read this.")
         self.fields["reason"].required = True
+
+    def values_for(self, row: Any) -> dict[str, Any]:
+        return {"reason": "It is not typed yet."} | self.values
 
 
 class DoneForm(ReasonForm):
@@ -69,57 +65,43 @@ def _is_undone(run: Run) -> bool:
 RUN_BUTTONS = (
     Button(
         *("mark_done", "Mark done", "Marked done", ("change_job",), work.mark_run_done),
-        effect=lambda run, user: MARKING,
+        note=MARKING,
         applies=lambda run: run.covers == 1 and _is_undone(run),
         form=DoneForm,
     ),
     Button(
         *("skip", "Skip", "Skipped", ("change_job",), work.skip_run),
-        effect=lambda run, user: SKIPPING,
+        note=SKIPPING,
         applies=_is_undone,
         form=ReasonForm,
     ),
 )
-UNSKIP = Button(
-    *("unskip", "Take back its skips", "Took back the skips", ("change_job",), work.unskip),
-    effect=lambda job, user: "The coming due times that were to be skipped will run.",
-    applies=lambda job: job.stored_skips,
+
+
+def _skip(job: Job, actor: Actor, reason: str, due: str, last: str = "") -> Skipped:
+    return work.skip(job, actor, reason, *((None, due, last) if last else (due,)))
+
+
+JOB_BUTTONS = (
+    Button(
+        *("skip", "Skip", "Skipped", ("change_job",), _skip, f"{SKIPPING} {IN_ITS_ZONE}"),
+        applies=lambda job: job.definition.schedule and not job.retired_at,
+        form=SkipForm,
+    ),
+    Button(
+        *("unskip", "Take back its skips", "Took back the skips", ("change_job",), work.unskip),
+        applies=lambda job: job.stored_skips,
+    ),
+    Button(
+        *(
+            "mark_done",
+            "Mark done",
+            "Marked done",
+            ("change_job",),
+            work.mark_done,
+            f"{MARKING} {IN_ITS_ZONE}",
+        ),
+        applies=lambda job: job.definition.schedule and not job.retired_at,
+        form=DueTimeDoneForm,
+    ),
 )
-
-
-def mark_done_page(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
-    def mark(actor: Actor, **values: Any) -> str:
-        return f"Marked done: {Work.of(work.mark_done(job, actor, **values))}."
-
-    return _page(console, request, job, DueTimeDoneForm, mark, "Mark done", MARKING)
-
-
-def skip_page(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
-    def skip(actor: Actor, reason: str, due: str, last: str) -> str:
-        times = {"first": due, "last": last} if last else {"due": due}
-        return work.skip(job, actor, reason, **times).in_words(job)
-
-    return _page(console, request, job, SkipForm, skip, "Skip", SKIPPING)
-
-
-def _page(
-    console: Console,
-    request: HttpRequest,
-    job: Job,
-    form_class: type[Question],
-    perform: Callable[..., str],
-    label: str,
-    effect: str,
-) -> HttpResponse:
-    console.require(request, "change_job")
-    form = form_class(request.POST if CONFIRMED in request.POST else None, [job], request.user)
-    if form.is_valid():
-        try:
-            messages.success(request, perform(actor_of(request, job), **form.cleaned_data))
-            return redirect(page_url(job))
-        except HorologError as error:
-            form.add_error(None, f"Refused: {error}")
-    note = f"{effect} Times are in {job.definition.timezone}."
-    return console.render(
-        request, "ask", f"{label}: a due time of {job}", job, form=form, label=label, note=note
-    )

@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from scheduling import access, orders
+from scheduling import access, catalog, orders, previews
 from scheduling.access.audit import Actor
 from scheduling.access.users import User
 from scheduling.admin.buttons import Button, Question
@@ -20,11 +20,9 @@ from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import belonging_to, brief, cell, one_of
 from scheduling.admin.run_form import RECENT
 from scheduling.admin.runs import MOST_RELATED, explained
-from scheduling.catalog import handover
 from scheduling.definitions import Step
 from scheduling.errors import InvalidError, Problem
-from scheduling.models import Chain, Job, Order, OrderState, Revision
-from scheduling.operations import effects
+from scheduling.models import Chain, Order, OrderState, Revision
 from scheduling.templatetags.horolog import badge, clock, link, relative
 
 UNDER_WAY = (OrderState.WAITING, OrderState.RUNNING)
@@ -40,15 +38,14 @@ class ChainForm(DefinitionForm):
         self.fields["steps"].widget.attrs["rows"] = 8
         self.fields["steps"].help_text = f"One on each line, with the keys {', '.join(Step.model_fields)}."
 
-    def effects(self) -> list[str]:
-        owner = self.definition_keys.get("owner")
-        if not self.row or owner == self.row.owner_name:
-            return []
-        jobs, chains = handover.goes_along(self.row)
-        rows: list[Job | Chain] = [*jobs, *chains]
+    def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
+        owner = self.definition_keys.get("owner") or "the operators"
+        others = [each for each in report.result.differences if "owner" in each.old | each.new]
         return [
-            f"The {row.definition.section} {row.name} is handed over to {owner or 'the operators'} too."
-            for row in rows
+            f"The {each.section} {each.name.rpartition('/')[2]} is handed over to {owner} too."
+            for each in others
+            if self.row
+            and (each.section, each.name.rpartition("/")[2]) != ("chain", self.cleaned_data["name"])
         ]
 
 
@@ -74,7 +71,7 @@ class OrderForm(DefinitionForm):
         """Saving replaces the order, so it matters how far that has come."""
         return access.version_of(row)
 
-    def effects(self) -> list[str]:
+    def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
         """An order with a made-up id has no other guard against a form that is sent twice."""
         if self.row or self.cleaned_data["name"]:
             return []
@@ -87,43 +84,40 @@ class OrderForm(DefinitionForm):
             [f"A further order is added. The order {twin.name} has just had the same params."] if twin else []
         )
 
-    def save(self, actor: Actor) -> list[Problem]:
+    def save(self, actor: Actor) -> catalog.Report:
         chain, name = self.cleaned_data["chain"], self.cleaned_data["name"]
         if not self.row and chain.orders.filter(name=name).exists():
             raise InvalidError(
                 [Problem("order", name, "name", "is taken. Choose another, or edit that one.")]
             )
-        self.row = orders.add(
-            chain, name or None, actor=replace(actor, seen=self.version), **self.definition_keys
-        )
-        self.cleaned_data["name"] = self.row.name
-        return []
+        actor = replace(actor, seen=self.version)
+        return catalog.Report(orders=[orders.add(chain, name or None, actor=actor, **self.definition_keys)])
 
 
 class MoveForm(Question):
+    choice = "step"
+
     def add_fields(self) -> None:
         labels = dict.fromkeys(label for order in self.rows for label in order.chain.definition.labels)
         self.fields["step"] = forms.ChoiceField(
             choices=[(label, label) for label in labels], initial=self.rows[0].step
         )
 
+    def options(self, row: Any) -> dict[Any, str]:
+        labels = row.chain.definition.labels
+        is_one_of_many = self.rows[1:] or labels[MOST_MOVES:]
+        return {label: f"To {label}:" for label in ([self.values["step"]] if is_one_of_many else labels)}
+
 
 def _move(order: Order, actor: Actor, step: str) -> None:
     orders.move(order, step, actor)
-
-
-def _moving(order: Order, user: User) -> str:
-    moves = [
-        f"To {label}: {effects.of_move(order, label)}" for label in order.chain.definition.labels[:MOST_MOVES]
-    ]
-    return "\n".join([f"It is {order.state} at {order.step}.", *moves])
 
 
 @admin.register(Chain)
 class ChainAdmin(Editable):
     template, definition_form = "chain", ChainForm
     when_empty = "A chain is a series of order jobs, through which orders move."
-    buttons = (removal("chain"),)
+    buttons = (removal("chain", "Its finished orders are deleted with it, and no folder is watched for it."),)
     list_display = ("chain", "steps", "unfinished")
     search_fields = ("name", "title")
     ordering = ("name",)
@@ -164,24 +158,24 @@ class OrderAdmin(Editable):
     when_empty = "An order is a work item that moves through a chain."
     buttons = (
         Button(
-            *("resume", "Resume", "Resumed", ("change_order",), orders.resume, effects.of_resume_order),
+            *("resume", "Resume", "Resumed", ("change_order",), orders.resume),
             applies=lambda order: (
                 order.suspending or order.state in (OrderState.SUSPENDED, OrderState.FAILED)
             ),
             tone="main",
         ),
         Button(
-            *("suspend", "Suspend", "Suspended", ("change_order",), orders.suspend, effects.of_suspend_order),
+            *("suspend", "Suspend", "Suspended", ("change_order",), orders.suspend),
             applies=lambda order: order.state in UNDER_WAY and not order.suspending,
         ),
-        Button("move", "Move", "Moved", ("change_order",), _move, _moving, form=MoveForm),
+        Button("move", "Move", "Moved", ("change_order",), _move, form=MoveForm),
         Button(
             "remove",
             "Remove",
             "Removed",
             ("delete_order",),
             orders.remove,
-            effects.of_remove_order,
+            "Its runs stay in the history.",
             tone="danger",
         ),
     )

@@ -18,9 +18,8 @@ from scheduling.admin.buttons import Button, PauseForm
 from scheduling.admin.editing import DefinitionForm, Editable, removal
 from scheduling.admin.lists import brief, cell
 from scheduling.admin.runs import explained
-from scheduling.definitions import CalendarDefinition, Entry, Timing
+from scheduling.definitions import Timing
 from scheduling.models import Calendar, Change, Lock, ProcessClass, Reason, Revision, Run
-from scheduling.operations import effects
 from scheduling.rules import Days, RuleError
 from scheduling.templatetags.horolog import as_written, badge, link
 from scheduling.timetables import Timetables, calendars
@@ -38,12 +37,6 @@ class LockForm(DefinitionForm):
 
 class CalendarForm(DefinitionForm):
     part = "calendars"
-
-    def effects(self) -> list[str]:
-        if not self.row:
-            return []
-        entry = Entry.read(CalendarDefinition, self.row.name, self.definition_keys)
-        return effects.of_calendar(self.row, entry.definition, self.user)
 
 
 class Shared(Editable):
@@ -88,28 +81,11 @@ class ClassAdmin(Shared):
     when_empty = "The default class appears with the first job."
     buttons = (
         Button(
-            *(
-                "resume",
-                "Resume",
-                "Resumed",
-                ("change_processclass",),
-                operations.resume_class,
-                effects.of_resume_class,
-            ),
+            *("resume", "Resume", "Resumed", ("change_processclass",), operations.resume_class),
             applies=lambda row: row.paused,
             tone="main",
         ),
-        Button(
-            *(
-                "pause",
-                "Pause",
-                "Paused",
-                ("change_processclass",),
-                operations.pause_class,
-                effects.of_pause_class,
-            ),
-            form=PauseForm,
-        ),
+        Button("pause", "Pause", "Paused", ("change_processclass",), operations.pause_class, form=PauseForm),
         removal("processclass"),
     )
     list_display = ("named", "status", "queue", "max_processes", "used_by")

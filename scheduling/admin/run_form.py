@@ -37,10 +37,10 @@ class RunForm(Question):
             self.fields["force"] = forms.BooleanField(label="Start despite maintenance", required=False)
 
     def values_for(self, row: Any) -> dict[str, Any]:
-        typed = self.cleaned_data
+        typed = self.values
         params = {key.removeprefix(PREFIX): value for key, value in typed.items() if key.startswith(PREFIX)}
-        force = typed.get("force", False)
-        return {"wish": Wish(params=params, despite_maintenance=force, last_seen=typed.get("last_seen"))}
+        force, last_seen = typed.get("force", False), typed.get("last_seen") if self.is_bound else None
+        return {"wish": Wish(params=params, despite_maintenance=force, last_seen=last_seen)}
 
     def note_refusal(self, error: HorologError) -> None:
         if isinstance(error, RepeatError):

@@ -23,7 +23,6 @@ from scheduling.models import Gap, Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
 from scheduling.monitoring import flower_tasks, stats, summaries
-from scheduling.operations import effects
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
@@ -58,20 +57,21 @@ class RunAdmin(Console):
     when_empty = "Nothing has run yet."
     buttons = (
         Button(
-            *("cancel", "Cancel", "Asked to end", ("change_job",), operations.cancel, effects.of_cancel),
+            *(
+                "cancel",
+                "Cancel",
+                "Asked to end",
+                ("change_job",),
+                operations.cancel,
+                "It is not tried again.",
+            ),
             applies=lambda run: not run.finished_at,
             tone="danger",
         ),
         Button(
-            *(
-                "again",
-                "Run again",
-                "Asked to run again",
-                ("change_job",),
-                operations.run_again,
-                effects.of_run_again,
-            ),
+            *("again", "Run again", "Asked to run again", ("change_job",), operations.run_again),
             applies=lambda run: run.finished_at and not run.step and not run.job.retired_at,
+            at_one_click=True,
         ),
         *marks.RUN_BUTTONS,
         *DECISIONS,

@@ -40,7 +40,7 @@ class TokenAdmin(Console):
             "Revoked",
             (),
             tokens.revoke,
-            lambda token, user: "Whatever uses it is refused from now on. This cannot be undone.",
+            "Whatever uses it is refused from now on. This cannot be undone.",
             tone="danger",
         ),
     )

@@ -1,8 +1,6 @@
 """The buttons of a run that has undecided or failed outer actions."""
 
-from functools import partial
-
-from scheduling.access.users import User
+from scheduling.access.audit import Actor
 from scheduling.admin.buttons import Button
 from scheduling.models import Run
 from scheduling.models.outbox import OutboxState
@@ -13,34 +11,36 @@ def _has_undecided(run: Run) -> bool:
     return actions.undecided(run).exists()
 
 
-def _sending(run: Run, user: User) -> str:
-    advice = " Do that only if you have seen in the job's database that their work was committed."
+def _send(run: Run, actor: Actor) -> str:
     is_in_doubt = run.actions.filter(state=OutboxState.UNDECIDED).exists()
-    return f"{actions.undecided(run).count():,} action(s) are sent.{advice if is_in_doubt else ''}"
+    advice = " Do that only if you have seen in the job's database that their work was committed."
+    return f"{actions.decide(run, actor, send=True):,} action(s) are sent.{advice if is_in_doubt else ''}"
 
 
-def _discarding(run: Run, user: User) -> str:
-    return f"{actions.undecided(run).count():,} action(s) will never be sent."
+def _discard(run: Run, actor: Actor) -> str:
+    return f"{actions.decide(run, actor, send=False):,} action(s) will never be sent."
 
 
 DECISIONS = (
     Button(
-        "send_actions",
-        "Send its unsent actions",
-        "Asked to send the unsent actions",
-        ("change_job",),
-        partial(actions.decide, send=True),
-        _sending,
-        _has_undecided,
+        *(
+            "send_actions",
+            "Send its unsent actions",
+            "Asked to send the unsent actions",
+            ("change_job",),
+            _send,
+        ),
+        applies=_has_undecided,
     ),
     Button(
-        "discard_actions",
-        "Discard its unsent actions",
-        "Discarded the unsent actions",
-        ("change_job",),
-        partial(actions.decide, send=False),
-        _discarding,
-        _has_undecided,
+        *(
+            "discard_actions",
+            "Discard its unsent actions",
+            "Discarded the actions",
+            ("change_job",),
+            _discard,
+        ),
+        applies=_has_undecided,
         tone="danger",
     ),
 )

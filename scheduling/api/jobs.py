@@ -1,5 +1,6 @@
 """Jobs, and previews of schedules."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,11 +11,12 @@ from scheduling import access, catalog, operations
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
+from scheduling.api.previewing import carry_out, dry_run, effects
 from scheduling.api.schemas import JobDetail, Owner, SavedJob, Text
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.models import Job, JobState, Revision
 from scheduling.monitoring import summaries, why
-from scheduling.operations import backfill, effects
+from scheduling.operations import backfill, runs
 from scheduling.timetables import Timetables, localise, moments, previews
 
 NO_REASON = schemas.Pause()
@@ -81,26 +83,24 @@ def backfill_job(request: Call, name: Text, asked: schemas.Backfill, owner: Owne
     """Both ends are included. `left_out` says why a due time is not run."""
     job = lookups.job(request, name, owner)
     span, choices = (asked.first, asked.last), (asked.again, asked.downstream)
+    adding = partial(backfill.start, job, *span, request.auth, *choices)
     if asked.dry_run:
-        access.require(request.auth, "change_job")
-        found = backfill.preview(job, *span, *choices, request.auth.user)
-    else:
-        found = backfill.start(job, *span, request.auth, *choices)
-    return list(map(schemas.Candidate.of, found))
+        return dry_run(request, adding)
+    return list(map(schemas.Candidate.of, carry_out(request, adding, asked.digest)))
 
 
 @router.get("/jobs/{name}/effects", response=dict[str, str])
 def job_effects(request: Call, name: Text, owner: Owner = None) -> Any:
     """What each operation would do now."""
-    require_view(user := request.auth.user, "job")
+    require_view(request.auth.user, "job")
     job = lookups.job(request, name, owner)
-    told = {
-        "run": effects.of_run,
-        "pause": effects.of_pause,
-        "resume": effects.of_resume,
-        "retire": effects.of_retire,
+    told: dict[str, Callable[..., object]] = {
+        "run": runs.start,
+        "pause": operations.pause,
+        "resume": operations.resume,
+        "retire": operations.retire,
     }
-    return {operation: effect(job, user) for operation, effect in told.items()}
+    return effects(request, told, job, job.full_name)
 
 
 @router.get("/jobs/{name}/why", response=schemas.Explanation)

@@ -1,5 +1,6 @@
 """Orders. `owner` is their chain's."""
 
+from functools import partial
 from typing import Any
 
 from ninja import Body, Query, Router
@@ -8,10 +9,10 @@ from scheduling import access, orders
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Call, require_view
 from scheduling.api.paging import Page, Paging, page
+from scheduling.api.previewing import effects
 from scheduling.api.schemas import OrderSummary, Owner, Text
 from scheduling.models import Order, OrderState
 from scheduling.monitoring import summaries
-from scheduling.operations import effects
 
 router = Router(tags=["orders"])
 
@@ -47,15 +48,11 @@ def read_order(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any
 @router.get("/orders/{chain}/{id}/effects", response=dict[str, str])
 def order_effects(request: Call, chain: Text, id: Text, owner: Owner = None) -> Any:
     """What each operation would do now. A move is given for each step, as `move STEP`."""
-    require_view(user := request.auth.user, "order")
+    require_view(request.auth.user, "order")
     order = _find(request, chain, id, owner)
-    told = {
-        "suspend": effects.of_suspend_order,
-        "resume": effects.of_resume_order,
-        "remove": effects.of_remove_order,
-    }
-    moves = {f"move {step}": effects.of_move(order, step) for step in order.chain.definition.labels}
-    return {operation: effect(order, user) for operation, effect in told.items()} | moves
+    told = {"suspend": orders.suspend, "resume": orders.resume, "remove": orders.remove}
+    moves = {f"move {step}": partial(orders.move, step=step) for step in order.chain.definition.labels}
+    return effects(request, {**told, **moves}, order, order.name)
 
 
 @router.delete("/orders/{chain}/{id}", response={204: None})

@@ -1,21 +1,23 @@
 """Runs: starting, reading and cancelling them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django.db.models import Prefetch, QuerySet
-from django.http import HttpRequest, JsonResponse
+from django.http import HttpRequest
 from ninja import Query, Router
 
 from scheduling import access, nodes, operations
 from scheduling.api import lookups, schemas
 from scheduling.api.auth import Bearer, Call, require_view
 from scheduling.api.paging import Page, Paging, page
+from scheduling.api.previewing import carry_out, dry_run, effects
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Job, Output, Revision, Run, RunState, Token
 from scheduling.monitoring import summaries
-from scheduling.operations import effects, tokens
-from scheduling.operations.runs import again, preview, start
+from scheduling.operations import tokens
+from scheduling.operations.runs import add, again
 from scheduling.operations.wishes import Wish
 
 AS_DEFINED, ALONE = schemas.Start(), schemas.Again()
@@ -81,9 +83,11 @@ def read_log(request: Call, id: Number, position: Number = 0) -> Any:
 @router.get("/runs/{id}/effects", response=dict[str, str])
 def run_effects(request: Call, id: Number) -> Any:
     """What each operation would do now."""
-    require_view(user := request.auth.user, "run")
+    require_view(request.auth.user, "run")
     run = lookups.run(request, id)
-    return {"cancel": effects.of_cancel(run, user), "again": effects.of_run_again(run, user)}
+    return effects(
+        request, {"cancel": operations.cancel, "again": operations.run_again}, run, run.job.full_name
+    )
 
 
 @router.post("/runs/{id}/cancel", response=RunDetail)
@@ -102,10 +106,11 @@ def run_again(request: Call, id: Number, asked: schemas.Again = ALONE) -> Any:
 
 def _start(request: Call, job: Job, wish: Wish, asked: schemas.Again) -> Any:
     wish = replace(wish, despite_maintenance=asked.force)
-    found = list(map(schemas.Candidate.of, preview(job, request.auth, wish)))
+    adding = partial(add, job, request.auth, wish)
     if asked.dry_run:
-        return JsonResponse([each.model_dump(mode="json") for each in found], safe=False)
-    return _detail(request, start(job, request.auth, wish)) | {"downstream": found[1:]}
+        return dry_run(request, adding)
+    found = carry_out(request, adding, asked.digest)
+    return _detail(request, found.run) | {"downstream": list(map(schemas.Candidate.of, found[1:]))}
 
 
 def _visible(request: Call) -> QuerySet[Run]:

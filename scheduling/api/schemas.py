@@ -30,10 +30,14 @@ class NewOrder(OrderDefinition):
     id: Name | None = Field(None, description="By default a random one. An order with this id is replaced.")
 
 
-class Again(Asked):
+class Previewable(Asked):
+    dry_run: bool = Field(False, description="Only answer, with 200, the list of what would run.")
+    digest: Text = Field("", description="A dry run's `Horolog-Digest` header. Any other effect is refused.")
+
+
+class Again(Previewable):
     downstream: bool = Field(False, description="Also run all that comes after it, for the same due time.")
     force: bool = Field(False, description="Start it also during maintenance.")
-    dry_run: bool = Field(False, description="Only answer, with 200, the list of what would run.")
 
 
 class Start(Again):
@@ -48,12 +52,11 @@ class Pause(Asked):
     shorten: bool = Field(False, description="Even if that ends an earlier pause sooner.")
 
 
-class Backfill(Asked):
+class Backfill(Previewable):
     first: Moment = Field(alias="from")
     last: LastMoment = Field(alias="to", description="A date means its end.")
     again: bool = Field(False, description="Also run due times that succeeded.")
     downstream: bool = Field(False, description="Also run all that comes after it.")
-    dry_run: bool = False
 
 
 class Move(Asked):

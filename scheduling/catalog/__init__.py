@@ -21,13 +21,8 @@ from scheduling.db import clock
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.errors import ConflictError
 from scheduling.models import Chain, Job
-from scheduling.timetables import Timetables
 
 __all__ = ["Difference", "Report", "apply", "define", "drift", "obstacle", "remove", "retire"]
-
-
-class _DryRunError(Exception):
-    """Rolls a dry run back."""
 
 
 def define(name: str, keys: Mapping[str, Any], actor: Actor | None = None, id: int | None = None) -> Job:
@@ -45,7 +40,6 @@ def apply(
     bundle: Bundle,
     actor: Actor,
     *,
-    dry_run: bool = False,
     source: Source | None = None,
     prune: bool = False,
     force: bool = False,
@@ -57,15 +51,11 @@ def apply(
     """
     try:
         with engine.transaction(clock.now()) as tx:
-            applying = Applying(tx, actor, dry_run, force, source.name if source else "")
+            applying = Applying(tx, actor, force, source.name if source else "")
             members = sources.members(source, bundle) if source else Members()
             if source and prune:
                 pruning.check_source(applying, source, members)
             _apply(applying, bundle, members, prune, progress or (lambda done, total: None))
-            if dry_run:
-                raise _DryRunError
-    except _DryRunError:
-        pass
     except IntegrityError as error:
         raise ConflictError(
             "Someone else changed the same names just now, so nothing was stored. Try again."
@@ -92,16 +82,13 @@ def _apply(
     handover.check_unchanged(asked, bundle, applying.actor.user)
     for section in ("jobs", "chains"):
         members.record(section, applying.source_name)
-    before = Timetables()
-    if applying.dry_run:
-        before.calendars = applying.timetables.calendars
     resources.store_classes_and_locks(applying, bundle)
     recomputed = resources.store_calendars(applying, bundle.calendars)
     applying.refuse_if_any_problem()
     engine.wake_jobs(applying.tx, moved)
 
     job_owners.know(engine.lock_jobs_by_id(named).values())
-    jobs.JobStore(applying, job_owners, before).store(progress)
+    jobs.JobStore(applying, job_owners).store(progress)
     applying.refuse_if_any_problem()
     batches.check(applying, job_owners.entries, linked)
     applying.refuse_if_any_problem()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, Self
 
 from scheduling.access.audit import Actor
@@ -27,8 +26,6 @@ class Difference:
     old: Keys = field(default_factory=dict)
     new: Keys = field(default_factory=dict)
     drift: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    old_due: list[datetime] = field(default_factory=list)
-    new_due: list[datetime] = field(default_factory=list)
     #: The state that the job is left in, if the keys suggest another.
     state: str = ""
 
@@ -70,7 +67,6 @@ def drift(job: Job) -> dict[str, tuple[Any, Any]]:
 class Applying:
     tx: Transaction
     actor: Actor
-    dry_run: bool
     #: Pruning goes ahead although it drops work, or retires most of a source.
     force: bool = False
     source_name: str = ""

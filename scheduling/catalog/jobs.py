@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, time
-from itertools import islice
 
 from scheduling import access, conf, engine
 from scheduling.access import audit
@@ -15,10 +14,9 @@ from scheduling.definitions.base import FieldError
 from scheduling.errors import InvalidError, NotFoundError
 from scheduling.models import Calendar, Dependency, Job, JobState, Revision
 from scheduling.rules import parse_zone, referenced_names
-from scheduling.timetables import Timetable, Timetables, calendars, defaults, meets_windows
+from scheduling.timetables import Timetable, calendars, defaults, meets_windows
 
 BATCH = 500
-SHOWN_DUE_TIMES = 3
 BY_DEFINITION = "by its definition: "
 
 
@@ -38,10 +36,8 @@ class _Edit:
 
 
 class JobStore:
-    """`before` makes timetables from the calendars as they were."""
-
-    def __init__(self, applying: Applying, owners: Owners[Job], before: Timetables) -> None:
-        self.applying, self.tx, self.owners, self.before = applying, applying.tx, owners, before
+    def __init__(self, applying: Applying, owners: Owners[Job]) -> None:
+        self.applying, self.tx, self.owners = applying, applying.tx, owners
         self.references = references.References()
         #: For each job whose edit only takes access away, the jobs that it names. They are not checked again.
         self._kept_links: dict[int, dict[str, Job]] = {}
@@ -143,9 +139,6 @@ class JobStore:
             old = edit.old.stored() if edit.old and not edit.job.retired_at else None
             difference = self.applying.record(edit.job, old, edit.new.stored())
             difference.drift = drifts.get(edit.job.pk, {})
-            if self.applying.dry_run:
-                difference.old_due = self._coming(self.before, edit.old)
-                difference.new_due = self._coming(self.applying.timetables, edit.new)
             self._take_effect(edit)
             self._tell_state(edit, difference)
         engine.wake_jobs(self.tx, [job.pk for job in existing])
@@ -208,7 +201,9 @@ class JobStore:
             )
             old = None
         elif old:
-            self._follow_schedule(edit, old)
+            if edit.mends:
+                engine.mend_job(tx, job, self.applying.actor)
+            engine.follow_edit(tx, job, old, self.applying.actor, self.applying.timetables)
         if new.paused and not (old and old.paused) and job.state == JobState.ACTIVE:
             engine.pause_job(tx, job, self.applying.actor, f"{BY_DEFINITION}{new.paused}", None)
         engine.reset_timers(tx, job)
@@ -232,18 +227,6 @@ class JobStore:
             difference.state = told
         else:
             self.applying.report.warnings.append(edit.entry.problem("paused", told))
-
-    def _follow_schedule(self, edit: _Edit, old: JobDefinition) -> None:
-        if edit.mends:
-            engine.mend_job(self.applying.tx, edit.job, self.applying.actor)
-        may_have_had_its_run = old.problem and not edit.job.next_due_at
-        if old.when != edit.new.when and not may_have_had_its_run:
-            engine.reschedule_job(self.applying.tx, edit.job, self.applying.actor, self.applying.timetables)
-
-    def _coming(self, timetables: Timetables, definition: JobDefinition | None) -> list[datetime]:
-        if not definition or timetables.problem(definition):
-            return []
-        return list(islice(timetables.of(definition).after(self.tx.now), SHOWN_DUE_TIMES))
 
     def _link_to_jobs(self, job: Job, definition: JobDefinition) -> None:
         """Tie the names in `requires` and `after` to their jobs."""

@@ -11,7 +11,7 @@ import rich.console
 from django.utils import timezone
 from rich.progress import Progress
 
-from scheduling import catalog
+from scheduling import catalog, previews
 from scheduling.access.audit import Actor
 from scheduling.cli.terminal import Terminal
 from scheduling.definitions.bundle import check_name
@@ -72,24 +72,25 @@ def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
     takeover = Takeover(files.bundle.jobs)
     try:
         takeover.refuse_doubles(taking_over=options.take_over)
-        is_switch = options.take_over and not options.dry_run
-        report = takeover.carry_out(store, terminal.err) if is_switch else store(options.dry_run)
+        if preview := previews.preview(store, None) if options.dry_run else None:
+            report = preview.result
+        else:
+            report = takeover.carry_out(store, terminal.err) if options.take_over else store()
     except InvalidError as error:
         raise InvalidError(files.located(error.problems)) from None
     for warning in files.located(report.warnings):
         terminal.err(f"Warning: {warning}")
-    _print_as_utf8("\n".join(describe(report, dry_run=options.dry_run)), terminal)
+    _print_as_utf8("\n".join(describe(report, preview)), terminal)
 
 
-def _store(files: JobFiles, options: argparse.Namespace, dry_run: bool) -> catalog.Report:
+def _store(files: JobFiles, options: argparse.Namespace) -> catalog.Report:
     with Progress(
         console=rich.console.Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
-        task = bar.add_task("Checking" if dry_run else "Applying", total=None)
+        task = bar.add_task("Checking" if options.dry_run else "Applying", total=None)
         return catalog.apply(
             files.bundle,
             Actor.local(via="file"),
-            dry_run=dry_run,
             source=files.source(options.source or ""),
             prune=options.prune,
             force=options.force,

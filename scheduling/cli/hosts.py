@@ -40,8 +40,8 @@ def list_hosts(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def drain(options: argparse.Namespace, terminal: Terminal) -> None:
-    operations.drain(options.name, Actor.local("command"))
-    terminal.out(f"{options.name} takes no more runs.")
+    remark = operations.drain(options.name, Actor.local("command"))
+    terminal.out(f"{options.name} takes no more runs. {remark}".strip())
     said = None
     while options.wait and not hosts.has_run_dry(options.name):
         left = hosts.running_on(options.name).order_by("pk").values_list("pk", "job__name")

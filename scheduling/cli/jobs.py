@@ -2,6 +2,7 @@
 
 import argparse
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from scheduling import access, operations
@@ -12,7 +13,7 @@ from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision
 from scheduling.monitoring import summaries
-from scheduling.operations import backfill, effects
+from scheduling.operations import backfill
 from scheduling.operations.wishes import Wish
 from scheduling.timetables import Timetables, in_project_zone, localise
 
@@ -102,26 +103,22 @@ def run(options: argparse.Namespace, terminal: Terminal) -> None:
 def pause(options: argparse.Namespace, terminal: Terminal) -> None:
     job = _job(options)
     until = options.until and localise(options.until, job.definition).astimezone(job.definition.zone)
-    if terminal.goes_ahead(effects.of_pause(job, None), options):
-        operations.pause(job, Actor.local("command"), options.reason, until, options.shorten)
+    pausing = partial(operations.pause, job, Actor.local("command"), options.reason, until, options.shorten)
+    if terminal.carry_out(pausing, options, job.full_name):
         terminal.out(f"{job.full_name} is paused.")
 
 
 def resume(options: argparse.Namespace, terminal: Terminal) -> None:
-    if terminal.goes_ahead(effects.of_resume(job := _job(options), None), options):
-        operations.resume(job, Actor.local("command"))
+    job = _job(options)
+    if terminal.carry_out(partial(operations.resume, job, Actor.local("command")), options, job.full_name):
         terminal.out(f"{job.full_name} is {_job(options).state}.")
 
 
 def backfill_job(options: argparse.Namespace, terminal: Terminal) -> None:
     job, span, choices = _job(options), (options.first, options.last), (options.again, options.downstream)
-    if options.dry_run:
-        found = backfill.preview(job, *span, *choices)
-    else:
-        found = backfill.start(job, *span, Actor.local("command"), *choices)
-    runs.show_candidates(found, terminal, with_names=options.downstream)
-    added = sum(not candidate.left_out for candidate in found)
-    terminal.out(f"{added} run(s) {'would be' if options.dry_run else 'were'} added.")
+    start = partial(backfill.start, job, *span, Actor.local("command"), *choices)
+    found = runs.add_runs(start, options, terminal, lists_them=True).result
+    terminal.out(f"{found.added} run(s) {'would be' if options.dry_run else 'were'} added.")
 
 
 def list_classes(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -130,15 +127,15 @@ def list_classes(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def pause_class(options: argparse.Namespace, terminal: Terminal) -> None:
-    if terminal.goes_ahead(effects.of_pause_class(found := _class(options), None), options):
-        until = in_project_zone(options.until)
-        operations.pause_class(found, Actor.local("command"), options.reason, until, options.shorten)
+    asked = options.reason, in_project_zone(options.until), options.shorten
+    pausing = partial(operations.pause_class, _class(options), Actor.local("command"), *asked)
+    if terminal.carry_out(pausing, options, options.name):
         terminal.out(f"The class {options.name} is paused.")
 
 
 def resume_class(options: argparse.Namespace, terminal: Terminal) -> None:
-    if terminal.goes_ahead(effects.of_resume_class(found := _class(options), None), options):
-        operations.resume_class(found, Actor.local("command"))
+    resuming = partial(operations.resume_class, _class(options), Actor.local("command"))
+    if terminal.carry_out(resuming, options, options.name):
         terminal.out(f"The class {options.name} is active.")
 
 

@@ -1,6 +1,7 @@
 """The `maintenance` subcommands."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 from scheduling.access.audit import Actor
@@ -37,14 +38,7 @@ def begin(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def end(options: argparse.Namespace, terminal: Terminal) -> None:
-    found = maintenance.catching_up(None)
-    for each in found:
-        dropped = each.dropped_by_skip if options.skip else 0
-        name = f"{each.owner}/{each.job}" if each.owner else each.job
-        skipped = f", {dropped:,} are skipped" if dropped else ""
-        terminal.out(f"{name}: {each.runs - dropped:,} run(s) will start{skipped}.")
-    if not found:
-        terminal.out("No run is waiting.")
-    if not options.dry_run:
-        maintenance.end(Actor.local("command"), options.skip, options.catch_up)
+    if terminal.carry_out(
+        partial(maintenance.end, Actor.local("command"), options.skip, options.catch_up), options
+    ):
         terminal.out("Maintenance is over.")

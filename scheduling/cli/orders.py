@@ -1,6 +1,7 @@
 """The `orders` subcommands."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 from scheduling import access, orders
@@ -9,17 +10,12 @@ from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.models import Chain, Order
 from scheduling.monitoring import summaries
-from scheduling.operations import effects
 
 CHANGES = {
-    "suspend": (orders.suspend, effects.of_suspend_order, "hold an order at its step"),
-    "resume": (
-        orders.resume,
-        effects.of_resume_order,
-        "go on with a suspended order, or retry a failed step",
-    ),
-    "move": (orders.move, effects.of_move, "put an order at another step"),
-    "remove": (orders.remove, effects.of_remove_order, "delete an order; its runs stay"),
+    "suspend": (orders.suspend, "hold an order at its step"),
+    "resume": (orders.resume, "go on with a suspended order, or retry a failed step"),
+    "move": (orders.move, "put an order at another step"),
+    "remove": (orders.remove, "delete an order; its runs stay"),
 }
 
 
@@ -40,14 +36,14 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     parser.set_defaults(handler=list_orders)
 
-    for name, (operation, effect, help) in CHANGES.items():
+    for name, (operation, help) in CHANGES.items():
         parser = subparsers.add_parser(name, help=help)
         parser.add_argument("chain", metavar="CHAIN")
         parser.add_argument("id", metavar="ID")
         if name == "move":
             parser.add_argument("step", metavar="STEP")
         add_dry_run(parser)
-        parser.set_defaults(handler=change, effect=effect, operation=operation)
+        parser.set_defaults(handler=change, operation=operation)
 
 
 def add(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -70,9 +66,11 @@ def list_orders(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def change(options: argparse.Namespace, terminal: Terminal) -> None:
     order = orders.find(options.chain, options.id)
-    if not terminal.goes_ahead(options.effect(order, getattr(options, "step", None)), options):
+    step = [options.step] if "step" in options else []
+    if not terminal.carry_out(
+        partial(options.operation, order, *step, Actor.local("command")), options, order.name
+    ):
         return
-    options.operation(order, *([options.step] if "step" in options else []), Actor.local("command"))
     changed = Order.objects.filter(pk=order.pk).first()
     terminal.out(
         f"The order {order.name} is {f'{changed.state} at {changed.step}' if changed else 'removed'}."

@@ -2,11 +2,13 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from dataclasses import asdict, fields, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from scheduling import access, nodes, operations
+from scheduling import access, nodes, operations, previews
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
 from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
@@ -15,8 +17,8 @@ from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, Output, Revision, Run
 from scheduling.models.states import DONE
 from scheduling.monitoring import stats, summaries
-from scheduling.operations import effects, runs
-from scheduling.operations.candidates import Candidate
+from scheduling.operations import runs
+from scheduling.operations.candidates import Candidates
 from scheduling.operations.wishes import Wish
 
 POLL_SECONDS = 0.2
@@ -97,14 +99,14 @@ def again(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> None:
     actor, wish = Actor.local("command"), replace(wish, despite_maintenance=options.force)
-    last = job.runs.order_by("pk").values_list("pk", flat=True).last() or 0
+    lists_them = wish.downstream or options.dry_run
     try:
-        if not _goes_ahead(job, actor, wish, options, terminal):
+        report = add_runs(partial(runs.add, job, actor, wish), options, terminal, lists_them, job.full_name)
+        if options.dry_run:
             return
-        started = runs.start(job, actor, wish)
-        terminal.out(
-            f"Run {started.pk} of {job.name} {'was added' if started.pk > last else 'may start now'}."
-        )
+        started = report.result.run
+        is_new = started in report.changes.jobs[job.pk].added
+        terminal.out(f"Run {started.pk} of {job.name} {'was added' if is_new else 'may start now'}.")
     except runs.OpenAlreadyError as error:
         terminal.out(f"{error} No run was added.")
         started = error.run
@@ -112,20 +114,22 @@ def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal)
         wait_for_success(started, terminal)
 
 
-def _goes_ahead(job: Job, actor: Actor, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> bool:
-    found = runs.preview(job, actor, wish)
-    if wish.downstream or options.dry_run:
-        show_candidates(found, terminal, with_names=True)
-    effect = effects.of_run_again(wish.again, None) if wish.again else effects.of_run(job, None, found[0])
-    return terminal.goes_ahead("" if options.force else effect, options)
-
-
-def show_candidates(found: list[Candidate], terminal: Terminal, with_names: bool) -> None:
-    for each in found:
+def add_runs(
+    operation: Callable[[], Candidates],
+    options: argparse.Namespace,
+    terminal: Terminal,
+    lists_them: bool,
+    about: str = "",
+) -> previews.Report[Candidates]:
+    report = (previews.preview if options.dry_run else previews.perform)(operation, None)
+    for each in report.result if lists_them else ():
         due = each.due_at.astimezone(each.job.definition.zone)
-        name = f"  {each.job.full_name}" if with_names else ""
+        name = f"  {each.job.full_name}" if options.downstream or about else ""
         note = f"  left out: {each.left_out}" if each.left_out else ""
         terminal.out(f"{due:%a} {due.isoformat(timespec='seconds')}{name}{note}")
+    if options.dry_run or not report.is_plain:
+        (terminal.out if options.dry_run else terminal.err)(report.text(about))
+    return report
 
 
 def wait_for_success(run: Run, terminal: Terminal) -> None:
@@ -153,9 +157,8 @@ def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
 
 
 def cancel(options: argparse.Namespace, terminal: Terminal) -> None:
-    if not terminal.goes_ahead(effects.of_cancel(find(options.id), None), options):
+    if not terminal.carry_out(partial(operations.cancel, find(options.id), Actor.local("command")), options):
         return
-    operations.cancel(find(options.id), Actor.local("command"))
     terminal.out(
         f"Run {options.id} {'is cancelled' if find(options.id).finished_at else 'is being cancelled'}."
     )

@@ -22,7 +22,9 @@ class Step(Part):
     )
     name: Name | None = Field(None, description="By default the job's name.")
     next: Name | None = Field(None, description="Where success leads; by default the following step.")
-    error: Name | None = Field(None, description="Where a failure leads; by default the order fails.")
+    error: Name | None = Field(
+        None, description="Where a failure leads; by default the job stops and the order waits."
+    )
     on_error: Annotated[Literal["suspend", "setback"], LowerCase] | None = Field(
         None, description="suspend parks the order here; setback tries again after the job's retries."
     )

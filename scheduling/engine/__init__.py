@@ -26,6 +26,7 @@ from scheduling.engine.core.claims import (
 from scheduling.engine.core.committing import all_in_one, transaction
 from scheduling.engine.core.edits import (
     borrow_timing,
+    follow_edit,
     mark_followed,
     mend_job,
     note_source,
@@ -74,6 +75,7 @@ from scheduling.engine.maintenance.rewinding import check as check_clock
 from scheduling.engine.maintenance.switching import (
     begin as begin_maintenance,
     end as end_maintenance,
+    follow_end as follow_end_of_maintenance,
     lock_current as lock_maintenance,
 )
 from scheduling.engine.orders.changes import (
@@ -87,7 +89,6 @@ from scheduling.engine.orders.changes import (
     remove_order,
     remove_orders_of,
     resume_order,
-    step_to_resume,
     suspend_order,
 )
 from scheduling.engine.orders.order_params import refuse_order as check_order_params

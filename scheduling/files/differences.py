@@ -3,25 +3,36 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 
+from scheduling import previews
 from scheduling.catalog import Difference, Report
 from scheduling.files.writing import inline
+from scheduling.timetables import Starts
 
 MARKS = {"created": "+", "changed": "~", "retired": "-"}
+SHOWN_DUE_TIMES = 3
 
 
-def describe(report: Report, *, dry_run: bool) -> Iterator[str]:
+def describe(report: Report, preview: previews.Report[Report] | None = None) -> Iterator[str]:
+    """With a `preview`, it is a dry run's report."""
+    changes = {each.after.job.full_name: each for each in preview.changes.jobs.values()} if preview else {}
     for difference in report.differences:
         yield f"{MARKS[difference.action]} {difference.section} {difference.name}"
-        if dry_run or difference.action == "changed":
+        if preview or difference.action == "changed":
             yield from (f"    {line}" for line in _details(difference))
+        if difference.section == "job" and (change := changes.pop(difference.name, None)):
+            yield from (f"    {line}" for line in _effects(change))
         if difference.state:
             yield f"    {difference.state}"
+    for name, change in changes.items():
+        if effects := [f"    {line}" for line in _effects(change)]:
+            yield from (f"  job {name}, which is not edited", *effects)
     counts = Counter(difference.action for difference in report.differences)
     summary = ", ".join(
         [*(f"{counts[action]} {action}" for action in MARKS), f"{report.unchanged} unchanged"]
     )
-    yield f"Dry run, nothing was stored: {summary}." if dry_run else f"{summary}."
+    yield f"Dry run, nothing was stored: {summary}." if preview else f"{summary}."
 
 
 def _details(difference: Difference) -> Iterator[str]:
@@ -32,11 +43,20 @@ def _details(difference: Difference) -> Iterator[str]:
         yield from (f"{key}: {_value(old.get(key))} -> {_value(new.get(key))}" for key in old | new)
     for key, (said, stored) in difference.drift.items():
         yield f"drift: {key} was edited outside its file, from {_value(said)} to {_value(stored)}"
-    if difference.old_due != difference.new_due:
-        if difference.action != "created":
-            yield f"was due: {moments(difference.old_due)}"
-        if difference.action != "retired":
-            yield f"now due: {moments(difference.new_due)}"
+
+
+def _effects(change: previews.JobChange) -> Iterator[str]:
+    was = _first(change.before.starts) if change.before else []
+    if was != (now := _first(change.after.starts)):
+        yield from [f"was due: {moments(was)}"] if change.before else ()
+        yield from () if change.after.job.retired_at else [f"now due: {moments(now)}"]
+    if change.waiting and change.records:
+        yield f"a waiting run starts at {change.after.job.local(change.waiting[0].at)}"
+    yield from previews.of_runs(change)
+
+
+def _first(coming: Starts) -> list[datetime]:
+    return [start.due_at.astimezone(coming.definition.zone) for start in islice(coming, SHOWN_DUE_TIMES)]
 
 
 def _value(value: object) -> str:

@@ -13,7 +13,7 @@ from django.apps import apps
 from django.db.models import Max
 from django.utils import timezone
 
-from scheduling import engine, operations
+from scheduling import engine, operations, previews
 from scheduling.access.audit import Actor
 from scheduling.catalog import Report
 from scheduling.db import sql
@@ -59,10 +59,10 @@ class Takeover:
         if problems:
             raise InvalidError(problems)
 
-    def carry_out(self, apply: Callable[[bool], Report], say: Callable[[str], None]) -> Report:
+    def carry_out(self, apply: Callable[[], Report], say: Callable[[str], None]) -> Report:
         """`apply` takes whether it is a dry run."""
         began = timezone.now()
-        jobs, timetables = apply(True).jobs, Timetables()
+        jobs, timetables = previews.preview(apply, None).result.jobs, Timetables()
         enabled = {index: row for index, row in self._rows.items() if row.enabled}
         taken = {
             row: timetables.of(jobs[index].definition)
@@ -78,7 +78,7 @@ class Takeover:
             while taken and _switch(taken, enabled=False):
                 time.sleep(SETTLING.total_seconds())
             Takeover(self._jobs).refuse_doubles(taking_over=True)
-            report = apply(False)
+            report = apply()
         except BaseException:
             _switch(taken, enabled=True)
             raise

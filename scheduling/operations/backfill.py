@@ -1,50 +1,29 @@
 """Runs a job for due times in the past."""
 
-from datetime import datetime
+from datetime import datetime, time
+from itertools import islice
 
 from scheduling import access, engine
 from scheduling.access.audit import Actor
-from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.engine import lookup
 from scheduling.errors import HorologError
 from scheduling.models import Job
 from scheduling.operations import candidates
-from scheduling.operations.candidates import MOST_RUNS, Candidate
+from scheduling.operations.candidates import MOST_RUNS, Candidate, Candidates
 from scheduling.operations.jobs import require_readable
-from scheduling.timetables import localise
+from scheduling.timetables import INSTANT, DueTimes, Timetables, localise, starts
 
-
-def preview(
-    job: Job,
-    first: datetime,
-    last: datetime,
-    again: bool = False,
-    downstream: bool = False,
-    user: Viewer = None,
-) -> list[Candidate]:
-    """The due times that the job had from `first` to `last`, which are local to the job if naive."""
-    require_readable(job)
-    definition, now = job.definition, clock.now()
-    if not definition.schedule:
-        raise HorologError(f"{job.name} has no schedule, so it has no due times.")
-    first, last = localise(first, definition), localise(last, definition)
-    if first > last:
-        raise HorologError("The range ends before it begins.")
-    if not (times := first <= now and lookup.past_due_times(job, first, min(last, now), MOST_RUNS)):
-        windows = " within its windows" if definition.windows else ""
-        raise HorologError(
-            f"{job.name} has no past due time{windows} in that range. Its schedule starts at "
-            f"{definition.start_at}; set an earlier start_at to reach further back."
-        )
-    own = candidates.of_due_times(job, times, again)
-    return [*own, *(candidates.downstream_of(own, user, now) if downstream else ())]
+MOST_BEFORE_START = 31
 
 
 def start(
     job: Job, first: datetime, last: datetime, actor: Actor, again: bool = False, downstream: bool = False
-) -> list[Candidate]:
-    """Add a run for each due time that is not left out. They wait their turn, in order, in any mode."""
+) -> Candidates:
+    """Add a run for each due time that is not left out. They wait their turn, in order, in any mode.
+
+    `first` and `last` are local to the job if they are naive.
+    """
     access.require(actor, "change_job", job)
     with engine.transaction(clock.now()) as tx:
         jobs = candidates.lock(job, downstream)
@@ -54,11 +33,41 @@ def start(
                 "The job was retired." if job.retired_at else f"{job.inactivity.message} Resume it first."
             )
         engine.plan_jobs(tx, jobs.values())
-        found = preview(
-            job, first, min(localise(last, job.definition), tx.now), again, downstream, actor.user
-        )
+        require_readable(job)
+        first, last = localise(first, job.definition), localise(last, job.definition)
+        own = candidates.of_due_times(job, _due_times(job, first, last, tx.now), again)
+        others = candidates.downstream_of(own, actor.user, tx.now) if downstream else []
+        found = Candidates([*_before_start(job, first, own[0].due_at), *own, *others])
         candidates.add(tx, found)
         for each, count in candidates.counts(found).items():
             span = {"from": first.isoformat(), "to": last.isoformat(), "runs": count}
             tx.record(actor, "backfilled", each, new=span)
     return found
+
+
+def _due_times(job: Job, first: datetime, last: datetime, now: datetime) -> list[datetime]:
+    definition = job.definition
+    if not definition.schedule:
+        raise HorologError(f"{job.name} has no schedule, so it has no due times.")
+    if first > last:
+        raise HorologError("The range ends before it begins.")
+    if not (times := first <= now and lookup.past_due_times(job, first, min(last, now), MOST_RUNS)):
+        windows = " within its windows" if definition.windows else ""
+        raise HorologError(
+            f"{job.name} has no past due time{windows} in that range. Its schedule starts at "
+            f"{definition.start_at}; set an earlier start_at to reach further back."
+        )
+    return times
+
+
+def _before_start(job: Job, first: datetime, earliest: datetime) -> list[Candidate]:
+    """Some of the due times that the range would have, if the job's schedule had started earlier."""
+    definition = job.definition
+    if not (start := starts.beginning(definition)) or first >= start:
+        return []
+    day = first.astimezone(definition.zone).date()
+    early = definition.model_copy(update={"start_at": datetime.combine(day, time())})
+    due_times = DueTimes(Timetables().of(early), definition.windows, definition.zone)
+    cause = f"no due time before its start_at, {definition.start_at}, is run"
+    found = islice(due_times.between(first, min(start, earliest) - INSTANT), MOST_BEFORE_START)
+    return [Candidate(job, due, cause) for due in found]

@@ -13,7 +13,6 @@ from scheduling.db import sql
 from scheduling.engine import Standing, Status, Transaction, Work, lookup, status
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import Job, Revision, Run, RunState
-from scheduling.models.run import SCHEDULED
 from scheduling.timetables import INSTANT, Timetables
 
 MOST_RUNS = 10_000
@@ -26,7 +25,21 @@ class Candidate:
     job: Job
     due_at: datetime
     left_out: str = ""
-    piece: int = SCHEDULED
+
+
+class Candidates(list[Candidate]):
+    """Those of the job that was asked for come first."""
+
+    #: The run for the first, unless they are a backfill's.
+    run: Run
+
+    @property
+    def added(self) -> int:
+        return sum(not each.left_out for each in self)
+
+    @property
+    def has_followers(self) -> bool:
+        return self[0].job != self[-1].job
 
 
 def of_due_times(job: Job, times: Sequence[datetime], again: bool) -> list[Candidate]:

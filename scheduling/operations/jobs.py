@@ -13,6 +13,8 @@ from scheduling.operations import periodic_tasks
 from scheduling.timetables import Timetables
 
 LONGEST_REASON = 500
+#: Of a pause that was renewed again and again, the first reason and the latest ones are kept.
+MOST_REASONS = 5
 EARLIER = " Before, it was paused "
 
 
@@ -70,7 +72,7 @@ def retire(job: Job, actor: Actor) -> None:
 def next_pause(
     name: str, former: Pause | None, asked: Pause, shorten: bool, actor: Actor, now: datetime
 ) -> Pause:
-    """The pause that follows the `former` one. It keeps that one's reason if it has none of its own."""
+    """The pause that follows the `former` one. It keeps that one's reason, so that Resume shows both."""
     note = pause_note(actor, asked.reason, asked.until, now)
     if not former:
         return Pause(note, asked.until)
@@ -79,8 +81,8 @@ def next_pause(
             f"{name} stays as it is: it was paused {former.reason.rstrip('.')}, "
             "and this pause would end sooner. To have that, choose to shorten it."
         )
-    earlier = former.reason.rpartition(EARLIER)[2]
-    return Pause(note if asked.reason else f"{note}{EARLIER}{earlier}", asked.until)
+    *later, first = former.reason.split(EARLIER)
+    return Pause(EARLIER.join([f"{note.rstrip('.')}.", *later[: MOST_REASONS - 2], first]), asked.until)
 
 
 def pause_note(actor: Actor, reason: str, until: datetime | None, now: datetime) -> str:

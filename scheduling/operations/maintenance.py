@@ -1,19 +1,19 @@
 """Begin, plan and end maintenance."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
-from scheduling import access, engine
-from scheduling.access.audit import Actor
+from scheduling import access, engine, previews
+from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.access.users import Viewer
-from scheduling.db import clock, sql
+from scheduling.db import clock
 from scheduling.errors import ConflictError, HorologError
-from scheduling.models import Job, Maintenance, Reason, Revision
+from scheduling.models import Maintenance
 from scheduling.models.outcomes import storable
 from scheduling.monitoring import summaries
 from scheduling.operations.jobs import LONGEST_REASON
-from scheduling.timetables import INSTANT, Starts, Timetables
+from scheduling.previews import Fate
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,11 @@ def begin(
         return engine.begin_maintenance(tx, actor, storable(reason), begins_at, until)
 
 
-def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
+def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> str:
     """End the maintenance that is on, or call off the planned one. With `skip`, no due time of it runs.
 
     After a restore, catching up repeats forgotten work, so that takes `catch_up`.
+    Returns a remark, or nothing.
     """
     access.require(actor, "change_maintenance")
     if skip and catch_up:
@@ -59,33 +60,19 @@ def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> None:
                 f"{row.reason} Choose: --catch-up runs that time's work again, and --skip runs none of it."
             )
         engine.end_maintenance(tx, row, actor, skip)
+    is_complete = row.begins_at > tx.now or engine.follow_end_of_maintenance(tx.now, skip)
+    return "" if is_complete else "Beat has yet to see further due times, which are not counted here."
 
 
 def catching_up(user: Viewer) -> list[CatchUp]:
     """What would start if maintenance ended now, for each job that the user sees."""
-    now = clock.now()
-    if not (row := Maintenance.current(now)) or not row.covers(now):
+    if not Maintenance.is_on_at(clock.now()):
         return []
-    runs, dropped = Counter[int](), Counter[int]()
-    waiting = access.live_runs(user).due().waiting().exclude(reason__in=(Reason.PAUSED, Reason.STOPPED))
-    for run in waiting.only(
-        "job", "role", "trigger", "origin", "due_at", "not_before", "attempt", "despite_maintenance"
-    ).iterator():
-        runs[run.job_id] += 1
-        dropped[run.job_id] += row.would_skip(run)
-    timetables = Timetables()
-    for job in Revision.preloading(
-        access.jobs(user).filter(next_due_at__lte=now).select_related("process_class")
-    ):
-        count = _unplanned(job, timetables, now, is_held=job.pk in runs)
-        runs[job.pk] += count
-        dropped[job.pk] += count
-    jobs = Job.objects.filter(pk__in=sql.among((+runs).keys())).select_related("owner").order_by("name")
-    return [CatchUp(job.name, job.owner_name, runs[job.pk], dropped[job.pk]) for job in jobs]
-
-
-def _unplanned(job: Job, timetables: Timetables, now: datetime, is_held: bool) -> int:
-    """How many more runs the job gets once a Beat sees its due times, as when none is running."""
-    ending_now = Maintenance(begins_at=job.created_at, ends_at=now + INSTANT)
-    count = replace(Starts.of(job, timetables), maintenance=ending_now).count_in(job.created_at, now)
-    return 0 if is_held and job.definition.catches_up_latest else min(count, job.definition.max_backlog)
+    caught_up, skipped = (
+        previews.preview(partial(end, SCHEDULER, skip, not skip), user).changes.jobs for skip in (False, True)
+    )
+    return [
+        CatchUp(job.name, job.owner_name, count, skipped[key].count(Fate.DROPPED) if key in skipped else 0)
+        for key, change in caught_up.items()
+        if (job := change.after.job) and (count := change.count(Fate.STARTS))
+    ]

@@ -12,7 +12,7 @@ from scheduling.errors import ConflictError, ForbiddenError, HorologError, Repea
 from scheduling.models import Job, Run, Trigger
 from scheduling.monitoring import summaries
 from scheduling.operations import candidates, wishes
-from scheduling.operations.candidates import Candidate
+from scheduling.operations.candidates import Candidate, Candidates
 from scheduling.operations.params import checked_params
 from scheduling.operations.wishes import Wish
 
@@ -65,15 +65,12 @@ def again(run: Run, downstream: bool = False) -> Wish:
     return Wish(None, run.params, run.args, downstream=downstream, again=run)
 
 
-def preview(job: Job, actor: Actor, wish: Wish) -> list[Candidate]:
-    """The runs that the wish would add, the job's own first."""
-    wish, now = _permitted(job, actor, wish), clock.now()
-    work = wishes.work_for(job, wish, now)
-    return _candidates(work, wishes.live_run(work, wish), actor, wish, now)
-
-
 def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
-    """Add the runs that the wish asks for, and return the job's own.
+    return add(job, actor, wish).run
+
+
+def add(job: Job, actor: Actor, wish: Wish) -> Candidates:
+    """Add the runs that the wish asks for.
 
     If that work is open, raise `OpenAlreadyError`, unless only a pause, a window or the like holds its run.
     """
@@ -85,14 +82,15 @@ def start(job: Job, actor: Actor, wish: Wish = AS_DEFINED) -> Run:
         engine.plan_jobs(tx, jobs.values())
         work = wishes.work_for(job, wish, tx.now)
         if not (run := wishes.live_run(work, wish)) or wishes.may_free(run, wish):
-            _, *others = _candidates(work, run, actor, wish, tx.now)
-            run = run or _add(tx, work, actor, wish)
+            found = _candidates(work, actor, wish, tx.now)
+            others = found[1:]
+            found.run = run = run or _add(tx, work, actor, wish)
             engine.let_pass(tx, run, wish.forced, wish.despite_maintenance)
             candidates.add(tx, others, like=run)
             tx.record(actor, "run", job, new={"run": run.pk})
             for other, count in candidates.counts(others).items():
                 tx.record(actor, "run", other, new={"runs": count})
-            return run
+            return found
     # Outside the transaction, since the run may be one that it has just planned.
     raise OpenAlreadyError(Run.objects.get(pk=run.pk))
 
@@ -128,18 +126,16 @@ def _permitted(job: Job, actor: Actor, wish: Wish) -> Wish:
     return replace(wish, forced=False) if may_only_run else wish
 
 
-def _candidates(work: Work, live: Run | None, actor: Actor, wish: Wish, now: datetime) -> list[Candidate]:
+def _candidates(work: Work, actor: Actor, wish: Wish, now: datetime) -> Candidates:
     job = work.job
-    if live and not wishes.may_free(live, wish):
-        raise OpenAlreadyError(live)
     if job.is_inactive and not wish.forced:
         raise HorologError(job.inactivity.message)
     if job.definition.order and not job.resident:
         raise HorologError(f"{job.name} starts only when an order waits. Add an order to its chain.")
     if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
         raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
-    own = Candidate(job, work.due_at, piece=work.piece)
-    return [own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())]
+    own = Candidate(job, work.due_at)
+    return Candidates([own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())])
 
 
 def cancel(run: Run, actor: Actor) -> None:

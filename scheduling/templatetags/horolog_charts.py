@@ -11,7 +11,7 @@ from django import template
 from django.db.models import Count
 from django.utils import timezone
 
-from scheduling import access
+from scheduling import access, engine
 from scheduling.access.users import User
 from scheduling.definitions import ChainDefinition, Step
 from scheduling.models import Chain, Job, OrderState, Run
@@ -112,10 +112,28 @@ def chain_diagram(chain: Chain, user: User, current: str = "") -> dict[str, Any]
         "current": current,
         "arrows": arrows,
         "steps": [
-            (step, jobs.get(step.job or ""), counts[step.label], named[step.label], _ending(definition, step))
+            (
+                step,
+                job,
+                counts[step.label],
+                named[step.label],
+                _ending(definition, step),
+                _on_error(step, job),
+            )
             for step in definition.steps
+            for job in [jobs.get(step.job or "")]
         ],
     }
+
+
+def _on_error(step: Step, job: Job | None) -> str:
+    """What a last failure at this step leads to. The job is None if it is not shared with the user."""
+    stops = engine.stops_on_error(job, step.handles_failure) if job else not step.handles_failure
+    if step.on_error == "suspend":
+        return "suspend, and the job stops" if stops else "suspend"
+    return ("setback, then " if step.on_error else "") + (
+        "the job stops, and the order waits" if stops else step.error or "fail"
+    )
 
 
 def _ending(chain: ChainDefinition, step: Step) -> str:

@@ -1,8 +1,9 @@
 """What a schedule means, before it is saved."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from heapq import merge
 from itertools import islice
 
 from scheduling import conf
@@ -57,10 +58,10 @@ def preview(
     return of(Starts(definition, name, timetables.of(definition), now + INSTANT, repeats_at), now, count)
 
 
-def of(coming: Starts, now: datetime, count: int = 5) -> Preview:
-    """Preview these starts, with what becomes of the due times between them."""
+def of(coming: Starts, now: datetime, count: int = 5, waiting: Sequence[Start] = ()) -> Preview:
+    """Preview these starts and those of `waiting` runs, with what becomes of the due times between them."""
     definition, timetable = coming.definition, coming.timetable
-    found = list(islice(coming, count))
+    found = list(islice(merge(waiting, coming, key=lambda start: start.at), count))
     local = [
         {key: moment and moment.astimezone(definition.zone) for key, moment in start._asdict().items()}
         for start in found

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 from scheduling import conf
 from scheduling.db import clock
@@ -73,6 +73,11 @@ class Timetables:
     @cached_property
     def maintenance(self) -> Maintenance | None:
         return Maintenance.current(clock.estimate())
+
+    def loaded(self) -> Self:
+        """Read the calendars and the maintenance at once, so that no later change or rollback shows."""
+        _ = self.calendars, self.maintenance
+        return self
 
     def problem(self, definition: JobDefinition | OrderDefinition) -> str | None:
         """Why a stored definition gives no timetable, if it gives none."""

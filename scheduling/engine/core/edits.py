@@ -8,11 +8,12 @@ from datetime import datetime
 from typing import Any
 
 from scheduling.access.audit import Actor
+from scheduling.definitions import JobDefinition
 from scheduling.engine.core import endings, pauses, planner, quarantine, repeat, timers
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import past
 from scheduling.models import Job, JobState, ProcessClass, Revision
-from scheduling.timetables import Timetables, defaults
+from scheduling.timetables import Timetables, defaults, starts
 
 
 def store_definition(
@@ -86,6 +87,17 @@ def wake_jobs(tx: Transaction, job_ids: Iterable[int]) -> None:
 def take_out_of_class(process_class: ProcessClass) -> None:
     """Move the retired jobs of a class that is being deleted to the default class."""
     process_class.jobs.update(process_class=ProcessClass.default())
+
+
+def follow_edit(tx: Transaction, job: Job, old: JobDefinition, actor: Actor, timetables: Timetables) -> None:
+    """Give an edited job its next due time. A single job runs again only for a new schedule or start."""
+    new, start = job.written, starts.beginning(job.written)
+    is_as_asked_before = old.runs_once and old.schedule == new.schedule and not (start and start > tx.now)
+    is_done = (
+        old.problem or (is_as_asked_before and pauses.has_had_its_one_run(job))
+    ) and not job.next_due_at
+    if old.when != new.when and not is_done:
+        reschedule_job(tx, job, actor, timetables)
 
 
 def reschedule_job(tx: Transaction, job: Job, actor: Actor, timetables: Timetables) -> None:

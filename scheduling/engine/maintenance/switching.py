@@ -6,11 +6,11 @@ from django.db.models import Max
 
 from scheduling import alerts
 from scheduling.access.audit import Actor
-from scheduling.engine.core import tick
+from scheduling.engine.core import committing, locking, planner, tick
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.maintenance.clock_jumps import SLACK
 from scheduling.engine.work import gaps
-from scheduling.models import Duty, Gap, Line, Maintenance, Reason, Run, Stretch
+from scheduling.models import Duty, Gap, Job, Line, Maintenance, Reason, Run, Stretch
 
 SUBJECT = ("maintenance", "maintenance")
 
@@ -52,6 +52,20 @@ def end(tx: Transaction, row: Maintenance, actor: Actor, skip: bool) -> None:
     tx.freed_lines.add(Line.of_maintenance())
     if row.restored_at:
         alerts.restore_answered(tx.now)
+
+
+def follow_end(now: datetime, skip: bool) -> bool:
+    """Do at once what Beat would do after the end. False if due times are left that no Beat has seen.
+
+    A skip also drops runs that wait for something else, such as their `spread`.
+    """
+    planner.plan_due(now)
+    if skip:
+        waiting = Run.objects.wakeable().exclude(reason=Reason.MAINTENANCE).filter(due_at__lte=now)
+        with committing.transaction(now) as tx:
+            jobs = Job.objects.filter(pk__in=waiting.values("job")).order_by("pk")
+            tx.wake(job.pk for job in locking.lock_jobs(jobs, skip_locked=True))
+    return tick.read_agenda().due_time > now
 
 
 def _unseen_since(now: datetime) -> datetime | None:

@@ -1,0 +1,78 @@
+"""The buttons that add many runs: a backfill, and a run with all that comes after it."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+
+from scheduling.access.audit import Actor
+from scheduling.admin.buttons import Button, Question, moment_field
+from scheduling.errors import NotFoundError
+from scheduling.models import Job
+from scheduling.operations import backfill, runs
+from scheduling.operations.candidates import Candidates
+from scheduling.operations.wishes import Wish
+
+
+class BackfillForm(Question):
+    first = moment_field("From")
+    last = moment_field("To")
+    again = forms.BooleanField(label="Also those that succeeded", required=False)
+    downstream = forms.BooleanField(label="Also all that comes after it", required=False)
+
+    def add_fields(self) -> None:
+        definition = self.rows[0].definition
+        now = timezone.localtime(timezone=definition.zone).replace(tzinfo=None, microsecond=0)
+        self.initial = {"first": now - timedelta(days=1), "last": now}
+        self.fields["last"].help_text = f"Both are in {definition.timezone}."
+        if not self.rows[0].followed:
+            del self.fields["downstream"]
+
+    def full_clean(self) -> None:
+        with timezone.override(self.rows[0].definition.zone):
+            super().full_clean()
+
+
+class DownstreamForm(Question):
+    """A link may name a run to repeat, and its due time, since that run may be a span of many."""
+
+    run = forms.IntegerField(widget=forms.HiddenInput, required=False, min_value=1, max_value=2**62)
+    at = forms.DateTimeField(widget=forms.HiddenInput, required=False)
+    alone = forms.BooleanField(label="Add only this job's run", required=False)
+
+    choice = "alone"
+
+    def options(self, row: Any) -> dict[Any, str]:
+        return {False: "With all that follows:", True: "With only this job's run added:"}
+
+
+def _backfill(job: Job, actor: Actor, first: datetime, last: datetime, **choices: bool) -> Candidates:
+    return backfill.start(job, first, last, actor, **choices)
+
+
+def _run_downstream(
+    job: Job, actor: Actor, alone: bool, run: int | None = None, at: datetime | None = None
+) -> Candidates:
+    wish = Wish(downstream=not alone)
+    if run:
+        if not (repeated := job.runs.filter(pk=run).first()):
+            raise NotFoundError(f"{job.name} has no run {run}.")
+        wish, actor = runs.again(repeated, downstream=not alone), replace(actor, seen="")
+    return runs.add(job, actor, replace(wish, due=at.isoformat(), even_if_done=True) if at else wish)
+
+
+BACKFILL = Button(
+    *("backfill", "Backfill", "Backfilled", ("change_job",), _backfill),
+    note="If you change the form, the new list is shown first, and nothing runs yet.",
+    applies=lambda job: job.definition.schedule and not job.retired_at,
+    form=BackfillForm,
+    lists_runs=True,
+)
+DOWNSTREAM = Button(
+    *("downstream", "Run with what follows", "Asked to run", ("change_job",), _run_downstream),
+    applies=lambda job: job.followed and not job.retired_at,
+    form=DownstreamForm,
+    lists_runs=True,
+)

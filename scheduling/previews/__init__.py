@@ -1,0 +1,87 @@
+"""Says what an operation does by doing it, in a transaction that is rolled back.
+
+So a preview refuses whatever the operation refuses, and no rule is written a second time. Nothing escapes:
+alerts, outer actions and audit rows are rows, and messages to the broker are sent only after a commit.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from django.db import OperationalError, connection, transaction
+
+from scheduling import engine
+from scheduling.access.users import Viewer
+from scheduling.db import sql, timeouts
+from scheduling.errors import ChangedError, ConflictError, HorologError
+from scheduling.previews.changes import Before, Fate, JobChange, Side
+from scheduling.previews.days import changed_days
+from scheduling.previews.report import Report
+from scheduling.previews.sentences import of_runs
+
+__all__ = [
+    "Fate",
+    "JobChange",
+    "Report",
+    "Side",
+    "changed_days",
+    "confirm",
+    "in_words",
+    "of_runs",
+    "perform",
+    "preview",
+]
+
+T = TypeVar("T")
+
+#: A preview waits no longer than this for a lock, since it may be holding others meanwhile.
+LOCK_WAIT = "2s"
+
+
+def preview(operation: Callable[[], T], user: Viewer) -> Report[T]:
+    """What the operation would do now, as far as this user may know. Raises what the operation raises."""
+    with engine.all_in_one() as release, _impatient():
+        report = _observe(operation, user, release)
+        transaction.set_rollback(True)
+    return report
+
+
+def confirm(operation: Callable[[], T], user: Viewer, is_as_shown: Callable[[Report[T]], bool]) -> Report[T]:
+    """Do the operation if it does what a preview has shown. If not, raise `ChangedError` and do nothing."""
+    with engine.all_in_one() as release:
+        if not is_as_shown(report := _observe(operation, user, release)):
+            raise ChangedError("It would now do something else than was shown, so nothing was done.")
+    return report
+
+
+def perform(operation: Callable[[], T], user: Viewer) -> Report[T]:
+    """Do the operation as it is done without a preview, and say what it did."""
+    return _observe(operation, user, lambda: True)
+
+
+def in_words(operation: Callable[[], object], user: Viewer, about: str = "") -> str:
+    """The preview as one text, also if the operation is refused."""
+    try:
+        return preview(operation, user).text(about)
+    except HorologError as error:
+        return f"It is refused. {error}"
+
+
+def _observe(operation: Callable[[], T], user: Viewer, release: Callable[[], bool]) -> Report[T]:
+    with engine.recording() as journal:
+        before = Before(journal)
+        result = operation()
+        is_complete = release()
+    return Report(result, before.changes(user), is_complete)
+
+
+@contextmanager
+def _impatient() -> Iterator[None]:
+    if connection.vendor == "postgresql":
+        sql.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'")
+    try:
+        yield
+    except OperationalError as error:
+        if timeouts.is_lock_timeout(error):
+            raise ConflictError("Another transaction has locked it just now. Try again.") from error
+        raise

@@ -1,0 +1,244 @@
+"""What an operation has changed: the rows as the journal remembers them, against the rows as they are now."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from heapq import merge
+from typing import NamedTuple
+
+from django.db.models import Count
+
+from scheduling import access, engine
+from scheduling.access.users import Viewer
+from scheduling.db import clock, sql
+from scheduling.models import (
+    Change,
+    Incident,
+    Job,
+    Order,
+    ProcessClass,
+    Reason,
+    Revision,
+    Role,
+    Run,
+    RunState,
+    Trigger,
+)
+from scheduling.timetables import Starts, Timetables
+from scheduling.timetables.starts import Start, deadline
+
+#: A run that waits for one of these starts as its turn comes, with nobody's help.
+FOR_ITS_TURN = (
+    *("", Reason.NEW, Reason.MAX_INSTANCES, Reason.MAX_PROCESSES, Reason.LOCK),
+    *(Reason.SLOT, Reason.RESIDENT, Reason.OLD_DEFINITION),
+)
+ASKED_FOR = (Trigger.PERSON, Trigger.BACKFILL, Trigger.ONE_OFF)
+
+
+class Fate(Enum):
+    STARTS = auto()
+    WAITS = auto()
+    DROPPED = auto()
+    MARKED_DONE = auto()
+    #: It is running, and its worker is to end it.
+    CANCELLED = auto()
+
+
+class Side(NamedTuple):
+    """A job before or after the operation."""
+
+    job: Job
+    timetables: Timetables
+
+    @property
+    def starts(self) -> Starts:
+        return Starts.of(self.job, self.timetables)
+
+
+@dataclass
+class JobChange:
+    #: None for a job that the operation has created.
+    before: Side | None
+    after: Side
+    #: The audit rows that the operation has left for the job.
+    records: list[Change] = field(default_factory=list)
+    #: The runs that are new, or whose fate is another now. A span counts for each of its due times.
+    runs: dict[Fate, list[Run]] = field(default_factory=lambda: defaultdict(list))
+    #: Those of them that a person has asked for, and the earlier runs for the same work.
+    added: list[Run] = field(default_factory=list)
+    earlier: list[Run] = field(default_factory=list)
+    #: Afterwards: how many runs are running, and the starts of those that wait for a time.
+    running: int = 0
+    waiting: list[Start] = field(default_factory=list)
+    gaps_before: int = 0
+    gaps_after: int = 0
+    #: Those that have changed, each as it was and as it is.
+    incidents: list[tuple[Incident | None, Incident]] = field(default_factory=list)
+
+    @property
+    def coming(self) -> Iterator[Start]:
+        """The job's starts after the operation, those of runs that wait for a time among them."""
+        return merge(self.waiting, self.after.starts, key=lambda start: start.at)
+
+    def count(self, fate: Fate) -> int:
+        return sum(run.covers for run in self.runs[fate])
+
+
+class OrderChange(NamedTuple):
+    before: Order
+    #: None if it was removed.
+    after: Order | None
+    action: str
+    #: Its live run afterwards, and the steps that have succeeded in its present round.
+    run: Run | None
+    succeeded: set[str]
+
+
+@dataclass
+class Changes:
+    """As far as the `user` may know of them."""
+
+    user: Viewer
+    began: datetime
+    jobs: dict[int, JobChange]
+    orders: list[OrderChange]
+    #: Each as it was and as it is.
+    classes: list[tuple[ProcessClass, ProcessClass]]
+    other_incidents: list[tuple[Incident | None, Incident]]
+    #: It has locked rows, and found nothing to do to them.
+    is_idle: bool
+
+
+class Before:
+    """Make one before the operation, and call `changes` before any rollback."""
+
+    def __init__(self, journal: engine.Journal) -> None:
+        self._journal, self._began, self._timetables = journal, clock.now(), Timetables().loaded()
+
+    def changes(self, user: Viewer) -> Changes:
+        journal = self._journal
+        records = [row for row in journal.added if isinstance(row, Change)]
+        new_runs = {row.pk for row in journal.added if isinstance(row, Run)}
+        fates = list(self._fates(new_runs))
+        is_idle = bool(any(journal.originals.values()) and not (records or fates))
+        ids = {*journal.originals[Job], *(row.job_id for row in records if row.job_id)}
+        ids.update(run.job_id for run, _ in fates)
+        jobs = self._jobs(ids, user)
+        for record in records:
+            if record.job_id in jobs:
+                jobs[record.job_id].records.append(record)
+        for run, fate in fates:
+            if run.job_id in jobs:
+                jobs[run.job_id].runs[fate].append(run)
+                if run.pk in new_runs and run.trigger in ASKED_FOR and fate != Fate.MARKED_DONE:
+                    jobs[run.job_id].added.append(run)
+        for change in jobs.values():
+            change.earlier = _earlier_runs(change.added)
+        other_incidents: list[tuple[Incident | None, Incident]] = []
+        for old, new in self._incidents(jobs.keys(), user):
+            (jobs[new.job_id].incidents if new.job_id in jobs else other_incidents).append((old, new))
+        classes = ProcessClass.objects.filter(pk__in=journal.originals[ProcessClass])
+        return Changes(
+            user,
+            self._began,
+            jobs,
+            list(self._orders(records, user)),
+            [(journal.originals[ProcessClass][row.pk], row) for row in classes],
+            other_incidents,
+            is_idle,
+        )
+
+    def _jobs(self, ids: set[int], user: Viewer) -> dict[int, JobChange]:
+        originals, timetables = self._journal.originals[Job], Timetables().loaded()
+        created = {row.pk for row in self._journal.added if isinstance(row, Job)}
+        seen = access.jobs(user).filter(pk__in=sql.among(ids)).select_related("process_class")
+        found = {}
+        for job in Revision.preloading(seen.order_by("name", "pk")):
+            before = None if job.pk in created else Side(originals.get(job.pk, job), self._timetables)
+            found[job.pk] = JobChange(before, Side(job, timetables), gaps_before=self._journal.gaps[job.pk])
+        live = Run.objects.wakeable().filter(job__in=sql.among(found.keys()), check_at__gt=self._began)
+        for job_id, due, at in live.order_by("check_at").values_list("job", "due_at", "check_at"):
+            assert at
+            found[job_id].waiting.append(Start(due, at, deadline(found[job_id].after.job.definition, due)))
+        running = Run.objects.placed(found.keys()).running().values_list("job").annotate(Count("pk"))
+        counts, gaps = Counter(dict(running.order_by())), engine.count_gaps(found.keys())
+        for job_id, change in found.items():
+            change.running, change.gaps_after = counts[job_id], gaps[job_id]
+        return found
+
+    def _fates(self, added: set[int]) -> Iterator[tuple[Run, Fate]]:
+        """The runs whose fate the operation has decided."""
+        originals, upstreams = self._journal.originals[Run], engine.Upstreams()
+        runs = Run.objects.filter(pk__in=sql.among(added | originals.keys())).defer("returned", "received")
+        for run in runs.exclude(role=Role.RESIDENT).prefetch_related("job").order_by("due_at", "pk"):
+            old = None if run.pk in added else originals[run.pk]
+            if run.role == Role.SPAN:
+                # Any other span records due times that have passed, just as Beat was about to.
+                if run.reason == Reason.MAINTENANCE:
+                    run.covers -= old.covers if old else 0
+                    yield run, Fate.DROPPED
+            elif old and old.started_at and not run.finished_at:
+                yield from [(run, Fate.CANCELLED)] if run.cancelled_by != old.cancelled_by else ()
+            elif not old or (_fate(old), _hold(old)) != (_fate(run), _hold(run)):
+                way = upstreams.trace(run, run.job) if _hold(run) == Reason.AFTER else None
+                yield run, Fate.STARTS if way and _is_on_its_way(way[-1].run) else _fate(run)
+
+    def _orders(self, records: list[Change], user: Viewer) -> Iterator[OrderChange]:
+        actions = {(row.chain_id, row.name): row.action for row in records if row.section == "order"}
+        originals: dict[int, Order] = self._journal.originals[Order]
+        seen = set(access.chains(user).filter(pk__in={each.chain_id for each in originals.values()}))
+        present = Order.objects.select_related("chain").in_bulk(originals)
+        for old in (each for each in originals.values() if each.chain in seen):
+            new, action = present.get(old.pk), actions.get((old.chain_id, f"{old.chain.name}/{old.name}"), "")
+            if action or not new or (old.state, old.step) != (new.state, new.step):
+                runs = Run.objects.filter(order=old.pk, due_at=(new or old).due_at)
+                done = set(runs.filter(state=RunState.SUCCEEDED).values_list("step", flat=True))
+                yield OrderChange(old, new, action, runs.live().first(), done)
+
+    def _incidents(
+        self, job_ids: Collection[int], user: Viewer
+    ) -> Iterator[tuple[Incident | None, Incident]]:
+        originals, seen = self._journal.incidents, access.incidents(user)
+        opened = seen.open().filter(job__in=sql.among(job_ids)) | seen.open().filter(
+            order__in=sql.among(self._journal.originals[Order].keys())
+        )
+        for new in sorted(
+            {*seen.filter(pk__in=sql.among(originals.keys())), *opened}, key=lambda row: row.pk
+        ):
+            old = originals.get(new.pk)
+            if not old or _standing(old) != _standing(new):
+                yield old, new
+
+
+def _fate(run: Run) -> Fate:
+    if run.state == RunState.MARKED_DONE:
+        return Fate.MARKED_DONE
+    if run.finished_at and (run.cancelled_by or not run.started_at):
+        return Fate.DROPPED
+    return Fate.WAITS if _hold(run) else Fate.STARTS
+
+
+def _hold(run: Run) -> str:
+    """Why the run waits, if it is not just for its turn."""
+    return run.reason if run.state == RunState.PENDING and run.reason not in FOR_ITS_TURN else ""
+
+
+def _is_on_its_way(run: Run | None) -> bool:
+    return bool(run and not run.finished_at and _hold(run) in ("", Reason.DELAY, Reason.RETRY))
+
+
+def _standing(incident: Incident) -> object:
+    return incident.kind, incident.raised, incident.closed_at, bool(incident.acknowledged_at), incident.muted
+
+
+def _earlier_runs(added: list[Run]) -> list[Run]:
+    if not added:
+        return []
+    work = {(run.due_at, run.piece) for run in added}
+    runs = Run.objects.dated().filter(job=added[0].job_id, due_at__range=(added[0].due_at, added[-1].due_at))
+    earlier = runs.exclude(finished_at=None).filter(pk__lt=min(run.pk for run in added)).order_by("pk")
+    return [
+        run for run in earlier.only("due_at", "piece", "state", "revision") if (run.due_at, run.piece) in work
+    ]

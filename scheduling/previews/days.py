@@ -1,0 +1,45 @@
+"""On which days jobs gain or lose runs because a calendar has changed. It is slow, so it holds no lock."""
+
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from itertools import islice, pairwise
+
+from scheduling.previews.changes import Changes, Side
+from scheduling.previews.sentences import listed
+from scheduling.timetables import INSTANT, localise
+
+MOST_JOBS, COMPARED_DAYS = 50, 400
+
+
+def causes(changes: Changes) -> list[object]:
+    """All that `changed_days` depends on, apart from the time."""
+    return [
+        (after.job.pk, after.job.revision_id, repr(before.timetables.calendars))
+        for before, after in _sides(changes)
+    ]
+
+
+def changed_days(changes: Changes) -> Iterator[str]:
+    for before, after in _sides(changes):
+        old, new, zone = before.starts, after.starts, after.job.definition.zone
+        gains = {
+            f"{first.astimezone(zone):%a %Y-%m-%d}": new.count_in(first, last) - old.count_in(first, last)
+            for first, last in _coming_days(after, changes.began)
+        }
+        dropped = listed("Runs are dropped on", [day for day, gain in gains.items() if gain < 0])
+        added = listed("Runs are added on", [day for day, gain in gains.items() if gain > 0])
+        if dropped or added:
+            yield " ".join(filter(None, (f"{after.job.full_name}:", dropped, added)))
+
+
+def _sides(changes: Changes) -> Iterator[tuple[Side, Side]]:
+    """The first of the jobs, before and after, if the calendars are others now."""
+    pairs = ((each.before, each.after) for each in islice(changes.jobs.values(), MOST_JOBS) if each.before)
+    return (pair for pair in pairs if pair[0].timetables.calendars != pair[1].timetables.calendars)
+
+
+def _coming_days(side: Side, now: datetime) -> list[tuple[datetime, datetime]]:
+    definition = side.job.definition
+    today = datetime.combine(now.astimezone(definition.zone).date(), time())
+    midnights = [localise(today + timedelta(days), definition) for days in range(COMPARED_DAYS)]
+    return [(max(first, now), following - INSTANT) for first, following in pairwise(midnights)]

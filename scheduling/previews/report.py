@@ -1,0 +1,79 @@
+"""What an operation does, in sentences, and the digest that tells whether it still does that."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from scheduling.previews import days, sentences
+from scheduling.previews.changes import Changes, Fate
+from scheduling.previews.sentences import Remark
+
+T = TypeVar("T")
+
+MOST_LINES = 200
+INCOMPLETE = "More runs are waiting than a preview goes through, so these numbers may be too low."
+
+
+@dataclass(frozen=True)
+class Report(Generic[T]):
+    #: What the operation returned. If that is a text, it is a part of the report.
+    result: T
+    changes: Changes
+    #: False if it left some runs to Beat, as there were too many for one transaction.
+    is_complete: bool
+
+    @cached_property
+    def digest(self) -> str:
+        """It leaves out the remarks, or no busy job would keep still for long enough to be paused."""
+        facts = [
+            (subject, each)
+            for subject, said in self._paragraphs
+            for each in said
+            if not isinstance(each, Remark)
+        ]
+        return hashlib.sha256(repr([facts, days.causes(self.changes)]).encode(errors="replace")).hexdigest()[
+            :16
+        ]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is nothing to say, or only that a run is added and starts."""
+        return [each for _, said in self._paragraphs for each in said] in ([], [sentences.ONE_ADDED])
+
+    @property
+    def dropped(self) -> int:
+        return sum(change.count(Fate.DROPPED) for change in self.changes.jobs.values())
+
+    def lines(self, about: str = "") -> list[str]:
+        """A line for each job, class or order. The one that it is `about` goes first, without its name."""
+        paragraphs = sorted(self._paragraphs, key=lambda paragraph: paragraph[0] != about)
+        lines = [
+            " ".join(said if subject in ("", about) else [f"{subject}:", *said])
+            for subject, said in paragraphs
+        ]
+        more = [f"And {len(lines) - MOST_LINES:,} more."] if lines[MOST_LINES:] else []
+        return [*lines[:MOST_LINES], *more]
+
+    def text(self, about: str = "") -> str:
+        return " ".join(self.lines(about))
+
+    @cached_property
+    def _paragraphs(self) -> list[tuple[str, list[str]]]:
+        return [(subject, kept) for subject, said in self._said() if (kept := list(filter(None, said)))]
+
+    def _said(self) -> Iterator[tuple[str, Iterator[str] | list[str]]]:
+        changes = self.changes
+        if changes.is_idle:
+            inactive = [each.after.job for each in changes.jobs.values() if each.after.job.is_inactive]
+            yield "", ["Nothing changes.", inactive[0].inactivity.message if len(inactive) == 1 else ""]
+        yield "", [self.result] if isinstance(self.result, str) else []
+        for old, new in changes.classes:
+            yield new.name, sentences.of_class(old, new)
+        for order in changes.orders:
+            yield order.before.name, sentences.of_order(order)
+        for change in changes.jobs.values():
+            yield change.after.job.full_name, sentences.of_job(change, changes.began, changes.user)
+        yield "", [sentences.of_incident(*pair) for pair in changes.other_incidents]
+        yield "", [] if self.is_complete else [Remark(INCOMPLETE)]
