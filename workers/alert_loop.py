@@ -23,18 +23,18 @@ PING_TIMEOUT = 10
 logger = logging.getLogger(__name__)
 
 
-class Lookout:
-    """`name` is that of this Beat or worker."""
+class AlertLoop:
+    """Runs the periodic checks, reports stalled loops and sends alerts for the Beat or worker `name`."""
 
     def __init__(self, name: str) -> None:
         self._name, self._token = name, uuid.uuid4().hex
-        self._watch = Watch(broker.refusal)
+        self._checks = Watch(broker.refusal)
         self._has_reported_stalls = False
         self.marks, self.couriers = Marks(), Couriers()
 
     def chores(self) -> list[Chore]:
         seconds = max(0.5, min(5, conf.lease_seconds() / 6, conf.overdue_seconds() / 3))
-        return [Chore("watching", seconds, self._watch_if_on_duty), self.couriers.chore()]
+        return [Chore("watching", seconds, self._check_if_on_duty), self.couriers.chore()]
 
     def report_stalls(self) -> None:
         """Two loops call this, since either may be the one that is stalled."""
@@ -46,20 +46,20 @@ class Lookout:
         nodes.resign_duty("watch", self._token)
         nodes.report_stalls(self._token, self._name, "")
 
-    def _watch_if_on_duty(self, now: datetime) -> None:
-        """Only one process watches: two that see Redis differently would open and close by turns."""
+    def _check_if_on_duty(self, now: datetime) -> None:
+        """One process checks: two that see Redis differently would open and close an incident by turns."""
         self.report_stalls()
         try:
             self.marks.check(now)  # each host has a mark of its own
         finally:
             if self._is_on_duty():
-                self._watch(now)
+                self._checks(now)
 
     def _is_on_duty(self) -> bool:
         seconds = max(conf.lease_seconds() / 2, 5)
         if nodes.keep_duty("watch", self._token, seconds):
             return True
-        self._watch = Watch(broker.refusal)  # what it saw before says nothing of the time between
+        self._checks = Watch(broker.refusal)  # what it saw before says nothing of the time between
         return nodes.take_duty("watch", self._token, seconds)
 
 

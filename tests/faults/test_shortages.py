@@ -116,11 +116,11 @@ def test_a_pool_process_that_cannot_read_an_answer_asks_again_and_takes_no_stale
 
     monkeypatch.setenv(sockets.VARIABLE, "")
     listeners, client = sockets.Listeners(), WriterClient()
-    desk = sockets.Desk(listeners.sockets[sockets.COMMITS])
+    server = sockets.RequestServer(listeners.sockets[sockets.COMMITS])
     with ThreadPoolExecutor() as threads:
         answers = threads.submit(lambda: [client._insist(lambda name=name: name) for name in "ab"])
         for expected, answer in (("a", Answer()), ("a", "to a"), ("b", "to b")):
-            [(channel, request)] = wait_for(lambda: desk.requests(0.1))
+            [(channel, request)] = wait_for(lambda: server.requests(0.1))
             assert request == expected
             channel.send((answer,))
         assert answers.result() == ["to a", "to b"]

@@ -22,7 +22,7 @@ from scheduling.engine.maintenance import clock_jumps, rewinding
 from scheduling.models import Node
 from scheduling.timetables import zones
 from workers import background
-from workers.alert_loop import Lookout, ping
+from workers.alert_loop import AlertLoop, ping
 from workers.background import Chore, Loop, logging_failures
 from workers.beat import cron, lingering, periodic_tasks, resending
 from workers.beat.periodic_tasks import PeriodicTaskDriver
@@ -44,7 +44,7 @@ class Scheduler(celery.beat.Scheduler):
         super().__init__(*args, **kwargs)
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
-        self._lookout = Lookout(NAME)
+        self._alert_loop = AlertLoop(NAME)
         self._started = self._ticking = self._is_leaving = False
         self._loops = {name: Loop(name) for name in ("check_clock", "report", "resend_lost")}
         self._tick_loop = Loop("tick", LONG_PASS_SECONDS)
@@ -111,12 +111,12 @@ class Scheduler(celery.beat.Scheduler):
         """Leave the installation. The handler of TERM calls this too, perhaps in the middle of a query."""
         if self._started and not self._ticking and not self._is_leaving:
             self._is_leaving = True
-            self._lookout.couriers.flush()
+            self._alert_loop.couriers.flush()
             self._stopping.set()
             with logging_failures("leaving"):
                 connection.close()
                 self._periodic_tasks.resign()
-                self._lookout.resign()
+                self._alert_loop.resign()
                 nodes.leave(Node.Role.BEAT)
 
     @property
@@ -127,7 +127,7 @@ class Scheduler(celery.beat.Scheduler):
         timeouts.limit_calls(background.DATABASE_CALL_SECONDS)
         self._started = True
         with logging_failures("checking_marks"):
-            self._lookout.marks.check(clock.now())
+            self._alert_loop.marks.check(clock.now())
         # A burst makes many short-lived objects; each full collection would walk all of Django again.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -141,7 +141,7 @@ class Scheduler(celery.beat.Scheduler):
             Chore("lingering", 2, lingering.end_sessions, LONG_PASS_SECONDS),
             Chore("cron", cron.POLL_SECONDS, cron.CronThreads(self._stopping)),
             Chore("actions", 0.5, actions.deliver, LONG_PASS_SECONDS),
-            *self._lookout.chores(),
+            *self._alert_loop.chores(),
             Chore("zones", 60, _follow_zone_rules, LONG_PASS_SECONDS),
             Chore("ping", 1, ping),
             Chore("alert_pruning", 3600, _by_believed_time(alerts.prune), LONG_PASS_SECONDS),
@@ -152,7 +152,7 @@ class Scheduler(celery.beat.Scheduler):
 
     def _report(self, now: datetime) -> None:
         nodes.report(Node.Role.BEAT, NAME)
-        self._lookout.report_stalls()
+        self._alert_loop.report_stalls()
 
     def _check_min_tasks(self) -> None:
         """Once, in a thread of its own: it waits for the row of each such job."""

@@ -74,14 +74,14 @@ class _Forgetting:
 
 
 def _append(qos: Any, message: Any, tag: str) -> None:
-    _keeper_of(qos, message).append(qos, message, tag)
+    _qos_class_for(qos, message).append(qos, message, tag)
 
 
 def _ack(qos: Any, tag: str) -> None:
-    _keeper_of(qos, qos._delivered.get(tag)).ack(qos, tag)
+    _qos_class_for(qos, qos._delivered.get(tag)).ack(qos, tag)
 
 
-def _keeper_of(qos: Any, message: Any) -> Any:
+def _qos_class_for(qos: Any, message: Any) -> Any:
     """The class that keeps track of the message: for a run, the one that does so in memory only."""
     return virtual.QoS if message and message.headers.get("task") == broker.TASK else type(qos)
 

@@ -27,12 +27,12 @@ from scheduling.errors import HorologError
 from scheduling.models import Drain, Node, ProcessClass, Reason, Run, RunState, outcomes
 from scheduling.models.outcomes import Outcome
 from workers import background, kinds, shutdown
-from workers.alert_loop import Lookout
+from workers.alert_loop import AlertLoop
 from workers.background import Chore, logging_failures
 from workers.main.folders import Folders
-from workers.main.queue_selection import Serving
+from workers.main.queue_selection import QueueSelection
 from workers.writer import settling
-from workers.writer.watchdog import Keeper
+from workers.writer.watchdog import Watchdog
 
 DEAF_AFTER_SECONDS = 3 * nodes.REPORT_SECONDS
 FLOWER = Actor("Flower or `celery control`", "celery")
@@ -43,9 +43,9 @@ logger = logging.getLogger(__name__)
 class MainProcess:
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
-        self._serving = Serving(worker, options)
+        self._queues = QueueSelection(worker, options)
         self._stopping = threading.Event()
-        self._lookout = Lookout(worker.hostname)
+        self._alert_loop = AlertLoop(worker.hostname)
         self._folders = Folders(self._stopping)
         self._consuming_at = 0.0
         self._served: set[str] = set()
@@ -65,7 +65,7 @@ class MainProcess:
         classes = [ProcessClass(queue=DEFAULT_CLASS)]
         with background.own_connection(), logging_failures("reading_classes"):
             classes = _classes()
-        self._serving.begin(classes)
+        self._queues.begin(classes)
 
     def prepare_forks(self) -> None:
         """Fork the writer, before the pool. A fork's first collection copies all that is not frozen."""
@@ -73,18 +73,18 @@ class MainProcess:
         gc.collect()
         gc.freeze()
         try:
-            self._keeper = Keeper()
+            self._watchdog = Watchdog()
         except OSError as error:
             sys.exit(f"The worker cannot start its writer: {error}")  # Celery would swallow the error
 
     def start(self) -> None:
         self._note_consuming()
         try:
-            self._keeper.watch()
+            self._watchdog.watch()
             for chore in (
                 Chore("reporting", nodes.REPORT_SECONDS, self._report),
                 Chore("settling", 0.2, self._settle),
-                *self._lookout.chores(),
+                *self._alert_loop.chores(),
             ):
                 background.start(chore, self._stopping, forks=True)
         except RuntimeError as error:
@@ -92,10 +92,10 @@ class MainProcess:
 
     def stop(self) -> None:
         if not self._stopping.is_set():
-            self._lookout.couriers.flush()
+            self._alert_loop.couriers.flush()
         self._stopping.set()
         with background.own_connection(), logging_failures("leaving"):
-            self._lookout.resign()
+            self._alert_loop.resign()
             nodes.leave(Node.Role.WORKER)
 
     def note_revoked(self, celery_id: str, run_id: int) -> None:
@@ -119,10 +119,10 @@ class MainProcess:
             self._stopping.set()
             os.kill(os.getpid(), signal.SIGTERM)
             return
-        self._lookout.report_stalls()
+        self._alert_loop.report_stalls()
         is_drained = Drain.objects.of(self._worker.hostname, socket.gethostname()).exists()
         if not shutdown.has_begun():
-            self._served = (self._serving.drain if is_drained else self._serving.follow)(_classes())
+            self._served = (self._queues.drain if is_drained else self._queues.follow)(_classes())
         self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
             name, concurrency = self._worker.hostname, self._worker.concurrency

@@ -9,7 +9,7 @@ from scheduling.models import ProcessClass
 from workers.transport import queues
 
 
-class Serving:
+class QueueSelection:
     """A worker serves the classes whose queue Celery gives it. Without `-Q` it also serves those that are
     not dedicated, unless the project routes tasks to their queue.
     """

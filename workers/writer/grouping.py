@@ -17,7 +17,7 @@ from workers.background import Loop
 from workers.protocol.messages import Channel
 from workers.writer import admitting, settling
 from workers.writer.requests import Admit, Call, Failure, Settle
-from workers.writer.sockets import Desk
+from workers.writer.sockets import RequestServer
 
 LARGEST_GROUP = 64
 #: The longest wait for a row lock, which holds up all of the worker's runs.
@@ -37,14 +37,14 @@ def is_stuck() -> bool:
     return time.monotonic() - _working_since > STUCK_SECONDS
 
 
-def serve(desk: Desk, loop: Loop) -> NoReturn:
+def serve(server: RequestServer, loop: Loop) -> NoReturn:
     """Settlements go first, as they free slots. Calls go one to a round, so that they delay no group."""
     calls: deque[tuple[Channel, Call]] = deque()
     works: dict[type, Work] = {Settle: settling.settle, Admit: admitting.admit}
     _stay_connected(loop)
     while True:
         waited_from = time.monotonic()
-        asked = desk.requests(0 if calls else IDLE_SECONDS)
+        asked = server.requests(0 if calls else IDLE_SECONDS)
         if not asked and time.monotonic() - waited_from >= IDLE_SECONDS:
             _stay_connected(loop)
         for kind, work in works.items():

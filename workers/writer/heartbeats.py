@@ -47,7 +47,7 @@ class Loops(NamedTuple):
 
 def loops() -> Loops:
     """For the main process to make, which reports on them."""
-    return Loops(Loop("database_heartbeat"), Loop("redis_heartbeat"), Loop("marking"))
+    return Loops(Loop("database_heartbeat"), Loop("redis_heartbeat"), Loop("publishing_marks"))
 
 
 class Heartbeats:

@@ -1,4 +1,4 @@
-"""The writer's part in noticing a restore: it looks before each commit, and leaves a mark after it."""
+"""The writer's part in noticing a restore: it checks the marks before a commit, and notes one after it."""
 
 import math
 import time

@@ -59,8 +59,8 @@ def _address(name: str) -> str:
     return str(folder / name)
 
 
-class Desk:
-    """The writer's end of one socket."""
+class RequestServer:
+    """The writer's end of one socket. It accepts the pool processes' connections and reads their requests."""
 
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener

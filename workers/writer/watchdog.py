@@ -25,9 +25,9 @@ from workers.protocol.messages import wait
 from workers.supervision import children
 from workers.writer import grouping, heartbeats, sockets
 from workers.writer.heartbeats import Heartbeats
-from workers.writer.sockets import Desk
+from workers.writer.sockets import RequestServer
 
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 #: The share of a lease after which a silent writer is replaced, which leaves its jobs time to be heard of.
 SILENT_SHARE = 0.25
 LEAST_SILENCE = 1
@@ -35,14 +35,14 @@ LEAST_SILENCE = 1
 logger = logging.getLogger(__name__)
 
 
-class Keeper:
+class Watchdog:
     def __init__(self) -> None:
         self._listeners = sockets.Listeners()
         self._committing, self._heartbeat_loops = Loop("committing"), heartbeats.loops()
         # The writer ends when this pipe does: when the main process and its pool are gone.
         self._lifeline, self._held_end = os.pipe()
-        self._patience = max(conf.lease_seconds() * SILENT_SHARE, LEAST_SILENCE)
-        self._silent = Expiry()
+        self._silence_limit = max(conf.lease_seconds() * SILENT_SHARE, LEAST_SILENCE)
+        self._deadline = Expiry()
         self._replacing = threading.Lock()
         self._owner, self._pid = os.getpid(), 0
         connections.close_all()
@@ -50,15 +50,15 @@ class Keeper:
         atexit.register(self._close)
 
     def watch(self) -> None:
-        threading.Thread(target=self._watch, name="keeper", daemon=True).start()
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def _watch(self) -> NoReturn:
         replacing, restoring = Loop("replacing_writer"), Loop("restoring_files")
         while True:
             slept_at = time.monotonic()
-            time.sleep(LOOK_SECONDS)
-            if time.monotonic() - slept_at > self._patience / 2:  # this process was held up as well
-                self._extend_patience()
+            time.sleep(POLL_SECONDS)
+            if time.monotonic() - slept_at > self._silence_limit / 2:  # this process was held up as well
+                self._renew_deadline()
             with self._replacing:
                 with restoring.attempt():
                     self._restore_files()
@@ -72,12 +72,12 @@ class Keeper:
             if self._pid:  # only a new writer inherits the new socket
                 os.kill(self._pid, signal.SIGKILL)
 
-    def _extend_patience(self) -> None:
-        self._silent.at = time.monotonic() + self._patience
+    def _renew_deadline(self) -> None:
+        self._deadline.at = time.monotonic() + self._silence_limit
 
     def _replace_if_needed(self) -> None:
-        """A fork that fails, as for lack of memory, is tried again at the next look."""
-        if self._pid and time.monotonic() > self._silent.at:
+        """A fork that fails, as for lack of memory, is tried again in the next pass."""
+        if self._pid and time.monotonic() > self._deadline.at:
             os.kill(self._pid, signal.SIGKILL)
         if self._pid and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
             logger.warning("writer_replaced status=%s", os.waitstatus_to_exitcode(ended[1]))
@@ -88,32 +88,33 @@ class Keeper:
     def _fork(self) -> None:
         self._committing.begin()
         self._pid = os.fork()
-        self._extend_patience()
+        self._renew_deadline()
         if not self._pid:
-            _until_it_fails(self._be_writer)
+            _exit_after(self._run_writer)
 
-    def _be_writer(self) -> NoReturn:
+    def _run_writer(self) -> NoReturn:
         os.setsid()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)  # it must outlast the pool, to record how its runs end
         ends = self._listeners.sockets
         children.let_go_of_inherited(keep=[1, 2, self._lifeline, *(end.fileno() for end in ends.values())])
-        threading.Thread(target=_until_it_fails, args=[self._answer_pulses], name="pulses").start()
+        threading.Thread(target=_exit_after, args=[self._answer_pulses], name="pulses").start()
         with timeouts.using(
             timeouts.limited_connection(background.DATABASE_CALL_SECONDS, grouping.LOCK_SECONDS)
         ):
-            grouping.serve(Desk(ends[sockets.COMMITS]), self._committing)
+            grouping.serve(RequestServer(ends[sockets.COMMITS]), self._committing)
 
     def _answer_pulses(self) -> None:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
-        desk, beats = Desk(self._listeners.sockets[sockets.PULSES]), Heartbeats(self._heartbeat_loops)
+        server = RequestServer(self._listeners.sockets[sockets.PULSES])
+        beats = Heartbeats(self._heartbeat_loops)
         while not wait([self._lifeline], 0):
             if grouping.is_stuck():
                 faulthandler.dump_traceback(2)  # not through logging, whose lock may be the one
                 return
-            self._extend_patience()
-            for channel, pulse in desk.requests(2 * LOOK_SECONDS):
+            self._renew_deadline()
+            for channel, pulse in server.requests(2 * POLL_SECONDS):
                 channel.send(beats.hear(pulse))
         shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
@@ -125,8 +126,8 @@ class Keeper:
             shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
 
-def _until_it_fails(work: Callable[[], None]) -> NoReturn:
-    """End the writer with this work, so that no half of it lives on."""
+def _exit_after(work: Callable[[], None]) -> NoReturn:
+    """End the writer when this work returns or raises, so that its other threads do not live on."""
     try:
         work()
     except BaseException:
