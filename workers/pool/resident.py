@@ -2,11 +2,8 @@
 
 import time
 from dataclasses import replace
-from datetime import datetime
 
-from scheduling import nodes
-from scheduling.engine.residents import taking
-from scheduling.models import Run, RunState
+from scheduling.models import RunState
 from scheduling.models.outcomes import Outcome
 from scheduling.models.states import FAILURES, NOT_THE_JOBS_FAULT
 from workers import shutdown
@@ -18,6 +15,7 @@ from workers.pool.writer_client import OutageError, WriterClient
 from workers.protocol.capture import Capture
 from workers.supervision.guard_client import GuardClient
 from workers.transport import dispatch
+from workers.writer.requests import NextStep
 
 LOOK_SECONDS = 0.4
 
@@ -59,7 +57,7 @@ class Resident:
                 self._did_work = True
                 return self._close(Outcome(RunState.SUCCEEDED, message=shutdown.INTERRUPTED.message))
             try:
-                turn = self._writer.call(_next_turn, own.run_id, own.holder, time.monotonic() - idle_since)
+                turn = self._writer.ask_once(NextStep(own.run_id, own.holder, time.monotonic() - idle_since))
             except OutageError:
                 turn = None
             if isinstance(turn, Request) or own.definition.idle_limit != 0:
@@ -96,13 +94,3 @@ class Resident:
         return replace(
             closed, outcome=replace(outcome, actions=closed.outcome.actions, did_work=self._did_work)
         )
-
-
-def _next_turn(run_id: int, holder: str, idle_seconds: float, now: datetime) -> Request | str | None:
-    """In the writer: the resident's next step, or else its reason to end, if it has one."""
-    resident = Run.objects.filter(pk=run_id, holder=holder).first()
-    if not resident:
-        return "Its run is gone."
-    if step := taking.take_step(resident, now):
-        return Request.of(step)
-    return taking.reason_to_end(resident, idle_seconds, [resident.queue, *nodes.queues_of_parent()], now)

@@ -5,7 +5,8 @@ import math
 import random
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import cast
 
 from scheduling import conf
 from scheduling.engine.core.claims import Busy
@@ -17,7 +18,7 @@ from workers.kinds.request import Request
 from workers.pool.execution import Ending
 from workers.protocol.messages import Channel
 from workers.writer import sockets
-from workers.writer.requests import Admit, Call, Failure, Refused, Settle
+from workers.writer.requests import Admit, Answer, Failure, Refused, Settle, WriterRequest
 
 RETRY_SECONDS = 0.5
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
@@ -65,16 +66,18 @@ class WriterClient:
         except RequestError as error:
             message = f"It ended as {ending.outcome.state}, but its results could not be stored: {error}"
             failure = Outcome(RunState.FAILED, Reason.EXCEPTION, message, ending.outcome.exit_code)
-            is_recorded = self._insist(lambda: request._replace(outcome=failure))
+            is_recorded = self._insist(lambda: replace(request, outcome=failure))
         if not is_recorded:
             logger.warning("run_settled_already run=%s outcome=%s", run.run_id, ending.outcome.state)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Have the writer call `function(*arguments, now)` once. None if it met a locked row."""
-        answer = self._ask(Call(function, arguments))
+    def ask_once(self, request: WriterRequest[Answer]) -> Answer | None:
+        """Return the writer's answer, or None if the writer met a locked row."""
+        answer = self._ask(request)
         return None if answer is Busy.BUSY else answer
 
-    def _insist(self, request: Callable[[], object], patience: float = math.inf) -> Any:
+    def _insist(
+        self, request: Callable[[], WriterRequest[Answer]], patience: float = math.inf
+    ) -> Answer | None:
         """Ask until the job is free and the database answers, or the worker's time to shut down is over.
 
         Returns None if the job is still locked after `patience` seconds.
@@ -95,7 +98,7 @@ class WriterClient:
                 time.sleep(RETRY_SECONDS * random.uniform(0.5, 1.5))
         raise OutageError("The worker has shut down, and the run's job stayed locked.")
 
-    def _ask(self, request: object) -> Any:
+    def _ask(self, request: WriterRequest[Answer]) -> Answer | Busy:
         try:
             answer = self._exchange(request)
         except OSError as error:  # reading an answer, too, may need a descriptor: for a time zone's file
@@ -107,7 +110,7 @@ class WriterClient:
             raise (OutageError if answer.is_outage else RequestError)(answer.message)
         return answer
 
-    def _exchange(self, request: object) -> object:
+    def _exchange(self, request: WriterRequest[Answer]) -> Answer | Busy | Failure:
         if not (self._channel and self._channel.is_open):
             self._channel = sockets.connect(sockets.COMMITS)
         self._channel.send(request)
@@ -116,7 +119,7 @@ class WriterClient:
             if not self._channel.is_open or _is_too_late(began):
                 self._channel.close()
                 raise OutageError("The writer gave no answer.")
-        return reply[0]
+        return cast("Answer | Busy | Failure", reply[0])
 
 
 def _is_past_shutdown() -> bool:

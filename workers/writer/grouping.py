@@ -4,19 +4,19 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, cast
 
 from django.db import connection
 
 from scheduling import shortages
-from scheduling.db import clock, sql, timeouts
+from scheduling.db import sql, timeouts
 from scheduling.engine.core.claims import Busy
 from scheduling.errors import one_line
 from workers.background import Loop
 from workers.protocol.messages import Channel
-from workers.writer import admitting, settling
-from workers.writer.requests import Admit, Call, Failure, Settle
+from workers.writer import admitting, resident_steps, settling
+from workers.writer.requests import Admit, Failure, Handler, NextStep, Settle, WriterRequest
 from workers.writer.sockets import RequestServer
 
 LARGEST_GROUP = 64
@@ -25,8 +25,6 @@ LOCK_SECONDS = 0.2
 #: Each call to a store has a shorter limit, so work that takes this long will never end.
 STUCK_SECONDS = 45
 IDLE_SECONDS = 2
-
-Work = Callable[[Sequence[Any]], Sequence[object]]
 
 logger = logging.getLogger(__name__)
 _working_since = math.inf
@@ -37,34 +35,35 @@ def is_stuck() -> bool:
     return time.monotonic() - _working_since > STUCK_SECONDS
 
 
-def serve(server: RequestServer, loop: Loop) -> NoReturn:
-    """Settlements go first, as they free slots. Calls go one to a round, so that they delay no group."""
-    calls: deque[tuple[Channel, Call]] = deque()
-    works: dict[type, Work] = {Settle: settling.settle, Admit: admitting.admit}
+def serve(server: RequestServer[WriterRequest[Any]], loop: Loop) -> NoReturn:
+    """Settlements go first, as they free slots. Residents get one answer a round, so they delay no group."""
+    residents: deque[tuple[Channel, WriterRequest[Any]]] = deque()
+    grouped = dict([Settle.handled_by(settling.settle), Admit.handled_by(admitting.admit)])
+    _, next_steps = NextStep.handled_by(resident_steps.next_steps)
     _stay_connected(loop)
     while True:
         waited_from = time.monotonic()
-        asked = server.requests(0 if calls else IDLE_SECONDS)
+        asked = server.requests(0 if residents else IDLE_SECONDS)
         if not asked and time.monotonic() - waited_from >= IDLE_SECONDS:
             _stay_connected(loop)
-        for kind, work in works.items():
+        for kind, handler in grouped.items():
             alike = [each for each in asked if isinstance(each[1], kind)]
             for begin in range(0, len(alike), LARGEST_GROUP):
-                _answer(work, alike[begin : begin + LARGEST_GROUP], loop)
-        calls.extend(each for each in asked if isinstance(each[1], Call))
-        if calls and (call := calls.popleft())[0].is_open:
-            [answer] = _answer(_call, [call], loop)
-            while calls and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
-                calls.popleft()[0].send((answer,))
+                _answer(handler, alike[begin : begin + LARGEST_GROUP], loop)
+        residents.extend(each for each in asked if isinstance(each[1], NextStep))
+        if residents and (first := residents.popleft())[0].is_open:
+            [answer] = _answer(next_steps, [first], loop)
+            while residents and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
+                residents.popleft()[0].send((answer,))
 
 
-def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
-    """Do the work for all these requests at once. If that fails, the one at fault is found by halving."""
+def answers(handler: Handler, requests: Sequence[Any]) -> Sequence[object]:
+    """Handle all these requests at once. If that fails, the one at fault is found by halving."""
     global _working_since
     _working_since = time.monotonic()
     try:
         sql.refresh_plans()
-        return work(requests)
+        return handler(requests)
     except Exception as error:
         is_busy = timeouts.is_lock_timeout(error)
         timeouts.recover_from(error)
@@ -72,7 +71,7 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
             logger.warning("database_unreachable error=%s", one_line(error))
             return [Failure(str(error), is_outage=True)] * len(requests)
         if middle := len(requests) // 2:
-            return [*answers(work, requests[:middle]), *answers(work, requests[middle:])]
+            return [*answers(handler, requests[:middle]), *answers(handler, requests[middle:])]
         if is_busy:
             return [Busy.BUSY]
         logger.exception("request_failed kind=%s", type(requests[0]).__name__)
@@ -81,9 +80,9 @@ def answers(work: Work, requests: Sequence[Any]) -> Sequence[object]:
         _working_since = math.inf
 
 
-def _answer(work: Work, asked: Sequence[tuple[Channel, Any]], loop: Loop) -> Sequence[object]:
+def _answer(handler: Handler, asked: Sequence[tuple[Channel, Any]], loop: Loop) -> Sequence[object]:
     loop.begin()
-    found = answers(work, [request for _, request in asked])
+    found = answers(handler, [request for _, request in asked])
     if all(isinstance(answer, Failure) for answer in found):
         loop.fail(cast(Failure, found[0]).message)
     else:
@@ -97,7 +96,3 @@ def _stay_connected(loop: Loop) -> None:
     """Connect before a run needs that, since the server may admit nobody by then."""
     with loop.attempt():
         connection.ensure_connection()
-
-
-def _call(calls: Sequence[Call]) -> list[object]:
-    return [call.function(*call.arguments, clock.now()) for call in calls]

@@ -1,15 +1,35 @@
 """What a pool process asks of the writer. Each request is safe to repeat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from scheduling.engine.core.claims import Busy
 from scheduling.engine.core.transitions import Holder
 from scheduling.models.outcomes import Outcome
+from workers.kinds.request import Request
 from workers.protocol.capture import Capture
 
+Answer = TypeVar("Answer")
+Handler = Callable[[Sequence[Any]], Sequence[object]]
 
-class Admit(NamedTuple):
+
+class WriterRequest(Generic[Answer]):
+    """A request for the writer's main loop, which replies with an `Answer`, `Busy` or a `Failure`."""
+
+    @classmethod
+    def handled_by(cls, handler: Callable[[Sequence[Self]], Sequence[Answer | Busy]]) -> tuple[type, Handler]:
+        """Pair this class with its handler. Here mypy checks what the handler takes and what it answers."""
+        return cls, handler
+
+
+class Refused(Enum):
+    DRAINED = "drained"
+
+
+@dataclass
+class Admit(WriterRequest[Request | Refused | None]):
     """Asks for a claim on the run whose message came from this queue."""
 
     run_id: int
@@ -19,13 +39,8 @@ class Admit(NamedTuple):
     is_withdrawn: bool = False
 
 
-class Refused(Enum):
-    """An answer to `Admit`."""
-
-    DRAINED = "drained"
-
-
-class Settle(NamedTuple):
+@dataclass
+class Settle(WriterRequest[bool]):
     """Asks for a run's end to be recorded. The answer is False if another end was recorded before."""
 
     job_id: int
@@ -39,11 +54,13 @@ class Settle(NamedTuple):
     frees_slot: bool = True
 
 
-class Call(NamedTuple):
-    """Asks for `function(*arguments, now)`, in no group."""
+@dataclass
+class NextStep(WriterRequest[Request | str | None]):
+    """Asks for an idle resident's next step, or else for its reason to end, if it has one."""
 
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+    run_id: int
+    token: str
+    idle_seconds: float
 
 
 class Failure(NamedTuple):

@@ -25,9 +25,10 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     with suppress(redis.RedisError):  # Beat frees what is left
         slots.free([request.token for request in requests if request.frees_slot])
     now, monotonic = clock.now(), time.monotonic()
+    ends = [now - timedelta(seconds=monotonic - request.ended_at) for request in requests]
     settlements = [
-        Settlement(job_id, run_id, token, outcome, now - timedelta(seconds=monotonic - ended_at), printed)
-        for job_id, run_id, token, outcome, ended_at, printed, _ in requests
+        Settlement(each.job_id, each.run_id, each.token, each.outcome, ended_at, each.printed)
+        for each, ended_at in zip(requests, ends, strict=True)
     ]
     answers = claims.settle(settlements, now)
     for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:

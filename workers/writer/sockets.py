@@ -6,7 +6,7 @@ import stat
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 from workers.protocol.messages import Channel, wait
 
@@ -14,6 +14,8 @@ from workers.protocol.messages import Channel, wait
 VARIABLE = "_HOROLOG_WRITER_FOLDER"
 COMMITS, PULSES = "commits", "pulses"
 LONGEST_PARENT = 70
+
+Asked = TypeVar("Asked")
 
 
 class Listeners:
@@ -59,14 +61,14 @@ def _address(name: str) -> str:
     return str(folder / name)
 
 
-class RequestServer:
+class RequestServer(Generic[Asked]):
     """The writer's end of one socket. It accepts the pool processes' connections and reads their requests."""
 
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener
         self._channels: dict[int, Channel] = {}
 
-    def requests(self, seconds: float | None) -> list[tuple[Channel, Any]]:
+    def requests(self, seconds: float | None) -> list[tuple[Channel, Asked]]:
         """All that has come from pool processes that are still there, waiting so long for the first."""
         found = []
         for descriptor in wait([self._listener.fileno(), *self._channels.values()], seconds):

@@ -25,6 +25,7 @@ from workers.protocol.messages import wait
 from workers.supervision import children
 from workers.writer import grouping, heartbeats, sockets
 from workers.writer.heartbeats import Heartbeats
+from workers.writer.requests import Pulse, Standing
 from workers.writer.sockets import RequestServer
 
 POLL_SECONDS = 0.1
@@ -107,7 +108,7 @@ class Watchdog:
 
     def _answer_pulses(self) -> None:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
-        server = RequestServer(self._listeners.sockets[sockets.PULSES])
+        server = RequestServer[Pulse](self._listeners.sockets[sockets.PULSES])
         beats = Heartbeats(self._heartbeat_loops)
         while not wait([self._lifeline], 0):
             if grouping.is_stuck():
@@ -115,7 +116,8 @@ class Watchdog:
                 return
             self._renew_deadline()
             for channel, pulse in server.requests(2 * POLL_SECONDS):
-                channel.send(beats.hear(pulse))
+                standing: Standing = beats.hear(pulse)
+                channel.send(standing)
         shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
     def _close(self) -> None:

@@ -1,0 +1,25 @@
+"""Gives an idle resident its next step, or its reason to end."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from scheduling import nodes
+from scheduling.db import clock
+from scheduling.engine.residents import taking
+from scheduling.models import Run
+from workers.kinds.request import Request
+from workers.writer.requests import NextStep
+
+
+def next_steps(requests: Sequence[NextStep]) -> list[Request | str | None]:
+    return [_next_step(request, clock.now()) for request in requests]
+
+
+def _next_step(request: NextStep, now: datetime) -> Request | str | None:
+    resident = Run.objects.filter(pk=request.run_id, holder=request.token).first()
+    if not resident:
+        return "Its run is gone."
+    if step := taking.take_step(resident, now):
+        return Request.of(step)
+    queues = [resident.queue, *nodes.queues_of_parent()]
+    return taking.reason_to_end(resident, request.idle_seconds, queues, now)
