@@ -99,7 +99,7 @@ def _perform(claim: Claim, guard: Any) -> None:
     request, output = Request.of(claim), Capture()
     launch = request.launch
     if KINDS[claim.definition.kind].is_program:
-        program = kinds.module_of(claim.definition).program
+        program = kinds.program_of(claim.definition.kind)
         outcome = program(request, launch, lambda launch: _execute(request, launch, output))
     else:
         with (

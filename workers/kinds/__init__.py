@@ -1,42 +1,73 @@
 """What each kind of job does: one module for each entry in `scheduling.definitions.KINDS`.
 
-A module may reach what its job names, but it never changes a run. By the kind's traits, it has:
+A module may reach what its job names, but it never changes a run. It has `program` if its kind
+`is_program`, and otherwise `run`. It also has `abort` if its kind `has_session`.
 
-    run(request, context, guard) -> Outcome     in the runner, unless the kind `is_program`
-    program(request, launch, start) -> Outcome  in the pool process, if it is
-    abort(definition, run_id, holder)           if it `has_session`
+A module is imported at its first use, since most workers never need them all. The imports are written
+out so that mypy checks the signature of each function.
 """
 
 import logging
+from collections.abc import Callable
 from functools import cache
-from importlib import import_module
-from typing import Any
 
 from scheduling import registry
+from scheduling.context import Context
 from scheduling.definitions import KINDS, JobDefinition
 from scheduling.errors import HorologError
 from scheduling.models import Run
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request, reporting
-from workers.protocol.messages import Channel
+from workers.protocol.messages import Channel, Launch
 from workers.transport import broker
 
 logger = logging.getLogger(__name__)
 
 
-def module_of(definition: JobDefinition) -> Any:
-    return _module(definition.kind)
+@cache
+def run_of(kind: str) -> Callable[[Request, Context, Channel], Outcome]:
+    """The function that does a run's work in the runner."""
+    match kind:
+        case "python":
+            from workers.kinds.python import run
+        case "sql":
+            from workers.kinds.sql import run
+        case "procedure":
+            from workers.kinds.procedure import run
+        case "http":
+            from workers.kinds.http import run
+        case _:
+            raise LookupError(f"The kind {kind} has no `run`.")
+    return run
 
 
 @cache
-def _module(kind: str) -> Any:
-    return import_module(f"{__name__}.{kind}")  # most workers never need them all
+def program_of(kind: str) -> Callable[[Request, Launch, Callable[[Launch], Outcome]], Outcome]:
+    """The function that has a program started from the pool process."""
+    match kind:
+        case "shell":
+            from workers.kinds.shell import program
+        case _:
+            raise LookupError(f"The kind {kind} has no `program`.")
+    return program
+
+
+def abort_of(kind: str) -> Callable[[JobDefinition, int, str], None]:
+    """The function that ends a run's session, given the run's id and holder."""
+    match kind:
+        case "sql":
+            from workers.kinds.sql import abort
+        case "procedure":
+            from workers.kinds.procedure import abort
+        case _:
+            raise LookupError(f"The kind {kind} has no `abort`.")
+    return abort
 
 
 def preload() -> None:
     """Import the usual kinds before the forks, which then share them."""
-    for kind in ("python", "shell"):
-        _module(kind)
+    run_of("python")
+    program_of("shell")
 
 
 def lack(definition: JobDefinition) -> str | None:
@@ -49,8 +80,8 @@ def lack(definition: JobDefinition) -> str | None:
 
 def perform(request: Request, guard: Channel) -> Outcome:
     """Do a run's work in the runner."""
-    kind = module_of(request.definition)
-    return reporting(request, lambda context: kind.run(request, context, guard))
+    run = run_of(request.definition.kind)
+    return reporting(request, lambda context: run(request, context, guard))
 
 
 def abort_stored(run: Run) -> str:
@@ -63,7 +94,7 @@ def abort(definition: JobDefinition, run_id: int, holder: str) -> str:
     if definition.problem or not KINDS[definition.kind].has_session:
         return ""
     try:
-        module_of(definition).abort(definition, run_id, holder)
+        abort_of(definition.kind)(definition, run_id, holder)
     except Exception as error:
         cause = error if isinstance(error, HorologError) else type(error).__name__
         logger.warning("abort_failed run=%s error=%s", run_id, cause)

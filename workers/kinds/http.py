@@ -2,7 +2,8 @@
 
 import httpx
 
-from scheduling import Context, conf
+from scheduling import conf
+from scheduling.context import Context
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome

@@ -4,7 +4,7 @@ import logging
 import re
 from typing import Any
 
-from scheduling import Context
+from scheduling.context import Context
 from scheduling.definitions.tables import Procedure
 from scheduling.errors import HorologError
 from scheduling.models import Reason

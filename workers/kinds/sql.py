@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 
-from scheduling import Context
+from scheduling.context import Context
 from scheduling.db import external
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.shell import param_text, param_variable

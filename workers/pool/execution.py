@@ -57,7 +57,7 @@ class Execution:
             endings.append(self._start(launch, None))
             return endings[0].outcome
 
-        outcome = kinds.module_of(self._definition).program(request, launch, start_program)
+        outcome = kinds.program_of(self._definition.kind)(request, launch, start_program)
         if not endings:
             return Ending(outcome, Capture(), time.monotonic())
         return replace(endings[0], outcome=without_secrets(outcome, request))
