@@ -48,7 +48,6 @@ class MainProcess:
         self._alert_loop = AlertLoop(worker.hostname)
         self._folders = Folders(self._stopping)
         self._consuming_at = 0.0
-        self._served: set[str] = set()
         self._revoked: dict[str, int] = {}
         self._orphaned: dict[str, tuple[float, Outcome]] = {}
 
@@ -122,13 +121,13 @@ class MainProcess:
         self._alert_loop.report_stalls()
         is_drained = Drain.objects.of(self._worker.hostname, socket.gethostname()).exists()
         if not shutdown.has_begun():
-            self._served = (self._queues.drain if is_drained else self._queues.follow)(_classes())
+            (self._queues.drain if is_drained else self._queues.follow)(_classes())
         self._worker.consumer.call_soon(self._note_consuming)
         if not self._stopping.is_set():
             name, concurrency = self._worker.hostname, self._worker.concurrency
-            folders = self._folders.follow(self._served)
+            folders = self._folders.follow(self._queues.served)
             problem = self._problem() or (nodes.DRAINED if is_drained else "")
-            nodes.report(Node.Role.WORKER, name, self._served, concurrency, problem, folders=folders)
+            nodes.report(Node.Role.WORKER, name, self._queues.served, concurrency, problem, folders=folders)
 
     def _note_consuming(self) -> None:
         """Celery's event loop calls this, which it does only while its consumer is connected."""

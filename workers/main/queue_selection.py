@@ -16,7 +16,8 @@ class QueueSelection:
 
     def __init__(self, worker: Any, options: dict[str, Any]) -> None:
         self._worker = worker
-        self._served: set[str] = set()
+        #: The queues that it serves or, while it is drained, would serve.
+        self.served: set[str] = set()
         self._takes_others = not options.get("queues")
         self._excluded = set(options.get("exclude_queues") or ())
         #: The classes' queues that it takes beyond those that Celery gave it.
@@ -30,25 +31,23 @@ class QueueSelection:
             self._worker.app.amqp.queues.select_add(queues.declaration(queue))
             self._added.add(queue)
 
-    def follow(self, classes: Iterable[ProcessClass]) -> set[str]:
-        """Take up and give up queues as the classes have changed. Returns the queues that are served."""
+    def follow(self, classes: Iterable[ProcessClass]) -> None:
+        """Take up and give up queues as the classes have changed."""
         if self._given_up:
             self._worker.consumer.call_soon(self._take_back)
-            return self._served
+            return
         wanted = self._to_add(classes)
         missing = {queue for queue in wanted if queues.name_of(queue) not in self._consumed()}
         if missing or self._added - wanted:
             self._worker.consumer.call_soon(self._change, wanted)
-        self._served = self._given() | wanted
-        return self._served
+        self.served = self._given() | wanted
 
-    def drain(self, classes: Iterable[ProcessClass]) -> set[str]:
-        """Give up every class's queue. Returns the queues that it would serve."""
+    def drain(self, classes: Iterable[ProcessClass]) -> None:
+        """Give up every class's queue."""
         classes = list(classes)
-        self._served = self._served or self._given() | self._to_add(classes)
+        self.served = self.served or self._given() | self._to_add(classes)
         if names := self._consumed() & {queues.name_of(each.queue) for each in classes}:
             self._worker.consumer.call_soon(self._give_up, names)
-        return self._served
 
     def _give_up(self, names: set[str]) -> None:
         """On Celery's event loop, like the next two."""
