@@ -54,7 +54,7 @@ FIRST = (
 
 def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="run the `db` tests on PostgreSQL")
-    parser.addoption("--seeds", default="0:4", metavar="FIRST:END", help="of the trial of pieces of work")
+    parser.addoption("--seeds", default="0:4", metavar="FIRST:END", help="of the tests that play at random")
 
 
 def pytest_configure(config):

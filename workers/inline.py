@@ -13,10 +13,7 @@ from unittest import mock
 from scheduling import engine
 from scheduling.db import clock
 from scheduling.definitions import KINDS
-from scheduling.engine.core import claims, signals
-from scheduling.engine.core.claims import Bid, Claim, Settlement
-from scheduling.engine.core.transitions import Holder
-from scheduling.engine.residents import taking
+from scheduling.engine import Bid, Claim, Holder, Settlement
 from scheduling.models import Line, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from workers import kinds
@@ -32,7 +29,7 @@ from workers.transport import dispatch
 @contextmanager
 def without_broker() -> Iterator[None]:
     receivers: dict[Any, Any] = {
-        signals.runs_queued: dispatch.publish,
+        engine.runs_queued: dispatch.publish,
         engine.steps_waiting: dispatch.wake_residents,
     }
     connected = [signal for signal, receiver in receivers.items() if signal.disconnect(receiver)]
@@ -53,7 +50,7 @@ def has_work(run: Run) -> bool:
 def perform(run: Run) -> list[int]:
     """Claim, perform and settle a queued run. Returns its id or, for a resident, those of its steps."""
     holder = Holder(uuid.uuid4().hex, socket.gethostname(), os.getpid())
-    [claim] = claims.claim([Bid(run.job_id, run.pk, run.queue, holder)], clock.now())
+    [claim] = engine.claim([Bid(run.job_id, run.pk, run.queue, holder)], clock.now())
     if not isinstance(claim, Claim):
         return []
     if not run.is_resident:
@@ -78,7 +75,7 @@ class _Steps:
         self.taken: list[int] = []
 
     def take(self) -> Claim | None:
-        self._step = taking.take_step(self._resident, clock.now()) if self._resident else None
+        self._step = engine.take_step(self._resident, clock.now()) if self._resident else None
         if self._step:
             self.taken.append(self._step.run.pk)
         return self._step
@@ -134,4 +131,4 @@ def _settle(claim: Claim, outcome: Outcome, output: Capture) -> None:
     masker = request.masker
     printed = (masker(output.head), output.parts()[1], masker(output.tail)) if output.length else None
     outcome = without_secrets(outcome, request)
-    claims.settle([Settlement(run.job_id, run.pk, run.holder, outcome, now, printed)], now)
+    engine.settle([Settlement(run.job_id, run.pk, run.holder, outcome, now, printed)], now)

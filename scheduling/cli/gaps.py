@@ -1,13 +1,16 @@
 """The `jobs` and `runs` subcommands that list gaps, mark work done and skip it."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from scheduling import access
 from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, count, parameter
+from scheduling.cli.previewing import carry_out
+from scheduling.cli.terminal import Terminal, add_dry_run, count, parameter
 from scheduling.engine import Skipped, status
 from scheduling.models import Job, JobState, Run
 from scheduling.monitoring import gap_lists
@@ -60,6 +63,7 @@ def _add_marking_options(parser: argparse.ArgumentParser, handler: Any) -> None:
 
 def _add_reason(parser: argparse.ArgumentParser, handler: Any) -> None:
     parser.add_argument("--reason", required=True, help="for whoever wonders later")
+    add_dry_run(parser)
     parser.set_defaults(handler=handler)
 
 
@@ -73,23 +77,21 @@ def list_gaps(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def mark_done(options: argparse.Namespace, terminal: Terminal) -> None:
-    actor, params = Actor.local("command"), dict(options.param)
-    _report_done(work.mark_done(_job(options), actor, options.due, options.reason, params), terminal)
+    _mark(work.mark_done, _job(options), options, terminal, due=options.due, params=dict(options.param))
 
 
 def mark_run_done(options: argparse.Namespace, terminal: Terminal) -> None:
-    actor, params = Actor.local("command"), dict(options.param)
-    _report_done(work.mark_run_done(runs.find(options.id), actor, options.reason, params), terminal)
+    _mark(work.mark_run_done, runs.find(options.id), options, terminal, params=dict(options.param))
 
 
 def skip(options: argparse.Namespace, terminal: Terminal) -> None:
-    job, times = _job(options), (options.due, options.first, options.last)
-    _report_skipped(job, work.skip(job, Actor.local("command"), options.reason, *times), terminal)
+    _mark(
+        work.skip, _job(options), options, terminal, due=options.due, first=options.first, last=options.last
+    )
 
 
 def skip_run(options: argparse.Namespace, terminal: Terminal) -> None:
-    run = runs.find(options.id)
-    _report_skipped(run.job, work.skip_run(run, Actor.local("command"), options.reason), terminal)
+    _mark(work.skip_run, runs.find(options.id), options, terminal)
 
 
 def unskip(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -97,17 +99,22 @@ def unskip(options: argparse.Namespace, terminal: Terminal) -> None:
     terminal.out(f"No coming due time of {job.full_name} is skipped any more.")
 
 
-def _report_done(run: Run, terminal: Terminal) -> None:
-    terminal.out(f"{status.Work.of(run)} is marked done, as run {run.pk}.")
-    _report_the_rest(run.job, terminal)
-
-
-def _report_skipped(job: Job, skipped: Skipped, terminal: Terminal) -> None:
-    terminal.out(skipped.in_words(job))
-    _report_the_rest(job, terminal)
-
-
-def _report_the_rest(job: Job, terminal: Terminal) -> None:
+def _mark(
+    operation: Callable[..., Run | Skipped],
+    row: Job | Run,
+    options: argparse.Namespace,
+    terminal: Terminal,
+    **values: Any,
+) -> None:
+    job = row if isinstance(row, Job) else row.job
+    marking = partial(operation, row, Actor.local("command"), reason=options.reason, **values)
+    if options.dry_run:
+        carry_out(marking, options, terminal, job.full_name)
+        return
+    if isinstance(result := marking(), Run):
+        terminal.out(f"{status.Work.of(result)} is marked done, as run {result.pk}.")
+    else:
+        terminal.out(result.in_words(job))
     job.refresh_from_db()
     if gaps := status.open_gaps_in_words(job):
         terminal.out(gaps)

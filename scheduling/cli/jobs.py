@@ -9,6 +9,7 @@ from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
+from scheduling.cli.previewing import add_runs, carry_out
 from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision
@@ -104,20 +105,20 @@ def pause(options: argparse.Namespace, terminal: Terminal) -> None:
     job = _job(options)
     until = options.until and localise(options.until, job.definition).astimezone(job.definition.zone)
     pausing = partial(operations.pause, job, Actor.local("command"), options.reason, until, options.shorten)
-    if terminal.carry_out(pausing, options, job.full_name):
+    if carry_out(pausing, options, terminal, job.full_name):
         terminal.out(f"{job.full_name} is paused.")
 
 
 def resume(options: argparse.Namespace, terminal: Terminal) -> None:
     job = _job(options)
-    if terminal.carry_out(partial(operations.resume, job, Actor.local("command")), options, job.full_name):
+    if carry_out(partial(operations.resume, job, Actor.local("command")), options, terminal, job.full_name):
         terminal.out(f"{job.full_name} is {_job(options).state}.")
 
 
 def backfill_job(options: argparse.Namespace, terminal: Terminal) -> None:
     job, span, choices = _job(options), (options.first, options.last), (options.again, options.downstream)
     start = partial(backfill.start, job, *span, Actor.local("command"), *choices)
-    found = runs.add_runs(start, options, terminal, lists_them=True).result
+    found = add_runs(start, options, terminal).result
     terminal.out(f"{found.added} run(s) {'would be' if options.dry_run else 'were'} added.")
 
 
@@ -129,13 +130,13 @@ def list_classes(options: argparse.Namespace, terminal: Terminal) -> None:
 def pause_class(options: argparse.Namespace, terminal: Terminal) -> None:
     asked = options.reason, in_project_zone(options.until), options.shorten
     pausing = partial(operations.pause_class, _class(options), Actor.local("command"), *asked)
-    if terminal.carry_out(pausing, options, options.name):
+    if carry_out(pausing, options, terminal, options.name):
         terminal.out(f"The class {options.name} is paused.")
 
 
 def resume_class(options: argparse.Namespace, terminal: Terminal) -> None:
     resuming = partial(operations.resume_class, _class(options), Actor.local("command"))
-    if terminal.carry_out(resuming, options, options.name):
+    if carry_out(resuming, options, terminal, options.name):
         terminal.out(f"The class {options.name} is active.")
 
 

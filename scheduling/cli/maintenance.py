@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from scheduling.access.audit import Actor
+from scheduling.cli.previewing import carry_out
 from scheduling.cli.terminal import Terminal, add_dry_run, moment
 from scheduling.db import clock
 from scheduling.models import Run
@@ -38,7 +39,7 @@ def begin(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def end(options: argparse.Namespace, terminal: Terminal) -> None:
-    if terminal.carry_out(
-        partial(maintenance.end, Actor.local("command"), options.skip, options.catch_up), options
+    if carry_out(
+        partial(maintenance.end, Actor.local("command"), options.skip, options.catch_up), options, terminal
     ):
         terminal.out("Maintenance is over.")

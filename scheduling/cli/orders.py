@@ -7,6 +7,7 @@ from typing import Any
 from scheduling import access, orders
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
+from scheduling.cli.previewing import carry_out
 from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
 from scheduling.models import Chain, Order
 from scheduling.monitoring import summaries
@@ -67,8 +68,8 @@ def list_orders(options: argparse.Namespace, terminal: Terminal) -> None:
 def change(options: argparse.Namespace, terminal: Terminal) -> None:
     order = orders.find(options.chain, options.id)
     step = [options.step] if "step" in options else []
-    if not terminal.carry_out(
-        partial(options.operation, order, *step, Actor.local("command")), options, order.name
+    if not carry_out(
+        partial(options.operation, order, *step, Actor.local("command")), options, terminal, order.name
     ):
         return
     changed = Order.objects.filter(pk=order.pk).first()

@@ -2,15 +2,15 @@
 
 import argparse
 import time
-from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from scheduling import access, nodes, operations, previews
+from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
+from scheduling.cli.previewing import add_runs, carry_out
 from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
 from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
@@ -18,7 +18,6 @@ from scheduling.models import Job, Output, Revision, Run
 from scheduling.models.states import DONE
 from scheduling.monitoring import stats, summaries
 from scheduling.operations import runs
-from scheduling.operations.candidates import Candidates
 from scheduling.operations.wishes import Wish
 
 POLL_SECONDS = 0.2
@@ -99,9 +98,8 @@ def again(options: argparse.Namespace, terminal: Terminal) -> None:
 
 def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal) -> None:
     actor, wish = Actor.local("command"), replace(wish, despite_maintenance=options.force)
-    lists_them = wish.downstream or options.dry_run
     try:
-        report = add_runs(partial(runs.add, job, actor, wish), options, terminal, lists_them, job.full_name)
+        report = add_runs(partial(runs.add, job, actor, wish), options, terminal, job.full_name)
         if options.dry_run:
             return
         started = report.result.run
@@ -112,24 +110,6 @@ def start(job: Job, wish: Wish, options: argparse.Namespace, terminal: Terminal)
         started = error.run
     if options.wait and not options.dry_run:
         wait_for_success(started, terminal)
-
-
-def add_runs(
-    operation: Callable[[], Candidates],
-    options: argparse.Namespace,
-    terminal: Terminal,
-    lists_them: bool,
-    about: str = "",
-) -> previews.Report[Candidates]:
-    report = (previews.preview if options.dry_run else previews.perform)(operation, None)
-    for each in report.result if lists_them else ():
-        due = each.due_at.astimezone(each.job.definition.zone)
-        name = f"  {each.job.full_name}" if options.downstream or about else ""
-        note = f"  left out: {each.left_out}" if each.left_out else ""
-        terminal.out(f"{due:%a} {due.isoformat(timespec='seconds')}{name}{note}")
-    if options.dry_run or not report.is_plain:
-        (terminal.out if options.dry_run else terminal.err)(report.text(about))
-    return report
 
 
 def wait_for_success(run: Run, terminal: Terminal) -> None:
@@ -157,7 +137,7 @@ def _wait_for_last_attempt(first: Run, terminal: Terminal) -> Run:
 
 
 def cancel(options: argparse.Namespace, terminal: Terminal) -> None:
-    if not terminal.carry_out(partial(operations.cancel, find(options.id), Actor.local("command")), options):
+    if not carry_out(partial(operations.cancel, find(options.id), Actor.local("command")), options, terminal):
         return
     terminal.out(
         f"Run {options.id} {'is cancelled' if find(options.id).finished_at else 'is being cancelled'}."

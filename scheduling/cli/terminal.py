@@ -12,7 +12,6 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
-from scheduling import previews
 from scheduling.db import schema, timeouts
 from scheduling.definitions.values import parse_duration
 from scheduling.errors import HorologError
@@ -42,15 +41,6 @@ class Terminal:
 
     def err(self, text: str) -> None:
         self._stderr.write(harmless(text), style_func=str)
-
-    def carry_out(
-        self, operation: Callable[[], object], options: argparse.Namespace, about: str = ""
-    ) -> bool:
-        """Do the operation and say what it did. With `--dry-run` only say it, and return False."""
-        report = (previews.preview if options.dry_run else previews.perform)(operation, None)
-        for line in report.lines(about) or ["No run is affected."] * options.dry_run:
-            (self.out if options.dry_run else self.err)(line)
-        return not options.dry_run
 
     def job_output(self, text: str) -> None:
         """Print what a job printed: exactly, unless it goes to a terminal."""

@@ -41,7 +41,15 @@ from scheduling.engine.core.edits import (
 from scheduling.engine.core.endings import cancel as cancel_run, end_lingering, finish_if_done, stops_on_error
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.journal import Journal, count_gaps, recording
-from scheduling.engine.core.liveness import declare_lost, heartbeat, start_clocks
+from scheduling.engine.core.liveness import (
+    HolderRecord,
+    declare_lost,
+    heartbeat,
+    holder_records,
+    note_resent,
+    silent_holders,
+    start_clocks,
+)
 from scheduling.engine.core.locking import (
     lock_classes,
     lock_free_jobs,
@@ -61,7 +69,14 @@ from scheduling.engine.core.pauses import (
     resume_job,
     retire_jobs,
 )
-from scheduling.engine.core.planner import follow_zone_rules, plan_due, plan_jobs, times_of, waits_at_the_cap
+from scheduling.engine.core.planner import (
+    BATCH as PLANNING_BATCH,
+    follow_zone_rules,
+    plan_due,
+    plan_jobs,
+    times_of,
+    waits_at_the_cap,
+)
 from scheduling.engine.core.pruner import Pruner, prune_trail
 from scheduling.engine.core.quarantine import has_stopped as is_quarantined, stop as quarantine_job
 from scheduling.engine.core.requests import add_further_run, add_run, let_pass

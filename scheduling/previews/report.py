@@ -72,7 +72,10 @@ class Report(Generic[T]):
         for old, new in changes.classes:
             yield new.name, sentences.of_class(old, new)
         for order in changes.orders:
-            yield order.before.name, sentences.of_order(order)
+            yield (
+                "The new order" if order.action == "created" else order.before.name,
+                sentences.of_order(order),
+            )
         for change in changes.jobs.values():
             yield change.after.job.full_name, sentences.of_job(change, changes.began, changes.user)
         yield "", [sentences.of_incident(*pair) for pair in changes.other_incidents]

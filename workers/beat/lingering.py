@@ -7,7 +7,6 @@ from datetime import datetime
 from scheduling import engine
 from scheduling.db import clock
 from scheduling.definitions import JobDefinition
-from scheduling.engine.core import endings, locking
 from scheduling.models import Lingering, Run
 from workers import kinds
 
@@ -23,7 +22,7 @@ def end_sessions(now: datetime) -> None:
         for (job_id, holder), are_gone in zip(held, threads.map(_end, held.values()), strict=True):
             if are_gone:
                 with engine.transaction(clock.now()) as tx:
-                    endings.end_lingering(tx, locking.lock_job(job_id), holder)
+                    engine.end_lingering(tx, engine.lock_job(job_id), holder)
 
 
 def _end(runs: list[tuple[Run, JobDefinition]]) -> bool:

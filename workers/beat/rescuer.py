@@ -4,8 +4,7 @@ import logging
 import time
 from datetime import datetime
 
-from scheduling import conf
-from scheduling.engine.core import liveness, locking
+from scheduling import conf, engine
 from scheduling.models import Run
 from workers import kinds
 from workers.transport import slots
@@ -29,7 +28,7 @@ class Rescuer:
         try:
             held = slots.holders()
             running = {run.holder: run for run in Run.objects.holders()}
-            silent = list(liveness.silent(lease)) if running else []
+            silent = list(engine.silent_holders(lease)) if running else []
             heard = slots.heard_within(lease, self._witness.client())
             watched = self._watch(lease)
         except Exception:
@@ -41,10 +40,10 @@ class Rescuer:
         for token in earlier & self._without_slots:
             slots.restore(running[token])
         if any(run.heartbeat_at is None for run in running.values()):
-            liveness.start_clocks()
+            engine.start_clocks()
         for run in silent if watched >= lease else ():
             # Waiting for a job that an outside transaction holds would delay every other rescue.
-            if run.holder not in heard and not locking.locked_jobs([run.job_id]):
+            if run.holder not in heard and not engine.locked_jobs([run.job_id]):
                 self._rescue(run, lease, now)
 
     def _watch(self, lease: float) -> float:
@@ -58,6 +57,6 @@ class Rescuer:
     def _rescue(self, run: Run, lease: float, now: datetime) -> None:
         held = Run.objects.running().filter(holder=run.holder)
         notes = [kinds.abort_stored(each) for each in held]
-        if liveness.declare_lost(run, lease, now, " ".join(notes).strip()):
+        if engine.declare_lost(run, lease, now, " ".join(notes).strip()):
             slots.free([run.holder])
             logger.warning("run_lost run=%s job_id=%s host=%s", run.pk, run.job_id, run.host)

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from django.db import transaction
 from django.db.models import Q
 
+from scheduling import engine
 from scheduling.db import sql
-from scheduling.engine.core import locking
-from scheduling.engine.core.transitions import Delivery
+from scheduling.engine import Delivery
 from scheduling.models import Revision, Run, RunState
 from workers.transport import broker, dispatch, queues
 
@@ -44,9 +44,9 @@ def _resend(class_id: int, now: datetime) -> int:
     with transaction.atomic():
         lost = queued.filter(Q(sent_at__lt=since) | Q(sent_at__gt=until)).order_by("pk").select_related("job")
         runs = list(lost.select_for_update(no_key=True, skip_locked=True, of=["self"])[:BATCH])
-        locked = locking.locked_jobs({run.job_id for run in runs})  # no worker could claim their runs
+        locked = engine.locked_jobs({run.job_id for run in runs})  # no worker could claim their runs
         runs = [run for run in runs if run.job_id not in locked]
-        Run.objects.filter(pk__in=[run.pk for run in runs]).update(sent_at=now)
+        engine.note_resent(runs, now)
     dispatch.publish([Delivery.of(run, run.job, now) for run in Revision.preloading(runs)])
     return len(runs)
 

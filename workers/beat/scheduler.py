@@ -14,11 +14,9 @@ from typing import Any
 import celery.beat
 from django.db import Error, connection
 
-from scheduling import actions, alerts, nodes
+from scheduling import actions, alerts, engine, nodes
 from scheduling.db import clock, schema, timeouts
-from scheduling.engine.core import planner, pruner, tick, timers
-from scheduling.engine.core.tick import Agenda
-from scheduling.engine.maintenance import clock_jumps, rewinding
+from scheduling.engine import Agenda
 from scheduling.models import Node
 from scheduling.timetables import zones
 from workers import background
@@ -69,7 +67,7 @@ class Scheduler(celery.beat.Scheduler):
                 return LONGEST_SLEEP
             self._start()
         with self._tick_loop.attempt():
-            self._every("check_clock", CLOCK_CHECK_SECONDS, rewinding.check)
+            self._every("check_clock", CLOCK_CHECK_SECONDS, engine.check_clock)
             agenda = self._tick_or_say_why_not()
             self._every("report", nodes.REPORT_SECONDS, self._report)
             if agenda.has_queued or self._loops["resend_lost"].has_failed:
@@ -80,7 +78,7 @@ class Scheduler(celery.beat.Scheduler):
     def _tick_or_say_why_not(self) -> Agenda:
         """A database that refuses new runs may still take this report, which then names the cause."""
         try:
-            return tick.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
+            return engine.tick(self._is_time("sweep_lines", SWEEP_SECONDS), self._plan_burst)
         except Exception as error:
             if self._is_time("report_problem", nodes.REPORT_SECONDS):
                 timeouts.recover_from(error)
@@ -96,13 +94,13 @@ class Scheduler(celery.beat.Scheduler):
 
         def help_out() -> None:
             with logging_failures("planning"):
-                while connection.features.has_select_for_update_skip_locked and planner.plan_due(now):
+                while connection.features.has_select_for_update_skip_locked and engine.plan_due(now):
                     pass
 
         second = None
         with suppress(RuntimeError):  # no thread can be started
             second = background.thread("planning", help_out)
-        while planner.plan_due(now) == planner.BATCH:
+        while engine.plan_due(now) == engine.PLANNING_BATCH:
             self._every("report", nodes.REPORT_SECONDS, self._report)
         if second:
             second.join()
@@ -145,8 +143,8 @@ class Scheduler(celery.beat.Scheduler):
             Chore("zones", 60, _follow_zone_rules, LONG_PASS_SECONDS),
             Chore("ping", 1, ping),
             Chore("alert_pruning", 3600, _by_believed_time(alerts.prune), LONG_PASS_SECONDS),
-            Chore("pruning", 10, _by_believed_time(pruner.Pruner()), LONG_PASS_SECONDS),
-            Chore("trail_pruning", 3600, _by_believed_time(pruner.prune_trail), LONG_PASS_SECONDS),
+            Chore("pruning", 10, _by_believed_time(engine.Pruner()), LONG_PASS_SECONDS),
+            Chore("trail_pruning", 3600, _by_believed_time(engine.prune_trail), LONG_PASS_SECONDS),
             Chore("periodic_tasks", 0, partial(self._periodic_tasks.drive, self._stopping)),
         ]
 
@@ -159,7 +157,7 @@ class Scheduler(celery.beat.Scheduler):
         loop = Loop("check_min_tasks")
         while not self._stopping.is_set():
             with loop.attempt():
-                timers.check_min_tasks(clock.now())
+                engine.check_min_tasks(clock.now())
                 return
             self._stopping.wait(background.RETRY_SECONDS)
 
@@ -179,13 +177,13 @@ class Scheduler(celery.beat.Scheduler):
 
 
 def _by_believed_time(prune: Callable[[datetime], object]) -> Callable[[datetime], object]:
-    return lambda now: prune(clock_jumps.believed(now))
+    return lambda now: prune(engine.believed(now))
 
 
 def _follow_zone_rules(now: datetime) -> None:
     """Only a Beat with the newest rules moves due times, or two would move them back and forth."""
     if not nodes.alive(Node.Role.BEAT).filter(zone_edition__gt=zones.edition()).exists():
-        planner.follow_zone_rules(now)
+        engine.follow_zone_rules(now)
 
 
 def _seconds_until(moment: datetime) -> float:

@@ -17,7 +17,7 @@ from scheduling import conf
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.shell import param_text, param_variable
-from scheduling.engine.core.claims import Claim
+from scheduling.engine import Claim
 from scheduling.errors import HorologError
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable

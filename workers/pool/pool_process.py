@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from scheduling.engine.core.transitions import Holder
+from scheduling.engine import Holder
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers import background, shutdown

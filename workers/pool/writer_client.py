@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import cast
 
 from scheduling import conf
-from scheduling.engine.core.claims import Busy
-from scheduling.engine.core.transitions import Holder
+from scheduling.engine import Busy, Holder
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers import background, shutdown

@@ -11,8 +11,7 @@ import redis
 from django.dispatch import receiver
 
 from scheduling import engine
-from scheduling.engine.core import signals
-from scheduling.engine.core.transitions import Delivery
+from scheduling.engine import Delivery
 from workers.transport import broker, queues
 
 SENT_HEADER = "horolog_sent"
@@ -20,7 +19,7 @@ SENT_HEADER = "horolog_sent"
 logger = logging.getLogger(__name__)
 
 
-@receiver(signals.runs_queued)
+@receiver(engine.runs_queued)
 def publish(deliveries: Sequence[Delivery], **_: Any) -> None:
     addresses = {key: _address(*key) for key in {(each.queue, each.gives_way) for each in deliveries}}
     try:

@@ -13,9 +13,8 @@ from pathlib import Path
 import redis
 from django.db import connection
 
-from scheduling import conf, shortages
-from scheduling.engine.maintenance import restores
-from scheduling.engine.maintenance.restores import Mark
+from scheduling import conf, engine, shortages
+from scheduling.engine import Mark
 from workers.transport import broker
 
 #: A mark is padded to this many bytes, so that one write replaces the last as a whole.
@@ -33,7 +32,7 @@ class Marks:
 
     def check(self, now: datetime) -> None:
         """Have maintenance begin if the database lacks what is remembered."""
-        if (installation := restores.installation()) != self._installation:
+        if (installation := engine.installation()) != self._installation:
             self._open(installation)
         if not installation:
             return
@@ -42,7 +41,7 @@ class Marks:
             texts.append(broker.store().get(self._key()))
         if self._file is not None:
             texts.append(os.pread(self._file, LENGTH, 0))
-        restores.check_marks(list({*filter(None, [self._latest, *map(_read, texts)])}), now)
+        engine.check_marks(list({*filter(None, [self._latest, *map(_read, texts)])}), now)
 
     def note(self, mark: Mark) -> None:
         """Remember what has just been committed."""

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import redis
 
+from scheduling import engine
 from scheduling.db import clock
-from scheduling.engine.core import claims
-from scheduling.engine.core.claims import Bid, Busy, Claim, Delivered
+from scheduling.engine import Bid, Busy, Claim, Delivered
 from workers import kinds
 from workers.kinds.request import Request
 from workers.transport import slots
@@ -19,8 +19,8 @@ from workers.writer.requests import Admit, Refused
 def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
     """Give each holder its run's slot and row, or nothing."""
     restore_marks.check()
-    is_drained = claims.is_drained(requests[0].holder)
-    runs = claims.delivered({request.run_id for request in requests})
+    is_drained = engine.is_drained(requests[0].holder)
+    runs = engine.delivered({request.run_id for request in requests})
     answers: dict[str, Claim | Busy | Refused | None] = {}
     bids = []
     for request in requests:
@@ -28,10 +28,10 @@ def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
             continue
         bid = Bid(run.job_id, request.run_id, request.queue, request.holder)
         if not run.holder and is_drained:
-            answers[bid.holder.token] = claims.hand_back(bid, clock.now()) or Refused.DRAINED
+            answers[bid.holder.token] = engine.hand_back(bid, clock.now()) or Refused.DRAINED
         elif not run.holder and (lack := kinds.lack(run.definition)):
             where = f"on {bid.holder.host}, {lack}"
-            answers[bid.holder.token] = claims.leave_to_others(bid, where, clock.now())
+            answers[bid.holder.token] = engine.leave_to_others(bid, where, clock.now())
         else:
             bids.append(bid)
     if bids:
@@ -57,10 +57,10 @@ def _claim(bids: list[Bid], runs: dict[int, Delivered]) -> dict[str, Claim | Bus
     try:
         if passed := [bid for bid in bids if bid.holder.token not in refused]:
             tokens = [bid.holder.token for bid in passed]
-            answers = dict(zip(tokens, claims.claim(passed, clock.now()), strict=True))
+            answers = dict(zip(tokens, engine.claim(passed, clock.now()), strict=True))
     finally:
         claimed = {token for token, answer in answers.items() if isinstance(answer, Claim)}
         with suppress(redis.RedisError):
             slots.free({bid.holder.token for bid in unheld} - claimed - refused)
     turned_away = [bid for bid in bids if bid.holder.token in refused]
-    return answers | {bid.holder.token: claims.turn_away(bid, clock.now()) for bid in turned_away}
+    return answers | {bid.holder.token: engine.turn_away(bid, clock.now()) for bid in turned_away}

@@ -11,7 +11,7 @@ from django.db import connection
 
 from scheduling import shortages
 from scheduling.db import sql, timeouts
-from scheduling.engine.core.claims import Busy
+from scheduling.engine import Busy
 from scheduling.errors import one_line
 from workers.background import Loop
 from workers.protocol.messages import Channel

@@ -10,8 +10,7 @@ from typing import NamedTuple, NoReturn
 from django.db.models import Exists, OuterRef
 from django.db.models.functions import Now
 
-from scheduling import conf
-from scheduling.engine.core import liveness
+from scheduling import conf, engine
 from scheduling.models import Drain, Run, Trigger, output
 from workers import background
 from workers.background import Loop
@@ -97,10 +96,10 @@ class Heartbeats:
         if not (holders := self._lively()):
             return
         if time.monotonic() - self._written_at >= conf.lease_seconds() / 12:
-            liveness.heartbeat({token: holder.run_id for token, holder in holders.items()})
+            engine.heartbeat({token: holder.run_id for token, holder in holders.items()})
             self._written_at = time.monotonic()
         asked_at = time.monotonic()
-        records = liveness.records(holders)
+        records = engine.holder_records(holders)
         drained = _drained_pollers([holder.run_id for holder in holders.values() if holder.may_be_poller])
         for token, holder in holders.items():
             standing = _standing(records.get(token), asked_at)
@@ -125,7 +124,7 @@ def _drained_pollers(run_ids: list[int]) -> set[int]:
     return set(old.values_list("pk", flat=True))
 
 
-def _standing(record: liveness.Record | None, asked_at: float) -> Standing:
+def _standing(record: engine.HolderRecord | None, asked_at: float) -> Standing:
     """The lease counts from the heartbeat that the row has, as the rescuer's count of silence does."""
     if not record:
         return Standing(is_gone=True)

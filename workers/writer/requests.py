@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from scheduling.engine.core.claims import Busy
-from scheduling.engine.core.transitions import Holder
+from scheduling.engine import Busy, Holder
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request
 from workers.protocol.capture import Capture

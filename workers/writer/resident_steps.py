@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from scheduling import nodes
+from scheduling import engine, nodes
 from scheduling.db import clock
-from scheduling.engine.residents import taking
 from scheduling.models import Run
 from workers.kinds.request import Request
 from workers.writer.requests import NextStep
@@ -19,7 +18,7 @@ def _next_step(request: NextStep, now: datetime) -> Request | str | None:
     resident = Run.objects.filter(pk=request.run_id, holder=request.token).first()
     if not resident:
         return "Its run is gone."
-    if step := taking.take_step(resident, now):
+    if step := engine.take_step(resident, now):
         return Request.of(step)
     queues = [resident.queue, *nodes.queues_of_parent()]
-    return taking.reason_to_end(resident, request.idle_seconds, queues, now)
+    return engine.reason_to_end(resident, request.idle_seconds, queues, now)

@@ -4,7 +4,7 @@ import math
 import time
 
 from scheduling.db import clock
-from scheduling.engine.maintenance.restores import Mark
+from scheduling.engine import Mark
 from workers.transport.marks import Marks
 
 #: No restore is over this soon after a claim.

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 import redis
 
+from scheduling import engine
 from scheduling.db import clock
-from scheduling.engine.core import claims
-from scheduling.engine.core.claims import Busy, Settlement
+from scheduling.engine import Busy, Settlement
 from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from workers import kinds
@@ -30,7 +30,7 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
         Settlement(each.job_id, each.run_id, each.token, each.outcome, ended_at, each.printed)
         for each, ended_at in zip(requests, ends, strict=True)
     ]
-    answers = claims.settle(settlements, now)
+    answers = engine.settle(settlements, now)
     for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:
         # After another outcome the run may linger, and so still be running.
         restore_marks.note(

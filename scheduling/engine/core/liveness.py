@@ -16,7 +16,7 @@ from scheduling.models.outcomes import Outcome
 from scheduling.models.run import RunQuerySet
 
 
-class Record(NamedTuple):
+class HolderRecord(NamedTuple):
     #: The time since the last heartbeat that was stored, if any was.
     silence: timedelta | None
     #: Which of the holder's runs was cancelled, and by whom.
@@ -33,18 +33,23 @@ def heartbeat(run_ids: Mapping[str, int]) -> None:
     runs.update(heartbeat_at=Now())
 
 
-def records(tokens: Collection[str]) -> dict[str, Record]:
+def holder_records(tokens: Collection[str]) -> dict[str, HolderRecord]:
     """What the rows say of each of these holders that still has a run."""
     held = Run.objects.running().filter(holder__in=list(tokens)).annotate(silence=Now() - F("heartbeat_at"))
-    found: dict[str, Record] = {}
+    found: dict[str, HolderRecord] = {}
     for run in held.order_by("step").values("pk", "holder", "cancelled_by", "silence"):  # its own run first
-        record = found.setdefault(run["holder"], Record(run["silence"]))
+        record = found.setdefault(run["holder"], HolderRecord(run["silence"]))
         if run["cancelled_by"] and not record.cancelled:
             found[run["holder"]] = record._replace(cancelled=(run["pk"], run["cancelled_by"]))
     return found
 
 
-def silent(lease: float) -> RunQuerySet:
+def note_resent(runs: Collection[Run], now: datetime) -> None:
+    """Note that the messages of these locked, queued runs are being sent again."""
+    Run.objects.filter(pk__in=[run.pk for run in runs]).update(sent_at=now)
+
+
+def silent_holders(lease: float) -> RunQuerySet:
     """The holders of which the database has not heard for a whole lease."""
     unheard = Run.objects.holders().filter(heartbeat_at__lt=Now() - timedelta(seconds=lease))
     return unheard.exclude(pk__in=Lingering.objects.values("run"))
@@ -60,7 +65,7 @@ def declare_lost(run: Run, lease: float, now: datetime, note: str = "") -> bool:
     with committing.transaction(now) as tx:
         job = locking.lock_job(run.job_id)
         # The row's own lock makes a heartbeat come either before this check or after the commit.
-        if not list(silent(lease).filter(pk=run.pk).select_for_update(no_key=True).values_list("pk")):
+        if not list(silent_holders(lease).filter(pk=run.pk).select_for_update(no_key=True).values_list("pk")):
             return False
         for lost in Run.objects.running().filter(job=job, holder=run.holder).order_by("-step"):
             message = f"Nothing was heard from {lost.host} for {lease:g} s. What the job did is unknown."

@@ -141,7 +141,7 @@ class _Release:
         considered: list[Run] = []
 
         def consider(tx: Transaction, job_ids: list[int]) -> None:
-            jobs = locking.lock_jobs_by_id(job_ids)
+            jobs = (locking.lock_jobs_by_id if self._waits else locking.lock_free_jobs)(job_ids)
             ids = [run_id for run_id, job_id in job_of.items() if job_id in jobs]
             # A caller that moves a one-off holds only its row. To sort runs, SQLite would read their line.
             unchanged = runs.order_by().select_for_update(no_key=True, skip_locked=True).in_bulk(ids)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from html.parser import HTMLParser
 from itertools import product
 
+from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth.models import Group, Permission, User
 from django.contrib.contenttypes.models import ContentType
@@ -234,3 +235,8 @@ def autocompletes(term):
             opts = field.model._meta
             query = f"app_label={opts.app_label}&model_name={opts.model_name}&field_name={field.name}"
             yield f"/admin/autocomplete/?{query}&term={text}"
+
+
+def everything():
+    models = apps.get_app_config("scheduling").get_models()
+    return {model: list(model._base_manager.order_by("pk").values()) for model in models}

@@ -21,6 +21,7 @@ from tests.scheduling.admin.support import (
     addresses,
     autocompletes,
     consoles,
+    everything,
     furnish,
     shared_rows,
     staff,
@@ -119,9 +120,19 @@ def test_markup_stays_text_and_looking_changes_nothing(root, shared):
     catalog.apply(named, Actor(MARKUP, "file"))
     Group.objects.update(name=MARKUP)
     rows = [*furnish(root.user, MARKUP, process_class=MARKUP), *shared, ProcessClass.objects.get(name=MARKUP)]
+    previewing = {
+        url(f"{each.opts.model_name}_{button.name}", row)
+        for each in consoles()
+        for button in each.buttons
+        for row in rows
+        if isinstance(row, each.model)
+    }
     with CaptureQueriesContext(connection) as queries:
-        pages = {address: root.get(address) for address in ours(rows)}
+        pages = {address: root.get(address) for address in ours(rows) if address not in previewing}
     assert {query["sql"].split()[0] for query in queries} - {"DECLARE"} == {"SELECT"}
+    before = everything()
+    pages |= {address: root.get(address) for address in previewing}
+    assert everything() == before
     assert {page.status_code for page in pages.values()} == {200}
 
     pages["preview"] = root.post(url("job_preview"), {"schedule": MARKUP})

@@ -204,6 +204,7 @@ def test_choosing_a_zone_further_west_on_the_first_day_keeps_that_days_run(root,
     job = catalog.define("report", {"shell": "true", "schedule": "0 20 * * *", "timezone": "+09:00"})
     typed = values_in(root.read(url("job_edit", job))) | {"timezone": ["-03:00"]}
     form = JobForm({key: values[-1] for key, values in typed.items() if key != "groups"}, root.user, job)
+    shown = form.previews()[-1][1]["preview"].times[0]
     root.submit(url("job_edit", job), timezone="-03:00")
     tonight = timezone.now().replace(hour=23, minute=0, second=0, microsecond=0)
-    assert Job.objects.get().next_due_at == form.previews()[-1][1]["preview"].times[0] == tonight
+    assert Job.objects.get().next_due_at == shown == tonight

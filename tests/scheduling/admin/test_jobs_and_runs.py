@@ -129,7 +129,7 @@ def test_run_now_cancel_and_run_again_with_the_same_due_time(root):
         root.submit(url("run_again", run))
     assert [(run.state, run.due_at) for run in Run.objects.order_by("pk")] == [
         ("cancelled", NOW),
-        ("pending", NOW),
+        ("queued", NOW),
     ]
 
 

@@ -34,7 +34,7 @@ def test_the_api_shows_what_comes_downstream_before_it_runs_it(ada, extract):
 
 def test_so_does_the_admin(ada, extract):
     visitor, address = Visitor(ada.user), url("job_downstream", extract)
-    assert ("2 runs would be added" in visitor.read(address), runs()) == (True, [])
+    assert ("2 of 2 due times would run" in visitor.read(address), runs()) == (True, [])
     visitor.submit(address)
     assert runs() == [("extract", 28), ("load", 28)]
 

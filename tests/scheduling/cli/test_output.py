@@ -11,6 +11,7 @@ from django.db.models.signals import post_init
 from django.utils import timezone
 
 from scheduling import operations
+from scheduling.cli import runs as cli_runs
 from scheduling.cli.paging import paged
 from scheduling.models import Chain, Incident, Job, Order, Run, Token
 from tests.scheduling.support import OPERATOR, call, define, job, pass_hours, run_once, user
@@ -39,7 +40,7 @@ def test_a_reason_cannot_steer_the_terminal(clock):
 
 def test_nor_can_an_error(clock, monkeypatch):
     run = run_once(job(), "failed", message=ESCAPES)
-    monkeypatch.setattr(operations.runs, "start", lambda *_, **__: run)
+    monkeypatch.setattr(cli_runs, "_wait_for_last_attempt", lambda first, terminal: run)
     with pytest.raises(CommandError) as raised:
         call("jobs", "run", "backup", "--wait")
     assert SPELT_OUT in str(raised.value)

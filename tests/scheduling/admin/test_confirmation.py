@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.apps import apps
 from django.utils import timezone
 
 from scheduling import operations, orders
@@ -23,7 +22,7 @@ from scheduling.models import (
     Run,
     Token,
 )
-from tests.scheduling.admin.support import consoles, furnish, shared_rows, undone, url, values_in
+from tests.scheduling.admin.support import consoles, everything, furnish, shared_rows, undone, url, values_in
 from tests.scheduling.api.support import Caller
 from tests.scheduling.support import OPERATOR, call, define, end, job, run_once, start
 
@@ -48,11 +47,6 @@ MEANWHILE = {
     Node: lambda node: Drain.objects.create(name=node.name, by="another", at=THURSDAY),
     **dict.fromkeys((Chain, ProcessClass, Lock, Calendar), updated(name="renamed")),
 }
-
-
-def everything():
-    models = apps.get_app_config("scheduling").get_models()
-    return {model: list(model._base_manager.order_by("pk").values()) for model in models}
 
 
 def test_every_operation_from_a_stale_page_is_refused_and_changes_nothing(root):
