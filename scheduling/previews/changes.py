@@ -1,14 +1,15 @@
 """What an operation has changed: the rows as the journal remembers them, against the rows as they are now."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from heapq import merge
+from itertools import islice
 from typing import NamedTuple
 
-from django.db.models import Count
+from django.db.models import Count, Q
 
 from scheduling import access, engine
 from scheduling.access.users import Viewer
@@ -34,6 +35,8 @@ FOR_ITS_TURN = (
     *("", Reason.NEW, Reason.MAX_INSTANCES, Reason.MAX_PROCESSES, Reason.LOCK),
     *(Reason.SLOT, Reason.RESIDENT, Reason.OLD_DEFINITION),
 )
+#: Of the jobs that were only locked, so many are compared. A calendar may have changed their due times.
+MOST_UNCHANGED = 50
 ASKED_FOR = (Trigger.PERSON, Trigger.BACKFILL, Trigger.ONE_OFF)
 
 
@@ -123,9 +126,14 @@ class Before:
         new_runs = {row.pk for row in journal.added if isinstance(row, Run)}
         fates = list(self._fates(new_runs))
         is_idle = bool(any(journal.originals.values()) and not (records or fates))
-        ids = {*journal.originals[Job], *(row.job_id for row in records if row.job_id)}
-        ids.update(run.job_id for run, _ in fates)
-        jobs = self._jobs(ids, user)
+        gaps, incidents = engine.count_gaps(journal.gaps.keys()), list(self._incidents(user))
+        affected: list[Change | Run | Incident] = [
+            *records,
+            *(run for run, _ in fates),
+            *(incident for _, incident in incidents),
+        ]
+        ids = {*islice(journal.originals[Job], MOST_UNCHANGED), *(journal.gaps - gaps)}
+        jobs = self._jobs(ids.union(row.job_id for row in affected if row.job_id), gaps, user)
         for record in records:
             if record.job_id in jobs:
                 jobs[record.job_id].records.append(record)
@@ -135,9 +143,9 @@ class Before:
                 if run.pk in new_runs and run.trigger in ASKED_FOR and fate != Fate.MARKED_DONE:
                     jobs[run.job_id].added.append(run)
         for change in jobs.values():
-            change.earlier = _earlier_runs(change.added)
+            change.earlier = [run for run in _runs_for_the_same_work(change.added) if run.pk not in new_runs]
         other_incidents: list[tuple[Incident | None, Incident]] = []
-        for old, new in self._incidents(jobs.keys(), user):
+        for old, new in incidents:
             (jobs[new.job_id].incidents if new.job_id in jobs else other_incidents).append((old, new))
         classes = ProcessClass.objects.filter(pk__in=journal.originals[ProcessClass])
         return Changes(
@@ -150,7 +158,7 @@ class Before:
             is_idle,
         )
 
-    def _jobs(self, ids: set[int], user: Viewer) -> dict[int, JobChange]:
+    def _jobs(self, ids: set[int], gaps: Counter[int], user: Viewer) -> dict[int, JobChange]:
         originals, timetables = self._journal.originals[Job], Timetables().loaded()
         created = {row.pk for row in self._journal.added if isinstance(row, Job)}
         seen = access.jobs(user).filter(pk__in=sql.among(ids)).select_related("process_class")
@@ -163,7 +171,7 @@ class Before:
             assert at
             found[job_id].waiting.append(Start(due, at, deadline(found[job_id].after.job.definition, due)))
         running = Run.objects.placed(found.keys()).running().values_list("job").annotate(Count("pk"))
-        counts, gaps = Counter(dict(running.order_by())), engine.count_gaps(found.keys())
+        counts = Counter(dict(running.order_by()))
         for job_id, change in found.items():
             change.running, change.gaps_after = counts[job_id], gaps[job_id]
         return found
@@ -172,7 +180,7 @@ class Before:
         """The runs whose fate the operation has decided."""
         originals, upstreams = self._journal.originals[Run], engine.Upstreams()
         runs = Run.objects.filter(pk__in=sql.among(added | originals.keys())).defer("returned", "received")
-        for run in runs.exclude(role=Role.RESIDENT).prefetch_related("job").order_by("due_at", "pk"):
+        for run in runs.exclude(role=Role.RESIDENT).select_related("job").order_by("due_at", "pk"):
             old = None if run.pk in added else originals[run.pk]
             if run.role == Role.SPAN:
                 # Any other span records due times that have passed, just as Beat was about to.
@@ -197,16 +205,11 @@ class Before:
                 done = set(runs.filter(state=RunState.SUCCEEDED).values_list("step", flat=True))
                 yield OrderChange(old, new, action, runs.live().first(), done)
 
-    def _incidents(
-        self, job_ids: Collection[int], user: Viewer
-    ) -> Iterator[tuple[Incident | None, Incident]]:
-        originals, seen = self._journal.incidents, access.incidents(user)
-        opened = seen.open().filter(job__in=sql.among(job_ids)) | seen.open().filter(
-            order__in=sql.among(self._journal.originals[Order].keys())
-        )
-        for new in sorted(
-            {*seen.filter(pk__in=sql.among(originals.keys())), *opened}, key=lambda row: row.pk
-        ):
+    def _incidents(self, user: Viewer) -> Iterator[tuple[Incident | None, Incident]]:
+        originals, locked = self._journal.incidents, self._journal.originals
+        theirs = Q(job__in=sql.among(locked[Job].keys())) | Q(order__in=sql.among(locked[Order].keys()))
+        ids = {*originals, *Incident.objects.open().filter(theirs).values_list("pk", flat=True)}
+        for new in access.incidents(user).filter(pk__in=sql.among(ids)).order_by("pk"):
             old = originals.get(new.pk)
             if not old or _standing(old) != _standing(new):
                 yield old, new
@@ -233,12 +236,12 @@ def _standing(incident: Incident) -> object:
     return incident.kind, incident.raised, incident.closed_at, bool(incident.acknowledged_at), incident.muted
 
 
-def _earlier_runs(added: list[Run]) -> list[Run]:
+def _runs_for_the_same_work(added: list[Run]) -> list[Run]:
     if not added:
         return []
     work = {(run.due_at, run.piece) for run in added}
     runs = Run.objects.dated().filter(job=added[0].job_id, due_at__range=(added[0].due_at, added[-1].due_at))
-    earlier = runs.exclude(finished_at=None).filter(pk__lt=min(run.pk for run in added)).order_by("pk")
+    earlier = runs.exclude(finished_at=None).order_by("pk")
     return [
         run for run in earlier.only("due_at", "piece", "state", "revision") if (run.due_at, run.piece) in work
     ]

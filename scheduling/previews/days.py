@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from itertools import islice, pairwise
 
-from scheduling.previews.changes import Changes, Side
+from scheduling.previews.changes import MOST_UNCHANGED, Changes, Side
 from scheduling.previews.sentences import listed
 from scheduling.timetables import INSTANT, localise
 
-MOST_JOBS, COMPARED_DAYS = 50, 400
+COMPARED_DAYS = 400
 
 
 def causes(changes: Changes) -> list[object]:
@@ -34,7 +34,9 @@ def changed_days(changes: Changes) -> Iterator[str]:
 
 def _sides(changes: Changes) -> Iterator[tuple[Side, Side]]:
     """The first of the jobs, before and after, if the calendars are others now."""
-    pairs = ((each.before, each.after) for each in islice(changes.jobs.values(), MOST_JOBS) if each.before)
+    pairs = (
+        (each.before, each.after) for each in islice(changes.jobs.values(), MOST_UNCHANGED) if each.before
+    )
     return (pair for pair in pairs if pair[0].timetables.calendars != pair[1].timetables.calendars)
 
 

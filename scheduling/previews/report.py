@@ -13,7 +13,9 @@ from scheduling.previews.sentences import Remark
 T = TypeVar("T")
 
 MOST_LINES = 200
-INCOMPLETE = "More runs are waiting than a preview goes through, so these numbers may be too low."
+INCOMPLETE = (
+    "More runs are waiting than a preview goes through, so more may start or be dropped than it says."
+)
 
 
 @dataclass(frozen=True)

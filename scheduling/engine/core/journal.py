@@ -1,7 +1,7 @@
 """Remembers how things stood before an operation, so that a preview can tell what the operation changed."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -20,7 +20,7 @@ class Journal(Written):
         super().__init__()
         #: The incidents of the locked jobs and orders, and the installation's, that were open.
         self.incidents = Incident.objects.open().filter(job=None, order=None).in_bulk()
-        #: For each locked job, how many pieces of work were open gaps.
+        #: For each job that was noted, how many pieces of work were open gaps.
         self.gaps: Counter[int] = Counter()
 
 
@@ -46,7 +46,14 @@ def note_locked(rows: Collection[Job] | Collection[Order] | Collection[ProcessCl
     if jobs or orders:
         theirs = Q(job__in=sql.among(jobs)) | Q(order__in=orders)
         journal.incidents |= Incident.objects.open().filter(theirs).in_bulk()
-        journal.gaps.update(count_gaps(jobs))
+        note_gaps(jobs)
+
+
+def note_gaps(job_ids: Iterable[int]) -> None:
+    """Call this before changing the gaps of jobs that may not be locked."""
+    if journal := current.get():
+        new = set(job_ids) - journal.gaps.keys()
+        journal.gaps.update(dict.fromkeys(new, 0) | count_gaps(new))
 
 
 def count_gaps(job_ids: Collection[int]) -> Counter[int]:

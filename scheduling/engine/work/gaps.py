@@ -7,6 +7,7 @@ from typing import NamedTuple
 from scheduling import conf
 from scheduling.db import sql
 from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.core import journal
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import status
 from scheduling.engine.work.past import Past
@@ -87,6 +88,7 @@ def stop_tolerating(job: Job) -> None:
 
 
 def excuse(gaps: GapQuerySet, note: str) -> int:
+    journal.note_gaps(gaps.values_list("job", flat=True))
     return gaps.update(state=GapState.EXCUSED, note=note, told=True)
 
 

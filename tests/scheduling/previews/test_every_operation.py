@@ -25,11 +25,11 @@ from scheduling.catalog import removal
 from scheduling.definitions import Bundle, CalendarDefinition, Entry, JobDefinition
 from scheduling.engine.core import release
 from scheduling.errors import HorologError
-from scheduling.models import Calendar, Chain, Gap, Incident, Job, Order, ProcessClass, Run, Token
+from scheduling.models import Action, Calendar, Chain, Gap, Incident, Job, Order, ProcessClass, Run, Token
 from scheduling.operations.wishes import Wish
 from scheduling.previews import Fate
 from tests.scheduling.conftest import staging
-from tests.scheduling.support import OPERATOR, user
+from tests.scheduling.support import OPERATOR
 from tests.scheduling.trial.player import Player
 
 ROUNDS = 2
@@ -103,6 +103,10 @@ class Arguments:
         return self.one_of(self.among(Job.objects.all(), Job.objects.filter(name__startswith="job")))
 
     def run(self):
+        if self.function is operations.actions.decide:
+            return Action.objects.create(
+                run=self.one_of(Run.objects), type="mail", columns={}, state="failed"
+            ).run
         return self.one_of(
             self.among(Run.objects.live(), Run.objects.filter(gaps__isnull=False), Run.objects)
         )
@@ -138,10 +142,10 @@ class Arguments:
         return "key"
 
     def kind(self):
-        return "metrics"
+        return "trigger"
 
     def name(self):
-        return self.among("job0", "new") if self.function is catalog.define else "alpha"
+        return self.among("job0", "new") if self.function is catalog.define else "worker@alpha"
 
     def id(self):
         return None if self.function is catalog.define else self.among("1", "2", "3")
@@ -185,7 +189,7 @@ def differences(before, after):
     def alike(name, row, is_new):
         left_out = {key for key in row if key in ARBITRARY or (is_new and key.endswith("id"))}
         kept = {key: value for key, value in row.items() if key not in left_out | {"passed_over_id"}}
-        return name, re.sub(r"(?i)(run'?:? )\d+", r"\1", repr(kept))
+        return name, re.sub(r"(?i)(run'?:? |'prefix': )[\w'-]+", r"\1", repr(kept))
 
     found = Counter()
     for name, rows in after.items():
@@ -233,8 +237,7 @@ def compare(function, arguments, monkeypatch):
     assert (tables() == before, sent, len(mail.outbox)) == (True, [], mails), "the preview left a trace"
 
     done, after = attempt(previews.perform, function, arguments), tables()
-    if function is not operations.tokens.issue:
-        assert in_words(shown) == in_words(done), "it did something else"
+    assert in_words(shown) == in_words(done), "it did something else"
     if isinstance(done, Exception):
         return False
     assert differences(before, within[0]) == differences(before, after), "it did something else"
@@ -261,7 +264,6 @@ def play(stage, seed, monkeypatch):
     """Returns the operations that went through."""
     dice, player, went_through = random.Random(seed), Player(stage, seed), set()
     stage.apply(SURROUNDINGS)
-    user("ada")
     nodes.report("worker", "worker@alpha", ["default"], 50)
     functions = all_operations() * ROUNDS
     dice.shuffle(functions)

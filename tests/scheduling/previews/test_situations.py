@@ -1,16 +1,21 @@
 """Situations in which a preview that is worked out by hand would differ from what then happens."""
 
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from scheduling import catalog, operations, orders
+from scheduling import catalog, engine, operations, orders
+from scheduling.definitions import Bundle, Entry, JobDefinition
+from scheduling.engine.core import release
 from scheduling.models import Calendar, Chain, Job, Maintenance, Order, ProcessClass, Run
 from scheduling.operations import maintenance, work
 from tests.scheduling.admin.support import errors_of, url, values_in
 from tests.scheduling.api.support import Caller
+from tests.scheduling.conftest import staging
+from tests.scheduling.engine.test_one_offs import caller_in_a_transaction
 from tests.scheduling.support import OPERATOR, call, define, end, job, pass_hours, run_once, start, tick
 
 HOURLY, NIGHTLY = "0 * * * *", "0 2 * * *"
@@ -283,3 +288,32 @@ def test_running_one_job_of_a_batch_on_demand_says_that_its_follower_runs_too(ro
     assert Run.objects.count() == 1
     work_off()
     assert Run.objects.filter(job__name="load", state="succeeded").exists()
+
+
+def test_a_skip_says_which_gaps_it_excuses(clock):
+    job(schedule=HOURLY, catch_up="none")
+    maintenance.begin(OPERATOR)
+    pass_hours(clock, 3)
+    assert call("maintenance", "end", "--skip", "--dry-run") == "backup: 3 gap(s) are closed.\n"
+
+
+def test_a_preview_of_very_many_runs_says_that_it_has_not_counted_all(root, clock, monkeypatch):
+    jobs = [Entry.read(JobDefinition, f"job{n}", {"shell": "true", "schedule": HOURLY}) for n in range(1300)]
+    catalog.apply(Bundle(jobs=jobs), OPERATOR)
+    maintenance.begin(OPERATOR)
+    pass_hours(clock, 1)
+    clock.shift(1)
+    assert "End and skip 1300 runs" in root.read(url("maintenance_changelist"))
+    monkeypatch.setattr(release, "MOST_BEFORE_COMMIT", 10)
+    page = root.read(url("maintenance_changelist"))
+    assert ("End and skip at least 10 runs" in page, "more may start or be dropped" in page) == (True, True)
+
+
+def test_a_preview_does_not_wait_for_long_behind_an_open_transaction(make_cluster, redis_server):
+    with contextmanager(staging)(make_cluster, "postgresql", redis_server) as stage:
+        backup = job(schedule=HOURLY)
+        with (
+            caller_in_a_transaction(lambda: engine.lock_job(backup.pk)),
+            pytest.raises(CommandError, match="has locked it"),
+        ):
+            stage.call("jobs", "pause", "backup", "--dry-run")
