@@ -45,6 +45,17 @@ class Lines(Text):
         return [_toml(f"_ = {line}", advice)["_"] if line[0] in "{\"'" else line for line in lines]
 
 
+class Links(Lines):
+    """Names may also share a line, with commas between."""
+
+    def read(self, text: str) -> Any:
+        lines = (
+            line if line.lstrip().startswith(("{", '"', "'")) else line.replace(",", "\n")
+            for line in text.split("\n")
+        )
+        return super().read("\n".join(lines))
+
+
 class Json(Text):
     def write(self, value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
@@ -109,7 +120,7 @@ def _field(key: str, info: FieldInfo, holds_tables: bool) -> forms.Field:
     if get_origin(info.annotation) is dict:
         return Table(widget=box, **options)
     if holds_tables:
-        return Lines(widget=box, **options)
+        return (Links if key == "after" else Lines)(widget=box, **options)
     if get_origin(info.annotation) is tuple:
         return Words(widget=line, **options)
     if key == "schedule":  # a box, because a line would join what is pasted over several

@@ -234,5 +234,5 @@ def _words(job: Job, timetables: Timetables) -> str:
     words = previews.words(definition, timetables.of(definition))
     if not definition.after:
         return words
-    names = ", ".join(definition.after)
+    names = ", ".join(definition.after_names)
     return f"{words}, after {names}" if definition.schedule else f"after {names}"

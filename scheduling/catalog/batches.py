@@ -21,7 +21,7 @@ UNFOLLOWABLE = ("order", "min_tasks", "temporary", "runs_once")
 
 def jobs_touched_by(bundle: Bundle, job_ids: Collection[int]) -> set[int]:
     """What comes after these jobs, and what they come right after, now or in the bundle."""
-    names = {name.rpartition("/")[2] for entry in bundle.jobs for name in entry.definition.after}
+    names = {name.rpartition("/")[2] for entry in bundle.jobs for name in entry.definition.after_names}
     ids = set(Job.objects.filter(name__in=sql.among(names)).values_list("pk", flat=True))
     ids.update(batches.links().filter(job__in=sql.among(job_ids)).values_list("target", flat=True))
     return ids.union(batches.downstream(job_ids).values_list("pk", flat=True))
@@ -95,7 +95,9 @@ class _Batches:
     def _upstream_of(self, job: Job) -> dict[str, JobDefinition]:
         """The readable definitions of the jobs that it comes after, in the order of their names."""
         targets = self.before[job.pk]
-        found = {name: self.jobs[targets[name]].definition for name in job.written.after if name in targets}
+        found = {
+            name: self.jobs[targets[name]].definition for name in job.written.after_names if name in targets
+        }
         return {name: each for name, each in found.items() if not self.applying.timetables.problem(each)}
 
     def _mismatch(self, job: Job) -> str | None:

@@ -235,7 +235,7 @@ class JobStore:
         targets = self._kept_links.get(job.pk, {})
         for key, names in (
             ("requires", [each.job for each in definition.requires]),
-            ("after", definition.after),
+            ("after", definition.after_names),
         ):
             if job.pk in self._kept_links:
                 continue
@@ -245,9 +245,9 @@ class JobStore:
                 raise FieldError(key, str(error)) from None
             if retired := [name for name in names if targets[name].retired_at]:
                 raise FieldError(key, f"{retired[0]!r} was retired.")
-        if len({targets[name].pk for name in definition.after}) < len(definition.after):
+        if len({targets[name].pk for name in definition.after_names}) < len(definition.after):
             raise FieldError("after", "names a job twice; keep one.")
-        after, required = set(job.written.after), {each.job for each in job.written.requires}
+        after, required = set(job.written.after_names), {each.job for each in job.written.requires}
         links = [
             Dependency(job=job, name=name, target=targets[name], waits=name in after)
             for name in targets.keys() & (after | required)

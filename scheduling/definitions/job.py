@@ -13,7 +13,7 @@ from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError
 from scheduling.definitions.inputs import Input, InputName, read
 from scheduling.definitions.shell import LONGEST_SCRIPT, Excess, excess, param_variable
-from scheduling.definitions.tables import CronJob, Http, LockUse, Procedure, Requirement
+from scheduling.definitions.tables import CronJob, Http, Link, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
 from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
 from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name, OneOrMany, Text
@@ -22,6 +22,8 @@ from scheduling.definitions.windows import Clock, Window
 DEFAULT_CLASS = "default"
 #: The most jobs that one may come after, and the most that may come right after one.
 WIDEST_BATCH = 1000
+
+ExitCodes = Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], values.Words]
 
 
 def _visibility(value: object) -> object:
@@ -162,14 +164,21 @@ class JobDefinition(Definition, Timing):
         None, description="Start each due time's run at a fixed offset within this long."
     )
     after: Annotated[
-        tuple[Line, ...],
+        tuple[Link, ...],
         values.split_at(r",\n"),
         Key(Topic.BATCH, Affects.DUE_TIMES),
-        Example("orders, stock"),
+        Example('orders, stock\n{ job = "pay", needs = "end" }'),
     ] = Field((), max_length=WIDEST_BATCH, description="A run waits until these jobs have succeeded.")
     requires: Annotated[
         tuple[Requirement, ...], OneOrMany, Key(Topic.BATCH), Example('{ job = "backup", within = "12h" }')
     ] = Field((), description="A due time is skipped unless these jobs succeeded shortly before.")
+    poll: Annotated[Duration | None, Key(Topic.BATCH), Example("5m")] = Field(
+        None,
+        description='A failure means "not yet". Try again this often, up to the deadline or next due time.',
+    )
+    approvers: Annotated[tuple[Line, ...], OneOrMany, Key(Topic.BATCH)] = Field(
+        (), description="Groups. A run waits until a member of one has approved it."
+    )
     finish_by: Annotated[Clock | None, Key(Topic.BATCH), Example("07:00")] = Field(
         None, description="A time of day. A due time that has not succeeded by then opens an incident."
     )
@@ -194,6 +203,12 @@ class JobDefinition(Definition, Timing):
     )
     fail_on_error_log: Annotated[bool, Key(Topic.FAILURES)] = Field(
         True, description="An ERROR record or an [ERROR] line fails the run."
+    )
+    ok_exit_codes: Annotated[ExitCodes, Key(Topic.FAILURES, only_for=("shell",)), Example("24")] = Field(
+        (), description="Further exit statuses that mean success."
+    )
+    skip_exit_codes: Annotated[ExitCodes, Key(Topic.FAILURES, only_for=("shell",)), Example("99")] = Field(
+        (), description='Exit statuses that mean "nothing to do". The jobs after it are then left out.'
     )
     ignore_signals: Annotated[values.Signals, Key(Topic.FAILURES)] = Field(
         (), description='"all", or signals whose kill does not stop the job.'
@@ -284,7 +299,11 @@ class JobDefinition(Definition, Timing):
     @property
     def prefers_newer_due_time(self) -> bool:
         """Whether a new due time takes the place of a run that no worker has taken."""
-        return self.mode == "next" and self.catches_up_latest
+        return self.mode == "next" and self.catches_up_latest and not (self.poll or self.approvers)
+
+    @property
+    def after_names(self) -> list[str]:
+        return [link.job for link in self.after]
 
     @property
     def borrows_timing(self) -> bool:
@@ -427,7 +446,7 @@ class JobDefinition(Definition, Timing):
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
-        if len(set(self.after)) < len(self.after):
+        if len(set(self.after_names)) < len(self.after):
             raise FieldError("after", "names a job twice; keep one.")
         for key in ("order", "min_tasks", "repeat") if self.after else ():
             if getattr(self, key):
@@ -436,6 +455,15 @@ class JobDefinition(Definition, Timing):
             raise FieldError("spread", "needs a schedule, since it moves the start of a due time's run.")
         if self.finish_by and self.order:
             raise FieldError("finish_by", "an order job has no due times of its own. Use warn_after.")
+        for key in (key for key in ("poll", "approvers") if getattr(self, key)):
+            if other := next((other for other in ("order", "min_tasks") if getattr(self, other)), None):
+                raise FieldError(key, f"cannot go with {other}.")
+        if self.poll and (other := "retries" if self.retries else "repeat" if self.repeat else None):
+            raise FieldError("poll", f"tries the job again by itself, so it cannot go with {other}.")
+        if self.poll and self.poll < 1:
+            raise FieldError("poll", "must be 1 s or more.")
+        if both := set(self.ok_exit_codes) & set(self.skip_exit_codes):
+            raise FieldError("skip_exit_codes", f"{min(both)} is in ok_exit_codes too; keep one.")
         return self
 
 

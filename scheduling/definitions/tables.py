@@ -4,7 +4,14 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from scheduling.definitions.base import Part, Shorthand
 from scheduling.definitions.traits import Example
@@ -84,6 +91,20 @@ class LockUse(Shorthand):
 class Requirement(Part):
     job: Line = Field(description="A job's name, or `owner/name`.")
     within: Duration = Field(description="How long before the due time it must have succeeded.")
+
+
+class Link(Shorthand):
+    """One of the jobs that a job comes after."""
+
+    job: Line = Field(description="A job's name, or `owner/name`.")
+    needs: Annotated[Literal["all", "latest", "end"], LowerCase] | None = Field(
+        None,
+        description="all due times since this job's last one (default); the latest; or its end, in any way.",
+    )
+
+    @model_serializer(mode="wrap")
+    def _as_name_alone(self, serialize: SerializerFunctionWrapHandler) -> object:
+        return serialize(self) if self.needs else self.job
 
 
 class CronJob(Part):

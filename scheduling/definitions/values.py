@@ -78,7 +78,7 @@ def split_at(separators: str) -> BeforeValidator:
     def split(value: object) -> object:
         if isinstance(value, str):
             return [word.strip() for word in re.split(f"[{separators}]", value) if word.strip()]
-        return [value] if isinstance(value, int | date) else value
+        return [value] if isinstance(value, int | date | dict) else value
 
     return BeforeValidator(split)
 

@@ -31,10 +31,18 @@ def spell_out_chain(section: str, keys: Keys) -> Keys:
     return keys | {"steps": steps}
 
 
+def spell_out_needs(section: str, keys: Keys) -> Keys:
+    """Up to version 2 a job waited only for the latest due time of each job that it comes after."""
+    if section != "job" or not (keys.get("after") and keys.get("schedule")):
+        return keys
+    return keys | {"after": [{"job": name, "needs": "latest"} for name in keys["after"]]}
+
+
 #: The step at index n takes a section's name and its keys in version n, and gives those of version n + 1.
 STEPS: list[Callable[[str, Keys], Keys]] = [
     lambda section, keys: keys,  # version 0 did not state its version
     spell_out_chain,
+    spell_out_needs,
 ]
 
 

@@ -71,6 +71,7 @@ class Job(Owned):
     paused_until = models.DateTimeField(null=True)
 
     next_due_at = models.DateTimeField(null=True)
+    last_due_at = models.DateTimeField(null=True, help_text="The latest due time that was planned.")
     zone = models.CharField(max_length=100, default="")
     due_offset = models.IntegerField(
         null=True, help_text="The zone's offset that next_due_at was worked out by."
@@ -151,7 +152,7 @@ class Job(Owned):
         requires = [
             each.model_copy(update={"job": names.get(each.job, each.job)}) for each in definition.requires
         ]
-        after = [names.get(name, name) for name in definition.after]
+        after = [each.model_copy(update={"job": names.get(each.job, each.job)}) for each in definition.after]
         return definition.model_copy(update={"requires": tuple(requires), "after": tuple(after)})
 
     @property

@@ -87,6 +87,10 @@ class Reason(models.TextChoices):
     WINDOW = "window", "Outside the job's windows"
     REQUIRES = "requires", "A required job has not succeeded"
     AFTER = "after", "Waiting for a job that it comes after"
+    POLL = "poll", "Not yet: it is tried again"
+    APPROVAL = "approval", "Waiting for an approval"
+    REJECTED = "rejected", "An approver rejected it"
+    NOTHING_TO_DO = "nothing_to_do", "There was nothing to do"
     PAUSED = "paused", "The job is paused"
     STOPPED = "stopped", "The job is stopped"
     CLASS_PAUSED = "class_paused", "The class is paused"
@@ -118,6 +122,7 @@ class Reason(models.TextChoices):
 EXCUSES = (
     *(Reason.WINDOW, Reason.PAUSED, Reason.CLASS_PAUSED, Reason.MAINTENANCE),
     *(Reason.RETIRED, Reason.REDEFINED, Reason.PERSON, Reason.CLOCK),
+    *(Reason.REJECTED, Reason.NOTHING_TO_DO),
 )
 #: The failures that lie with a run's own values, and do not count against its job.
 NOT_THE_JOBS_FAULT = (Reason.DECLINED, Reason.TOO_LARGE)

@@ -148,7 +148,7 @@ class Upstreams:
             Revision.preload(link.target for link in links.values())
             self._links[job.pk] = [
                 Upstream(links[name].current_name, links[name].target) if name in links else Upstream(name)
-                for name in job.definition.after
+                for name in job.definition.after_names
             ]
         return self._links[job.pk]
 

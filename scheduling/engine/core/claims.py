@@ -79,6 +79,10 @@ class Claim:
     trusted: bool
     order_id: str | None = None
     chain: str | None = None
+    #: Where the run's period begins. None if the run is for no due time of a schedule.
+    previous_due_at: datetime | None = None
+    #: The names of the jobs before it that are not done, which only `needs = "end"` lets pass.
+    failed_inputs: tuple[str, ...] = ()
     #: On the monotonic clock, and before the commit: the rescuer's count of silence cannot begin earlier.
     made_at: float = field(default_factory=time.monotonic)
 
