@@ -20,9 +20,11 @@ class Question(forms.Form):
     #: The field, if any, for each of whose `options` a preview is shown.
     choice = ""
 
-    def __init__(self, data: Any, rows: Sequence[Any] = (), user: Viewer = None, **options: Any) -> None:
+    def __init__(
+        self, data: Any, rows: Sequence[Any] = (), user: Viewer = None, is_bulk: bool = False, **options: Any
+    ) -> None:
         super().__init__(data, label_suffix="", **options)
-        self.rows, self.user = rows, user
+        self.rows, self.user, self.is_bulk = rows, user, is_bulk
         self.add_fields()
 
     def add_fields(self) -> None:
@@ -34,10 +36,11 @@ class Question(forms.Form):
 
     @property
     def values(self) -> dict[str, Any]:
-        """What was typed or, until that is valid, what the page offers."""
-        if self.is_valid() or (self.is_bound and self.fields.keys() <= self.cleaned_data.keys()):
-            return self.cleaned_data
-        return {name: self[name].initial for name in self.fields if self[name].initial is not None}
+        """What was typed or, where that is not valid, what the page offers."""
+        self.is_valid()
+        typed = self.cleaned_data if self.is_bound else {}
+        offered = {name: self[name].initial for name in self.fields if self[name].initial is not None}
+        return offered | typed
 
     def options(self, row: Any) -> dict[Any, str]:
         """The values of the `choice` field, each with the caption of its preview."""

@@ -1,5 +1,6 @@
 """Carries out a button: it shows a preview first, does only what was shown, and reports on each row."""
 
+import hashlib
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
@@ -49,7 +50,9 @@ class Confirmation:
     ) -> None:
         self.request, self.button, self.rows, self.is_bulk = request, button, rows, is_bulk
         linked = request.GET if not is_bulk and request.GET.keys() & button.form.base_fields else None
-        self.form = button.form(request.POST if CONFIRMED in request.POST else linked, rows, request.user)
+        self.form = button.form(
+            request.POST if CONFIRMED in request.POST else linked, rows, request.user, is_bulk
+        )
         self.results: list[object] = []
         #: What some row's operation does has changed since the page was shown.
         self.has_changed = False
@@ -57,6 +60,12 @@ class Confirmation:
     @property
     def is_one_click(self) -> bool:
         return self.button.at_one_click and not self.form.fields
+
+    @property
+    def typed(self) -> str:
+        """A digest of the form's values. Going ahead anyway holds only for those that were previewed."""
+        values = {name: value for name, value in self.form.values.items() if name != self.form.choice}
+        return hashlib.sha256(repr(sorted(values.items())).encode(errors="replace")).hexdigest()[:16]
 
     def context(self) -> dict[str, Any]:
         """That of the page which asks."""
@@ -101,7 +110,7 @@ class Confirmation:
     def _perform(self, row: Any) -> Report[Any] | HorologError:
         actor, posted = actor_of(self.request, row), self.request.POST
         marks = set(posted.get("shown", "").split())
-        was_previewed = (marks or self._is_first_click) and "anyway" not in posted
+        was_previewed = (marks or self._is_first_click) and posted.get("anyway") != self.typed
 
         def is_as_shown(report: Report[Any]) -> bool:
             is_unseen = self.button.at_one_click and not any(mark.startswith(f"{row.pk}:") for mark in marks)
@@ -124,7 +133,7 @@ class Confirmation:
 
     def _report(self, outcomes: dict[Any, Report[Any] | HorologError]) -> None:
         told = {
-            row: found.text(_name(row)) if isinstance(found, Report) else f"Refused: {found}"
+            row: found.text(_name(row)) if isinstance(found, Report) else self._in_words(found)
             for row, found in outcomes.items()
         }
         done = [
@@ -138,10 +147,14 @@ class Confirmation:
             lines = [*(f"{self.button.done}: {row}." for row in done), *filter(None, told.values())]
         messages.add_message(self.request, level, format_html_join(mark_safe("<br>"), "{}", zip(lines)))
 
+    def _in_words(self, error: HorologError) -> str:
+        is_unseen = self._is_first_click and isinstance(error, ChangedError)
+        return "It needs confirming." if is_unseen else f"Refused: {error}"
+
     def _blame(self, refusals: list[HorologError]) -> None:
         """Put the refusals on the form, which keeps what was typed."""
         if not self.form.is_bound:
-            self.form = self.button.form({}, self.rows, self.request.user)
+            self.form = self.button.form({}, self.rows, self.request.user, self.is_bulk)
         for error in list({str(error): error for error in refusals}.values())[:MOST_REFUSALS_SHOWN]:
             self.form.note_refusal(error)
             for problem in error.problems if isinstance(error, InvalidError) else ():

@@ -137,22 +137,25 @@ class DefinitionForm(forms.Form):
         return report
 
     def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
-        """What saving does that a person must have seen first."""
-        return report.lines() if report.dropped else list(previews.changed_days(report.changes))
+        """What a person must have seen before saving, besides any runs that it drops."""
+        return list(previews.changed_days(report.changes))
 
     def confirm(self, actor: Actor) -> catalog.Report | None:
         """Save, unless there is something to point out that the person has not seen. Then it is shown."""
         saving = partial(self.save, actor)
         report = previews.preview(saving, self.user)
-        self.unseen_effects = self.to_point_out(report)
-        digest = hashlib.sha256(repr((report.digest, self.unseen_effects)).encode()).hexdigest()
-        if self.unseen_effects and self.cleaned_data.get("shown") != digest:
+        points = self.to_point_out(report)
+        digest = hashlib.sha256(repr((report.digest, points)).encode()).hexdigest()
+        needs_a_look = bool(points or report.drops_work)
+        if needs_a_look and self.cleaned_data.get("shown") != digest:
+            self.unseen_effects = [*points, *(report.lines() if report.drops_work else ())]
             self._resend(shown=digest)
             return None
-        was_shown, self.unseen_effects = bool(self.unseen_effects), []
-        return previews.confirm(
-            saving, self.user, lambda found: found.digest == report.digest if was_shown else not found.dropped
-        ).result
+
+        def is_as_shown(found: previews.Report[catalog.Report]) -> bool:
+            return found.digest == report.digest if needs_a_look else not found.drops_work
+
+        return previews.confirm(saving, self.user, is_as_shown).result
 
     def _resend(self, **hidden: str) -> None:
         """Have the page that is shown again send these values, beside all that was typed."""

@@ -19,7 +19,7 @@ from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError
 from scheduling.models import Grant, JobState, ProcessClass
 from scheduling.rules.lists import TYPES
-from scheduling.timetables import previews as readings
+from scheduling.timetables import Timetables, previews as readings
 
 CHIEF_KEYS = {"procedure": ["procedure.code"], "http": ["http.url", "http.method"]}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -104,7 +104,8 @@ class JobForm(DefinitionForm):
             report = previews.preview(partial(self.save, Actor.of(self.user, "admin")), self.user)
         except HorologError as error:
             return [("", {"error": str(error)} if self.row else self._schedule_alone())]
-        change = report.changes.jobs[report.result.jobs[0].pk]
+        job = report.result.jobs[0]
+        change = report.changes.jobs.get(job.pk) or previews.JobChange(None, previews.Side(job, Timetables()))
         typed = _preview(change.after, change) | {"effects": list(previews.of_runs(change))}
         saved = change.before and _preview(change.before, change)
         is_changed = saved and _gist(saved) != _gist(typed)

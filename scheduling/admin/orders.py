@@ -105,7 +105,7 @@ class MoveForm(Question):
 
     def options(self, row: Any) -> dict[Any, str]:
         labels = row.chain.definition.labels
-        is_one_of_many = self.rows[1:] or labels[MOST_MOVES:]
+        is_one_of_many = self.is_bulk or labels[MOST_MOVES:]
         return {label: f"To {label}:" for label in ([self.values["step"]] if is_one_of_many else labels)}
 
 

@@ -21,10 +21,10 @@ RECENT = timedelta(hours=1)
 
 
 class RunForm(Question):
-    """Several jobs at once run with their defaults."""
+    """From the list, jobs run with their defaults."""
 
     def add_fields(self) -> None:
-        if len(self.rows) == 1 and (definition := self.rows[0].definition).inputs:
+        if not self.is_bulk and (definition := self.rows[0].definition).inputs:
             usual = definition.arguments(None, None)[1]
             for name, declared in definition.inputs.items():
                 # What is filled in would override what the jobs before it return.

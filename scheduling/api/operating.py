@@ -74,19 +74,19 @@ def resume_host(request: Call, name: Text) -> None:
 def read_maintenance(request: Call) -> Any:
     """The one that is on or planned."""
     require_view(request.auth.user, "job")
-    return _state(request)
+    return _state(maintenance.catching_up(request.auth.user))
 
 
 @router.post("/maintenance/begin", response=State)
 def begin_maintenance(request: Call, asked: Begin = AT_ONCE) -> Any:
     maintenance.begin(request.auth, asked.reason, in_project_zone(asked.at), in_project_zone(asked.until))
-    return _state(request)
+    return _state([])
 
 
 @router.post("/maintenance/end", response=State)
 def end_maintenance(request: Call, asked: End = CATCHING_UP) -> Any:
     maintenance.end(request.auth, asked.skip, asked.catch_up)
-    return _state(request)
+    return _state([])
 
 
 @router.get("/stats", response=list[stats.Stats])
@@ -105,11 +105,8 @@ def read_forecast(request: Call, span: Query[Span]) -> Any:
     return {"runs": [each._asdict() for each in found.runs], "notes": found.notes}
 
 
-def _state(request: Call) -> State:
+def _state(catching_up: list[maintenance.CatchUp]) -> State:
     if not (row := Maintenance.current(now := clock.now())):
         return State(on=False)
     facts = {"begins_at": row.begins_at, "ends_at": row.ends_at, "reason": row.reason}
-    catching_up = (
-        maintenance.catching_up(request.auth.user) if access.may_view(request.auth.user, "job") else []
-    )
     return State(on=row.covers(now), version=access.version_of(row), catching_up=catching_up, **facts)

@@ -23,7 +23,16 @@ DEFAULT_CLASS = "default"
 #: The most jobs that one may come after, and the most that may come right after one.
 WIDEST_BATCH = 1000
 
-ExitCodes = Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], values.Words]
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("write an exit status from 1 to 255.")
+    return value
+
+
+ExitCodes = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=255), BeforeValidator(_no_boolean)], ...], values.Words
+]
 
 
 def _visibility(value: object) -> object:

@@ -60,7 +60,7 @@ class Takeover:
             raise InvalidError(problems)
 
     def carry_out(self, apply: Callable[[], Report], say: Callable[[str], None]) -> Report:
-        """`apply` takes whether it is a dry run."""
+        """`apply` stores the jobs. It is previewed first, to learn their due times."""
         began = timezone.now()
         jobs, timetables = previews.preview(apply, None).result.jobs, Timetables()
         enabled = {index: row for index, row in self._rows.items() if row.enabled}

@@ -61,12 +61,13 @@ def end(actor: Actor, skip: bool = False, catch_up: bool = False) -> str:
             )
         engine.end_maintenance(tx, row, actor, skip)
     is_complete = row.begins_at > tx.now or engine.follow_end_of_maintenance(tx.now, skip)
-    return "" if is_complete else "Beat has yet to see further due times, which are not counted here."
+    return "" if is_complete else "Beat has yet to see to further jobs, which are not counted here."
 
 
 def catching_up(user: Viewer) -> list[CatchUp]:
     """What would start if maintenance ended now, for each job that the user sees."""
-    if not Maintenance.is_on_at(clock.now()):
+    has_work = access.live_runs(user).due().waiting(), access.jobs(user).filter(next_due_at__lte=clock.now())
+    if not (Maintenance.is_on_at(clock.now()) and any(rows.exists() for rows in has_work)):
         return []
     caught_up, skipped = (
         previews.preview(partial(end, SCHEDULER, skip, not skip), user).changes.jobs for skip in (False, True)

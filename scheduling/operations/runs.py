@@ -79,9 +79,12 @@ def add(job: Job, actor: Actor, wish: Wish) -> Candidates:
         jobs = candidates.lock(job, wish.downstream)
         job = jobs[job.pk]
         access.require_unchanged(actor, Run.objects.get(pk=wish.again.pk) if wish.again else job)
+        unplanned = job.next_due_at
         engine.plan_jobs(tx, jobs.values())
         work = wishes.work_for(job, wish, tx.now)
-        if not (run := wishes.live_run(work, wish)) or wishes.may_free(run, wish):
+        run = wishes.live_run(work, wish)
+        is_just_planned = run and run.trigger == Trigger.SCHEDULE and unplanned and run.due_at >= unplanned
+        if not run or is_just_planned or wishes.may_free(run, wish):
             found = _candidates(work, actor, wish, tx.now)
             others = found[1:]
             found.run = run = run or _add(tx, work, actor, wish)

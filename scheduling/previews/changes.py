@@ -35,7 +35,7 @@ FOR_ITS_TURN = (
     *("", Reason.NEW, Reason.MAX_INSTANCES, Reason.MAX_PROCESSES, Reason.LOCK),
     *(Reason.SLOT, Reason.RESIDENT, Reason.OLD_DEFINITION),
 )
-#: Of the jobs that were only locked, so many are compared. A calendar may have changed their due times.
+#: Of the jobs that were only locked, so many are compared.
 MOST_UNCHANGED = 50
 ASKED_FOR = (Trigger.PERSON, Trigger.BACKFILL, Trigger.ONE_OFF)
 
@@ -94,8 +94,10 @@ class OrderChange(NamedTuple):
     #: None if it was removed.
     after: Order | None
     action: str
-    #: Its live run afterwards, and the steps that have succeeded in its present round.
+    #: Its live run afterwards. A chain can be shared although that run's job is not.
     run: Run | None
+    is_run_seen: bool
+    #: The steps that have succeeded in its present round.
     succeeded: set[str]
 
 
@@ -132,8 +134,11 @@ class Before:
             *(run for run, _ in fates),
             *(incident for _, incident in incidents),
         ]
-        ids = {*islice(journal.originals[Job], MOST_UNCHANGED), *(journal.gaps - gaps)}
-        jobs = self._jobs(ids.union(row.job_id for row in affected if row.job_id), gaps, user)
+        timetables = Timetables().loaded()
+        # A calendar may have changed the due times of any job that was locked.
+        most = None if timetables.calendars != self._timetables.calendars else MOST_UNCHANGED
+        ids = {*islice(journal.originals[Job], most), *(journal.gaps - gaps)}
+        jobs = self._jobs(ids.union(row.job_id for row in affected if row.job_id), gaps, timetables, user)
         for record in records:
             if record.job_id in jobs:
                 jobs[record.job_id].records.append(record)
@@ -158,8 +163,10 @@ class Before:
             is_idle,
         )
 
-    def _jobs(self, ids: set[int], gaps: Counter[int], user: Viewer) -> dict[int, JobChange]:
-        originals, timetables = self._journal.originals[Job], Timetables().loaded()
+    def _jobs(
+        self, ids: set[int], gaps: Counter[int], timetables: Timetables, user: Viewer
+    ) -> dict[int, JobChange]:
+        originals = self._journal.originals[Job]
         created = {row.pk for row in self._journal.added if isinstance(row, Job)}
         seen = access.jobs(user).filter(pk__in=sql.among(ids)).select_related("process_class")
         found = {}
@@ -203,7 +210,8 @@ class Before:
             if action or not new or (old.state, old.step) != (new.state, new.step):
                 runs = Run.objects.filter(order=old.pk, due_at=(new or old).due_at)
                 done = set(runs.filter(state=RunState.SUCCEEDED).values_list("step", flat=True))
-                yield OrderChange(old, new, action, runs.live().first(), done)
+                is_seen = access.of_jobs(runs.live(), user).exists()
+                yield OrderChange(old, new, action, runs.live().first(), is_seen, done)
 
     def _incidents(self, user: Viewer) -> Iterator[tuple[Incident | None, Incident]]:
         originals, locked = self._journal.incidents, self._journal.originals

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
-from itertools import islice, pairwise
+from itertools import pairwise
 
-from scheduling.previews.changes import MOST_UNCHANGED, Changes, Side
+from scheduling.previews.changes import Changes, Side
 from scheduling.previews.sentences import listed
 from scheduling.timetables import INSTANT, localise
 
-COMPARED_DAYS = 400
+MOST_JOBS, COMPARED_DAYS = 50, 400
 
 
 def causes(changes: Changes) -> list[object]:
-    """All that `changed_days` depends on, apart from the time."""
-    return [
-        (after.job.pk, after.job.revision_id, repr(before.timetables.calendars))
-        for before, after in _sides(changes)
-    ]
+    """The jobs and the calendars that `changed_days` goes by."""
+    sides = list(_sides(changes))
+    calendars = [side.timetables.calendars for pair in sides[:1] for side in pair]
+    return [*calendars, *((after.job.pk, after.job.revision_id) for _, after in sides)]
 
 
 def changed_days(changes: Changes) -> Iterator[str]:
-    for before, after in _sides(changes):
+    sides = list(_sides(changes))
+    for before, after in sides[:MOST_JOBS]:
         old, new, zone = before.starts, after.starts, after.job.definition.zone
         gains = {
             f"{first.astimezone(zone):%a %Y-%m-%d}": new.count_in(first, last) - old.count_in(first, last)
@@ -30,13 +30,13 @@ def changed_days(changes: Changes) -> Iterator[str]:
         added = listed("Runs are added on", [day for day, gain in gains.items() if gain > 0])
         if dropped or added:
             yield " ".join(filter(None, (f"{after.job.full_name}:", dropped, added)))
+    if sides[MOST_JOBS:]:
+        yield f"The due times of {len(sides) - MOST_JOBS:,} more job(s) may change. They were not compared."
 
 
 def _sides(changes: Changes) -> Iterator[tuple[Side, Side]]:
-    """The first of the jobs, before and after, if the calendars are others now."""
-    pairs = (
-        (each.before, each.after) for each in islice(changes.jobs.values(), MOST_UNCHANGED) if each.before
-    )
+    """The jobs, before and after, if the calendars are others now."""
+    pairs = ((each.before, each.after) for each in changes.jobs.values() if each.before)
     return (pair for pair in pairs if pair[0].timetables.calendars != pair[1].timetables.calendars)
 
 

@@ -13,9 +13,7 @@ from scheduling.previews.sentences import Remark
 T = TypeVar("T")
 
 MOST_LINES = 200
-INCOMPLETE = (
-    "More runs are waiting than a preview goes through, so more may start or be dropped than it says."
-)
+INCOMPLETE = "Too many runs are waiting, or some are locked, so more may start or be dropped than this says."
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Report(Generic[T]):
     #: What the operation returned. If that is a text, it is a part of the report.
     result: T
     changes: Changes
-    #: False if it left some runs to Beat, as there were too many for one transaction.
+    #: False if it left some runs to Beat, which were locked or too many for one transaction.
     is_complete: bool
 
     @cached_property
@@ -47,6 +45,11 @@ class Report(Generic[T]):
     @property
     def dropped(self) -> int:
         return sum(change.count(Fate.DROPPED) for change in self.changes.jobs.values())
+
+    @property
+    def drops_work(self) -> bool:
+        """A step that is withdrawn does not count, since its order goes on."""
+        return any(not run.is_step for each in self.changes.jobs.values() for run in each.runs[Fate.DROPPED])
 
     def lines(self, about: str = "") -> list[str]:
         """A line for each job, class or order. The one that it is `about` goes first, without its name."""
@@ -81,4 +84,4 @@ class Report(Generic[T]):
         for change in changes.jobs.values():
             yield change.after.job.full_name, sentences.of_job(change, changes.began, changes.user)
         yield "", [sentences.of_incident(*pair) for pair in changes.other_incidents]
-        yield "", [] if self.is_complete else [Remark(INCOMPLETE)]
+        yield "", [] if self.is_complete else [INCOMPLETE]

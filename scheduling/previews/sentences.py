@@ -81,7 +81,7 @@ def of_order(change: OrderChange) -> Iterator[str]:
         yield f"It goes on after {new.step}."
     elif run.state == RunState.PENDING and run.reason not in FOR_ITS_TURN:
         yield f"{new.step} is next{later}, but does not start yet."
-        yield Remark(run.message)
+        yield Remark(run.message if change.is_run_seen else "")
     else:
         yield f"{new.step} starts{later}."
     if change.action in ("moved", "resumed"):

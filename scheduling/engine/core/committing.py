@@ -32,16 +32,16 @@ def for_jobs(job_ids: list[int], now: datetime, work: Callable[[Transaction, lis
 def all_in_one() -> Iterator[Callable[[], bool]]:
     """One database transaction for whole operations, and for the release that would follow their commits.
 
-    The block calls the function that it is given to do that release. The answer is False if more runs were
-    waiting than one transaction should hold locks for. Beat sees to those, as it does after any commit.
+    The block calls the function that it is given to do that release. The answer is False if runs were locked,
+    or too many for one transaction. Beat sees to those, as it does after any commit.
     """
     unreleased: list[Transaction] = []
-    mark = _unreleased.set(unreleased)
-    try:
-        with sql.atomic():
+    with sql.atomic():
+        mark = _unreleased.set(unreleased)
+        try:
             yield lambda: release.before_commit(unreleased)
-    finally:
-        _unreleased.reset(mark)
+        finally:
+            _unreleased.reset(mark)
 
 
 def _release_after(tx: Transaction, waits: bool) -> None:

@@ -56,6 +56,12 @@ def note_gaps(job_ids: Iterable[int]) -> None:
         journal.gaps.update(dict.fromkeys(new, 0) | count_gaps(new))
 
 
+def note_planned_gaps(job_id: int, count: int) -> None:
+    """Count as open before the gaps of due times that had passed, and that no Beat had seen yet."""
+    if journal := current.get():
+        journal.gaps[job_id] += count
+
+
 def count_gaps(job_ids: Collection[int]) -> Counter[int]:
     gaps = Gap.objects.open().filter(job__in=sql.among(job_ids))
     return Counter(dict(gaps.values_list("job").annotate(Sum("covers"))))

@@ -38,7 +38,7 @@ def after(tx: Transaction, waits: bool) -> None:
 
 
 def before_commit(transactions: list[Transaction]) -> bool:
-    """Do now what `after` and Beat's sweeps would do for these. False if that is too much.
+    """Do now what `after` and Beat's sweeps would do for these. False if some runs are left to Beat.
 
     Jobs are locked already, so waiting for further ones could deadlock.
     """
@@ -49,7 +49,7 @@ def before_commit(transactions: list[Transaction]) -> bool:
     release.follow_up()
     while release.consider_woken_of(woken):
         release.follow_up()
-    return not release.is_exhausted
+    return not (release.is_exhausted or release.has_left_out)
 
 
 def sweep_timers(now: datetime) -> bool:
@@ -93,6 +93,7 @@ class _Release:
         self, now: datetime, waits: bool, done: Iterable[Transaction] = (), most: float = float("inf")
     ) -> None:
         self._now, self._waits, self._done, self._left = now, waits, deque(done), most
+        self.has_left_out = False
 
     @property
     def is_exhausted(self) -> bool:
@@ -135,7 +136,7 @@ class _Release:
             return []
         job_of = dict(runs.values_list("pk", "job")[:most])
         while not self._waits and (locked := locking.locked_jobs(set(job_of.values()))):
-            runs = runs.exclude(job__in=locked)
+            runs, self.has_left_out = runs.exclude(job__in=locked), True
             job_of = dict(runs.values_list("pk", "job")[:most])
         self._left -= len(job_of)
         considered: list[Run] = []

@@ -55,17 +55,20 @@ def end(tx: Transaction, row: Maintenance, actor: Actor, skip: bool) -> None:
 
 
 def follow_end(now: datetime, skip: bool) -> bool:
-    """Do at once what Beat would do after the end. False if due times are left that no Beat has seen.
+    """Do at once what Beat would do after the end. False if some of that is left to Beat.
 
     A skip also drops runs that wait for something else, such as their `spread`.
     """
     planner.plan_due(now)
-    if skip:
-        waiting = Run.objects.wakeable().exclude(reason=Reason.MAINTENANCE).filter(due_at__lte=now)
+    waiting = Run.objects.wakeable().exclude(reason=Reason.MAINTENANCE).filter(due_at__lte=now)
+    jobs, locked = (
+        Job.objects.filter(pk__in=(waiting if skip else waiting.none()).values("job")).order_by("pk"),
+        [],
+    )
+    if count := jobs.count():
         with committing.transaction(now) as tx:
-            jobs = Job.objects.filter(pk__in=waiting.values("job")).order_by("pk")
-            tx.wake(job.pk for job in locking.lock_jobs(jobs, skip_locked=True))
-    return tick.read_agenda().due_time > now
+            tx.wake(locked := [job.pk for job in locking.lock_jobs(jobs, skip_locked=True)])
+    return len(locked) >= count and tick.read_agenda().due_time > now
 
 
 def _unseen_since(now: datetime) -> datetime | None:

@@ -61,6 +61,7 @@ def after_planning(tx: Transaction, passed: Sequence[PassedOver]) -> None:
         is_single = first == last and not due_times.windows
         if not (found := Range(first, last, 1) if is_single else due_times.range_in(first, last)):
             continue
+        journal.note_planned_gaps(job.pk, found.covers)
         gap = latest.get(span.pk)
         if gap and due_times.first_from(gap.last_due_at + INSTANT) == found.first:
             tx.set(gap, last_due_at=found.last, covers=gap.covers + found.covers)

@@ -1,5 +1,6 @@
 """Situations in which a preview that is worked out by hand would differ from what then happens."""
 
+import re
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -165,7 +166,12 @@ def test_what_changes_faster_than_a_person_reads_can_be_confirmed_anyway(root, c
     page = root.post(address, values_in(page)).text
     assert 'name="anyway"' in page
     pass_hours(clock, 1)
-    assert "2 run(s) will start" in root.post(address, values_in(page) | {"anyway": "on"}, follow=True).text
+    assert (
+        "2 run(s) will start"
+        in root.post(
+            address, values_in(page) | {"anyway": re.search(r'"anyway" value="(\w+)', page)[1]}, follow=True
+        ).text
+    )
 
 
 def test_the_end_of_maintenance_does_not_count_the_followers_of_skipped_work(clock):
