@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 
@@ -20,6 +20,15 @@ class Context:
     #: Random, so with `run_id` it tells this run from those of any other installation.
     holder: str = ""
     actions: list[dict[str, Any]] = field(default_factory=list)
+    #: The job's due time before this one. None if there is none.
+    previous_due_at: datetime | None = None
+    #: The names of the jobs before this one that are not done.
+    failed_inputs: tuple[str, ...] = ()
+
+    @property
+    def due_date(self) -> date:
+        """The due time's date in the job's zone."""
+        return self.due_at.date()
 
     def emit(self, type: str, **columns: Any) -> None:
         """Ask for an outer action, to be delivered once the run's outcome is stored."""

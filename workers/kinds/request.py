@@ -40,6 +40,8 @@ class Request(NamedTuple):
     run_id: int
     attempt: int
     due_at: datetime
+    previous_due_at: datetime | None
+    failed_inputs: tuple[str, ...]
     params: dict[str, Any]
     args: list[Any]
     order_id: str | None
@@ -71,6 +73,8 @@ class Request(NamedTuple):
             run.pk,
             run.attempt,
             run.due_at.astimezone(definition.zone),
+            claim.previous_due_at and claim.previous_due_at.astimezone(definition.zone),
+            claim.failed_inputs,
             params,
             args,
             claim.order_id,
@@ -117,19 +121,27 @@ class Request(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        values = {
-            "JOB": self.job,
-            "RUN_ID": self.run_id,
-            "ATTEMPT": self.attempt,
-            "DUE_AT": self.due_at.isoformat(),
-        }
+        values = told(self)
         if self.step:
-            values |= {"CHAIN": self.chain, "ORDER_ID": self.order_id, "STEP": self.step}
-        return {f"HOROLOG_{name}": str(value) for name, value in values.items()}
+            values |= {"chain": str(self.chain), "order_id": str(self.order_id), "step": self.step}
+        return {f"HOROLOG_{name.upper()}": value for name, value in values.items()}
 
     @property
     def param_variables(self) -> dict[str, str]:
         return {param_variable(name): param_text(value) for name, value in self.params.items()}
+
+
+def told(run: Request | Context) -> dict[str, str]:
+    """What every run is told, as text. An empty value is set too, so that no inherited one shows through."""
+    return {
+        "job": run.job,
+        "run_id": str(run.run_id),
+        "attempt": str(run.attempt),
+        "due_at": run.due_at.isoformat(),
+        "due_date": run.due_at.date().isoformat(),
+        "previous_due_at": run.previous_due_at.isoformat() if run.previous_due_at else "",
+        "failed_inputs": "\n".join(run.failed_inputs),  # a name may hold blanks and commas
+    }
 
 
 def _setting(secret: str) -> str:
@@ -167,6 +179,8 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
         request.order_id,
         request.chain,
         request.holder,
+        previous_due_at=request.previous_due_at,
+        failed_inputs=request.failed_inputs,
     )
     with masking.in_logs(request.masker):
         outcome = _catching(work, context)

@@ -16,7 +16,7 @@ from urllib.parse import quote
 from django.conf import settings
 
 from scheduling import conf, shortages
-from scheduling.definitions.shell import with_shebang
+from scheduling.definitions.shell import LONGEST_VARIABLE, with_shebang
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome, storable
 from workers.kinds.request import LARGEST_RETURN, Request
@@ -34,6 +34,12 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
     if excess := definition.excess(request.params):
         return Outcome(RunState.FAILED, Reason.TOO_LARGE, f"It could not start: {excess.message}")
     env = inherited() | launch.env | request.param_variables | request.variables
+    if len(env["HOROLOG_FAILED_INPUTS"].encode()) > LONGEST_VARIABLE:
+        message = (
+            f"It could not start: the names of its {len(request.failed_inputs):,} inputs that are not done "
+            f"take more than {LONGEST_VARIABLE:,} bytes, the limit for HOROLOG_FAILED_INPUTS."
+        )
+        return Outcome(RunState.FAILED, Reason.TOO_LARGE, message)
     argv = [definition.interpreter, "-c", str(definition.shell)]
     with ExitStack() as files:
         try:
@@ -108,7 +114,9 @@ def _with_returned(outcome: Outcome, file: BinaryIO, masker: Masker) -> Outcome:
         )
     except (OSError, ValueError) as error:
         reason, message = Reason.RESULT, str(error)
-    return Outcome(RunState.FAILED, reason, message) if outcome.state == RunState.SUCCEEDED else outcome
+    if outcome.state != RunState.SUCCEEDED:
+        return outcome
+    return Outcome(RunState.FAILED, reason, message, outcome.exit_code)
 
 
 def _returned(text: str, masker: Masker) -> dict[str, str]:

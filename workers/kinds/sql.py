@@ -17,7 +17,7 @@ from scheduling.models.outcomes import Outcome
 from workers import kinds
 from workers.kinds import databases
 from workers.kinds.databases.session import Session, SessionLostError
-from workers.kinds.request import Request
+from workers.kinds.request import Request, told
 from workers.kinds.results import Results
 from workers.protocol.messages import Channel
 
@@ -112,8 +112,7 @@ def _role(definition: JobDefinition) -> str | None:
 
 def _variables(context: Context) -> dict[str, str | None]:
     """Named like a shell job's, in lower case and without the `HOROLOG_`."""
-    values = {"job": context.job, "run_id": context.run_id, "attempt": context.attempt}
-    values |= {"due_at": context.due_at.isoformat(), "order_id": context.order_id}
+    values: dict[str, object] = {**told(context), "order_id": context.order_id}
     values |= {param_variable(name).removeprefix("HOROLOG_").lower(): v for name, v in context.params.items()}
     return {name: as_text(value) for name, value in values.items()}
 

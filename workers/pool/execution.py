@@ -120,13 +120,14 @@ class Execution:
 
     def _outcome(self, result: Result) -> Outcome:
         cause, outcome = result.cause, verdicts.of_result(result, self._definition)
-        if cause:
-            outcome = verdicts.of_status(result, self._definition)
-        elif _gave_way_to_shutdown(outcome):
+        # A program that a shutdown cuts short may exit with a status that its job lists, such as 143.
+        goes_by_status = cause or verdicts.of_listed_status(result, self._definition)
+        plain = verdicts.of_status(result, self._definition) if goes_by_status else outcome
+        if not cause and _gave_way_to_shutdown(plain):
             cause = Cause.SHUTDOWN
         if not cause:
             return outcome
-        return replace(self._ended_by(cause), exit_code=outcome.exit_code, signal=outcome.signal)
+        return replace(self._ended_by(cause), exit_code=plain.exit_code, signal=plain.signal)
 
     def _ended_by(self, cause: Cause) -> Outcome:
         match cause:

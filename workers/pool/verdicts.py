@@ -12,7 +12,7 @@ from workers.protocol.messages import Result
 
 def of_result(result: Result, definition: JobDefinition) -> Outcome:
     """The outcome of a job that has ended by itself."""
-    outcome = result.outcome or of_status(result, definition)
+    outcome = result.outcome or of_listed_status(result, definition) or of_status(result, definition)
     error_line = result.capture.error_line.strip()
     if outcome.state == RunState.SUCCEEDED and error_line and definition.fail_on_error_log:
         return replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=error_line)
@@ -24,7 +24,20 @@ def timed_out(limit: float | None) -> Outcome:
     return Outcome(RunState.TIMED_OUT, Reason.TIMEOUT, message)
 
 
+def of_listed_status(result: Result, definition: JobDefinition) -> Outcome | None:
+    """The success that the job's own keys make of its exit status, if they list it."""
+    status = result.status
+    if status in definition.ok_exit_codes:
+        message = f"Exit status {status} counts as a success, since the job's ok_exit_codes lists it."
+        return Outcome(RunState.SUCCEEDED, message=message, exit_code=status)
+    if status in definition.skip_exit_codes:
+        message = f"There was nothing to do: the job's skip_exit_codes lists exit status {status}."
+        return Outcome(RunState.SUCCEEDED, Reason.NOTHING_TO_DO, message, exit_code=status)
+    return None
+
+
 def of_status(result: Result, definition: JobDefinition) -> Outcome:
+    """What the status means for any job, whichever exit statuses the job lists."""
     status = result.status
     if status is None:
         return Outcome(RunState.LOST)

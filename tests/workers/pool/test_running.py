@@ -1,6 +1,7 @@
 """What one run does and records, on a worker with a single process."""
 
 import os
+import signal
 import socket
 
 import psutil
@@ -78,6 +79,26 @@ def test_death_by_a_signal_is_recorded_and_stops_the_job_unless_ignored(
     assert cluster.jobs()[name].state == job_state
 
 
+@pytest.mark.parametrize(
+    ("keys", "reason"), [({"ok_exit_codes": [143]}, ""), ({"skip_exit_codes": [143]}, "nothing_to_do")]
+)
+def test_a_listed_exit_status_is_a_success(name, keys, reason):
+    run = run_once(name, shell="exit 143", **keys)
+    assert (run.state, run.reason, run.exit_code, run.signal) == ("succeeded", reason, 143, "")
+
+
+@pytest.mark.parametrize("status", [20, 143])
+def test_a_listed_exit_status_is_no_success_if_a_shutdown_caused_it(cluster, name, status):
+    script = f"trap 'exit {status}' TERM; sleep 600 & echo $$; wait"
+    row = catalog.define(name, {"shell": script, "ok_exit_codes": [status]})
+    run = operations.run_now(row, Actor.local("python"))
+    shell = int(wait_for(lambda: log(run)))
+    pool_process = psutil.Process(cluster.runs(name)[0].pid).ppid()
+    for pid in (pool_process, shell):  # as systemd signals a worker's whole group
+        os.kill(pid, signal.SIGTERM)
+    assert (ended(run).state, run.exit_code) == ("interrupted", status)
+
+
 def test_a_timeout_leaves_no_descendant(cluster, name):
     script = "sleep 600 & echo $!; (setsid sleep 600 & echo $!); trap '' TERM; sleep 600 & echo $! $$; wait"
     run = run_once(name, shell=script, timeout=2)
@@ -88,6 +109,11 @@ def test_a_timeout_leaves_no_descendant(cluster, name):
 def test_a_timeout_begins_with_term(name):
     run = run_once(name, shell="trap 'echo tidied; exit 0' TERM; sleep 600 & wait", timeout=2)
     assert (run.state, log(run)) == ("timed_out", "tidied\n")
+
+
+def test_a_listed_exit_status_is_no_success_after_a_timeout(name):
+    run = run_once(name, shell="trap 'exit 24' TERM; sleep 600 & wait", timeout=1, ok_exit_codes=[24])
+    assert run.state == "timed_out"
 
 
 def test_a_python_job_that_ignores_term_is_killed_with_its_children(name):
