@@ -4,10 +4,9 @@ A caller opens a `transaction`, locks rows, and calls a transition. It sets no c
 permission and touches neither Celery nor Redis; it announces through two signals what they must do.
 """
 
-from scheduling.engine.after.following import follows_each_success
-from scheduling.engine.after.held_up import giving_way
+from scheduling.engine.after.arrivals import arrival, follows_each_success
 from scheduling.engine.after.upstream import Upstream, Upstreams
-from scheduling.engine.core import slots
+from scheduling.engine.core import offers
 from scheduling.engine.core.claims import (
     Bid,
     Busy,
@@ -74,11 +73,11 @@ from scheduling.engine.core.planner import (
     follow_zone_rules,
     plan_due,
     plan_jobs,
-    times_of,
-    waits_at_the_cap,
 )
 from scheduling.engine.core.pruner import Pruner, prune_trail
 from scheduling.engine.core.quarantine import has_stopped as is_quarantined, stop as quarantine_job
+from scheduling.engine.core.release import LINE_BATCHES
+from scheduling.engine.core.repeat import is_wanted as is_repeat_wanted
 from scheduling.engine.core.requests import add_further_run, add_run, let_pass
 from scheduling.engine.core.signals import runs_queued
 from scheduling.engine.core.tick import Agenda, tick

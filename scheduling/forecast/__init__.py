@@ -1,21 +1,27 @@
 """What will start, wait and end in a coming span of time, and which deadlines will be kept."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Q
 
-from scheduling import access, batches, nodes
+from scheduling import access, batches
 from scheduling.access.users import Viewer
 from scheduling.db import clock
 from scheduling.errors import HorologError
-from scheduling.forecast.simulation import FIRST_ID, NO_WORKER, Rehearsal
-from scheduling.models import Job, Node, Reason, Revision, Run, RunState
+from scheduling.forecast import lost_deadlines
+from scheduling.forecast.causes import AFTER, Cause
+from scheduling.forecast.memory import FIRST_ID
+from scheduling.forecast.simulation import MOST_RUNS, TOO_MANY, Simulation
+from scheduling.models import Job, Reason, Revision, Role, Run, RunState
 from scheduling.timetables import Starts, Timetables, starts
 
-MOST_RUNS = 300_000
 LONGEST = timedelta(days=32)
+MOST_NAMED = 10
+#: A due time that is passed over for another reason is listed only for the sake of a deadline.
+CROWDED_OUT = (Reason.REPLACED, Reason.MAX_INSTANCES, Reason.MAX_BACKLOG)
 
 
 class Expected(NamedTuple):
@@ -32,8 +38,10 @@ class Expected(NamedTuple):
     wait: float | None
     duration: float | None
     reason: str
+    #: The full name of the job that `reason` names, if it names one.
+    waits_for: str | None
     finish_by: datetime | None
-    #: None without a `finish_by`, or if a duration that it depends on is not known.
+    #: None without a `finish_by`, or if it depends on a duration or a worker that is not known.
     in_time: bool | None
 
 
@@ -55,73 +63,89 @@ def between(first: datetime | None, last: datetime | None, user: Viewer) -> Fore
         Q(next_due_at__lte=last)
         | Q(wake_at__lte=last)
         | Q(paused_until__lte=last)
+        | Q(process_class__paused_until__lte=last)
+        | Q(deadline_at__isnull=False)
+        | Q(pk__in=batches.links().values("job"))
         | Q(pk__in=live.values("job"))
     )
     rows = Job.objects.filter(coming).select_related("process_class").order_by("pk")
     jobs = {job.pk: job for job in Revision.preloading(rows[: MOST_RUNS + 1]) if not job.definition.problem}
     _refuse_too_many(jobs, live.count(), now, last)
-    rehearsal = Rehearsal(jobs, list(nodes.alive(Node.Role.WORKER).order_by("name")), now, last)
-    rehearsal.play(
+    simulation = Simulation(jobs, now, last)
+    simulation.play(
         [run for run in live.defer("params", "args", "received").order_by("pk") if run.job_id in jobs]
     )
-    seen = jobs.keys() if access.sees_all(user) else set(access.jobs(user).values_list("pk", flat=True))
-    shown = [run for run in rehearsal.runs if run.job_id in seen and (run.finished_at or last) >= first]
-    unknown = {run.job_id for run in rehearsal.runs if run.started_at and not _has_duration(rehearsal, run)}
-    in_doubt = unknown.union(batches.downstream(unknown).values_list("pk", flat=True))
-    shown.sort(key=lambda run: (run.started_at or run.due_at, run.pk))
-    expected = [_expected(rehearsal, run, run.job_id in in_doubt) for run in shown if not run.is_resident]
-    return Forecast(expected, _notes(rehearsal, shown, unknown))
+    seen = None if access.sees_all(user) else set(access.jobs(user).values_list("pk", flat=True))
+    own = [run for run in simulation.runs.by_id.values() if seen is None or run.job_id in seen]
+    found = [(run, simulation.causes.of(run, jobs[run.job_id])) for run in own]
+    found += lost_deadlines.find(simulation, (jobs[key] for key in jobs if seen is None or key in seen), now)
+    found = [(run, cause) for run, cause in found if _is_listed(run, jobs[run.job_id], first, last)]
+    found.sort(key=lambda each: (each[0].started_at or each[0].due_at, each[0].pk or 0))
+    expected = [_expected(simulation, run, cause, seen) for run, cause in found if not run.is_resident]
+    return Forecast(expected, _notes(simulation, [run for run, _ in found]))
 
 
 def _refuse_too_many(jobs: dict[int, Job], count: int, now: datetime, last: datetime) -> None:
     timetables = Timetables()
     for job in jobs.values():
-        count += Starts.of(job, timetables).count_in(job.created_at, last)
+        count += replace(Starts.of(job, timetables), maintenance=None).count_in(job.created_at, last)
         count += int((last - now).total_seconds() / job.definition.repeat) if job.definition.repeat else 0
         if max(count, len(jobs)) > MOST_RUNS:
-            raise HorologError(f"More than {MOST_RUNS:,} runs are due until then. Choose an earlier end.")
+            raise HorologError(TOO_MANY)
 
 
-def _has_duration(rehearsal: Rehearsal, run: Run) -> bool:
-    return rehearsal.duration_of(rehearsal.jobs[run.job_id]) is not None
+def _is_listed(run: Run, job: Job, first: datetime, last: datetime) -> bool:
+    if run.started_at:
+        return (run.finished_at or last) >= first
+    if (deadline := starts.deadline(job.definition, run.due_at)) and run.reason != Reason.WINDOW:
+        return max(deadline, run.finished_at or last) >= first
+    return (run.finished_at or last) >= first and (run.role != Role.SPAN or run.reason in CROWDED_OUT)
 
 
-def _expected(rehearsal: Rehearsal, run: Run, is_in_doubt: bool) -> Expected:
-    job = rehearsal.jobs[run.job_id]
-    zone, deadline = job.definition.zone, starts.deadline(job.definition, run.due_at)
+def _expected(simulation: Simulation, run: Run, cause: Cause, seen: Collection[int] | None) -> Expected:
+    job = simulation.jobs[run.job_id]
+    definition = job.definition
+    zone, deadline = definition.zone, starts.deadline(definition, run.due_at)
     ends_at = run.finished_at if run.state == RunState.SUCCEEDED else None
-    usual = rehearsal.duration_of(job) if run.started_at else None
+    usual = simulation.duration_of(job) if run.started_at else None
     wait = run.lateness.total_seconds() if run.lateness is not None else None
-    reason = rehearsal.waits.get(run.pk, "") if run.started_at else run.reason
+    if wait == 0:
+        cause = Cause()
+    elif cause.job and not (seen is None or cause.job.pk in seen):
+        cause = Cause(AFTER)
     in_time = bool(ends_at and ends_at <= deadline) if deadline else None
     return Expected(
         job=job.name,
         owner=job.owner_name,
-        run=run.pk if run.pk < FIRST_ID else None,
+        run=run.pk if run.pk and run.pk < FIRST_ID else None,
         due_at=run.due_at.astimezone(zone),
         starts_at=run.started_at and run.started_at.astimezone(zone),
         ends_at=ends_at and ends_at.astimezone(zone),
         wait=wait and round(wait, 3),
         duration=None if usual is None else round(usual.total_seconds(), 3),
-        reason="" if wait == 0 else _in_words(reason),
+        reason=str(cause),
+        waits_for=cause.job.full_name if cause.job else None,
         finish_by=deadline and deadline.astimezone(zone),
-        in_time=None if in_time and is_in_doubt else in_time,
+        in_time=None if in_time and run.pk in simulation.uncertain else in_time,
     )
 
 
-def _in_words(reason: str) -> str:
-    return "Every worker is busy" if reason == NO_WORKER else reason and Reason(reason).label
+def _names(simulation: Simulation, runs: Iterable[Run]) -> str:
+    names = sorted({simulation.jobs[run.job_id].full_name for run in runs})
+    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+    return ", ".join(names[:MOST_NAMED]) + more
 
 
-def _notes(rehearsal: Rehearsal, shown: list[Run], unknown: set[int]) -> list[str]:
-    jobs, notes = rehearsal.jobs, []
-    if names := sorted({jobs[run.job_id].full_name for run in shown if run.job_id in unknown}):
-        more = f" and {len(names) - 10:,} more" if names[10:] else ""
-        notes.append(
-            f"No duration is known of {', '.join(names[:10])}{more}, which are taken to need no time."
-        )
-    if queues := sorted(rehearsal.unserved & {run.queue for run in shown}):
-        notes.append(f"No worker serves {', '.join(queues)} now. One with room for every run is assumed.")
+def _notes(simulation: Simulation, shown: list[Run]) -> list[str]:
+    notes, queues = [], {run.queue for run in shown}
+    started = (run for run in shown if run.started_at)
+    untimed = (run for run in started if simulation.duration_of(simulation.jobs[run.job_id]) is None)
+    if names := _names(simulation, untimed):
+        notes.append(f"No duration is known of {names}, which are taken to need no time.")
+    if names := _names(simulation, (run for run in shown if run.pk in simulation.overdue)):
+        notes.append(f"Running longer than usual: {names}. Nobody knows the end, which is taken to be now.")
+    if names := ", ".join(sorted(simulation.workers.assumed & queues)):
+        notes.append(f"No worker serves {names} now. One with room for every run is assumed.")
     if any(run.is_step for run in shown):
         notes.append("Of each order, only the step at which it stands is included.")
     return notes

@@ -1,287 +1,367 @@
-"""Plays the coming hours through in memory, with the planner's rules and the real gates. It stores nothing.
+"""Plays the coming time through in memory. Every run is taken to succeed, after its job's usual duration.
 
-Every run is taken to succeed, after its job's usual duration.
+Each decision is made by the engine's own rule. This module only asks the rules in the order in which Beat
+and the workers do, and carries out the answers on rows that are never stored.
 """
 
 import heapq
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import count
 from typing import Any
 
-from django.db.models import Model
-
-from scheduling import engine
-from scheduling.engine import Gates, Holder, Transaction, Upstream, Upstreams, slots, turns
-from scheduling.models import Job, JobState, Line, Lock, Node, Reason, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome, replaced
+from scheduling import batches, engine
+from scheduling.definitions.windows import closing
+from scheduling.engine import Gates, Holder, offers, turns
+from scheduling.errors import HorologError
+from scheduling.forecast.causes import Causes
+from scheduling.forecast.memory import Runs, UnstoredTransaction
+from scheduling.forecast.worker_pool import Worker, WorkerPool
+from scheduling.models import (
+    Job,
+    JobState,
+    Line,
+    LineKind,
+    Lock,
+    Reason,
+    Role,
+    Run,
+    RunState,
+    Trigger,
+    WakeReason,
+)
+from scheduling.models.outcomes import Outcome
 from scheduling.models.states import WAITING
 from scheduling.monitoring import stats
-from scheduling.timetables import Starts, Timetables, starts
-from scheduling.timetables.starts import Start
+from scheduling.timetables import INSTANT, Timetables, starts
 
-#: The ids of runs that do not exist yet. They are above all real ones, as lines go by ids.
-FIRST_ID = 2**62
-NO_WORKER = "worker"
-#: The order of what happens at one instant.
-END, WAKE, DUE = range(3)
-
-
-@dataclass
-class _Worker:
-    queues: Sequence[str]
-    free: float
+MOST_RUNS = 300_000
+TOO_MANY = f"More than {MOST_RUNS:,} runs are due until then. Choose an earlier end."
+#: The order of what happens at one instant. From RESUME to WAKE these are the steps of Beat's tick, each of
+#: which is one transaction for all jobs.
+MAINTENANCE, END, RESUME, DUE, TIMER, WAKE, SWEEP = range(7)
 
 
-class _Unstored(Transaction):
-    def __init__(self, now: datetime) -> None:
-        super().__init__(now)
-        self._ids = count(FIRST_ID)
-
-    def add(self, row: Any) -> Any:
-        row.id = next(self._ids)
-        return row
-
-    def set(self, row: Model, **values: Any) -> None:
-        vars(row).update(values)
-
-    def send(self, run: Run, job: Job) -> None:
-        pass
-
-
-class _RehearsedUpstreams(Upstreams):
-    """Sees the rehearsal's runs in place of the stored ones."""
-
-    def __init__(self, now: datetime, runs: Mapping[tuple[int, datetime], Run]) -> None:
-        super().__init__()
-        self._now, self._runs = now, runs
-
-    def latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
-        stored = super().latest_runs(job_ids, due, is_scheduled) if due <= self._now else {}
-        return stored | {key: self._runs[key, due] for key in job_ids if (key, due) in self._runs}
-
-    def of(self, run: Run, job: Job) -> list[Upstream]:
-        self.forget()
-        found = super().of(run, job)
-        return [
-            each._replace(run=each.run and self._runs.get((each.run.job_id, each.run.due_at), each.run))
-            for each in found
-        ]
-
-
-class Rehearsal:
-    """After `play`, `runs` have their expected times, and `waits` the last thing that each waited for."""
-
-    def __init__(
-        self, jobs: Mapping[int, Job], workers: Sequence[Node], now: datetime, until: datetime
-    ) -> None:
+class Simulation:
+    def __init__(self, jobs: Mapping[int, Job], now: datetime, until: datetime) -> None:
         self.jobs, self.until = jobs, until
-        self.runs: list[Run] = []
-        self.waits: dict[int, str] = {}
-        #: The queues for which a worker with room for all is assumed.
-        self.unserved: set[str] = set()
+        self.runs, self.workers = Runs(now), WorkerPool()
+        self.causes = Causes(self.runs, self.workers.halted)
         self.duration_of = cache(stats.usual_duration)
-        self._tx, self._timetables = _Unstored(now), Timetables()
-        self._latest: dict[tuple[int, datetime], Run] = {}
-        self.gates = Gates([], now)
-        self.gates.slots.max_shared = dict(Lock.objects.values_list("name", "max_shared"))
-        self.gates.upstreams = _RehearsedUpstreams(now, self._latest)
-        self.gates.maintenance.current = self._timetables.maintenance or self.gates.maintenance.current
-        self._workers = {node.name: _Worker(node.queues, node.concurrency) for node in workers}
-        self._events: list[tuple[datetime, int, int, Callable[[], None]]] = []
+        #: The running runs that have already taken longer than usual.
+        self.overdue: set[int] = set()
+        #: The runs whose times rest on a duration or a worker that is not known.
+        self.uncertain: set[int] = set()
+        self._is_guessing = False
+        self._tx, self._timetables = UnstoredTransaction(now, self.workers.send), Timetables()
+        self._gates = Gates([], now)
+        self._gates.slots.max_shared = dict(Lock.objects.values_list("name", "max_shared"))
+        self._gates.upstreams = self.runs
+        self._followers: dict[int, list[Job]] = defaultdict(list)
+        followed = [job.pk for job in jobs.values() if job.followed]
+        for target, follower in batches.followers(followed).order_by("job").values_list("target", "job"):
+            self._followers[target] += [jobs[follower]] if follower in jobs else []
+        self._events: list[tuple[datetime, int, int | str, int, Callable[[], None]]] = []
         self._numbers = count()
-        self._lines: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        self._queues: dict[str, deque[Run]] = defaultdict(deque)
-        self._awaiting: dict[int, list[Run]] = defaultdict(list)
-        #: Each job's runs whose time has come, and which have no place.
-        self._backlog: dict[int, dict[int, Run]] = defaultdict(dict)
-        self._repeats: Counter[int] = Counter()
+        self._woken: dict[int, Run] = {}
 
     def play(self, live: Sequence[Run]) -> None:
         for run in live:
             self._adopt(run)
+        for run in sorted(
+            (run for run in live if run.state == RunState.QUEUED), key=lambda run: run.sent_at or 0
+        ):
+            self.workers.send(run, self.jobs[run.job_id], run.sent_at or self._tx.now)
         for job in self.jobs.values():
-            coming = Starts.of(job, self._timetables)
-            self._expect(job, coming.scheduled())
-            self._set_timer(job, coming.repeats_at)
-            self._end_pause(job)
-        if (held := self.gates.maintenance.current) and held.ends_at:
-            self._at(held.ends_at, WAKE, partial(self._serve, Line.of_maintenance()))
+            self._expect_job(job)
+        held = self._timetables.maintenance
+        for moment in filter(None, (self._tx.now, *((held.begins_at, held.ends_at) if held else ()))):
+            self._at(moment, MAINTENANCE, 0, self._switch_maintenance)
         while self._events:
-            moment, _, _, work = heapq.heappop(self._events)
-            self._tx.now = max(self._tx.now, moment)
+            self._tx.now, step, _, _, work = heapq.heappop(self._events)
             work()
-            self._serve_freed_lines()
-            self._dispatch()
+            if step in (END, SWEEP) or not self._events or self._events[0][:2] != (self._tx.now, step):
+                self._release()
+            if not self._events or self._events[0][0] > self._tx.now:
+                while taken := self.workers.take():
+                    self._claim(*taken)
 
-    def _serve_freed_lines(self) -> None:
-        while self._tx.freed_lines:
-            self._serve(self._tx.freed_lines.pop())
-
-    def _at(self, moment: datetime, order: int, work: Callable[[], None]) -> None:
-        heapq.heappush(self._events, (moment, order, next(self._numbers), work))
+    def _at(self, moment: datetime, step: int, key: int | str, work: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (max(moment, self._tx.now), step, key, next(self._numbers), work))
 
     def _adopt(self, run: Run) -> None:
-        """Take a live run as it stands. One that `min_tasks` keeps going holds its slots throughout."""
+        """Take a live run as it stands."""
+        self.runs.add(run)
         self._note(run)
-        self.gates.slots.note(run)
-        if run.state != RunState.RUNNING:
-            self._at(self._tx.now, END, partial(self._consider, run, False))
-            return
-        if worker := self._workers.get(run.worker):
-            worker.free -= 1
-        if run.trigger != Trigger.MIN_TASKS:
-            self._expect_end(run, worker)
+        self._expect_wake(run, run.check_at)
+        self._expect_wake(run, run.expires_at and run.expires_at + INSTANT)
+        if run.state == RunState.RUNNING:
+            self._occupy(run, self.workers.by_name.get(run.worker) or Worker([], 1))
 
-    def _note(self, run: Run) -> None:
-        self.runs.append(run)
-        self._latest[run.job_id, run.due_at] = run
-        if run.expires_at:
-            self._at(run.expires_at + timedelta(microseconds=1), WAKE, partial(self._consider, run, False))
+    def _expect_job(self, job: Job) -> None:
+        self._expect_due(job, None if self._timetables.problem(job.definition) else job.next_due_at)
+        self._set_timer(job, job.repeats_at)
+        if moment := job.process_class.paused and job.process_class.paused_until:
+            self._at(moment, RESUME, 0, partial(self._resume, job, moment, of_class=True))
+        if job.paused_until:
+            self._at(
+                job.paused_until, RESUME, 1, partial(self._resume, job, job.paused_until, of_class=False)
+            )
 
-    def _end_pause(self, job: Job) -> None:
-        """Have a pause end at its time. The due times within it were never offered."""
+    def _switch_maintenance(self) -> None:
+        held = self._timetables.maintenance
+        self._gates.maintenance.current = held if held and held.covers(self._tx.now) else None
+        self._expect_sweep(self._tx.now, self.runs.lines)
 
-        def resume() -> None:
-            job.state, job.process_class.paused = JobState.ACTIVE, False
-            for run in list(self._backlog[job.pk].values()):
-                self._consider(run, False)
-
-        if job.is_inactive and (moment := starts.resumes_at(job)):
-            job.process_class = copy(job.process_class)
-            self._at(moment, END, resume)
-
-    def _expect(self, job: Job, coming: Iterator[Start]) -> None:
-        if (start := next(coming, None)) and start.due_at <= self.until:
-            self._at(start.due_at, DUE, partial(self._offer, job, start.due_at, coming))
-
-    def _offer(self, job: Job, due: datetime, coming: Iterator[Start]) -> None:
-        """Do with a due time what the planner would."""
-        self._expect(job, coming)
-        definition, now, held = job.definition, self._tx.now, self.gates.maintenance.current
-        waits_its_turn = engine.waits_at_the_cap(definition, bool(held and held.covers(now)))
-        places, backlog = self.gates.slots.places[job.pk], self._backlog[job.pk]
-        waiting = [run for run in places if run.state in WAITING]
-        for run in () if waits_its_turn else [*waiting, *backlog.values()]:
-            if run.trigger == Trigger.SCHEDULE and self._gives_way(run, job):
-                self._end(run, replaced(run.message))
-        load = turns.Load(
-            definition, turns.own(self.gates.slots.places[job.pk]), len(turns.own(backlog.values()))
-        )
-        times = engine.times_of(job, due)
-        self._note(run := self._tx.create(job, Trigger.SCHEDULE, priority=load.priority, **times))
-        if load.has_room(times["not_before"], waits_its_turn, now):
-            self._consider(run, not load.backlog)
+    def _resume(self, job: Job, moment: datetime, of_class: bool) -> None:
+        self._plan(job, moment - INSTANT)
+        if of_class:
+            self._tx.set(job.process_class, paused=False)  # each job has an instance of its own
         else:
-            self._end(run, slots.backlog_full(job) if waits_its_turn else slots.at_cap(job, None))
+            self._tx.set(job, state=JobState.ACTIVE)
+        self._woken |= self.runs.live[job.pk]
+        if job.state == JobState.ACTIVE:
+            self._set_timer(job, starts.of_resumed_repeat(job, self._tx.now, job.repeats_at))
 
-    def _gives_way(self, run: Run, job: Job) -> bool:
-        if run.reason == Reason.AFTER:
-            return not self.gates.upstreams.will_be_released(run, job)
-        return job.definition.prefers_newer_due_time
+    def _expect_due(self, job: Job, due: datetime | None) -> None:
+        self._tx.set(job, next_due_at=due if due and due <= self.until else None)
+        if job.next_due_at:
+            self._at(job.next_due_at, DUE, job.pk, lambda: self._plan(job, self._tx.now))
+
+    def _plan(self, job: Job, now: datetime) -> None:
+        if not (due := job.next_due_at) or due > now:
+            return
+        timetable, outage = self._timetables.of(job.definition), offers.is_outage(due, now)
+        while due and due <= now:
+            if left_out := offers.left_out(job, due, now, timetable, self._gates.maintenance, outage):
+                last = min(left_out[0], self._end_of_span(job, due))
+                self._pass_over(job, due, last, left_out[1])
+                due = timetable.next_after(last)
+            else:
+                has_had_its_run = self._offer(job, due, outage) and job.definition.runs_once
+                due = None if has_had_its_run else timetable.next_after(due)
+        self._expect_due(job, due)
+
+    def _end_of_span(self, job: Job, due: datetime) -> datetime:
+        """How far one record may reach. Each deadline gets its own, and so does each skip by a person."""
+        ends = [
+            starts.deadline(job.definition, due),
+            starts.resumes_at(job),
+            *(skip.first for skip in job.skips),
+        ]
+        return min([self.until, *(end - INSTANT for end in ends if end and end > due)])
+
+    def _offer(self, job: Job, due: datetime, outage: bool) -> bool:
+        """False if the due time gets no run."""
+        backlog = [run for run in turns.own(self._due_runs(job)) if not run.placed_at]
+        offer = offers.offer(job, due, self._tx.now, self._gates, backlog, len(backlog), outage)
+        for run, why in offer.ended:
+            self._end(run, why)
+        if not offer.passed_over:
+            run = self._create(job, Trigger.SCHEDULE, offer.values)
+            self._consider(run, len(backlog) == len(offer.ended))
+        elif moved := offer.moved:
+            span = self._pass_over(job, moved.due_at, moved.due_at, offer.passed_over)
+            self.causes.note_dropped(span, moved, job)
+            self._tx.set(moved, **offer.values)
+            self.runs.note_due_time(moved)
+            self._expect_wake(moved, moved.expires_at and moved.expires_at + INSTANT)
+            self._expect_sweep(self._tx.now, [moved.line])
+        else:
+            self._pass_over(job, due, due, offer.passed_over)
+        return bool(offer.moved or not offer.passed_over)
+
+    def _pass_over(self, job: Job, first: datetime, last: datetime, why: Outcome) -> Run:
+        span = self._create(job, Trigger.SCHEDULE, {"due_at": first, "last_due_at": last, "role": Role.SPAN})
+        self._tx.end(span, job, why)
+        return span
+
+    def _create(self, job: Job, trigger: str, values: dict[str, Any]) -> Run:
+        if len(self.runs.by_id) > MOST_RUNS:
+            raise HorologError(TOO_MANY)
+        run = self.runs.add(self._tx.create(job, trigger, **values))
+        self._expect_wake(run, run.expires_at and run.expires_at + INSTANT)
+        return run
+
+    def _due_runs(self, job: Job) -> list[Run]:
+        return [run for run in self.runs.live[job.pk].values() if run.reason != Reason.DELAY]
 
     def _set_timer(self, job: Job, moment: datetime | None) -> None:
-        def repeat(number: int) -> None:
-            is_idle = not (self.gates.slots.places[job.pk] or self._backlog[job.pk])
-            if number == self._repeats[job.pk] and is_idle:
-                self._note(run := self._tx.create(job, Trigger.REPEAT, self._tx.now))
-                self._consider(run, True)
+        def fire() -> None:
+            if moment and job.wake_at == moment:
+                self._tx.set_timer(job, None)
+                if engine.is_repeat_wanted(job, moment) and not self._due_runs(job):
+                    self._create(job, Trigger.REPEAT, {"due_at": moment})
+                    for run in self.runs.live[job.pk].values():
+                        if run.check_at and run.check_at <= self._tx.now:
+                            self._woken[run.pk] = run
 
+        self._tx.set_timer(job, moment, WakeReason.REPEAT)
         if moment and moment <= self.until:
-            self._repeats[job.pk] += 1
-            self._at(moment, DUE, partial(repeat, self._repeats[job.pk]))
+            self._at(moment, TIMER, job.pk, fire)
+
+    def _expect_wake(self, run: Run, moment: datetime | None) -> None:
+        def wake() -> None:
+            if run.check_at == moment or (run.expires_at and run.expires_at < self._tx.now):
+                self._woken[run.pk] = run
+
+        if moment:
+            self._at(moment, WAKE, 0, wake)
+
+    def _expect_sweep(self, moment: datetime, lines: Iterable[str]) -> None:
+        """Beat sweeps every line each second. The simulation sweeps a line when that may change something."""
+
+        def sweep(line: Line) -> None:
+            job = self.jobs[int(line.key)] if line.kind == LineKind.JOB else None
+            if not (job and len(self._gates.slots.places[job.pk]) >= job.definition.cap):
+                self._serve(line)
+
+        for line in filter(None, lines):
+            self._at(moment, SWEEP, line, partial(sweep, Line(line)))
+
+    def _release(self) -> None:
+        """Consider the runs that the last transaction has made, woken or unblocked."""
+        while self._tx.freed_lines or self._woken:
+            lines, self._tx.freed_lines = self._tx.freed_lines, set()
+            for line in sorted(lines):
+                self._serve(line)
+            woken, self._woken = sorted(self._woken.values(), key=lambda run: run.rank[1:]), {}
+            for run in woken:
+                self._consider(run, False)
+            for line in sorted({Line(run.line) for run in woken}):
+                if line.kind in (LineKind.JOB, LineKind.CLASS):
+                    self._serve(line)
+        self._is_guessing = False
+        self.runs.forget()
+
+    def _serve(self, line: Line) -> None:
+        """Consider a line from its head, until as many runs have stayed in it as Beat's sweep looks at."""
+        waiting, stayed = self.runs.lines[line], 0
+        while stayed < min(len(waiting), engine.LINE_BATCHES[0]):
+            self._consider(run := waiting[stayed], True)
+            stayed += run.line == line
 
     def _consider(self, run: Run, first_in_line: bool) -> None:
         """Put a run before the gates, and keep it where they send it."""
         if run.state not in WAITING:
             return
-        job, tx, former_line = self.jobs[run.job_id], self._tx, run.line
-        is_first = first_in_line or not self._head(Line.of_job(job.pk))
-        verdict = self.gates.verdict(run, job, tx.now, is_first)
+        job, tx, slots = self.jobs[run.job_id], self._tx, self._gates.slots
+        has_line = job.process_class.max_processes and self.runs.lines[Line.of_class(job.process_class_id)]
+        slots.classes_with_line = {job.process_class_id} if has_line else set()
+        verdict = self._gates.verdict(run, job, tx.now, first_in_line)
         if isinstance(verdict, Outcome):
-            self._end(run, verdict)
+            self._finish(run, verdict)
             return
-        self.gates.slots.forget(run)
-        if verdict:
-            tx.keep_waiting(run, job, verdict)
-            self.waits[run.pk] = verdict.reason
-            if verdict.line and verdict.line != former_line:
-                heapq.heappush(self._lines[run.line], (run.placed_at or tx.now, -run.priority, run.pk, run))
-            if verdict.until:
-                self._at(verdict.until, WAKE, partial(self._consider, run, False))
-            if verdict.awaited[0]:
-                self._awaiting[verdict.awaited[0]].append(run)
-        else:
+        if verdict and verdict.line and (verdict.line, verdict.reason) == (run.line, run.reason):
+            return
+        self._forget(run)
+        if self._is_guessing:
+            self.uncertain.add(run.pk)
+        if not verdict:
             tx.queue(run, job)
-            self._queues[run.queue].append(run)
-        self._count(run)
+        else:
+            given_up = [
+                Line.of_job(job.pk),
+                Line.of_class(job.process_class_id),
+                *map(Line.of_lock, run.locks or ()),
+            ]
+            if run.placed_at and not verdict.keeps_place:
+                self._expect_sweep(tx.now, given_up)
+            elif verdict.line == Line.of_job(job.pk):
+                self._expect_sweep(tx.now, [verdict.line])
+            tx.keep_waiting(run, job, verdict)
+            self._expect_wake(run, verdict.until)
+        self._note(run)
 
-    def _count(self, run: Run) -> None:
-        self.gates.slots.note(run)
-        self._backlog[run.job_id].pop(run.pk, None)
-        if run.state == RunState.PENDING and not run.placed_at and run.reason != Reason.DELAY:
-            self._backlog[run.job_id][run.pk] = run
+    def _forget(self, run: Run) -> None:
+        """Take a run that is about to change out of its slots and its line. Call `_note` afterwards."""
+        self.causes.before_change(run, self._tx.now)
+        self._gates.slots.forget(run)
+        self.runs.leave_line(run)
 
-    def _head(self, line: str) -> Run | None:
-        waiting = self._lines.get(line)
-        while waiting and waiting[0][-1].line != line:
-            heapq.heappop(waiting)
-        return waiting[0][-1] if waiting else None
+    def _note(self, run: Run) -> None:
+        self._gates.slots.note(run)
+        self.runs.join_line(run)
+        if run.line and (definition := self.jobs[run.job_id].definition).windows:
+            closes = closing(definition.windows, definition.zone, self._tx.now)
+            if closes and closes <= self.until:  # or a run that never starts would wait for window after window
+                self._expect_sweep(closes, [run.line])
 
-    def _serve(self, line: Line) -> None:
-        while head := self._head(line):
-            self._consider(head, True)
-            if head.line == line:
-                return
-
-    def _dispatch(self) -> None:
-        for queue, waiting in self._queues.items():
-            while waiting and (waiting[0].state != RunState.QUEUED or (worker := self._free_worker(queue))):
-                if (run := waiting.popleft()).state == RunState.QUEUED and worker:
-                    self._start(run, worker)
-
-    def _free_worker(self, queue: str) -> _Worker | None:
-        serving = [worker for worker in self._workers.values() if queue in worker.queues]
-        if not serving:
-            self.unserved.add(queue)
-            return _Worker([queue], 1)
-        return next((worker for worker in serving if worker.free > 0), None)
-
-    def _start(self, run: Run, worker: _Worker) -> None:
-        job, now = self.jobs[run.job_id], self._tx.now
-        if (
-            run.placed_at
-            and run.placed_at < now
-            and self.waits.get(run.pk) not in (Reason.LOCK, Reason.MAX_PROCESSES)
-        ):
-            self.waits[run.pk] = NO_WORKER
-        if self.gates.verdict(run, job, now):  # as at the claim: a window may have closed
-            self._consider(run, True)
+    def _claim(self, run: Run, worker: Worker) -> None:
+        if run.state != RunState.QUEUED:
             return
-        worker.free -= 1
-        self._tx.start(run, Holder("", ""))
-        if run.trigger != Trigger.MIN_TASKS:
-            self._expect_end(run, worker)
-
-    def _expect_end(self, run: Run, worker: _Worker | None) -> None:
-        def succeed() -> None:
-            if worker:
-                worker.free += 1
-            self._end(run, Outcome(RunState.SUCCEEDED))
-            self._set_timer(job, starts.of_repeat(job.definition, self._tx.now))
-            self._serve_freed_lines()  # a follower joins the end of a line
-            for follower in self._awaiting.pop(job.pk, ()):
-                self._consider(follower, False)
-
         job = self.jobs[run.job_id]
+        if self._gates.verdict(run, job, self._tx.now):  # a window may have closed
+            self._consider(run, True)
+            self._release()
+            return
+        self.causes.before_change(run, self._tx.now)
+        self.causes.note_start(run, job)
+        before = self.runs.of(run, job) if job.definition.after else ()
+        lacks_worker = self.workers.has_had_workers and run.queue in self.workers.assumed
+        if lacks_worker or any(each.run and each.run.pk in self.uncertain for each in before):
+            self.uncertain.add(run.pk)
+        self._tx.start(run, Holder("", ""))
+        self._occupy(run, worker)
+
+    def _occupy(self, run: Run, worker: Worker) -> None:
+        """Give a running run its room on a worker. One that `min_tasks` keeps going holds it throughout."""
         assert run.started_at
-        self._at(run.started_at + (self.duration_of(job) or timedelta()), END, succeed)
+        worker.free -= 1
+        usual = self.duration_of(self.jobs[run.job_id])
+        ends = run.started_at + (usual or timedelta())
+        if usual is not None and ends < self._tx.now:
+            self.overdue.add(run.pk)
+        if usual is None or run.pk in self.overdue:
+            self.uncertain.add(run.pk)
+        if run.trigger != Trigger.MIN_TASKS:
+            self._at(ends, END, 0, partial(self._succeed, run, worker))
+
+    def _succeed(self, run: Run, worker: Worker) -> None:
+        job = self.jobs[run.job_id]
+        if run.pk in self.uncertain:
+            self._is_guessing = True
+            self.uncertain.update(each.pk for each in self.workers.next_for(worker))
+        worker.free += 1
+        self._finish(run, Outcome(RunState.SUCCEEDED))
+        self._tx.set(job, last_outcome=run.state)
+        woken: dict[int, Run] = {}
+        for follower in self._followers.get(job.pk, ()):
+            if engine.follows_each_success(follower) and (joined := self._arrive(follower, run)):
+                woken[joined.pk] = joined
+            for each in self.runs.live[follower.pk].values():
+                if each.awaited_job_id == job.pk and each.awaited_due_at in (None, run.due_at):
+                    woken[each.pk] = each
+        behind = {each.job_id for each in woken.values() if self.runs.lines[Line.of_job(each.job_id)]}
+        for each in sorted(woken.values(), key=lambda each: (each.due_at, each.pk)):
+            self._consider(each, each.job_id not in behind)
+
+    def _arrive(self, job: Job, success: Run) -> Run | None:
+        pending = [run for run in self._due_runs(job) if run.state == RunState.PENDING and run.attempt == 1]
+        unreleased = [run for run in pending if run.line in ("", Line.of_maintenance())]
+        found = engine.arrival(job, success, self._tx.now, unreleased, pending.__len__)
+        run = found.run or self._create(job, Trigger.AFTER, {"due_at": success.due_at} | found.values)
+        self._tx.set(run, **found.values)
+        if found.dropped:
+            self._end(run, found.dropped)
+        return run if found.wakes else None
+
+    def _finish(self, run: Run, outcome: Outcome) -> None:
+        """End a run as its worker or the gates do, which sets the timer of `repeat`."""
+        self._end(run, outcome)
+        if (job := self.jobs[run.job_id]).definition.repeat:
+            self._set_timer(job, starts.of_repeat(job.definition, self._tx.now))
 
     def _end(self, run: Run, outcome: Outcome) -> None:
-        self.gates.slots.forget(run)
-        self._tx.end(run, self.jobs[run.job_id], outcome)
-        self._count(run)
+        job = self.jobs[run.job_id]
+        if (
+            outcome.reason in (Reason.REPLACED, Reason.START_DEADLINE, Reason.PERSON)
+            and run.reason != Reason.NEW
+        ):
+            self.causes.note_dropped(run, run, job)
+        self._gates.slots.forget(run)
+        self.runs.leave_line(run)
+        self._tx.end(run, job, outcome)
+        del self.runs.live[job.pk][run.pk]

@@ -43,6 +43,15 @@ def of_repeat(definition: JobDefinition, ended: datetime) -> datetime | None:
     return None if is_over(definition, again) else again
 
 
+def of_resumed_repeat(job: Job, now: datetime, timer: datetime | None) -> datetime | None:
+    """When `repeat` starts a job that is saved or resumed now. A `timer` that is set for sooner stays."""
+    definition = job.definition
+    if definition.schedule and not job.last_outcome:  # its first due time starts it
+        return timer
+    kept = timer and max(timer, beginning(definition) or timer)
+    return min(filter(None, (of_repeat(definition, now), kept)), default=None)
+
+
 def beginning(definition: JobDefinition) -> datetime | None:
     return definition.start_at and localise(definition.start_at, definition)
 
@@ -89,9 +98,9 @@ class Starts:
             return cls(definition, job.full_name, Timetable(None, None), None)
         timetable, since = timetables.of(definition), job.next_due_at and max(job.next_due_at, resumed)
         repeats_at = job.repeats_at
-        if job.is_inactive and not (repeats_at and repeats_at >= resumed):
-            awaits_first_due_time = definition.schedule and not job.last_outcome
-            repeats_at = None if awaits_first_due_time else of_repeat(definition, resumed)
+        if job.is_inactive:
+            outlasts = repeats_at and repeats_at >= resumed
+            repeats_at = of_resumed_repeat(job, resumed, repeats_at if outlasts else None)
         return cls(definition, job.full_name, timetable, since, repeats_at, timetables.maintenance, job.skips)
 
     def __iter__(self) -> Iterator[Start]:

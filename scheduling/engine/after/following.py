@@ -7,12 +7,13 @@ from django.db.models import Q
 
 from scheduling import batches
 from scheduling.db import sql
+from scheduling.engine.after.arrivals import arrival, follows_each_success
 from scheduling.engine.after.upstream import Upstreams
-from scheduling.engine.core import locking, release, slots
+from scheduling.engine.core import locking, release
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps
-from scheduling.models import Job, Line, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 
 
@@ -76,36 +77,13 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
         release.apply_verdict(tx, gates, run, job, verdict)
 
 
-def follows_each_success(job: Job) -> bool:
-    """Whether a success of a job before it gives the job a run. With a schedule, only its due times do."""
-    return bool(job.definition.after and not job.definition.schedule)
-
-
 def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
-    """Give a success to a run of a job that follows requests. Returns that run, if it may go on now.
-
-    That is the oldest which still lacks it. Without one, a waiting run takes it in place of the earlier
-    success, unless the job keeps every due time or either is a request's.
-    """
-    waiting = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
-    key, unreleased = str(success.job_id), list(Run.objects.unreleased(job).order_by("pk"))
-    if asked := [run for run in unreleased if run.arrived is None]:
-        return asked[0]  # a person's run goes by the latest successes
-    gathering = [run for run in unreleased if run.arrived is not None]
-    run = next((run for run in gathering if key not in (run.arrived or {})), None)
-    if not run and not (job.definition.keeps_due_times or success.is_request):
-        run = next((run for run in gathering if run.reason == Reason.AFTER and not run.is_request), None)
-    role = Role.REQUEST if success.is_request else Role.ATTEMPT
-    if not run and waiting.count() >= max(job.definition.max_backlog, 1):
-        tx.end(
-            dropped := tx.create(job, Trigger.AFTER, success.due_at, role=role), job, slots.backlog_full(job)
-        )
-        gaps.after_run(tx, job, dropped)
-        return None
-    run = run or tx.create(
-        job, Trigger.AFTER, success.due_at, role=role, expires_at=job.definition.expiry(tx.now)
-    )
-    tx.set(
-        run, arrived=(run.arrived or {}) | {key: success.pk}, role=role if success.is_request else run.role
-    )
-    return tx.with_id(run) if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None
+    """Give a success to a run of a job without a schedule. Returns that run, if it may go on now."""
+    pending = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
+    found = arrival(job, success, tx.now, list(Run.objects.unreleased(job).order_by("pk")), pending.count)
+    run = found.run or tx.create(job, Trigger.AFTER, success.due_at)
+    tx.set(run, **found.values)
+    if found.dropped:
+        tx.end(run, job, found.dropped)
+        gaps.after_run(tx, job, run)
+    return tx.with_id(run) if found.wakes else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from scheduling.engine.after.upstream import Upstreams
-from scheduling.models import Job, Run
+from scheduling.models import Job, Reason, Run
 from scheduling.models.outcomes import Outcome, replaced, skipped
 
 OLDEST = 5
@@ -19,6 +19,7 @@ def giving_way(
     fill the backlog, and never leave it. Otherwise they are the runs whose upstream is not on its way, so
     last night's batch may still finish.
     """
+    runs = [run for run in runs if run.reason == Reason.AFTER]
     if not waits_its_turn:
         yield from ((run, replaced(run.message)) for run in runs if not upstreams.will_be_released(run, job))
         return

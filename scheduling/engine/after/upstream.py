@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict, deque
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -128,19 +129,29 @@ class Upstreams:
             None if self._timetables.problem(definition) else self._timetables.of(definition).latest(moment)
         )
 
-    def latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
-        """Each job's latest run for that due time. To a scheduled run, a cancelled repetition is none."""
-        latest: dict[int, Run] = {}
-        runs = _attempts().filter(job__in=sql.among(job_ids), due_at=due, piece=SCHEDULED)
-        for run in sorted(runs, key=lambda run: run.pk):
-            was_called_off = run.finished_at and not run.started_at and run.state not in DONE
-            if not (is_scheduled and was_called_off and run.job_id in latest):
-                latest[run.job_id] = run
-        return latest
+    def runs_for(self, job_ids: Collection[int], due: datetime) -> list[Run]:
+        """These jobs' runs for that due time. The forecast adds its own to these, and to `asked_runs`."""
+        return list(_attempts().filter(job__in=sql.among(job_ids), due_at=due, piece=SCHEDULED))
+
+    def asked_runs(self, run_ids: Collection[int], job_ids: Collection[int]) -> list[Run]:
+        """The runs with these ids, and of each of these jobs the latest run whose time has come."""
+        asked = _attempts().filter(job=OuterRef("pk")).exclude(reason=Reason.DELAY).order_by("-pk")
+        jobs = Job.objects.filter(pk__in=sql.among(job_ids))
+        latest = jobs.values_list(Subquery(asked.values("pk")[:1]), flat=True)
+        return list(_attempts().filter(pk__in=sql.among([*run_ids, *filter(None, latest)])))
 
     def forget(self) -> None:
         """Look at the runs anew."""
         self._found.clear()
+
+    def _latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
+        """Each job's latest run for that due time. To a scheduled run, a cancelled repetition is none."""
+        latest: dict[int, Run] = {}
+        for run in sorted(self.runs_for(job_ids, due), key=lambda run: run.pk):
+            was_called_off = run.finished_at and not run.started_at and run.state not in DONE
+            if not (is_scheduled and was_called_off and run.job_id in latest):
+                latest[run.job_id] = run
+        return latest
 
     def _named_by(self, job: Job) -> list[Upstream]:
         if job.pk not in self._links:
@@ -156,7 +167,7 @@ class Upstreams:
         """A run at this very due time counts first, since that job's schedule may have been edited since."""
         jobs = {each.job.pk: each.job for each in named if each.job}
         is_scheduled = run.trigger == Trigger.SCHEDULE
-        runs = self.latest_runs(list(jobs), run.due_at, is_scheduled)
+        runs = self._latest_runs(list(jobs), run.due_at, is_scheduled)
         due_times: dict[int, datetime | None] = dict.fromkeys(runs, run.due_at)
         earlier = defaultdict(list)
         for key in jobs.keys() - runs.keys():
@@ -164,7 +175,7 @@ class Upstreams:
             if due and due != run.due_at:
                 earlier[due].append(key)
         for due, keys in earlier.items():
-            runs |= self.latest_runs(keys, due, is_scheduled)
+            runs |= self._latest_runs(keys, due, is_scheduled)
         return [
             each._replace(due_at=due_times[each.job.pk], run=runs.get(each.job.pk)) if each.job else each
             for each in named
@@ -174,12 +185,7 @@ class Upstreams:
         """Each job's run that has arrived for this one, or else its latest, unless that was used up."""
         arrived = {int(key): run_id for key, run_id in (run.arrived or {}).items()}
         others = [each.job.pk for each in named if each.job and each.job.pk not in arrived]
-        asked = _attempts().filter(job=OuterRef("pk")).exclude(reason=Reason.DELAY).order_by("-pk")
-        latest = Job.objects.filter(pk__in=sql.among(others)).values_list(
-            Subquery(asked.values("pk")[:1]), flat=True
-        )
-        ids = [*arrived.values(), *filter(None, latest)]
-        runs = {each.job_id: each for each in _attempts().filter(pk__in=sql.among(ids))}
+        runs = {each.job_id: each for each in self.asked_runs(arrived.values(), others)}
         if run.arrived is not None:
             runs = {key: each for key, each in runs.items() if key in arrived or each.state not in DONE}
         return [each._replace(run=runs.get(each.job.pk)) if each.job else each for each in named]

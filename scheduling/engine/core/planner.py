@@ -12,25 +12,20 @@ from django.db.models import Count, Q
 
 from scheduling import access
 from scheduling.db import sql
-from scheduling.definitions import JobDefinition
 from scheduling.definitions.values import format_duration
-from scheduling.engine.after.held_up import giving_way
-from scheduling.engine.core import committing, endings, locking, quarantine, release, slots
+from scheduling.engine.core import committing, endings, locking, offers, quarantine, release, slots
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.maintenance import rules as maintenance_rules
 from scheduling.engine.work import gaps, status, turns
 from scheduling.models import Job, ProcessClass, Reason, Revision, Run, RunState, Trigger
-from scheduling.models.outcomes import Outcome, replaced, skipped
-from scheduling.models.states import WAITING
+from scheduling.models.outcomes import Outcome, skipped
 from scheduling.rules import RuleError, parse_zone
-from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, starts, zones
+from scheduling.timetables import INSTANT, DueTimes, Timetable, Timetables, zones
 
 BATCH = 1000
 RUNS_PER_BATCH = 1500
 LEAST_SHARE = 3
 ZONE_LOOKAHEAD = timedelta(hours=3)
-LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
 
 
 def plan_due(now: datetime, most: int | None = None) -> int:
@@ -123,22 +118,6 @@ def unmet_requirement(job: Job, due: datetime) -> str | None:
     return None
 
 
-def times_of(job: Job, due: datetime) -> dict[str, Any]:
-    """The times that the run of this due time gets."""
-    definition = job.definition
-    start = starts.of_due_time(definition, job.full_name, due) if definition.spread else due
-    return {
-        "due_at": due,
-        "not_before": start if start > due else None,
-        "expires_at": definition.expiry(start),
-    }
-
-
-def waits_at_the_cap(definition: JobDefinition, in_maintenance: bool) -> bool:
-    """Whether a due time waits its turn. A single one does, since no later one would do its work."""
-    return definition.keeps_due_times or definition.runs_once or in_maintenance
-
-
 class _Planner:
     def __init__(self, tx: Transaction, jobs: list[Job], until: datetime, most_each: int) -> None:
         self.tx, self.jobs, self.until, self.most_each = tx, jobs, until, most_each
@@ -149,16 +128,12 @@ class _Planner:
         unplaced = Run.objects.due().filter(job__in=sql.among([job.pk for job in jobs]), placed_at=None)
         self.unplaced = unplaced.filter(origin__in=turns.OWN)
         self.backlog = Counter(dict(self.unplaced.values_list("job").annotate(Count("pk"))))
-        self.held_up: dict[int, list[Run]] = defaultdict(list)
-        if any(job.definition.after for job in jobs):
-            for run in self.unplaced.filter(reason=Reason.AFTER):
-                self.held_up[run.job_id].append(run)
-        self.is_held = bool(self.maintenance.current)
-        #: The run that maintenance holds for each job's last due time within it.
-        self.held: dict[int, Run] = {}
-        if current := self.maintenance.current:
-            within = self.unplaced.filter(trigger=Trigger.SCHEDULE, due_at__gte=current.begins_at)
-            self.held = {run.job_id: run for run in within.order_by("due_at")}
+        #: Of each job's backlog, the runs that may have to make way for a due time.
+        self.in_the_way: dict[int, list[Run]] = defaultdict(list)
+        if behind := [job for job in jobs if self.backlog[job.pk]]:
+            moving = sql.among([job.pk for job in behind if offers.may_move_runs(job, self.maintenance)])
+            for run in self.unplaced.filter(Q(reason=Reason.AFTER) | Q(job__in=moving)):
+                self.in_the_way[run.job_id].append(run)
         span_ids = sql.among([job.passed_over_id for job in jobs if job.passed_over_id])
         #: Each job's latest span, which a further one may join.
         self.spans = {span.job_id: span for span in Run.objects.filter(pk__in=span_ids)}
@@ -182,110 +157,55 @@ class _Planner:
                 endings.finish_if_done(self.tx, job)
 
     def _plan_job(self, job: Job, timetable: Timetable) -> None:
-        definition = job.definition
         cursor, now = job.next_due_at, self.until
         assert cursor
         due = _by_our_rules(job, cursor, timetable)
         if not due or due > now:
             self.tx.set_cursor(job, due)
             return
-        outage = now - max(due, cursor) > LATE_BUT_NO_OUTAGE
-
-        if job.is_inactive:
-            due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, *job.inactivity))
-        elif (due := self._skip_as_asked(job, due)) and due <= now and not definition.catches_up_all:
-            due = self._catch_up(job, due, timetable, outage)
-        if due and definition.start_deadline:
-            missed = Outcome(
-                RunState.MISSED, Reason.START_DEADLINE, "No scheduler saw it within its deadline."
-            )
-            due = self._pass_over(job, due, self._last_expired(job), missed)
-
-        waits_its_turn = waits_at_the_cap(definition, self.is_held) or (outage and definition.catches_up_all)
-        offered = 0
+        outage, offered = offers.is_outage(max(due, cursor), now), 0
         while due and due <= now and offered < self.most_each:
-            due = self._offer(job, due, waits_its_turn)
+            if left_out := offers.left_out(job, due, now, timetable, self.maintenance, outage):
+                last, why = left_out
+                due = self._pass_over(job, due, min(last, now), why)
+            elif unmet := unmet_requirement(job, due):
+                due = self._pass_over(job, due, now, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
+            else:
+                due = self._offer(job, due, outage)
             offered += 1
         self.tx.set_cursor(job, due)
         self.tx.set(job, accounted_until=max(min(now, due - INSTANT) if due else now, job.accounted_until))
 
-    def _skip_as_asked(self, job: Job, due: datetime) -> datetime | None:
-        """Pass over the due times of a maintenance that was ended with skip before a Beat saw them."""
-        end = self.maintenance.skips_until
-        return self._pass_over(job, due, min(end, self.until), maintenance_rules.SKIPPED) if end else due
-
-    def _catch_up(self, job: Job, due: datetime, timetable: Timetable, outage: bool) -> datetime | None:
-        """Pass over the due times of an outage or a maintenance that `catch_up` does not run."""
-        definition = job.definition
-        if not (outage or self.is_held):
-            return due
-        latest = timetable.last_in(due, self.until) or due
-        is_on_time = not self.is_held and self.until - latest <= LATE_BUT_NO_OUTAGE
-        message = f"No scheduler was at work then, and catch_up is {definition.catch_up}."
-        why = (
-            self.maintenance.not_caught_up(job)
-            if self.is_held
-            else Outcome(RunState.MISSED, Reason.OUTAGE, message)
-        )
-        return self._pass_over(
-            job, due, latest - INSTANT if definition.catches_up_latest or is_on_time else latest, why
-        )
-
-    def _last_expired(self, job: Job) -> datetime:
-        """The time up to which due times have missed their `start_deadline`."""
-        offset = job.definition.offset(job.full_name) if job.definition.spread else timedelta()
-        return self.until - offset - timedelta(seconds=job.definition.start_deadline or 0) - INSTANT
-
-    def _offer(self, job: Job, due: datetime, waits_its_turn: bool) -> datetime | None:
-        """Run this due time, or pass over it and others for the same reason. Returns the next one."""
-        definition = job.definition
-        if skip := next((skip for skip in job.skips if skip.covers(due)), None):
-            return self._pass_over(job, due, min(skip.last, self.until), skipped(skip.note))
-        if (opens := starts.opening(definition, due)) > due:
-            closed = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
-            return self._pass_over(job, due, min(opens - INSTANT, self.until), closed)
-        if unmet := unmet_requirement(job, due):
-            return self._pass_over(job, due, self.until, Outcome(RunState.SKIPPED, Reason.REQUIRES, unmet))
-
-        for run, why in giving_way(self.held_up.pop(job.pk, ()), job, self.gates.upstreams, waits_its_turn):
+    def _offer(self, job: Job, due: datetime, outage: bool) -> datetime | None:
+        """Run this due time, or pass over it and the later ones for lack of room. Returns the next one."""
+        in_the_way = self.in_the_way[job.pk]
+        offer = offers.offer(job, due, self.until, self.gates, in_the_way, self.backlog[job.pk], outage)
+        # Only once in a pass do runs that wait for other jobs give way, however many due times the job has.
+        self.in_the_way[job.pk] = [run for run in in_the_way if run.reason != Reason.AFTER]
+        for run, why in offer.ended:
             self.tx.end(run, job, why)
             gaps.after_run(self.tx, job, run)
             self.backlog[job.pk] -= 1
-        times = times_of(job, due)
-        load = turns.Load(definition, turns.own(self.places[job.pk]), self.backlog[job.pk])
-        waiting = [run for run in load.placed if run.state in WAITING]
-        if definition.catches_up_latest and (held := self.held.get(job.pk)):
-            self._replace(job, held, times, self.maintenance.not_caught_up(job))
-        elif definition.prefers_newer_due_time and (untaken := self._untaken(job, waiting)):
-            self._replace(job, untaken, times, replaced(untaken.message))
-        elif load.has_room(times["not_before"], waits_its_turn, self.until):
-            self._create(job, times | {"priority": load.priority})
-        elif waits_its_turn:
-            return self._pass_over(job, due, self.until, slots.backlog_full(job))
-        else:
+        if not offer.passed_over:
+            self._create(job, offer.values)
+        elif offer.moved:
+            former = offer.moved.due_at
+            self.tx.set(offer.moved, **offer.values)
+            self._record(job, former, former, offer.passed_over, None)
+        elif offer.passed_over.reason == Reason.MAX_INSTANCES:
             return self._skip_at_cap(job, due)
-        return None if definition.runs_once else self.timetables.of(definition).next_after(due)
+        else:
+            return self._pass_over(job, due, self.until, offer.passed_over)
+        return None if job.definition.runs_once else self.timetables.of(job.definition).next_after(due)
 
-    def _untaken(self, job: Job, placed: list[Run]) -> Run | None:
-        """The job's scheduled run that could start and that no worker has taken, if there is one."""
-        untaken = next((run for run in placed if run.trigger == Trigger.SCHEDULE), None)
-        if untaken or not self.backlog[job.pk]:
-            return untaken
-        self.tx.flush()
-        return self.unplaced.filter(job=job, trigger=Trigger.SCHEDULE).exclude(reason=Reason.AFTER).last()
-
-    def _create(self, job: Job, times: dict[str, Any]) -> None:
-        run = self.tx.create(job, Trigger.SCHEDULE, **times)
+    def _create(self, job: Job, values: dict[str, Any]) -> None:
+        run = self.tx.create(job, Trigger.SCHEDULE, **values)
         verdict = self.gates.verdict(run, job, self.until, first_in_line=not self.backlog[job.pk])
         release.apply_verdict(self.tx, self.gates, run, job, verdict)
         if not run.placed_at:
             self.backlog[job.pk] += 1
-
-    def _replace(self, job: Job, run: Run, times: dict[str, Any], why: Outcome) -> None:
-        """Move the run to the newer due time, so that it keeps its message and its place in any line."""
-        former = run.due_at
-        self.tx.set(run, **times)
-        self._record(job, former, former, why, None)
+            if run.state == RunState.PENDING and run.reason not in (Reason.AFTER, Reason.DELAY):
+                self.in_the_way[job.pk].append(run)
 
     def _skip_at_cap(self, job: Job, due: datetime) -> datetime | None:
         places = turns.own(self.places[job.pk])

@@ -9,14 +9,8 @@ from scheduling.timetables import starts
 
 
 def reset(tx: Transaction, job: Job) -> None:
-    """Set the timer of a job that was saved or resumed. One that is set for sooner stays."""
-    definition = job.definition
-    awaits_first_due_time = definition.schedule and not job.last_outcome
-    if awaits_first_due_time:
-        return
-    kept = job.wake_at and max(job.wake_at, starts.beginning(definition) or job.wake_at)
-    times = filter(None, (starts.of_repeat(definition, tx.now), kept))
-    tx.set_timer(job, min(times, default=None), WakeReason.REPEAT)
+    """Set the timer of a job that was saved or resumed."""
+    tx.set_timer(job, starts.of_resumed_repeat(job, tx.now, job.wake_at), WakeReason.REPEAT)
 
 
 def after_run(tx: Transaction, ending: Ending) -> None:
@@ -27,9 +21,13 @@ def after_run(tx: Transaction, ending: Ending) -> None:
 
 def start(tx: Transaction, job: Job, due: datetime) -> None:
     """Add the run that the timer was set for, unless the job has a live one."""
-    is_wanted = job.definition.repeat and not starts.is_over(job.definition, due)
-    if is_wanted and not Run.objects.due().filter(job=job).exists():
+    if is_wanted(job, due) and not Run.objects.due().filter(job=job).exists():
         tx.create(job, Trigger.REPEAT, due)
+
+
+def is_wanted(job: Job, due: datetime) -> bool:
+    """Whether a timer that was set for then starts the job, if the job has no live run."""
+    return bool(job.definition.repeat) and not (job.is_inactive or starts.is_over(job.definition, due))
 
 
 def will_repeat(job: Job, now: datetime) -> bool:

@@ -60,13 +60,13 @@ class Slots:
 
     def _load_classes(self, ids: set[int]) -> None:
         self._in_class: Counter[int | None] = Counter()
-        self._class_has_line: set[int] = set()
+        self.classes_with_line: set[int] = set()
         if not ids:
             return
         if self._exact:
             locking.lock_classes(ids)
         else:
-            self._class_has_line = {key for key in ids if Run.objects.in_line(Line.of_class(key)).exists()}
+            self.classes_with_line = {key for key in ids if Run.objects.in_line(Line.of_class(key)).exists()}
         for state in self._counted:
             runs = Run.objects.filter(state=state, process_class_id__in=ids)
             self._in_class.update(dict(runs.values_list("process_class_id").annotate(Count("pk"))))
@@ -164,7 +164,7 @@ class Slots:
         others = self._in_class[process_class.pk]
         if run.state in self._counted and run.process_class_id == process_class.pk:
             others -= 1
-        is_behind = process_class.pk in self._class_has_line and not run.placed_at
+        is_behind = process_class.pk in self.classes_with_line and not run.placed_at
         if is_behind or others >= most:
             message = f"Waiting for the class {process_class.name}, which allows {most} at once."
             line = Line.of_class(process_class.pk)

@@ -34,6 +34,10 @@ class MaintenanceRules:
         message, keeps_place = "Waiting for the end of maintenance.", run.attempt > 1 and bool(run.placed_at)
         return Wait(Reason.MAINTENANCE, message, Line.of_maintenance(), keeps_place=keeps_place)
 
+    def fell_within(self, run: Run) -> bool:
+        """Whether the run was due within the maintenance that is on."""
+        return bool(self.current and run.due_at >= self.current.begins_at)
+
     def lets_overtake(self, run: Run) -> bool:
         """Whether the run goes before those that maintenance holds, although they have its job's places."""
         return bool(run.despite_maintenance and self.current)

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduling import forecast, nodes
 from scheduling.models import Node, Run, revision
+from tests.scheduling.forecast.support import take
 from tests.scheduling.support import user
 
 HOUR, DAY = 3600, 86_400
@@ -19,15 +20,6 @@ jobs.orders = { schedule = "0 1 * * *", shell = "true", process_class = "heavy" 
 jobs.stock = { schedule = "0 1 * * *", shell = "true", process_class = "heavy" }
 jobs.report = { after = ["orders", "stock"], shell = "true", finish_by = "07:00" }
 """
-
-
-def take(stage, name, seconds, at, state="succeeded"):
-    """Give the job a run of that length in its past."""
-    job, began = stage.job(name), stage.time(at)
-    times = {"due_at": began, "started_at": began, "finished_at": stage.time(at + seconds)}
-    Run.objects.create(
-        job=job, revision_id=job.revision_id, state=state, trigger="person", holder="h", **times
-    )
 
 
 def expected(stage):

@@ -1,0 +1,48 @@
+"""Which run of a job without a schedule gets a success of a job before it. It only reads."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from scheduling.engine.core import slots
+from scheduling.models import Job, Reason, Role, Run
+from scheduling.models.outcomes import Outcome
+
+
+class Arrival(NamedTuple):
+    #: The waiting run that gets the success. Without one, the job gets a new run.
+    run: Run | None
+    #: The columns to give that run.
+    values: dict[str, Any]
+    #: False if the run goes on waiting for another job, so that the gates need not see it.
+    wakes: bool = True
+    #: The outcome with which the new run ends at once, if the job has no room for it.
+    dropped: Outcome | None = None
+
+
+def follows_each_success(job: Job) -> bool:
+    """Whether a success of a job before it gives the job a run. With a schedule, only its due times do."""
+    return bool(job.definition.after and not job.definition.schedule)
+
+
+def arrival(
+    job: Job, success: Run, now: datetime, unreleased: Sequence[Run], count_pending: Callable[[], int]
+) -> Arrival:
+    """The success goes to the oldest of the job's `unreleased` runs that still lacks one of that job.
+
+    Without such a run, a waiting run takes the success in place of the earlier one, unless the job keeps
+    every due time or either is a request's. `count_pending` counts the job's pending first attempts.
+    """
+    definition, key = job.definition, str(success.job_id)
+    if asked := next((run for run in unreleased if run.arrived is None), None):
+        return Arrival(asked, {})  # a person's run goes by the latest successes
+    run = next((run for run in unreleased if key not in (run.arrived or {})), None)
+    if not run and not (definition.keeps_due_times or success.is_request):
+        run = next((run for run in unreleased if run.reason == Reason.AFTER and not run.is_request), None)
+    role = Role.REQUEST if success.is_request else run.role if run else Role.ATTEMPT
+    values = {"role": role, "arrived": ((run and run.arrived) or {}) | {key: success.pk}}
+    if run:
+        return Arrival(run, values, run.reason != Reason.AFTER or run.awaited_job_id == success.job_id)
+    if count_pending() >= max(definition.max_backlog, 1):
+        return Arrival(None, {"role": role}, False, slots.backlog_full(job))
+    return Arrival(None, values | {"expires_at": definition.expiry(now)})

@@ -1,0 +1,116 @@
+"""What becomes of a due time. It only reads, so the planner and the forecast both go by it."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from scheduling.engine.after.held_up import giving_way
+from scheduling.engine.core import slots
+from scheduling.engine.core.gates import Gates
+from scheduling.engine.maintenance.rules import SKIPPED, MaintenanceRules
+from scheduling.engine.work import turns
+from scheduling.models import Job, Reason, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome, replaced, skipped
+from scheduling.models.states import WAITING
+from scheduling.timetables import INSTANT, Timetable, starts
+
+LATE_BUT_NO_OUTAGE = timedelta(seconds=5)
+FOREVER = datetime.max.replace(tzinfo=UTC)
+CLOSED = Outcome(RunState.SKIPPED, Reason.WINDOW, "It was outside the job's windows.")
+EXPIRED = Outcome(RunState.MISSED, Reason.START_DEADLINE, "No scheduler saw it within its deadline.")
+
+
+class Offer(NamedTuple):
+    """What a due time does to its job's runs."""
+
+    #: The runs that end first, each with its outcome.
+    ended: list[tuple[Run, Outcome]]
+    #: The columns of the due time's run.
+    values: dict[str, Any]
+    #: A waiting run that moves to the due time, and so keeps its message and its place in any line.
+    moved: Run | None = None
+    #: The outcome of the due time that is left with no run: the moved run's former one, or else this one.
+    passed_over: Outcome | None = None
+
+
+def is_outage(due: datetime, now: datetime) -> bool:
+    return now - due > LATE_BUT_NO_OUTAGE
+
+
+def left_out(
+    job: Job, due: datetime, now: datetime, timetable: Timetable, maintenance: MaintenanceRules, outage: bool
+) -> tuple[datetime, Outcome] | None:
+    """Up to when the due times from `due` on are left out, whatever runs the job has, and why."""
+    definition = job.definition
+    if skip := next((skip for skip in job.skips if skip.covers(due)), None):
+        return skip.last, skipped(skip.note)
+    if job.is_inactive:
+        return FOREVER, Outcome(RunState.SKIPPED, *job.inactivity)
+    if (end := maintenance.skips_until) and due <= end:
+        return end, SKIPPED
+    if (outage or maintenance.current) and not definition.catches_up_all:
+        latest = timetable.last_in(due, now) or due
+        runs_latest = definition.catches_up_latest or not (maintenance.current or is_outage(latest, now))
+        if due <= (last := latest - INSTANT if runs_latest else latest):
+            return last, maintenance.not_caught_up(job) if maintenance.current else _missed_in_outage(job)
+    if definition.start_deadline:
+        last = now - definition.offset(job.full_name) - timedelta(seconds=definition.start_deadline) - INSTANT
+        if due <= last:
+            return last, EXPIRED
+    opens = starts.opening(definition, due)
+    return (opens - INSTANT, CLOSED) if opens > due else None
+
+
+def may_move_runs(job: Job, maintenance: MaintenanceRules) -> bool:
+    """Whether a due time may take over the waiting run of an earlier one."""
+    definition = job.definition
+    return definition.catches_up_latest if maintenance.current else definition.prefers_newer_due_time
+
+
+def offer(
+    job: Job,
+    due: datetime,
+    now: datetime,
+    gates: Gates,
+    unplaced: Collection[Run],
+    backlog: int,
+    outage: bool,
+) -> Offer:
+    """Decide on a due time that is not left out.
+
+    `backlog` counts the job's own runs whose time has come and which have no place. `unplaced` need hold only
+    those of them that wait for another job, and all of them if the job `may_move_runs`.
+    """
+    definition, maintenance = job.definition, gates.maintenance
+    # A single due time waits, since no later one would do its work.
+    waits_its_turn = definition.keeps_due_times or definition.runs_once or bool(maintenance.current)
+    waits_its_turn |= outage and definition.catches_up_all
+    ended = list(giving_way(unplaced, job, gates.upstreams, waits_its_turn)) if definition.after else []
+    load = turns.Load(definition, turns.own(gates.slots.places[job.pk]), backlog - len(ended))
+    start = starts.of_due_time(definition, job.full_name, due) if definition.spread else due
+    not_before = start if start > due else None
+    times = {"due_at": due, "not_before": not_before, "expires_at": definition.expiry(start)}
+
+    if (unplaced or load.placed) and may_move_runs(job, maintenance):
+        gone = {run.pk for run, _ in ended}
+        staying = [run for run in unplaced if run.trigger == Trigger.SCHEDULE and run.pk not in gone]
+        if held := max(filter(maintenance.fell_within, staying), key=attrgetter("due_at"), default=None):
+            return Offer(ended, times, held, maintenance.not_caught_up(job))
+        if definition.prefers_newer_due_time and (untaken := _untaken(load.placed, staying)):
+            return Offer(ended, times, untaken, replaced(untaken.message))
+    if load.has_room(not_before, waits_its_turn, now):
+        return Offer(ended, times | {"priority": load.priority})
+    return Offer(ended, times, None, slots.backlog_full(job) if waits_its_turn else slots.at_cap(job, None))
+
+
+def _missed_in_outage(job: Job) -> Outcome:
+    message = f"No scheduler was at work then, and catch_up is {job.definition.catch_up}."
+    return Outcome(RunState.MISSED, Reason.OUTAGE, message)
+
+
+def _untaken(placed: list[Run], unplaced: list[Run]) -> Run | None:
+    """The job's scheduled run that could start and that no worker has taken, if there is one."""
+    with_place = (run for run in placed if run.state in WAITING and run.trigger == Trigger.SCHEDULE)
+    without = (run for run in unplaced if run.reason != Reason.AFTER)
+    return next(with_place, None) or max(without, key=attrgetter("due_at"), default=None)

@@ -1,0 +1,82 @@
+"""Why a simulated run starts late, or never."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from scheduling.forecast.memory import Runs
+from scheduling.models import Job, Reason, Run, RunState
+
+BUSY, HALTED = "Every worker is busy", "Every worker is drained or unable to work"
+AFTER = Reason.AFTER.label
+
+
+class Cause(NamedTuple):
+    words: str = ""
+    #: The job that the words are about, if that is one which the run comes after, however far.
+    job: Job | None = None
+
+    def __str__(self) -> str:
+        if not self.job:
+            return self.words
+        return (
+            f"Waiting for {self.job.full_name}{self.words and f': {self.words[0].lower()}{self.words[1:]}'}"
+        )
+
+    def of_upstream(self, job: Job) -> "Cause":
+        """This cause of that job's run, as the cause of a run that comes after it."""
+        return self if self.job else Cause(self.words, job)
+
+
+class Causes:
+    def __init__(self, runs: Runs, halted_queues: Collection[str]) -> None:
+        self._runs, self._halted = runs, halted_queues
+        self._known: dict[int, Cause] = {}
+        self._since: dict[int, datetime] = {}
+        self._waited: dict[int, Counter[str]] = defaultdict(Counter)
+
+    def before_change(self, run: Run, now: datetime) -> None:
+        """Count the time for which the run has waited as it does now."""
+        since, self._since[run.pk] = self._since.get(run.pk, run.open_since or run.due_at), now
+        if since < now and run.reason not in (Reason.NEW, Reason.DELAY):
+            self._waited[run.pk][self._in_words(run)] += int((now - since).total_seconds() * 1000)
+
+    def note_start(self, run: Run, job: Job) -> None:
+        """A run that starts goes by its longest wait. If that was for other jobs, by the last of them."""
+        if not (waited := self._waited.pop(run.pk, None)):
+            return
+        cause = Cause(waited.most_common(1)[0][0])
+        before = self._runs.of(run, job) if cause.words == AFTER else ()
+        if ended := [
+            (each.run.finished_at, each.run.pk, each.job) for each in before if each.run and each.job
+        ]:
+            _, run_id, upstream = max(ended)
+            cause = self._known.get(run_id, Cause()).of_upstream(upstream)
+        self._known[run.pk] = cause
+
+    def note_dropped(self, record: Run, waiting: Run, job: Job) -> None:
+        """A due time whose run has waited too long goes by what the run was waiting for."""
+        self._known[record.pk] = self.of(waiting, job)
+
+    def of(self, run: Run, job: Job) -> Cause:
+        if run.pk in self._known or run.state in (RunState.RUNNING, RunState.SUCCEEDED):
+            return self._known.get(run.pk, Cause())
+        if run.reason != Reason.AFTER or not (way := self._runs.trace(run, job)):
+            return Cause(self._in_words(run))
+        if not (upstream := way[-1].job):
+            return Cause(AFTER)
+        record = self._runs.record(way[-1])
+        cause = self.of(record, upstream) if record else of_missing_run(upstream)
+        return cause.of_upstream(upstream)
+
+    def _in_words(self, run: Run) -> str:
+        if run.state == RunState.QUEUED:
+            return HALTED if run.queue in self._halted else BUSY
+        if run.started_at or not run.reason or run.state == RunState.CANCELLED:
+            return f"Run {run.pk} ended as {RunState(run.state).label.lower()}"
+        return "A person skipped it" if run.reason == Reason.PERSON else Reason(run.reason).label
+
+
+def of_missing_run(job: Job) -> Cause:
+    return Cause(Reason(job.inactivity.reason).label if job.is_inactive else "No run of it is expected")

@@ -1,0 +1,50 @@
+"""The coming deadlines for which the simulation has no run, because what misses them has happened already."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from scheduling import batches
+from scheduling.engine import Status, Work, status
+from scheduling.forecast.causes import Cause, of_missing_run
+from scheduling.forecast.simulation import Simulation
+from scheduling.models import Job, JobState, Run
+from scheduling.timetables import starts
+
+
+def find(simulation: Simulation, jobs: Iterable[Job], now: datetime) -> Iterator[tuple[Run, Cause]]:
+    """For each such deadline, an unsaved run that stands for the work, and why the work is not done."""
+    for job in jobs:
+        if not job.definition.finish_by:
+            continue
+        found = (_last_due_time if job.definition.schedule else _halted_line)(simulation, job, now)
+        if found and found[0].due_at <= simulation.until:
+            deadline = starts.deadline(job.definition, found[0].due_at)
+            due_times = (run.due_at for run in simulation.runs.of_job(job))
+            if not any(starts.deadline(job.definition, due) == deadline for due in due_times):
+                yield found
+
+
+def _last_due_time(simulation: Simulation, job: Job, now: datetime) -> tuple[Run, Cause] | None:
+    """The job's latest due time, if it has ended without success and its deadline is still to come."""
+    due = simulation.runs.due_time_of(job, now)
+    is_settled = not due or due <= (job.succeeded_until or job.created_at)
+    if not due or is_settled or starts.deadline(job.definition, due) != starts.deadline(job.definition, now):
+        return None
+    standing = status.of(Work(job, due))
+    if standing.status in (Status.DONE, Status.OPEN) or not (record := standing.run):
+        return None
+    return Run(job=job, due_at=due, reason=record.reason), simulation.causes.of(record, job)
+
+
+def _halted_line(simulation: Simulation, job: Job, now: datetime) -> tuple[Run, Cause] | None:
+    """A job without a schedule gets no run while it, or a job before it, is stopped or cannot repeat."""
+    before = batches.upstream([job.pk]).select_related("process_class") if job.definition.after else ()
+    if not (halted := next(filter(_is_halted, (job, *before)), None)):
+        return None
+    is_done = status.was_done_since(job, starts.last_deadline(job.definition, now) or now)
+    due, cause = (is_done and starts.deadline(job.definition, now)) or now, of_missing_run(halted)
+    return Run(job=job, due_at=due), cause if halted is job else cause.of_upstream(halted)
+
+
+def _is_halted(job: Job) -> bool:
+    return job.state == JobState.STOPPED or bool(job.is_inactive and job.definition.repeat)

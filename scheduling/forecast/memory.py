@@ -1,0 +1,117 @@
+"""What stands in for the database during a simulation."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from functools import cache
+from itertools import count
+from typing import Any
+
+from django.db.models import Model
+
+from scheduling.engine import Standing, Status, Transaction, Upstream, Upstreams
+from scheduling.models import Job, Reason, Role, Run
+from scheduling.models.run import SCHEDULED
+
+#: The ids of runs that do not exist yet. They are above all real ones, as lines go by ids.
+FIRST_ID = 2**62
+_NO_PLACE = datetime.min.replace(tzinfo=UTC)
+
+
+class UnstoredTransaction(Transaction):
+    """Changes rows in memory only. It is the one transaction whose steps are called outside the engine."""
+
+    def __init__(self, now: datetime, on_send: Callable[[Run, Job, datetime], None]) -> None:
+        super().__init__(now)
+        self._ids, self._on_send = count(FIRST_ID), on_send
+
+    def add(self, row: Any) -> Any:
+        row.id = next(self._ids)
+        return row
+
+    def set(self, row: Model, **values: Any) -> None:
+        vars(row).update(values)
+
+    def send(self, run: Run, job: Job) -> None:
+        self._on_send(run, job, self.now)
+
+
+class Runs(Upstreams):
+    """The simulation's runs. The rules of `after` see these in place of the stored runs that are live."""
+
+    def __init__(self, began: datetime) -> None:
+        super().__init__()
+        self.by_id: dict[int, Run] = {}
+        #: By job and id, the runs that have not ended.
+        self.live: dict[int, dict[int, Run]] = defaultdict(dict)
+        self.lines: dict[str, list[Run]] = defaultdict(list)
+        self._began = began
+        self._attempts: dict[int, list[Run]] = defaultdict(list)
+        self._spans: dict[int, list[Run]] = defaultdict(list)
+        self._for_due: dict[tuple[int, datetime], list[Run]] = defaultdict(list)
+        self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
+
+    def add(self, run: Run) -> Run:
+        self.by_id[run.pk] = run
+        if run.role == Role.SPAN:
+            insort(self._spans[run.job_id], run, key=_last_due)
+        else:
+            self.live[run.job_id][run.pk] = run
+            self._attempts[run.job_id].append(run)
+            self.note_due_time(run)
+        return run
+
+    def of_job(self, job: Job) -> list[Run]:
+        return self._attempts[job.pk] + self._spans[job.pk]
+
+    def note_due_time(self, run: Run) -> None:
+        if run.piece == SCHEDULED:
+            self._for_due[run.job_id, run.due_at].append(run)
+
+    def join_line(self, run: Run) -> None:
+        if run.line:
+            insort(self.lines[run.line], run, key=_rank)
+
+    def leave_line(self, run: Run) -> None:
+        if run.line:
+            del self.lines[run.line][bisect_left(self.lines[run.line], _rank(run), key=_rank)]
+
+    def runs_for(self, job_ids: Collection[int], due: datetime) -> list[Run]:
+        stored = self._stored_for(tuple(job_ids), due) if due <= self._began else []
+        simulated = [run for key in job_ids for run in self._for_due.get((key, due), ()) if run.due_at == due]
+        return [run for run in stored if run.pk not in self.by_id] + simulated
+
+    def asked_runs(self, run_ids: Collection[int], job_ids: Collection[int]) -> list[Run]:
+        stored = self._stored_asked(tuple(key for key in run_ids if key < FIRST_ID), tuple(job_ids))
+        found = [self.by_id.get(run.pk, run) for run in stored]
+        found += [self.by_id[key] for key in run_ids if key >= FIRST_ID]
+        for key in job_ids:
+            latest = next((run for run in reversed(self._attempts[key]) if run.reason != Reason.DELAY), None)
+            found += [latest] if latest else []
+        return sorted(found, key=lambda run: run.pk)
+
+    def record(self, upstream: Upstream) -> Run | None:
+        """The upstream job's run or, if it has none, the span in which its due time was passed over."""
+        if upstream.run or not (upstream.job and (due := upstream.due_at)):
+            return upstream.run
+        spans = self._spans[upstream.job.pk]
+        for span in spans[bisect_left(spans, due, key=_last_due) :][:1]:
+            if span.due_at <= due:
+                return span
+        return upstream.record
+
+    def cause(self, run: Run, job: Job) -> Standing:
+        if not (way := self.trace(run, job)):
+            return Standing()
+        if (record := self.record(way[-1])) and record.pk in self.by_id:
+            return Standing(Status.EXCUSED if record.is_excused else None, record)
+        return way[-1].standing
+
+
+def _rank(run: Run) -> tuple[datetime, int, int]:
+    return run.placed_at or _NO_PLACE, *run.rank[1:]
+
+
+def _last_due(run: Run) -> datetime:
+    return run.last_due_at or run.due_at
