@@ -286,7 +286,9 @@ class Simulation:
         self.runs.join_line(run)
         if run.line and (definition := self.jobs[run.job_id].definition).windows:
             closes = closing(definition.windows, definition.zone, self._tx.now)
-            if closes and closes <= self.until:  # or a run that never starts would wait for window after window
+            if (
+                closes and closes <= self.until
+            ):  # or a run that never starts would wait for window after window
                 self._expect_sweep(closes, [run.line])
 
     def _claim(self, run: Run, worker: Worker) -> None:
@@ -327,6 +329,9 @@ class Simulation:
         worker.free += 1
         self._finish(run, Outcome(RunState.SUCCEEDED))
         self._tx.set(job, last_outcome=run.state)
+        if job.definition.temporary and not (job.definition.repeat or run.is_resident):
+            self._tx.set(job, retired_at=self._tx.now, next_due_at=None)
+            self._woken |= self.runs.live[job.pk]
         woken: dict[int, Run] = {}
         for follower in self._followers.get(job.pk, ()):
             if engine.follows_each_success(follower) and (joined := self._arrive(follower, run)):

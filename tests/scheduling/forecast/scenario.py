@@ -55,18 +55,23 @@ class Scenario:
             "windows": [self.make_up_window(0), self.make_up_window(24)],
             "start_deadline": pick(["1m", "4m"]),
             "retries": ["2m"],
+            "finish_by": "00:20",
         }
         keys |= {key: value for key, value in sometimes.items() if dice.random() < 0.25}
         period = pick([4, 6, 10, 15])
         schedule = {"schedule": f"{dice.randrange(3)}-59/{period} * * * *"}
-        lasting = [name for name, keys in self.jobs.items() if keys["mode"] != "single" and "temporary" not in keys]
+        lasting = [
+            name for name, keys in self.jobs.items() if keys["mode"] != "single" and "temporary" not in keys
+        ]
         scheduled = [name for name in lasting if self.has_due_times(name)]
         others = [name for name in lasting if name not in scheduled]
         repeat = {"repeat": pick(["3m", "7m"])}
         timings = [schedule, schedule, schedule | {"spread": "3m"}, schedule | repeat, repeat, repeat]
         timings += [pick([{}, schedule | {"mode": "single"}, schedule | {"temporary": True}])]
         if scheduled:
-            timings += [{"after": [pick(scheduled)]}] * 3 + [schedule | {"after": self.some_of(scheduled)}] * 2
+            timings += [{"after": [pick(scheduled)]}] * 3 + [
+                schedule | {"after": self.some_of(scheduled)}
+            ] * 2
         if others:
             timings += [{"after": self.some_of(others)}] * 4
         return keys | pick(timings)
@@ -148,7 +153,7 @@ class Scenario:
         return is_sent_back
 
     def next_moment(self):
-        """Beat sweeps the lines each second. Here only whole minutes bring it news, as by closing a window."""
+        """Beat sweeps the lines each second. Windows and maintenance bring it news only on the minute."""
         now, agenda = timezone.now(), read_agenda()
         minute = [now.replace(second=0, microsecond=0) + MINUTE] if agenda.has_lines else []
         return max(min([agenda.first, *minute, *(end for end, *_ in self.running)]), now + INSTANT)

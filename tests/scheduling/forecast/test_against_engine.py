@@ -1,6 +1,5 @@
 """For made-up jobs, the forecast's starts are those that the engine then makes."""
 
-from contextlib import contextmanager
 from datetime import timedelta
 from operator import itemgetter
 from types import SimpleNamespace
@@ -10,9 +9,7 @@ from django.utils import timezone
 
 from scheduling import engine, forecast
 from scheduling.engine.after import upstream
-from scheduling.forecast.simulation import Simulation
 from scheduling.models import Run
-from tests.scheduling.conftest import staging
 from tests.scheduling.forecast.scenario import Scenario
 
 SPAN = timedelta(minutes=35)
@@ -26,7 +23,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(autouse=True)
 def _no_chance(monkeypatch):
-    """Of several jobs that a run waits for, the engine picks one at random to wake it. No forecast knows which."""
+    """Of the jobs that a run waits for, a random one wakes it. No forecast can know which."""
     monkeypatch.setattr(upstream, "random", SimpleNamespace(choice=itemgetter(0)))
 
 
@@ -35,7 +32,10 @@ def compare(stage, seed):
     engine.runs_queued.connect(scenario.receive)
     try:
         scenario.make_up_past()
-        until, started = timezone.now() + SPAN, list(Run.objects.exclude(started_at=None).values_list("pk", flat=True))
+        until, started = (
+            timezone.now() + SPAN,
+            list(Run.objects.exclude(started_at=None).values_list("pk", flat=True)),
+        )
         scenario.log.append(f"{timezone.now():%M:%S} forecast")
         expected = forecast.between(None, until, None).runs
         scenario.play(until)
