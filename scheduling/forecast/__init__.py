@@ -107,7 +107,7 @@ def _expected(simulation: Simulation, run: Run, cause: Cause, seen: Collection[i
     definition = job.definition
     zone, deadline = definition.zone, starts.deadline(definition, run.due_at)
     ends_at = run.finished_at if run.state == RunState.SUCCEEDED else None
-    usual = simulation.duration_of(job) if run.started_at else None
+    usual = simulation.duration_of(job.pk) if run.started_at else None
     wait = run.lateness.total_seconds() if run.lateness is not None else None
     if wait == 0:
         cause = Cause()
@@ -131,7 +131,7 @@ def _expected(simulation: Simulation, run: Run, cause: Cause, seen: Collection[i
 
 
 def _names(simulation: Simulation, runs: Iterable[Run]) -> str:
-    names = sorted({simulation.jobs[run.job_id].full_name for run in runs})
+    names = sorted(simulation.jobs[key].full_name for key in {run.job_id for run in runs})
     more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
     return ", ".join(names[:MOST_NAMED]) + more
 
@@ -139,7 +139,7 @@ def _names(simulation: Simulation, runs: Iterable[Run]) -> str:
 def _notes(simulation: Simulation, shown: list[Run]) -> list[str]:
     notes, queues = [], {run.queue for run in shown}
     started = (run for run in shown if run.started_at)
-    untimed = (run for run in started if simulation.duration_of(simulation.jobs[run.job_id]) is None)
+    untimed = (run for run in started if simulation.duration_of(run.job_id) is None)
     if names := _names(simulation, untimed):
         notes.append(f"No duration is known of {names}, which are taken to need no time.")
     if names := _names(simulation, (run for run in shown if run.pk in simulation.overdue)):

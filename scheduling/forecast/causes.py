@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduling.forecast.memory import Runs
@@ -43,16 +43,24 @@ class Causes:
             self._waited[run.pk][self._in_words(run)] += int((now - since).total_seconds() * 1000)
 
     def note_start(self, run: Run, job: Job) -> None:
-        """A run that starts goes by its longest wait. If that was for other jobs, by the last of them."""
+        """A run that starts goes by its longest wait.
+
+        If that was for other jobs, the cause is the one that ended last. If that one had itself waited for
+        longer than it ran, its own cause is passed on.
+        """
         if not (waited := self._waited.pop(run.pk, None)):
             return
         cause = Cause(waited.most_common(1)[0][0])
         before = self._runs.of(run, job) if cause.words == AFTER else ()
-        if ended := [
-            (each.run.finished_at, each.run.pk, each.job) for each in before if each.run and each.job
-        ]:
-            _, run_id, upstream = max(ended)
-            cause = self._known.get(run_id, Cause()).of_upstream(upstream)
+        ended = [
+            (each.run.finished_at, each.run.pk, each.run, each.job)
+            for each in before
+            if each.run and each.job
+        ]
+        if ended:
+            *_, last, upstream = max(ended)
+            was_held = (last.lateness or timedelta()) > (last.duration or timedelta())
+            cause = (self.of(last, upstream) if was_held else Cause()).of_upstream(upstream)
         self._known[run.pk] = cause
 
     def note_dropped(self, record: Run, waiting: Run, job: Job) -> None:

@@ -14,7 +14,7 @@ from scheduling.timetables import starts
 def find(simulation: Simulation, jobs: Iterable[Job], now: datetime) -> Iterator[tuple[Run, Cause]]:
     """For each such deadline, an unsaved run that stands for the work, and why the work is not done."""
     for job in jobs:
-        if not job.definition.finish_by:
+        if job.retired_at or not job.definition.finish_by:
             continue
         found = (_last_due_time if job.definition.schedule else _halted_line)(simulation, job, now)
         if found and found[0].due_at <= simulation.until:
@@ -33,7 +33,7 @@ def _last_due_time(simulation: Simulation, job: Job, now: datetime) -> tuple[Run
     standing = status.of(Work(job, due))
     if standing.status in (Status.DONE, Status.OPEN) or not (record := standing.run):
         return None
-    return Run(job=job, due_at=due, reason=record.reason), simulation.causes.of(record, job)
+    return Run(job=job, due_at=due, role=record.role, reason=record.reason), simulation.causes.of(record, job)
 
 
 def _halted_line(simulation: Simulation, job: Job, now: datetime) -> tuple[Run, Cause] | None:

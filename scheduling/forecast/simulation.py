@@ -49,7 +49,7 @@ class Simulation:
         self.jobs, self.until = jobs, until
         self.runs, self.workers = Runs(now), WorkerPool()
         self.causes = Causes(self.runs, self.workers.halted)
-        self.duration_of = cache(stats.usual_duration)
+        self.duration_of = cache(lambda job_id: stats.usual_duration(jobs[job_id]))
         #: The running runs that have already taken longer than usual.
         self.overdue: set[int] = set()
         #: The runs whose times rest on a duration or a worker that is not known.
@@ -66,6 +66,8 @@ class Simulation:
         self._events: list[tuple[datetime, int, int | str, int, Callable[[], None]]] = []
         self._numbers = count()
         self._woken: dict[int, Run] = {}
+        #: When each queued run passed the gates. A claim at that very instant need not ask them again.
+        self._passed_at: dict[int, datetime] = {}
 
     def play(self, live: Sequence[Run]) -> None:
         for run in live:
@@ -82,7 +84,8 @@ class Simulation:
         while self._events:
             self._tx.now, step, _, _, work = heapq.heappop(self._events)
             work()
-            if step in (END, SWEEP) or not self._events or self._events[0][:2] != (self._tx.now, step):
+            coming = self._events[0][:2] if self._events else None
+            if step in (END, SWEEP) or coming != (self._tx.now, step):
                 self._release()
             if not self._events or self._events[0][0] > self._tx.now:
                 while taken := self.workers.take():
@@ -124,6 +127,8 @@ class Simulation:
         self._woken |= self.runs.live[job.pk]
         if job.state == JobState.ACTIVE:
             self._set_timer(job, starts.of_resumed_repeat(job, self._tx.now, job.repeats_at))
+
+    # Due times and timers
 
     def _expect_due(self, job: Job, due: datetime | None) -> None:
         self._tx.set(job, next_due_at=due if due and due <= self.until else None)
@@ -167,6 +172,7 @@ class Simulation:
             self.causes.note_dropped(span, moved, job)
             self._tx.set(moved, **offer.values)
             self.runs.note_due_time(moved)
+            self._passed_at.pop(moved.pk, None)
             self._expect_wake(moved, moved.expires_at and moved.expires_at + INSTANT)
             self._expect_sweep(self._tx.now, [moved.line])
         else:
@@ -201,6 +207,8 @@ class Simulation:
         self._tx.set_timer(job, moment, WakeReason.REPEAT)
         if moment and moment <= self.until:
             self._at(moment, TIMER, job.pk, fire)
+
+    # Gates and lines
 
     def _expect_wake(self, run: Run, moment: datetime | None) -> None:
         def wake() -> None:
@@ -261,6 +269,7 @@ class Simulation:
             self.uncertain.add(run.pk)
         if not verdict:
             tx.queue(run, job)
+            self._passed_at[run.pk] = tx.now
         else:
             given_up = [
                 Line.of_job(job.pk),
@@ -291,15 +300,17 @@ class Simulation:
             ):  # or a run that never starts would wait for window after window
                 self._expect_sweep(closes, [run.line])
 
+    # Starts and ends
+
     def _claim(self, run: Run, worker: Worker) -> None:
         if run.state != RunState.QUEUED:
             return
-        job = self.jobs[run.job_id]
-        if self._gates.verdict(run, job, self._tx.now):  # a window may have closed
+        job, now = self.jobs[run.job_id], self._tx.now
+        if self._passed_at.pop(run.pk, None) != now and self._gates.verdict(run, job, now):
             self._consider(run, True)
             self._release()
             return
-        self.causes.before_change(run, self._tx.now)
+        self.causes.before_change(run, now)
         self.causes.note_start(run, job)
         before = self.runs.of(run, job) if job.definition.after else ()
         lacks_worker = self.workers.has_had_workers and run.queue in self.workers.assumed
@@ -312,7 +323,7 @@ class Simulation:
         """Give a running run its room on a worker. One that `min_tasks` keeps going holds it throughout."""
         assert run.started_at
         worker.free -= 1
-        usual = self.duration_of(self.jobs[run.job_id])
+        usual = self.duration_of(run.job_id)
         ends = run.started_at + (usual or timedelta())
         if usual is not None and ends < self._tx.now:
             self.overdue.add(run.pk)

@@ -43,7 +43,7 @@ def left_out(
 ) -> tuple[datetime, Outcome] | None:
     """Up to when the due times from `due` on are left out, whatever runs the job has, and why."""
     definition = job.definition
-    if skip := next((skip for skip in job.skips if skip.covers(due)), None):
+    if job.stored_skips and (skip := next((skip for skip in job.skips if skip.covers(due)), None)):
         return skip.last, skipped(skip.note)
     if job.is_inactive:
         return FOREVER, Outcome(RunState.SKIPPED, *job.inactivity)
@@ -58,7 +58,7 @@ def left_out(
         last = now - definition.offset(job.full_name) - timedelta(seconds=definition.start_deadline) - INSTANT
         if due <= last:
             return last, EXPIRED
-    opens = starts.opening(definition, due)
+    opens = starts.opening(definition, due) if definition.windows else due
     return (opens - INSTANT, CLOSED) if opens > due else None
 
 

@@ -18,6 +18,8 @@ from tests.scheduling.forecast.support import take
 
 MINUTE, DAY = timedelta(minutes=1), 86_400
 CLASSES = {"narrow": {"max_processes": 1}, "wide": {"max_processes": 2}}
+#: How likely a job is to have these keys. Any other optional key has a chance of 0.2.
+CHANCES = {"locks": 0.3, "start_deadline": 0.12}
 
 
 class Scenario:
@@ -27,13 +29,15 @@ class Scenario:
         self.room = self.dice.choice([2, 3, 50, 50])
         #: The messages that wait for the worker, and the running runs by their ends.
         self.messages, self.running, self.numbers = [], [], itertools.count()
-        for number in range(self.dice.randint(4, 7)):
+        for number in range(self.dice.randint(5, 8)):
             self.jobs[f"job{number}"] = self.make_up_job()
         text = tomli_w.dumps({"classes": CLASSES, "locks": {"ledger": {"max_shared": 2}}, "jobs": self.jobs})
         stage.apply(text)
         self.seconds = {}
         for name in self.jobs:
-            self.seconds[name] = self.dice.choice([5, 40, 100, 200, 500]) + self.dice.randrange(20_000) / 1000
+            self.seconds[name] = (
+                self.dice.choice([5, 20, 40, 100, 200, 400]) + self.dice.randrange(20_000) / 1000
+            )
             take(stage, name, self.seconds[name], -DAY)
 
     def __str__(self):
@@ -57,7 +61,7 @@ class Scenario:
             "retries": ["2m"],
             "finish_by": "00:20",
         }
-        keys |= {key: value for key, value in sometimes.items() if dice.random() < 0.25}
+        keys |= {key: value for key, value in sometimes.items() if dice.random() < CHANCES.get(key, 0.2)}
         period = pick([4, 6, 10, 15])
         schedule = {"schedule": f"{dice.randrange(3)}-59/{period} * * * *"}
         lasting = [
@@ -66,14 +70,12 @@ class Scenario:
         scheduled = [name for name in lasting if self.has_due_times(name)]
         others = [name for name in lasting if name not in scheduled]
         repeat = {"repeat": pick(["3m", "7m"])}
-        timings = [schedule, schedule, schedule | {"spread": "3m"}, schedule | repeat, repeat, repeat]
+        if len(self.jobs) < 2:  # so that there is a job of each sort to come after
+            return keys | (repeat if self.jobs else schedule)
+        timings = [schedule, schedule, schedule | {"spread": "3m"}, schedule | repeat, repeat]
         timings += [pick([{}, schedule | {"mode": "single"}, schedule | {"temporary": True}])]
-        if scheduled:
-            timings += [{"after": [pick(scheduled)]}] * 3 + [
-                schedule | {"after": self.some_of(scheduled)}
-            ] * 2
-        if others:
-            timings += [{"after": self.some_of(others)}] * 4
+        timings += [{"after": [pick(scheduled)]}] * 2 + [schedule | {"after": self.some_of(scheduled)}] * 2
+        timings += [{"after": self.some_of(others)}] * 3
         return keys | pick(timings)
 
     def make_up_window(self, after):
@@ -116,7 +118,7 @@ class Scenario:
                 ("jobs", "skip", name, "--from", soon, "--to", later, "--reason", "because"),
                 ("classes", "pause", pick(list(CLASSES)), *until),
                 ("maintenance", "begin", "--at", soon, "--until", later),
-                ("maintenance", "begin", *until),
+                ("maintenance", "begin", *pick([until, ("--until", later)])),
             ]
         )
         with suppress(CommandError):

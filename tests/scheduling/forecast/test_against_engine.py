@@ -1,5 +1,6 @@
 """For made-up jobs, the forecast's starts are those that the engine then makes."""
 
+from contextlib import contextmanager
 from datetime import timedelta
 from operator import itemgetter
 from types import SimpleNamespace
@@ -9,7 +10,9 @@ from django.utils import timezone
 
 from scheduling import engine, forecast
 from scheduling.engine.after import upstream
+from scheduling.forecast.simulation import Simulation
 from scheduling.models import Run
+from tests.scheduling.conftest import staging
 from tests.scheduling.forecast.scenario import Scenario
 
 SPAN = timedelta(minutes=35)
@@ -56,5 +59,34 @@ def in_words(starts):
     return sorted(f"{at:%H:%M:%S.%f} {job} for {due:%H:%M:%S.%f}" for at, job, due in starts)
 
 
-def test_the_forecast_has_the_starts_that_the_engine_makes(quick_stage, seed, record_property):
-    record_property("starts", compare(quick_stage, seed))
+def test_the_forecast_has_the_starts_that_the_engine_makes(stage, seed, record_property):
+    record_property("starts", compare(stage, seed))
+
+
+def nothing(*args, **keywords):
+    return None
+
+
+#: Each part of the simulation, the method that is taken out for it, and a seed that soon shows that.
+MUTATIONS = {
+    "successes arrive": ("_arrive", 1),
+    "jobs repeat": ("_set_timer", 0),
+    "pauses end": ("_resume", 1),
+    "maintenance begins": ("_switch_maintenance", 2),
+    "lines are swept": ("_expect_sweep", 2),
+    "waits for a time end": ("_expect_wake", 1),
+}
+
+
+@pytest.mark.parametrize("rule", MUTATIONS)
+def test_the_comparison_notices_a_rule_that_is_taken_out(make_cluster, redis_server, monkeypatch, rule):
+    name, first_seed = MUTATIONS[rule]
+    monkeypatch.setattr(Simulation, name, nothing)
+
+    def play():
+        for seed in range(first_seed, first_seed + 25):
+            with contextmanager(staging)(make_cluster, "sqlite", redis_server) as stage:
+                compare(stage, seed)
+
+    with pytest.raises(AssertionError, match="The starts differ"):
+        play()

@@ -123,6 +123,21 @@ def test_a_run_that_starts_too_late_names_the_first_cause(night):
     assert verdicts(night, "report")[0] == ("01T07", False, "Waiting for stock: the job is paused")
 
 
+def test_a_run_that_starts_too_late_names_the_job_that_takes_long(night):
+    for day in (3, 4):
+        take(night, "load", 7 * HOUR, -day * DAY)
+    assert verdicts(night, "report") == [("01T07", False, "Waiting for load")]
+
+
+def test_a_due_time_outside_the_windows_has_no_deadline(quick_stage):
+    windows = [{"begin": "12:00", "end": "14:00"}]
+    catalog.define(
+        "sync", {"schedule": "0 1,13 * * *", "shell": "true", "windows": windows, "finish_by": "07:00"}
+    )
+    quick_stage.tick(HOUR)
+    assert [row["due_at"][8:13] for row in rows(quick_stage, "sync")] == ["01T13"]
+
+
 def test_a_paused_job_that_is_due_each_second_has_one_row_for_each_deadline(quick_stage):
     quick_stage.apply(
         'jobs.poll = { schedule = "every 1s", shell = "true", finish_by = "07:00", paused = "x" }'
