@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
+from itertools import islice, pairwise
 
 from scheduling import access, batches, engine
 from scheduling.catalog.applying import Applying
@@ -15,6 +16,9 @@ from scheduling.timetables import calendars, defaults
 
 DEEPEST_BATCH = 1000
 COMPARED_DUE_TIMES = 400
+COMPARED_PERIODS = 31
+#: As a part of the follower's period.
+SHORTLY = 1 / 4
 #: The keys whose runs no other job can wait for.
 UNFOLLOWABLE = ("order", "min_tasks", "temporary", "runs_once")
 
@@ -108,6 +112,13 @@ class _Batches:
                 return f"{name} has {key.replace('runs_once', 'mode single')}, so no job can come after it."
             if own.schedule and not other.schedule:
                 return f"{name} has no schedule, so none of its runs belongs to this job's due times."
+        for link in own.after if own.schedule else ():
+            if not link.needs and link.job in upstream and self._comes_just_after(upstream[link.job], own):
+                return (
+                    f"{link.job} falls due shortly after this job, which would always get data that is "
+                    "almost a period old. Change one of the times. To have it so, write "
+                    f'{{ job = "{link.job}", needs = "all" }}.'
+                )
         if own.schedule or not upstream:
             return None
         (first_name, first), *others = upstream.items()
@@ -123,6 +134,20 @@ class _Batches:
         if own.spread and not first.schedule:
             return f"{first_name} has no schedule, so there is no due time for spread to move."
         return None
+
+    def _comes_just_after(self, other: JobDefinition, own: JobDefinition) -> bool:
+        """Whether the other job never runs in the later part of a period, and does just after its end."""
+        timetables, is_just_after = self.applying.timetables, False
+        if timetables.problem(own):
+            return False
+        theirs = timetables.of(other)
+        for previous, due in pairwise(islice(timetables.of(own).after(self.tx.now), COMPARED_PERIODS + 1)):
+            margin = (due.timestamp() - previous.timestamp()) * SHORTLY
+            coming = theirs.next_after(previous + timedelta(seconds=margin))
+            if not coming or coming <= due:
+                return False
+            is_just_after |= coming.timestamp() - due.timestamp() <= margin
+        return is_just_after
 
     def _due_times(self, definition: JobDefinition) -> list[object]:
         """The coming due times, and how many there are in the next years."""

@@ -315,6 +315,15 @@ class JobDefinition(Definition, Timing):
         return [link.job for link in self.after]
 
     @property
+    def awaits_an_end(self) -> bool:
+        """Whether it may run although a job before it has not succeeded."""
+        return any(link.needs == "end" for link in self.after)
+
+    def needs(self, name: str) -> str:
+        """What it needs of the job that `after` names so."""
+        return next((link.needs for link in self.after if link.job == name), None) or "all"
+
+    @property
     def borrows_timing(self) -> bool:
         """Whether it takes its due times and its zone from the jobs that it comes after."""
         return bool(self.after) and not self.schedule

@@ -5,7 +5,8 @@ permission and touches neither Celery nor Redis; it announces through two signal
 """
 
 from scheduling.engine.after.arrivals import arrival, follows_each_success
-from scheduling.engine.after.upstream import Upstream, Upstreams
+from scheduling.engine.after.periods import last_gaps
+from scheduling.engine.after.upstream import Missing, Upstream, Upstreams
 from scheduling.engine.core import offers
 from scheduling.engine.core.claims import (
     Bid,
@@ -76,7 +77,7 @@ from scheduling.engine.core.planner import (
 )
 from scheduling.engine.core.pruner import Pruner, prune_trail
 from scheduling.engine.core.quarantine import has_stopped as is_quarantined, stop as quarantine_job
-from scheduling.engine.core.release import LINE_BATCHES
+from scheduling.engine.core.release import LINE_BATCHES, FollowerSweep
 from scheduling.engine.core.repeat import is_wanted as is_repeat_wanted
 from scheduling.engine.core.requests import add_further_run, add_run, let_pass
 from scheduling.engine.core.signals import runs_queued

@@ -74,6 +74,8 @@ class Causes:
             return Cause(self._in_words(run))
         if not (upstream := way[-1].job):
             return Cause(AFTER)
+        if way[-1].is_used_up:
+            return Cause("It will never be due again").of_upstream(upstream)
         record = self._runs.record(way[-1])
         cause = self.of(record, upstream) if record else of_missing_run(upstream)
         return cause.of_upstream(upstream)

@@ -1,18 +1,20 @@
 """What stands in for the database during a simulation."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 from django.db.models import Model
 
-from scheduling.engine import Standing, Status, Transaction, Upstream, Upstreams
+from scheduling.engine import Missing, Standing, Status, Transaction, Upstream, Upstreams, last_gaps
 from scheduling.models import Job, Reason, Role, Run
 from scheduling.models.run import SCHEDULED
+from scheduling.models.states import DONE
+from scheduling.timetables import INSTANT
 
 #: The ids of runs that do not exist yet. They are above all real ones, as lines go by ids.
 FIRST_ID = 2**62
@@ -51,6 +53,7 @@ class Runs(Upstreams):
         self._spans: dict[int, list[Run]] = defaultdict(list)
         self._for_due: dict[tuple[int, datetime], list[Run]] = defaultdict(list)
         self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
+        self._stored_gaps = cache(last_gaps)
 
     def add(self, run: Run) -> Run:
         self.by_id[run.pk] = run
@@ -91,15 +94,42 @@ class Runs(Upstreams):
             found += [latest] if latest else []
         return sorted(found, key=lambda run: run.pk)
 
+    def missing_in(self, job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, Missing]:
+        stored = self._stored_gaps(tuple(job_ids), after, until) if after < self._began else {}
+        # A stored gap whose work the simulation is doing is as that run is.
+        found = {key: Missing(due, True) for key, due in stored.items() if not self._for_due.get((key, due))}
+        for key in (key for key in job_ids if key not in found):
+            for run in self._runs_in(key, after, until):
+                if run.state not in DONE and not run.is_excused:
+                    found[key] = Missing(min(_last_due(run), until), bool(run.finished_at))
+        return found
+
+    def has_done_work(self, job: Job, after: datetime, until: datetime) -> bool:
+        has_run = any(run.started_at for run in self._runs_in(job.pk, after, until))
+        return has_run or super().has_done_work(job, after, until)
+
+    def is_planned(self, job: Job, due: datetime) -> bool:
+        return super().is_planned(job, due) or any(self._spans_in(job.pk, due - INSTANT, due))
+
+    def _runs_in(self, job_id: int, after: datetime, until: datetime) -> Iterator[Run]:
+        attempts = self._attempts[job_id]
+        recent = takewhile(lambda run: run.due_at > after, reversed(attempts))
+        for run in (*self.live[job_id].values(), *recent):
+            if run.piece == SCHEDULED and after < run.due_at <= until:
+                yield run
+        yield from self._spans_in(job_id, after, until)
+
+    def _spans_in(self, job_id: int, after: datetime, until: datetime) -> Iterator[Run]:
+        spans = self._spans[job_id]
+        return takewhile(
+            lambda span: span.due_at <= until, spans[bisect_right(spans, after, key=_last_due) :]
+        )
+
     def record(self, upstream: Upstream) -> Run | None:
         """The upstream job's run or, if it has none, the span in which its due time was passed over."""
         if upstream.run or not (upstream.job and (due := upstream.due_at)):
             return upstream.run
-        spans = self._spans[upstream.job.pk]
-        for span in spans[bisect_left(spans, due, key=_last_due) :][:1]:
-            if span.due_at <= due:
-                return span
-        return upstream.record
+        return next(self._spans_in(upstream.job.pk, due - INSTANT, due), None) or upstream.record
 
     def cause(self, run: Run, job: Job) -> Standing:
         if not (way := self.trace(run, job)):

@@ -63,6 +63,7 @@ class Simulation:
         followed = [job.pk for job in jobs.values() if job.followed]
         for target, follower in batches.followers(followed).order_by("job").values_list("target", "job"):
             self._followers[target] += [jobs[follower]] if follower in jobs else []
+        self._awaiting_ends = [job for job in jobs.values() if job.definition.awaits_an_end]
         self._events: list[tuple[datetime, int, int | str, int, Callable[[], None]]] = []
         self._numbers = count()
         self._woken: dict[int, Run] = {}
@@ -143,9 +144,11 @@ class Simulation:
             if left_out := offers.left_out(job, due, now, timetable, self._gates.maintenance, outage):
                 last = min(left_out[0], self._end_of_span(job, due))
                 self._pass_over(job, due, last, left_out[1])
+                self._tx.set(job, last_due_at=timetable.last_in(due, last))
                 due = timetable.next_after(last)
             else:
                 has_had_its_run = self._offer(job, due, outage) and job.definition.runs_once
+                self._tx.set(job, last_due_at=due)
                 due = None if has_had_its_run else timetable.next_after(due)
         self._expect_due(job, due)
 
@@ -231,7 +234,7 @@ class Simulation:
 
     def _release(self) -> None:
         """Consider the runs that the last transaction has made, woken or unblocked."""
-        while self._tx.freed_lines or self._woken:
+        while self._wake_followers() or self._tx.freed_lines or self._woken:
             lines, self._tx.freed_lines = self._tx.freed_lines, set()
             for line in sorted(lines):
                 self._serve(line)
@@ -243,6 +246,20 @@ class Simulation:
                     self._serve(line)
         self._is_guessing = False
         self.runs.forget()
+
+    def _wake_followers(self) -> bool:
+        """Wake the runs that may go on although no job before them has succeeded."""
+        tx = self._tx
+        if not (tx.jobs_not_done or tx.jobs_waiting):
+            return False
+        jobs = [*self._awaiting_ends, *(job for key in tx.jobs_not_done for job in self._followers[key])]
+        tx.jobs_not_done, tx.jobs_waiting = set(), set()
+        self.runs.forget()
+        for job in jobs:
+            self._woken |= {
+                key: run for key, run in self.runs.live[job.pk].items() if run.reason == Reason.AFTER
+            }
+        return bool(self._woken)
 
     def _serve(self, line: Line) -> None:
         """Consider a line from its head, until as many runs have stayed in it as Beat's sweep looks at."""

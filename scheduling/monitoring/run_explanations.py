@@ -160,16 +160,28 @@ class Narrator:
         """The end of a sentence that has just named this job."""
         assert cause.job
         stop = f" {cause.job.name} is {cause.job.state}." if cause.job.state != JobState.ACTIVE else ""
+        if cause.is_used_up:
+            return ", which will never be due again."
         if not (record := cause.record):
             if cause.due_at:
                 return f", which has no run for {self.written(cause.due_at)}.{stop}"
             return f", which has {'had no due time' if cause.job.definition.schedule else 'to be run'}.{stop}"
         state = RunState(record.state).label.lower()
+        # Of a follower with a longer period, it may be any of many due times.
+        due = (
+            f" It was for {self.written(cause.due_at)}." if cause.due_at and self.job.written.schedule else ""
+        )
         if record.state in (RunState.FAILED, RunState.TIMED_OUT):
-            return f", whose run {record.pk} {state}.{stop}"
+            return f", whose run {record.pk} {state}.{due}{stop}"
         # A failure's message has a line of output, which is not for all who see this job.
-        message = "" if record.started_at else f" {summaries.message_of(record, self.served)}".rstrip()
-        return f", whose run {record.pk} {'was' if record.finished_at else 'is'} {state}.{message or stop}"
+        message = (
+            ""
+            if record.started_at or record.tries
+            else f" {summaries.message_of(record, self.served)}".rstrip()
+        )
+        return (
+            f", whose run {record.pk} {'was' if record.finished_at else 'is'} {state}.{due}{message or stop}"
+        )
 
     def _held_orders(self) -> Iterator[str]:
         """The orders that are suspended or have failed at a step of this job."""

@@ -49,9 +49,11 @@ def of_due_times(job: Job, times: Sequence[datetime], again: bool) -> list[Candi
 
 
 def lock(job: Job, downstream: bool) -> dict[int, Job]:
-    """Lock the job and, with `downstream`, all that comes after it."""
-    others = batches.downstream([job.pk]).values_list("pk", flat=True) if downstream else ()
-    return engine.lock_jobs_by_id({job.pk, *others})
+    """Lock the job and, with `downstream`, all that comes after it, or all of a new batch."""
+    if not downstream:
+        return engine.lock_jobs_by_id([job.pk])
+    linked = batches.members(job) if _is_new(job) else batches.downstream([job.pk])
+    return engine.lock_jobs_by_id({job.pk, *linked.values_list("pk", flat=True)})
 
 
 def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> list[Candidate]:
@@ -74,6 +76,44 @@ def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> li
         if (count := count + len(found[key])) > MOST_RUNS:
             raise HorologError(f"More than {MOST_RUNS:,} runs come after that. Take fewer due times at once.")
     return [each for key, listed in found.items() if key != root.pk for each in listed]
+
+
+def for_a_trial(found: Sequence[Candidate], user: Viewer) -> list[Candidate]:
+    """What else must run so that a batch which has never been due can be tried, beginning with `found[0]`.
+
+    Those are the new jobs after it with schedules of their own, and the new jobs that any of them awaits.
+    """
+    root, timetables = found[0], Timetables()
+    if not _is_new(root.job):
+        return []
+    members = access.of_jobs(batches.members(root.job), user, "pk").select_related("process_class")
+    new = {
+        job.pk: job
+        for job in Revision.preloading(members)
+        if _is_new(job) and not (job.is_inactive or timetables.problem(job.definition))
+    }
+    before = defaultdict(list)
+    for job_id, target in (
+        batches.links().filter(target__in=sql.among(new.keys())).values_list("job", "target")
+    ):
+        before[job_id].append(new[target])
+    after = set(batches.downstream([root.job.pk]).values_list("pk", flat=True))
+    lacking = sorted((after & new.keys()) - {each.job.pk for each in found})
+    wanted = [*((each.job, each.due_at) for each in found), *((new[key], root.due_at) for key in lacking)]
+    known = set(wanted)
+    for job, due in wanted:  # it grows meanwhile
+        for other in before[job.pk]:
+            needed = other, timetables.of(other.definition).latest(due) or due
+            if known.isdisjoint([(other, due), needed]):
+                known.add(needed)
+                wanted.append(needed)
+    return [each for job, due in wanted[len(found) :] for each in of_due_times(job, [due], again=False)]
+
+
+def _is_new(job: Job) -> bool:
+    """Whether the job has a schedule, and has not yet had a due time."""
+    definition = job.definition
+    return bool(definition.schedule and not (job.last_due_at or status.latest_due_time(job)))
 
 
 def add(tx: Transaction, candidates: Iterable[Candidate], like: Run | None = None) -> None:

@@ -138,7 +138,10 @@ def _candidates(work: Work, actor: Actor, wish: Wish, now: datetime) -> Candidat
     if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
         raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
     own = Candidate(job, work.due_at)
-    return Candidates([own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())])
+    if not wish.downstream:
+        return Candidates([own])
+    found = [own, *candidates.downstream_of([own], actor.user, now)]
+    return Candidates([*found, *candidates.for_a_trial(found, actor.user)])
 
 
 def cancel(run: Run, actor: Actor) -> None:

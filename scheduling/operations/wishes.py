@@ -75,8 +75,8 @@ def work_for(job: Job, wish: Wish, now: datetime) -> Work:
     work = named or undone or (Work(job, latest) if latest else None)
     if is_request(job, wish):
         return Work.new(job, work.due_at if work and (named or batches.is_member(job)) else now)
-    if not work:
-        return Work.new(job, now)
+    if not work:  # a new batch is tried as if it were due now
+        return Work(job, now) if wish.downstream and job.definition.schedule else Work.new(job, now)
     standing = status.of(work)
     if standing.was_skipped and not (named or wish.even_if_done or wish.downstream):
         raise ConflictError(f"{work} was skipped. To run it after all, name its due time.")
@@ -109,4 +109,10 @@ def may_free(run: Run, wish: Wish) -> bool:
     """Whether the waiting run is held by something that the wish overrides."""
     if run.reason == Reason.MAINTENANCE:
         return wish.despite_maintenance
-    return wish.forced and run.reason in (Reason.PAUSED, Reason.CLASS_PAUSED, Reason.STOPPED, Reason.WINDOW)
+    return wish.forced and run.reason in (
+        Reason.PAUSED,
+        Reason.CLASS_PAUSED,
+        Reason.STOPPED,
+        Reason.WINDOW,
+        Reason.POLL,
+    )

@@ -237,7 +237,7 @@ def _hold(run: Run) -> str:
 
 
 def _is_on_its_way(run: Run | None) -> bool:
-    return bool(run and not run.finished_at and _hold(run) in ("", Reason.DELAY, Reason.RETRY))
+    return bool(run and not run.finished_at and _hold(run) in ("", Reason.DELAY, Reason.RETRY, Reason.POLL))
 
 
 def _standing(incident: Incident) -> object:

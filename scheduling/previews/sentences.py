@@ -128,7 +128,7 @@ def _of_added(change: JobChange, now: datetime, user: Viewer) -> Iterator[str]:
         yield f"It has the {name} {json.dumps(values, ensure_ascii=False)}." if values and earlier else ""
     if job.is_inactive:
         yield f"The job is {'paused' if job.is_paused else job.state}, and stays so."
-    if first.state == RunState.PENDING and first.reason != Reason.NEW:
+    if first.state in (RunState.PENDING, RunState.SKIPPED) and first.reason != Reason.NEW:
         yield Remark(first.message)
     followers = batches.after(job) if job.followed else Job.objects.none()
     if started := [each.pk for each in followers if engine.follows_each_success(each)]:

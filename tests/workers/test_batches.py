@@ -63,7 +63,7 @@ def test_a_failed_extract_holds_the_batch_until_it_is_run_again_and_then_thirty_
     done = {(run.job.name, run.due_at): run for run in running.runs(state="succeeded")}
     assert len(done) == len(running.runs(state="succeeded")) == 4 * 31
     for (name, day), run in done.items():
-        for before in run.definition.after:
+        for before in run.definition.after_names:
             assert done[before, day].finished_at <= run.started_at, name
 
 

@@ -137,6 +137,7 @@ class Scheduler(celery.beat.Scheduler):
         return [
             Chore("rescuing", 1, Rescuer()),
             Chore("lingering", 2, lingering.end_sessions, LONG_PASS_SECONDS),
+            Chore("followers", 5, engine.FollowerSweep(), LONG_PASS_SECONDS),
             Chore("cron", cron.POLL_SECONDS, cron.CronThreads(self._stopping)),
             Chore("actions", 0.5, actions.deliver, LONG_PASS_SECONDS),
             *self._alert_loop.chores(),

@@ -7,13 +7,13 @@ from django.db.models import Q
 
 from scheduling import batches
 from scheduling.db import sql
-from scheduling.engine.after.arrivals import arrival, follows_each_success
+from scheduling.engine.after import ends
+from scheduling.engine.after.arrivals import follows_each_success
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import locking, release
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps
-from scheduling.models import Job, Line, Reason, Revision, Run, RunState, Trigger
+from scheduling.models import Job, Line, Reason, Revision, Run, RunState
 from scheduling.models.outcomes import Outcome
 
 
@@ -30,12 +30,12 @@ def receive(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> Outcom
     return None
 
 
-def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:
-    """Lock what comes right after each of the `succeeding` jobs. None for one whose followers are not free.
+def lock_followers(jobs: Mapping[int, Job]) -> dict[int, list[Job] | None]:
+    """Lock what comes right after each of these jobs. None for one whose followers are not free.
 
-    So a follower's run either sees the success, or is seen by it.
+    So a follower's run either sees the outcome, or is seen by it.
     """
-    followed = [key for key in succeeding if key in jobs and jobs[key].followed]
+    followed = [key for key, job in jobs.items() if job.followed]
     if not followed:
         return {}
     ids = defaultdict(list)
@@ -57,7 +57,7 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
     woken: dict[int, Run] = {}
     for run, followers in successes:
         for job in followers:
-            if follows_each_success(job) and (joined := _arrive(tx, job, run)):
+            if follows_each_success(job) and (joined := ends.hand_over(tx, job, run)):
                 woken[joined.pk] = joined
     awaited = Q(pk__in=[])
     for run, _ in successes:
@@ -75,15 +75,3 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
         job = jobs[run.job_id]
         verdict = gates.verdict(run, job, tx.now, first_in_line=Line.of_job(job.pk) not in taken)
         release.apply_verdict(tx, gates, run, job, verdict)
-
-
-def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
-    """Give a success to a run of a job without a schedule. Returns that run, if it may go on now."""
-    pending = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
-    found = arrival(job, success, tx.now, list(Run.objects.unreleased(job).order_by("pk")), pending.count)
-    run = found.run or tx.create(job, Trigger.AFTER, success.due_at)
-    tx.set(run, **found.values)
-    if found.dropped:
-        tx.end(run, job, found.dropped)
-        gaps.after_run(tx, job, run)
-    return tx.with_id(run) if found.wakes else None

@@ -3,36 +3,65 @@
 import random
 from collections import defaultdict, deque
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from django.db.models import OuterRef, Subquery
 
-from scheduling import access, batches
+from scheduling import access
 from scheduling.db import sql
-from scheduling.engine.core.decisions import Wait
+from scheduling.engine.after import periods
+from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.work import status
 from scheduling.engine.work.status import Standing, Work
-from scheduling.models import Job, Reason, Revision, Role, Run, Trigger
+from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.models.outcomes import Outcome
 from scheduling.models.run import SCHEDULED, RunQuerySet
 from scheduling.models.states import DONE
 from scheduling.timetables import Timetables
 
 MOST_NAMED = 3
+FOREVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Upstream(NamedTuple):
-    """One of the jobs that a run comes after, with the due time and the latest run that count."""
+    """One of the jobs that a run comes after, with the due time and the latest run that count.
+
+    That is the job's latest due time, unless an earlier one in the follower's period is in the way.
+    """
 
     name: str
     #: None if the follower's owner no longer sees it.
     job: Job | None = None
     due_at: datetime | None = None
     run: Run | None = None
+    needs: str = "all"
+    #: Its due time has no run and will get none, or its run waits for work that has gone wrong.
+    cannot_run: bool = False
+    #: It will never be due again, and an earlier run of the follower has had its last result.
+    is_used_up: bool = False
+    #: Why it has nothing for the follower, whose run is then excused.
+    has_nothing: str = ""
 
     @property
     def has_succeeded(self) -> bool:
         return bool(self.run and self.run.state in DONE)
+
+    @property
+    def had_nothing_to_do(self) -> bool:
+        return bool(self.run and self.run.reason == Reason.NOTHING_TO_DO)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.job or self.is_used_up or self.cannot_run or bool(self.run and self.run.finished_at)
+
+    @property
+    def is_met(self) -> bool:
+        if not self.job or self.is_used_up:
+            return False
+        if self.needs == "end":
+            return self.has_ended or bool(self.has_nothing)
+        return self.has_succeeded or self.had_nothing_to_do or bool(self.has_nothing)
 
     @property
     def is_live(self) -> bool:
@@ -46,9 +75,16 @@ class Upstream(NamedTuple):
     @property
     def standing(self) -> Standing:
         """How the work stands that the follower waits for."""
+        if self.is_used_up:
+            return Standing()
         if self.job and self.run:
             return status.of(Work.of(self.run, self.job))
         return status.of(Work(self.job, self.due_at)) if self.job and self.due_at else Standing()
+
+
+class Missing(NamedTuple):
+    due_at: datetime
+    is_gap: bool
 
 
 class Upstreams:
@@ -61,27 +97,45 @@ class Upstreams:
 
     def of(self, run: Run, job: Job) -> list[Upstream]:
         """In the order in which `after` names them."""
-        key = (job.pk, run.due_at, run.pk)
-        if key not in self._found:
-            find = self._for_due_time if job.definition.schedule else self._for_request
-            self._found[key] = find(run, self._named_by(job))
-        return self._found[key]
+        return [
+            each._replace(cannot_run=True) if each.needs == "end" and self._waits_in_vain(each) else each
+            for each in self._as_they_stand(run, job)
+        ]
 
     def unmet(self, run: Run, job: Job) -> list[Upstream]:
-        return [each for each in self.of(run, job) if not each.has_succeeded]
+        return [each for each in self.of(run, job) if not each.is_met]
 
-    def awaits_success(self, run: Run, job: Job, now: datetime) -> Wait | None:
-        """The wait for the jobs that have not succeeded.
+    def not_done(self, run: Run, job: Job) -> tuple[str, ...]:
+        """The names of the jobs whose work is not done, although the run may start."""
+        if not job.definition.awaits_an_end:
+            return ()
+        return tuple(
+            each.name for each in self.of(run, job) if each.needs == "end" and not each.has_succeeded
+        )
+
+    def period_begins(self, run: Run, job: Job) -> datetime | None:
+        return periods.beginning(run, job, self._timetables)
+
+    def awaits_success(self, run: Run, job: Job, now: datetime) -> Verdict:
+        """The wait for the jobs that have not succeeded, or the run's end if one of them has nothing for it.
 
         The wait names one of them at random. So of a thousand that end one by one, only about seven have the
         run considered again.
         """
-        if not (job.definition.after and run.attempt == 1 and (unmet := self.unmet(run, job))):
+        if not job.definition.after or run.attempt > 1:
+            return None
+        for each in self.of(run, job):
+            if each.has_nothing and each.needs != "end":
+                return Outcome(RunState.SKIPPED, Reason.NOTHING_TO_DO, f"{each.name} {each.has_nothing}.")
+        if not (unmet := self.unmet(run, job)):
             return None
         names = [each.name if each.job else f"{each.name} (which its owner does not see)" for each in unmet]
         more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
         chosen = random.choice(unmet)
-        message = f"Waiting for {', '.join(names[:MOST_NAMED])}{more} to succeed."
+        verb = "end" if all(each.needs == "end" for each in unmet) else "succeed"
+        message = f"Waiting for {', '.join(names[:MOST_NAMED])}{more} to {verb}."
+        if used_up := next((each for each in unmet if each.is_used_up), None):
+            message += f" {used_up.name} will never be due again: take it out of `after`, or move its end."
         return Wait(Reason.AFTER, message, awaited=(chosen.job.pk if chosen.job else None, chosen.due_at))
 
     def received(self, run: Run, job: Job) -> dict[str, Any]:
@@ -140,9 +194,100 @@ class Upstreams:
         latest = jobs.values_list(Subquery(asked.values("pk")[:1]), flat=True)
         return list(_attempts().filter(pk__in=sql.among([*run_ids, *filter(None, latest)])))
 
+    def missing_in(self, job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, Missing]:
+        """For each of these jobs that has one, a due time in that period that is neither done nor excused."""
+        live, gaps = periods.last_open(job_ids, after, until), periods.last_gaps(job_ids, after, until)
+        return {key: Missing(due, key in gaps) for key, due in (live | gaps).items()}
+
+    def has_done_work(self, job: Job, after: datetime, until: datetime) -> bool:
+        return periods.has_done_work(job, after, until)
+
+    def is_planned(self, job: Job, due: datetime) -> bool:
+        """Whether a Beat has seen to that due time, which then has a run or was passed over."""
+        return not (job.next_due_at and job.next_due_at <= due)
+
     def forget(self) -> None:
         """Look at the runs anew."""
         self._found.clear()
+
+    def _as_they_stand(self, run: Run, job: Job) -> list[Upstream]:
+        key = (job.pk, run.due_at, run.pk)
+        if key not in self._found:
+            find = self._for_due_time if job.definition.schedule else self._for_request
+            found = [
+                each._replace(has_nothing="had nothing to do") if each.had_nothing_to_do else each
+                for each in find(run, self._named_by(job))
+            ]
+            self._found[key] = self._for_period(run, job, found) if job.written.schedule else found
+        return self._found[key]
+
+    def _waits_in_vain(self, upstream: Upstream) -> bool:
+        """Whether its run waits, however indirectly, for work that has ended and is not done.
+
+        A link with `needs = "end"` ends the search, since the job that has it is going to run.
+        """
+        seen, open_ones = set(), [upstream]
+        while open_ones:
+            run, job = (each := open_ones.pop()).run, each.job
+            if not (run and job and each.is_live and run.reason == Reason.AFTER) or run.pk in seen:
+                continue
+            seen.add(run.pk)
+            unmet = [one for one in self._as_they_stand(run, job) if one.needs != "end" and not one.is_met]
+            if any(one.has_ended for one in unmet):
+                return True
+            open_ones += unmet
+        return False
+
+    def _for_period(self, run: Run, job: Job, latest: list[Upstream]) -> list[Upstream]:
+        """Judge each job by all its due times in the run's period, as far as its link asks for that."""
+        if not (after := self.period_begins(run, job)):
+            return latest
+        in_full = [each.job.pk for each in latest if each.job and each.needs == "all"]
+        missing = self.missing_in(in_full, after, run.due_at) if in_full else {}
+        found = []
+        for each in latest:
+            if not (each.job and each.due_at):
+                found.append(each)
+            elif each.due_at <= after and not self._is_due_after(each.job, each.due_at):
+                found.append(each._replace(is_used_up=True, has_nothing=""))
+            elif (other := missing.get(each.job.pk)) and (
+                each.is_met or (other.is_gap and not each.has_ended)
+            ):
+                found.append(self._at(each, other.due_at, is_scheduled=False))
+            elif each.has_nothing and each.needs == "all" and self.has_done_work(each.job, after, run.due_at):
+                found.append(each._replace(has_nothing=""))
+            else:
+                found.append(each)
+        return found
+
+    def _is_due_after(self, job: Job, moment: datetime) -> bool:
+        return bool(
+            self._timetables.problem(job.definition) or self._timetables.of(job.definition).next_after(moment)
+        )
+
+    def _at(self, upstream: Upstream, due: datetime, is_scheduled: bool) -> Upstream:
+        """The same job, for that due time."""
+        job = upstream.job
+        assert job
+        run = self._latest_runs([job.pk], due, is_scheduled).get(job.pk)
+        was_passed_over = not run and due > job.created_at and self.is_planned(job, due)
+        return upstream._replace(due_at=due, run=run, cannot_run=was_passed_over, has_nothing="")
+
+    def _without_run(self, upstream: Upstream, run: Run) -> Upstream:
+        """Today's schedule gives a due time that has no run. That due time may never have existed."""
+        job, due = upstream.job, upstream.due_at
+        assert job
+        is_pruned = job.pruned_until and run.due_at <= job.pruned_until
+        if self._timetables.problem(job.definition) or is_pruned:
+            return upstream
+        if not (due and due >= (job.next_due_at or FOREVER)):
+            # A person may yet run a due time from before the job existed, for which a backfill then waits.
+            is_wanted = due and due < job.created_at and run.origin != Trigger.SCHEDULE
+            times = periods.recorded_due_time(job, run.due_at), due if is_wanted else None
+            due = max(filter(None, times), default=None)
+        if not due:
+            return upstream._replace(due_at=None, has_nothing="had had no due time by then")
+        return self._at(upstream, due, run.trigger == Trigger.SCHEDULE)
 
     def _latest_runs(self, job_ids: list[int], due: datetime, is_scheduled: bool) -> dict[int, Run]:
         """Each job's latest run for that due time. To a scheduled run, a cancelled repetition is none."""
@@ -158,8 +303,11 @@ class Upstreams:
             links = {link.name: link for link in access.dependencies(job).filter(waits=True)}
             Revision.preload(link.target for link in links.values())
             self._links[job.pk] = [
-                Upstream(links[name].current_name, links[name].target) if name in links else Upstream(name)
-                for name in job.definition.after_names
+                Upstream(link.current_name, link.target, needs=each.needs or "all")
+                if link
+                else Upstream(each.job)
+                for each in job.definition.after
+                for link in [links.get(each.job)]
             ]
         return self._links[job.pk]
 
@@ -176,10 +324,11 @@ class Upstreams:
                 earlier[due].append(key)
         for due, keys in earlier.items():
             runs |= self._latest_runs(keys, due, is_scheduled)
-        return [
+        found = [
             each._replace(due_at=due_times[each.job.pk], run=runs.get(each.job.pk)) if each.job else each
             for each in named
         ]
+        return [self._without_run(each, run) if each.job and not each.run else each for each in found]
 
     def _for_request(self, run: Run, named: list[Upstream]) -> list[Upstream]:
         """Each job's run that has arrived for this one, or else its latest, unless that was used up."""
@@ -187,21 +336,14 @@ class Upstreams:
         others = [each.job.pk for each in named if each.job and each.job.pk not in arrived]
         runs = {each.job_id: each for each in self.asked_runs(arrived.values(), others)}
         if run.arrived is not None:
-            runs = {key: each for key, each in runs.items() if key in arrived or each.state not in DONE}
+            any_end = {each.job.pk for each in named if each.job and each.needs == "end"}
+            used_up = {
+                key
+                for key, each in runs.items()
+                if each.state in DONE or (each.finished_at and key in any_end)
+            }
+            runs = {key: each for key, each in runs.items() if key in arrived or key not in used_up}
         return [each._replace(run=runs.get(each.job.pk)) if each.job else each for each in named]
-
-
-def awaited_runs(job_id: int) -> set[int]:
-    """The job's runs that a waiting run of another job is going to need."""
-    followers = batches.followers([job_id]).values("job")
-    waiting = Run.objects.due().waiting().filter(job__in=followers, attempt=1)
-    if not (found := list(waiting.values_list("due_at", "arrived"))):
-        return set()
-    job, upstreams = Job.objects.get(pk=job_id), Upstreams()
-    due_times = {time for due, _ in found for time in (due, upstreams.due_time_of(job, due)) if time}
-    runs = Run.objects.filter(job=job, due_at__range=(min(due_times), max(due_times)))
-    arrived = {run_id for _, each in found for run_id in (each or {}).values()}
-    return arrived | {run_id for run_id, due in runs.values_list("pk", "due_at") if due in due_times}
 
 
 def _attempts() -> RunQuerySet:

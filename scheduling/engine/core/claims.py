@@ -16,7 +16,7 @@ from scheduling.engine.core.decisions import Wait
 from scheduling.engine.core.gates import Gates, lacking_grant, misfit
 from scheduling.engine.core.transitions import Holder, Transaction
 from scheduling.engine.orders import steps
-from scheduling.models import Job, OrderState, Reason, Revision, Run, RunState, output
+from scheduling.models import Job, OrderState, Output, Reason, Revision, Run, RunState, output
 from scheduling.models.outcomes import Outcome
 
 SEND_AGAIN = timedelta(seconds=1)
@@ -70,7 +70,7 @@ class Settlement(NamedTuple):
     printed: tuple[str, int, str] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Claim:
     run: Run
     job: Job
@@ -133,7 +133,7 @@ def _claim(tx: Transaction, gates: Gates, job: Job, bid: Bid) -> Claim | None:
     run = next((run for run in gates.slots.places[job.pk] if run.pk == bid.run_id), None)
     if run and run.holder == bid.holder.token:  # it was committed before, but the answer was lost
         liveness.heartbeat({run.holder: run.pk})
-        return start(tx, run, job, bid.holder)
+        return _with_period(start(tx, run, job, bid.holder), gates)
     if not run or not is_claimable(run, bid.queue):
         return None
     verdict = (
@@ -149,7 +149,18 @@ def _claim(tx: Transaction, gates: Gates, job: Job, bid: Bid) -> Claim | None:
     tx.take_place(run, job)
     started = start(tx, run, job, bid.holder)
     gates.slots.note(run)
-    return started
+    if run.tries:
+        Output.objects.filter(run=run).delete()  # that of its last try
+    return _with_period(started, gates)
+
+
+def _with_period(claim: Claim, gates: Gates) -> Claim:
+    run, job, upstreams = claim.run, claim.job, gates.upstreams
+    claim.previous_due_at, claim.failed_inputs = (
+        upstreams.period_begins(run, job),
+        upstreams.not_done(run, job),
+    )
+    return claim
 
 
 def start(tx: Transaction, run: Run, job: Job, holder: Holder) -> Claim:
@@ -199,8 +210,7 @@ def settle(settlements: Sequence[Settlement], now: datetime) -> list[bool | Busy
             jobs[each_run.job_id].may_have_gaps = bool(vars(each_run)["has_gaps"])
             jobs[each_run.job_id].has_incident = bool(vars(each_run)["has_incident"])
         runs = {run.pk: run for run in found}
-        succeeding = {each.job_id for each in settlements if each.outcome.state == RunState.SUCCEEDED}
-        followers = following.lock_followers(jobs, succeeding)
+        followers = following.lock_followers(jobs)
         answers: list[bool | Busy] = []
         successes = []
         for each in settlements:

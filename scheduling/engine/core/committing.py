@@ -45,7 +45,7 @@ def all_in_one() -> Iterator[Callable[[], bool]]:
 
 
 def _release_after(tx: Transaction, waits: bool) -> None:
-    if not (tx.freed_lines or tx.woken_jobs):
+    if not (tx.freed_lines or tx.woken_jobs or tx.jobs_not_done or tx.jobs_waiting):
         return
     if (unreleased := _unreleased.get()) is not None:
         unreleased.append(tx)

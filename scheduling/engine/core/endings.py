@@ -8,6 +8,7 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import database_jobs
+from scheduling.engine.after import ends, polling
 from scheduling.engine.core import locking, repeat, unkilled_sessions
 from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
@@ -21,16 +22,18 @@ from scheduling.models.states import CUT_SHORT, DONE, FAILURES
 MOST_ATTEMPTS_AFTER_LOSS = 10
 KEPT_BY_RETRIES = (
     *("role", "origin", "piece", "key", "forced", "despite_maintenance"),
-    *("order_id", "step", "priority", "received", "open_since"),
+    *("order_id", "step", "priority", "received", "open_since", "previous_due_at", "arrived"),
 )
 
 
 def end(tx: Transaction, job: Job, run: Run, outcome: Outcome, finished_at: datetime | None = None) -> None:
-    """End a live run of a locked job, unless its statement may still be running."""
+    """End a live run of a locked job, unless its statement may still be running, or it only polls."""
     for step in residents.steps_of(run) if run.is_resident else ():
         end(tx, job, step, residents.LEFT_BEHIND)
     if outcome.lingering or unkilled_sessions.holds(run):
         unkilled_sessions.keep(tx, job, run, outcome)
+        return
+    if polling.put_back(tx, job, run, outcome):
         return
     outcome = order_params.refuse_returned(run, outcome)
     tx.jobs_at_work[job.pk] = job
@@ -206,4 +209,4 @@ def _end_job(tx: Transaction, ending: Ending) -> None:
 
 
 AFTER_EACH_ATTEMPT = (_retry, _note_outcome, _stop_job, steps.after_run, _store_messages)
-AFTER_THE_LAST_ATTEMPT = (_account_for, repeat.after_run, min_tasks.after_run, _end_job)
+AFTER_THE_LAST_ATTEMPT = (_account_for, ends.after_run, repeat.after_run, min_tasks.after_run, _end_job)

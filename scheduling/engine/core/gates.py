@@ -5,6 +5,7 @@ from datetime import datetime
 
 from scheduling import access
 from scheduling.definitions.windows import earliest_start
+from scheduling.engine.after import polling
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.core import locking
 from scheduling.engine.core.decisions import Verdict, Wait
@@ -29,6 +30,7 @@ class Gates:
         """The verdict of the first gate that has one. The slots come last, as a run may keep some of them."""
         gates: tuple[Gate, ...] = (
             self.maintenance.dropped_by_skip,
+            polling.gives_up,
             _is_over,
             _is_unreadable,
             residents.is_unwanted,

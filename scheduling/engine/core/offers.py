@@ -87,10 +87,13 @@ def offer(
     waits_its_turn = definition.keeps_due_times or definition.runs_once or bool(maintenance.current)
     waits_its_turn |= outage and definition.catches_up_all
     ended = list(giving_way(unplaced, job, gates.upstreams, waits_its_turn)) if definition.after else []
+    # A run that polls or awaits an approval is about to end, or is for a person to decide on.
+    waits_its_turn |= bool(definition.poll or definition.approvers)
     load = turns.Load(definition, turns.own(gates.slots.places[job.pk]), backlog - len(ended))
     start = starts.of_due_time(definition, job.full_name, due) if definition.spread else due
     not_before = start if start > due else None
     times = {"due_at": due, "not_before": not_before, "expires_at": definition.expiry(start)}
+    times["previous_due_at"] = job.last_due_at if job.last_due_at and job.last_due_at < due else None
 
     if (unplaced or load.placed) and may_move_runs(job, maintenance):
         gone = {run.pk for run, _ in ended}

@@ -196,6 +196,7 @@ class _Planner:
             return self._skip_at_cap(job, due)
         else:
             return self._pass_over(job, due, self.until, offer.passed_over)
+        self.tx.set(job, last_due_at=due)
         return None if job.definition.runs_once else self.timetables.of(job.definition).next_after(due)
 
     def _create(self, job: Job, values: dict[str, Any]) -> None:
@@ -237,6 +238,7 @@ class _Planner:
         following = timetable.next_after(first)
         last = timetable.last_in(first, until) if following and following <= until else first
         self._record(job, first, last or first, why, blocker)
+        self.tx.set(job, last_due_at=last or first)
         return timetable.next_after(last or first)
 
     def _record(self, job: Job, first: datetime, last: datetime, why: Outcome, blocker: int | None) -> None:
@@ -250,6 +252,7 @@ class _Planner:
             and timetable.next_after(span.last_due_at or span.due_at) == first
         ):
             self.tx.set(span, covers=span.covers + count, last_due_at=last, finished_at=self.tx.now)
+            self.tx.note_not_done(job)
         else:
             span = self.spans[job.pk] = self.tx.pass_over(
                 job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker

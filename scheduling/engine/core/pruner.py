@@ -10,7 +10,7 @@ from django.db.models.functions import Coalesce
 
 from scheduling import conf
 from scheduling.db.timeouts import UNREACHABLE
-from scheduling.engine.after import upstream
+from scheduling.engine.after import needed
 from scheduling.models import (
     Action,
     Arrival,
@@ -129,7 +129,7 @@ def _delete(job_id: int, runs: QuerySet[Run]) -> None:
     reporting = Incident.objects.open().filter(job=job_id).values("pk")
     needs_a_person = Q(state=OutboxState.FAILED) & (Q(incident_id=None) | Q(incident_id__in=reporting))
     unsent = Action.objects.filter(Q(state__in=_UNSENT) | needs_a_person, run=OuterRef("pk"))
-    ids = sorted(set(ids) - upstream.awaited_runs(job_id))
+    ids = sorted(set(ids) - needed.to_keep(job_id))
     for begin in range(0, len(ids), BATCH):
         began = time.monotonic()
         batch = free.filter(pk__in=ids[begin : begin + BATCH]).exclude(Exists(unsent))

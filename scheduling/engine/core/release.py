@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 
 from scheduling.db import sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
+from scheduling.engine.after import needed
 from scheduling.engine.core import endings, locking, quarantine
 from scheduling.engine.core.decisions import Verdict
 from scheduling.engine.core.gates import Gates
@@ -20,6 +21,7 @@ from scheduling.models.states import WAITING
 BATCH = 200
 #: What is left of a line after these is the next sweep's.
 LINE_BATCHES = (2, 8, 32, 128, *[BATCH] * 10)
+FOLLOWERS_PER_SWEEP = 50
 #: A transaction that releases runs itself considers about so many. That takes less than a second.
 MOST_BEFORE_COMMIT = 2000
 
@@ -73,6 +75,24 @@ def sweep_lines(now: datetime) -> None:
     release.follow_up()
 
 
+class FollowerSweep:
+    """Each call looks again at some of the runs that wait for other jobs, and the next call at further ones.
+
+    A success releases them in its own transaction. Anything else does so after its commit, and may be lost.
+    """
+
+    def __init__(self) -> None:
+        self._after = 0
+
+    def __call__(self, now: datetime) -> None:
+        runs = needed.waiting_runs().filter(pk__gt=self._after).order_by("pk")
+        run_ids = list(runs.values_list("pk", flat=True)[:FOLLOWERS_PER_SWEEP])
+        self._after = run_ids[-1] if len(run_ids) == FOLLOWERS_PER_SWEEP else 0
+        release = _Release(now, waits=False)
+        release.reconsider(run_ids)
+        release.follow_up()
+
+
 def apply_verdict(tx: Transaction, gates: Gates, run: Run, job: Job, verdict: Verdict) -> None:
     """End the run, keep it waiting or queue it, as the gates decided."""
     tx.jobs_at_work[job.pk] = job
@@ -105,6 +125,13 @@ class _Release:
             tx = self._done.popleft()
             self.serve(tx.freed_lines)
             self.consider_woken_of(tx.woken_jobs)
+            if tx.jobs_not_done or tx.jobs_waiting:
+                self.reconsider(needed.to_reconsider(tx.jobs_not_done, tx.jobs_waiting))
+
+    def reconsider(self, run_ids: list[int]) -> None:
+        """Put these runs before the gates, if they still wait for other jobs."""
+        for begin in range(0, len(run_ids), BATCH):
+            self.consider_woken(needed.waiting_runs().filter(pk__in=run_ids[begin : begin + BATCH]))
 
     def serve(self, lines: Iterable[Line]) -> None:
         """Consider each line from its head, in growing batches, until a run has to stay in it."""

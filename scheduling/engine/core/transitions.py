@@ -35,7 +35,7 @@ from scheduling.models import (
 from scheduling.models.job import Skip
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
 from scheduling.models.run import new_piece
-from scheduling.models.states import EXCUSES
+from scheduling.models.states import DONE, EXCUSES
 from scheduling.timetables import zones
 
 LONG_OVERDUE = timedelta(minutes=1)
@@ -88,6 +88,10 @@ class Transaction(Batch):
         self.freed_lines: set[Line] = set()
         #: The locked jobs whose runs or timers it has seen to.
         self.jobs_at_work: dict[int, Job] = {}
+        #: Of the jobs that others come after: those with work that was excused or has gone wrong, and those
+        #: with a run that has begun to wait for another job.
+        self.jobs_not_done: set[int] = set()
+        self.jobs_waiting: set[int] = set()
         self._sent_at = clock.estimate()  # in a long burst, `now` stands still
         self._woken_jobs: set[int] = set()
         self._created: list[Run] = []
@@ -136,6 +140,8 @@ class Transaction(Batch):
 
     def keep_waiting(self, run: Run, job: Job, wait: Wait) -> None:
         open_since = self._open_since(run)
+        if job.followed and wait.awaited[0] and run.reason != wait.reason:
+            self.jobs_waiting.add(job.pk)
         self.set(
             run,
             state=RunState.PENDING,
@@ -150,7 +156,9 @@ class Transaction(Batch):
         )
         # A due time that came within a window was to run in that one.
         has_lost_its_window = wait.reason == Reason.WINDOW and run.trigger == Trigger.SCHEDULE
-        is_chosen = wait.reason in (*EXCUSES, Reason.DELAY, Reason.STOPPED) and not has_lost_its_window
+        is_chosen = (
+            wait.reason in (*EXCUSES, Reason.DELAY, Reason.STOPPED, Reason.POLL) and not has_lost_its_window
+        )
         self.set(run, open_since=None if is_chosen else open_since)
 
     def queue(self, run: Run, job: Job) -> None:
@@ -176,13 +184,25 @@ class Transaction(Batch):
         self.set(run, holder=holder.token, host=holder.host, pid=holder.pid, celery_id=holder.celery_id)
         self.set(run, worker=holder.worker, open_since=(run.attempt > 1 and run.open_since) or self.now)
 
+    def put_back(self, run: Run, job: Job, wait: Wait) -> None:
+        """Take a running run from its holder, which has ended the run's processes, and have it wait again."""
+        self.free_lines(run, job)
+        self.set(run, started_at=None, holder="", pid=None, heartbeat_at=None)
+        self.keep_waiting(run, job, wait)
+
     def end(self, run: Run, job: Job, outcome: Outcome, finished_at: datetime | None = None) -> None:
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
         self.free_lines(run, job)
+        if outcome.state not in DONE:
+            self.note_not_done(job)
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
         self.set(run, line="", check_at=None, awaited_job_id=None)
         self.set(run, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
+
+    def note_not_done(self, job: Job) -> None:
+        if job.followed:
+            self.jobs_not_done.add(job.pk)
 
     def free_lines(self, run: Run, job: Job) -> None:
         """Have the lines served that wait for the slots which this run is about to give up."""

@@ -62,9 +62,11 @@ def check_marks(marks: list[Mark], now: datetime) -> None:
 
 def _is_forgotten(mark: Mark, now: datetime) -> bool:
     at = datetime.fromtimestamp(mark.at, now.tzinfo)
-    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "state", "finished_at").first()
+    found = Run.objects.filter(pk=mark.run_id).values_list("holder", "state", "finished_at", "tries").first()
     if found:
-        holder, state, finished_at = found
+        holder, state, finished_at, tries = found
+        if tries and not mark.has_ended:  # a run that polls has a new holder for each try
+            return False
         was_rescued_since = state == RunState.LOST and finished_at and finished_at > at + SLACK
         if holder == mark.holder and (not mark.has_ended or (finished_at and not was_rescued_since)):
             return False

@@ -107,7 +107,7 @@ def _rewind_jobs(tx: Transaction, job_ids: list[int]) -> None:
         for column in ("accounted_until", "created_at", "last_success_at", "pruned_until", "succeeded_until"):
             if (moment := getattr(job, column)) and moment > tx.now:
                 tx.set(job, **{column: tx.now})
-        tx.set(job, passed_over_id=None)
+        tx.set(job, passed_over_id=None, last_due_at=None)
         if not (job.retired_at or Timetables().problem(job.definition)):
             _restart(tx, job)
 

@@ -150,5 +150,6 @@ def _see_to_order(tx: Transaction, order: Order, actor: Actor) -> None:
 
 
 def _finish(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
+    tx.note_not_done(job)
     recovery.after_person(tx, job, actor, cause)
     endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))

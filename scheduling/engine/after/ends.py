@@ -1,0 +1,40 @@
+"""Hands the end of a run to the jobs without a schedule that come right after its job."""
+
+from scheduling import batches
+from scheduling.engine.after.arrivals import arrival, follows_each_success
+from scheduling.engine.core import locking
+from scheduling.engine.core.decisions import Ending
+from scheduling.engine.core.transitions import Transaction
+from scheduling.engine.work import gaps
+from scheduling.models import Job, Reason, Run, RunState, Trigger
+from scheduling.models.states import DONE
+
+
+def hand_over(tx: Transaction, job: Job, ended: Run, is_locked: bool = True) -> Run | None:
+    """Give the ended run to a run of this job. Returns that run, if it may go on now."""
+    pending = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
+    unreleased = list(Run.objects.unreleased(job).order_by("pk")) if is_locked else []
+    found = arrival(job, ended, tx.now, unreleased, pending.count)
+    run = found.run or tx.create(job, Trigger.AFTER, ended.due_at)
+    tx.set(run, **found.values)
+    if found.dropped:
+        tx.end(run, job, found.dropped)
+        gaps.after_run(tx, job, run)
+    return tx.with_id(run) if found.wakes else None
+
+
+def after_run(tx: Transaction, ending: Ending) -> None:
+    """Hand a run that is not done to the followers whose link has `needs = "end"`.
+
+    Waiting for a follower's lock could deadlock. One that is locked gets a new run, which needs no lock.
+    """
+    job, run = ending.job, ending.run
+    if not job.followed or job.definition.schedule or run.state in DONE:
+        return
+    for link in batches.followers([job.pk]).select_related("job__process_class"):
+        if follows_each_success(link.job) and link.job.definition.needs(link.name) == "end":
+            locked = locking.lock_free_jobs([link.job_id]).get(link.job_id)
+            if (
+                joined := hand_over(tx, locked or link.job, run, bool(locked))
+            ) and joined.reason != Reason.NEW:
+                tx.wake_run(joined)

@@ -1,0 +1,64 @@
+"""Which runs concern a job's followers: those to look at again, and those that pruning must keep."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from scheduling import batches
+from scheduling.db import sql
+from scheduling.engine.after import periods
+from scheduling.engine.after.upstream import Upstreams
+from scheduling.models import Gap, GapState, Job, Reason, Revision, Run, RunState
+from scheduling.models.run import SCHEDULED, RunQuerySet
+from scheduling.timetables import Timetables
+
+
+def waiting_runs() -> RunQuerySet:
+    return Run.objects.filter(awaited_job_id__isnull=False, state=RunState.PENDING, reason=Reason.AFTER)
+
+
+def to_reconsider(ended: Collection[int], waiting: Collection[int]) -> list[int]:
+    """The ids of the runs that may go on although no job before them has succeeded.
+
+    Work of the jobs in `ended` was excused or has gone wrong. That concerns the jobs right after them.
+    Runs of the jobs in `waiting` have begun to wait, perhaps in vain. Either concerns the jobs after them
+    that have `needs = "end"`, however far.
+    """
+    held = waiting_runs().filter(job__in=batches.downstream({*ended, *waiting})).select_related("job")
+    next_ones = set(batches.links().filter(target__in=sql.among(ended)).values_list("job", flat=True))
+    return [
+        run.pk
+        for run in Revision.preloading(held.defer("params", "received").order_by("due_at", "pk"))
+        if run.job_id in next_ones or run.job.definition.awaits_an_end
+    ]
+
+
+def to_keep(job_id: int) -> set[int]:
+    """The job's runs that a follower still needs, for a waiting run, a gap or its next due time."""
+    followers = Job.objects.filter(pk__in=batches.followers([job_id]).values("job"))
+    if not followers:
+        return set()
+    waiting = Run.objects.due().waiting().filter(job__in=followers, attempt=1)
+    gaps = Gap.objects.open().filter(job__in=followers, piece=SCHEDULED).select_related("run")
+    undone = [*waiting, *(gap.run for gap in gaps)]
+    job, upstreams = Job.objects.get(pk=job_id), Upstreams()
+    due_times = {
+        time for run in undone for time in (run.due_at, upstreams.due_time_of(job, run.due_at)) if time
+    }
+    kept = {run_id for run in undone for run_id in (run.arrived or {}).values()}
+    if due_times:
+        runs = Run.objects.filter(job=job, due_at__range=(min(due_times), max(due_times)))
+        kept.update(run_id for run_id, due in runs.values_list("pk", "due_at") if due in due_times)
+    if since := min(filter(None, (_open_since(each, undone) for each in followers)), default=None):
+        missing = Gap.objects.filter(job=job, last_due_at__gt=since).exclude(state=GapState.EXCUSED)
+        kept.update(missing.values_list("run", flat=True))
+    return kept
+
+
+def _open_since(follower: Job, undone: list[Run]) -> datetime | None:
+    """Where the earliest period begins for which a follower with a schedule of its own may still run."""
+    if follower.written.borrows_timing:
+        return None
+    runs = [run for run in undone if run.job_id == follower.pk]
+    if follower.next_due_at:
+        runs.append(Run(due_at=follower.next_due_at, previous_due_at=follower.last_due_at))
+    return periods.beginning(min(runs, key=lambda run: run.due_at), follower, Timetables()) if runs else None

@@ -1,0 +1,84 @@
+"""A run's period reaches from its job's previous due time, exclusive, to its own. This only reads."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import Max
+
+from scheduling.db import sql
+from scheduling.definitions import JobDefinition
+from scheduling.engine.work.past import Past
+from scheduling.models import Gap, GapState, Job, Reason, Role, Run, Trigger
+from scheduling.models.run import SCHEDULED
+from scheduling.models.states import DONE
+from scheduling.timetables import INSTANT, Timetables
+
+#: After so long, weekdays and dates coincide again.
+CALENDAR_CYCLE = timedelta(days=10_227)
+
+
+def beginning(run: Run, job: Job, timetables: Timetables) -> datetime | None:
+    """The due time before the run's. None unless the run is for a due time of a schedule."""
+    if run.previous_due_at or run.piece != SCHEDULED or timetables.problem(job.definition):
+        return run.previous_due_at
+    if run.origin != Trigger.SCHEDULE and run.due_at > job.created_at:
+        planned = Run.objects.dated().filter(job=job, trigger=Trigger.SCHEDULE, due_at=run.due_at)
+        found = planned.values_list("previous_due_at", flat=True).first()
+        if found := found or recorded_due_time(job, run.due_at - INSTANT, only_planned=True):
+            return found
+    return by_schedule(job.definition, run.due_at, timetables)
+
+
+def by_schedule(definition: JobDefinition, due: datetime, timetables: Timetables) -> datetime | None:
+    """The due time before this one. For the first, it is the one that an earlier start would have given."""
+    timetable = timetables.of(definition)
+    if (previous := timetable.latest(due - INSTANT)) or not (timetable.rule and definition.start_at):
+        return previous
+    first = timetable.next_after(due - INSTANT)
+    if definition.start_at.year > 1970:
+        early = timetables.of(
+            definition.model_copy(update={"start_at": definition.start_at - CALENDAR_CYCLE})
+        )
+        if early.next_after(due - INSTANT) == first:  # an interval counts from its start, and so may differ
+            return early.latest(due - INSTANT)
+    second = first and timetable.next_after(first)
+    return first - (second - first) if first and second and second - first > first - due else None
+
+
+def recorded_due_time(job: Job, moment: datetime, only_planned: bool = False) -> datetime | None:
+    """The latest due time up to that moment that the job really had, whatever its schedule says today."""
+    records = Run.objects.dated().filter(job=job, due_at__lte=moment).order_by("-due_at")
+    times = []
+    if planned := records.filter(trigger=Trigger.SCHEDULE).values_list("due_at", "last_due_at").first():
+        first, last = planned
+        times.append(Past(job).timetable(first).latest(moment) if last and last > moment else last or first)
+    if not only_planned:
+        times += records.filter(piece=SCHEDULED, role=Role.ATTEMPT).values_list("due_at", flat=True)[:1]
+    return max(filter(None, times), default=None)
+
+
+def last_gaps(job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, datetime]:
+    """For each of these jobs that has one, a due time in that period which is a gap.
+
+    A later success does not help here: the work of that due time is still missing.
+    """
+    gaps = Gap.objects.filter(job__in=sql.among(job_ids), piece=SCHEDULED, last_due_at__gt=after)
+    found: dict[int, datetime] = {}
+    for gap in gaps.filter(due_at__lte=until).exclude(state=GapState.EXCUSED).select_related("run", "job"):
+        is_a_trial = gap.run.origin == Trigger.PERSON and not recorded_due_time(gap.job, gap.due_at, True)
+        due = gap.last_due_at if gap.last_due_at <= until else recorded_due_time(gap.job, until)
+        if due and due > after and not is_a_trial:
+            found[gap.job_id] = max(due, found.get(gap.job_id, due))
+    return found
+
+
+def last_open(job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, datetime]:
+    """For each of these jobs that has one, the latest due time in that period whose run is live."""
+    live = Run.objects.live().dated().filter(job__in=sql.among(job_ids), piece=SCHEDULED)
+    return dict(live.filter(due_at__gt=after, due_at__lte=until).values_list("job").annotate(Max("due_at")))
+
+
+def has_done_work(job: Job, after: datetime, until: datetime) -> bool:
+    """Whether the job had something to do at any of its due times in that period."""
+    done = Run.objects.dated().filter(job=job, piece=SCHEDULED, state__in=DONE)
+    return done.filter(due_at__gt=after, due_at__lte=until).exclude(reason=Reason.NOTHING_TO_DO).exists()

@@ -1,0 +1,45 @@
+"""`poll`: a failure means "not yet". The run goes back to waiting, and keeps its row until it gives up."""
+
+from datetime import datetime, timedelta
+
+from scheduling.engine.core.decisions import Wait
+from scheduling.engine.core.transitions import Transaction
+from scheduling.models import Job, Reason, Run, RunState, Trigger
+from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
+from scheduling.models.run import SCHEDULED
+from scheduling.models.states import FAILURES
+from scheduling.timetables import INSTANT, Timetables
+
+#: For a run that has neither a `start_deadline` nor a next due time.
+PATIENCE = timedelta(days=1)
+
+
+def put_back(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> bool:
+    """Have a run that has just failed wait for its next try, if its job polls. Says whether it does."""
+    if not (outcome.state in FAILURES and run.started_at and (seconds := run.definition.poll)):
+        return False
+    if run.origin != Trigger.SCHEDULE:  # its deadline counts from its first try
+        tx.set(run, not_before=run.not_before or run.started_at)
+    message = f"Not yet, says try {run.tries + 1:,} at {job.local(run.started_at)}. {outcome.message}"
+    wait = Wait(Reason.POLL, storable(message[:LONGEST_MESSAGE]), until=tx.now + timedelta(seconds=seconds))
+    tx.put_back(run, job, wait)
+    tx.set(run, tries=run.tries + 1, expires_at=_last_chance(job, run))
+    if run.cancelled_by:
+        tx.wake_run(run)
+    return True
+
+
+def gives_up(run: Run, job: Job, now: datetime) -> Outcome | None:
+    if run.tries and run.cancelled_by:  # while a try was running, which failed before its worker heard
+        return Outcome(RunState.CANCELLED, Reason.PERSON, f"Cancelled by {run.cancelled_by}.")
+    if not (run.tries and run.expires_at and run.expires_at < now):
+        return None
+    message = f"It gave up after {run.tries:,} try(s), at its deadline or its next due time. {run.message}"
+    return Outcome(RunState.MISSED, Reason.START_DEADLINE, message.strip())
+
+
+def _last_chance(job: Job, run: Run) -> datetime:
+    definition, timetables, start = job.definition, Timetables(), run.not_before or run.due_at
+    has_next = run.piece == SCHEDULED and not (definition.runs_once or timetables.problem(definition))
+    due = timetables.of(definition).next_after(run.due_at) if has_next else None
+    return min(filter(None, (due and due - INSTANT, definition.expiry(start))), default=start + PATIENCE)
