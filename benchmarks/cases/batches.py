@@ -31,7 +31,14 @@ def run(bench: Bench) -> Iterator[Row]:
         ).values()
         yield growth(work.format(counts[1]), large["all"], f"{counts[0]:,}", small["all"], 12)
         if "gap" in large:
-            yield under("The same: from the last end before a job to its start", large["gap"], 0.25)
+            most = 0.05 if trial is _line else 0.25
+            yield under("The same: from the last end before a job to its start", large["gap"], most)
+    work, count = "A follower of {:,} hourly due times: from the last one's end to its start", bench.size(744)
+    [found] = bench.medians({work.format(count): partial(_trial, bench, _close, count)}).values()
+    yield under(work.format(count), found["gap"], 0.05)
+    work, count = "{:,} jobs that poll, between their tries: another job's lateness", bench.size(1000)
+    [found] = bench.medians({work.format(count): partial(_trial, bench, _pollers, count)}).values()
+    yield under(work.format(count), found["lateness"], 0.25)
 
 
 def _trial(bench: Bench, trial: Callable[[Cluster, int], dict[str, float]], count: int) -> dict[str, float]:
@@ -71,6 +78,42 @@ def _batch(cluster: Cluster, before: list[list[int]]) -> list[Run]:
     runs = list(Run.objects.filter(state=RunState.SUCCEEDED).order_by("job"))
     expect("successes", len(runs), len(before))
     return runs
+
+
+def _close(cluster: Cluster, count: int) -> dict[str, float]:
+    """The follower's past period is backfilled, and the follower waits for all of it."""
+    due = timezone.now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=1)
+    begins = due - timedelta(hours=count)
+    cluster.apply(f"""
+        jobs.ledger = {{ python = "nothing", schedule = "0 * * * *", start_at = {begins}, max_instances = 4 }}
+        jobs.close = {{ python = "nothing", schedule = "every {count}h", start_at = {begins}, after = ["ledger"] }}
+    """)
+    first = begins + timedelta(seconds=1)
+    cluster.call(
+        "jobs", "backfill", "ledger", "--from", first.isoformat(), "--to", due.isoformat(), "--downstream"
+    )
+    close = wait_for(
+        Run.objects.filter(job__name="close", state=RunState.SUCCEEDED).first, PATIENCE, every=0.25
+    )
+    ends = Run.objects.filter(job__name="ledger", due_at__lte=due, state=RunState.SUCCEEDED)
+    expect("days before the close", ends.filter(finished_at__lte=close.started_at).count(), count)
+    return {"gap": _span(ends.latest("finished_at").finished_at, close.started_at)}
+
+
+def _pollers(cluster: Cluster, count: int) -> dict[str, float]:
+    due = (timezone.now() + timedelta(seconds=3 + count / 400)).replace(microsecond=0)
+    keys = f'shell = "false", schedule = "FREQ=DAILY", start_at = {due}, poll = "1h"'
+    cluster.apply(
+        "\n".join(f"jobs.job-{n} = {{ {keys} }}" for n in range(count)) + '\njobs.other.python = "nothing"'
+    )
+    wait_for(lambda: Run.objects.filter(tries=1).count() == count, PATIENCE, every=0.25)
+    expect("rows", Run.objects.count(), count)
+    expect(
+        "runs with a slot or a worker", Run.objects.exclude(state=RunState.PENDING, placed_at=None).count(), 0
+    )
+    cluster.call("jobs", "run", "other")
+    other = wait_for(Run.objects.filter(state=RunState.SUCCEEDED).first)
+    return {"lateness": _span(other.due_at, other.started_at)}
 
 
 def _folder(cluster: Cluster, count: int) -> dict[str, float]:

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.contrib.auth.models import Group, User
 
-from scheduling.models import Incident, Order
+from scheduling.models import Incident, Maintenance, Order
 from tests.rig.cluster import wait_for
 from tests.workers.conftest import ENV, log
 
@@ -80,3 +81,58 @@ def test_a_missing_folder_is_an_incident_until_it_is_there_and_its_file_is_read_
     [run] = wait_for(lambda: running.runs("read", state="succeeded"))
     wait_for(lambda: not Incident.objects.open().filter(kind="folder").exists())
     assert (log(run), Order.objects.count()) == ("the content", 1)
+
+
+CLOSE = """
+[jobs.partner]
+schedule = "FREQ=DAILY"
+start_at = {start}
+shell = 'test -s "sales-$HOROLOG_DUE_DATE.csv"'
+poll = "1s"
+
+[jobs.ledger]
+after = ["partner"]
+shell = 'test -e "broken-$HOROLOG_DUE_DATE" && exit 1; exit 24'
+ok_exit_codes = [24]
+stop_on_error = false
+
+[jobs.close]
+schedule = "FREQ=DAILY; INTERVAL=3"
+start_at = {start}
+after = ["ledger"]
+shell = 'echo "$HOROLOG_PREVIOUS_DUE_AT"'
+
+[jobs.pay]
+after = ["close"]
+approvers = ["finance"]
+shell = "exit 3"
+
+[jobs.tidy]
+after = [{{ job = "pay", needs = "end" }}]
+shell = 'echo "$HOROLOG_FAILED_INPUTS"'
+"""
+
+
+def test_a_close_waits_for_a_late_file_a_mended_day_and_an_approval_and_is_tidied_up(running):
+    User.objects.create_user("fiona").groups.add(Group.objects.create(name="finance"))
+    due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=3)
+    start, broken, yesterday = (due - timedelta(days) for days in (3, 2, 1))
+    for name in (f"sales-{broken:%F}.csv", f"sales-{yesterday:%F}.csv", f"broken-{broken:%F}"):
+        (running.folder / name).write_text("1")
+    running.apply(CLOSE.format(start=start.isoformat()))
+    for name in ("partner", "ledger"):
+        running.call("jobs", "backfill", name, "--from", broken.isoformat(), "--to", yesterday.isoformat())
+
+    wait_for(lambda: running.runs("partner", due_at=due, tries__gte=2))
+    (running.folder / f"sales-{due:%F}.csv").write_text("1")
+    wait_for(lambda: running.runs("ledger", due_at=due, state="succeeded", exit_code=24))
+    assert [run.reason for run in running.runs("close")] == ["after"]
+    (running.folder / f"broken-{broken:%F}").unlink()
+    running.call("jobs", "run", "ledger", "--due", broken.isoformat())
+    [pay] = wait_for(lambda: running.runs("pay", reason="approval"))
+    assert datetime.fromisoformat(log(running.runs("close")[0]).strip()) == start
+    running.call("runs", "approve", str(pay.pk))
+
+    [tidy] = wait_for(lambda: running.runs("tidy", state="succeeded"))
+    assert (log(tidy), len(running.runs("partner", due_at=due))) == ("pay\n", 1)
+    assert not Maintenance.objects.exists()

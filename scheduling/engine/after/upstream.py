@@ -222,14 +222,15 @@ class Upstreams:
         return self._found[key]
 
     def _waits_in_vain(self, upstream: Upstream) -> bool:
-        """Whether its run waits, however indirectly, for work that has ended and is not done.
+        """Whether its run waits, however indirectly, for work of the same due time that has gone wrong.
 
-        A link with `needs = "end"` ends the search, since the job that has it is going to run.
+        A link with `needs = "end"` ends the search, since the job that has it is going to run. So does a job
+        with a schedule of its own, such as a close, which waits until a person has mended its period.
         """
         seen, open_ones = set(), [upstream]
         while open_ones:
             run, job = (each := open_ones.pop()).run, each.job
-            if not (run and job and each.is_live and run.reason == Reason.AFTER) or run.pk in seen:
+            if not (run and job and run.reason == Reason.AFTER) or run.pk in seen or job.written.schedule:
                 continue
             seen.add(run.pk)
             unmet = [one for one in self._as_they_stand(run, job) if one.needs != "end" and not one.is_met]

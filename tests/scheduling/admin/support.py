@@ -78,6 +78,12 @@ class Visitor(Client):
         }
         return self.post(address, values, follow=True)
 
+    def submit_twice(self, address, **typed):
+        """For values that change what the form does: the first answer is their preview."""
+        shown = self.submit(address, **typed)
+        assert not shown.redirect_chain
+        return self.post(address, values_in(shown.text), follow=True)
+
     def in_bulk(self, model, action, rows, **answers):
         chosen = {"action": action, "index": 0, "_selected_action": [row.pk for row in rows]}
         response = self.post(address := url(f"{model}_changelist"), chosen, follow=True)

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from scheduling import previews
 from scheduling.engine.core import pruner
 from scheduling.models import Change, Output, Revision, Run
 from scheduling.operations import backfill
@@ -55,7 +56,10 @@ def test_a_pruned_due_time_is_neither_planned_nor_backfilled_again(quick_stage):
     pruner.prune(timezone.now())
     quick_stage.tick()
     assert [due for due, *_ in quick_stage.history("j")] == list(range(110, 301, 10))
-    candidates = backfill.preview(quick_stage.job("j"), quick_stage.time(10), quick_stage.time(300))
+    span = quick_stage.time(10), quick_stage.time(300)
+    candidates = previews.preview(
+        lambda: backfill.start(quick_stage.job("j"), *span, quick_stage.actor), None
+    ).result
     assert len(candidates) == 30
     assert all(candidate.left_out for candidate in candidates)
 

@@ -169,8 +169,10 @@ def test_the_admin_marks_skips_and_runs(live, five_missed_nights):
     ada = Visitor(five_missed_nights.owner)
     assert "5 due times" in ada.read(url("gap_changelist"))
     assert "5 due times" not in Visitor(user("bob")).read(url("gap_changelist"))
-    ada.submit(url("job_mark_done", five_missed_nights), due="2027-03-02", reason="by hand")
-    ada.submit(url("job_skip", five_missed_nights), due="2027-03-05", last="2027-03-06", reason="closed")
+    ada.submit_twice(url("job_mark_done", five_missed_nights), due="2027-03-02", reason="by hand")
+    ada.submit_twice(
+        url("job_skip", five_missed_nights), due="2027-03-05", last="2027-03-06", reason="closed"
+    )
     first, middle = Gap.objects.open().order_by("due_at")
     ada.submit(url("gap_skip", first), reason="closed")
     ada.in_bulk("gap", "run", [middle])
