@@ -84,9 +84,10 @@ def _close(cluster: Cluster, count: int) -> dict[str, float]:
     """The follower's past period is backfilled, and the follower waits for all of it."""
     due = timezone.now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=1)
     begins = due - timedelta(hours=count)
+    both = f'python = "nothing", start_at = {begins}'
     cluster.apply(f"""
-        jobs.ledger = {{ python = "nothing", schedule = "0 * * * *", start_at = {begins}, max_instances = 4 }}
-        jobs.close = {{ python = "nothing", schedule = "every {count}h", start_at = {begins}, after = ["ledger"] }}
+        jobs.ledger = {{ {both}, schedule = "0 * * * *", max_instances = 4 }}
+        jobs.close = {{ {both}, schedule = "every {count}h", after = ["ledger"] }}
     """)
     first = begins + timedelta(seconds=1)
     cluster.call(

@@ -64,7 +64,7 @@ class Simulation:
         for target, follower in batches.followers(followed).order_by("job").values_list("target", "job"):
             self._followers[target] += [jobs[follower]] if follower in jobs else []
         self._awaiting_ends = [job for job in jobs.values() if job.definition.awaits_an_end]
-        self._events: list[tuple[datetime, int, int | str, int, Callable[[], None]]] = []
+        self._events: list[tuple[datetime, int, Any, int, Callable[[], None]]] = []
         self._numbers = count()
         self._woken: dict[int, Run] = {}
         #: When each queued run passed the gates. A claim at that very instant need not ask them again.
@@ -92,7 +92,7 @@ class Simulation:
                 while taken := self.workers.take():
                     self._claim(*taken)
 
-    def _at(self, moment: datetime, step: int, key: int | str, work: Callable[[], None]) -> None:
+    def _at(self, moment: datetime, step: int, key: Any, work: Callable[[], None]) -> None:
         heapq.heappush(self._events, (max(moment, self._tx.now), step, key, next(self._numbers), work))
 
     def _adopt(self, run: Run) -> None:
@@ -134,7 +134,7 @@ class Simulation:
     def _expect_due(self, job: Job, due: datetime | None) -> None:
         self._tx.set(job, next_due_at=due if due and due <= self.until else None)
         if job.next_due_at:
-            self._at(job.next_due_at, DUE, job.pk, lambda: self._plan(job, self._tx.now))
+            self._at(job.next_due_at, DUE, (job.next_due_at, job.pk), lambda: self._plan(job, self._tx.now))
 
     def _plan(self, job: Job, now: datetime) -> None:
         if not (due := job.next_due_at) or due > now:

@@ -76,7 +76,14 @@ class Scenario:
         timings += [pick([{}, schedule | {"mode": "single"}, schedule | {"temporary": True}])]
         timings += [{"after": [pick(scheduled)]}] * 2 + [schedule | {"after": self.some_of(scheduled)}] * 2
         timings += [{"after": self.some_of(others)}] * 3
-        return keys | pick(timings)
+        keys |= pick(timings)
+        if "after" in keys:
+            keys["after"] = [
+                {"job": name, "needs": pick(["all", "all", "latest", "end"])} for name in keys["after"]
+            ]
+        return keys | (
+            {"poll": "2m"} if keys.keys().isdisjoint(("retries", "repeat")) and dice.random() < 0.2 else {}
+        )
 
     def make_up_window(self, after):
         begin = after + self.dice.randrange(8)
@@ -87,7 +94,7 @@ class Scenario:
 
     def has_due_times(self, name):
         keys = self.jobs[name]
-        return "schedule" in keys or any(map(self.has_due_times, keys.get("after", ())))
+        return "schedule" in keys or any(self.has_due_times(link["job"]) for link in keys.get("after", ()))
 
     # The time before the forecast
 
