@@ -48,6 +48,8 @@ class Runs(Upstreams):
         #: By job and id, the runs that have not ended.
         self.live: dict[int, dict[int, Run]] = defaultdict(dict)
         self.lines: dict[str, list[Run]] = defaultdict(list)
+        #: The ids of the spans that are gaps although their reason is usually an excuse.
+        self.unexcused: set[int] = set()
         self._began = began
         self._attempts: dict[int, list[Run]] = defaultdict(list)
         self._spans: dict[int, list[Run]] = defaultdict(list)
@@ -100,7 +102,7 @@ class Runs(Upstreams):
         found = {key: Missing(due, True) for key, due in stored.items() if not self._for_due.get((key, due))}
         for key in (key for key in job_ids if key not in found):
             for run in self._runs_in(key, after, until):
-                if run.state not in DONE and not run.is_excused:
+                if run.state not in DONE and (not run.is_excused or run.pk in self.unexcused):
                     found[key] = Missing(min(_last_due(run), until), bool(run.finished_at))
         return found
 

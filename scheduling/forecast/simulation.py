@@ -185,6 +185,8 @@ class Simulation:
     def _pass_over(self, job: Job, first: datetime, last: datetime, why: Outcome) -> Run:
         span = self._create(job, Trigger.SCHEDULE, {"due_at": first, "last_due_at": last, "role": Role.SPAN})
         self._tx.end(span, job, why)
+        if why.leaves_gap:
+            self.runs.unexcused.add(span.pk)
         return span
 
     def _create(self, job: Job, trigger: str, values: dict[str, Any]) -> Run:
