@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from scheduling import actions, engine
+from scheduling import actions, alerts, engine
 from scheduling.db import clock
 from scheduling.errors import HorologError
 from scheduling.models import Run, RunState
@@ -26,6 +26,7 @@ def run_due(at: datetime | None = None) -> list[Run]:
             if len(performed) > MOST_RUNS:
                 raise HorologError(f"{run.job.name} keeps starting runs: {MOST_RUNS:,} were performed.")
         actions.deliver(clock.now())
+        alerts.tell_approvers(clock.now())
     runs = Run.objects.select_related("job").in_bulk(performed)
     return [runs[run_id] for run_id in performed]
 

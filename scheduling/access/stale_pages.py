@@ -10,7 +10,7 @@ from django.db.models import Model, QuerySet
 
 from scheduling.access.audit import Actor
 from scheduling.errors import ChangedError
-from scheduling.models import Drain, Gap, Incident, Job, Node, Order, OrderState, Run, Token
+from scheduling.models import Approval, Drain, Gap, Incident, Job, Node, Order, OrderState, Run, Token
 
 
 def version_of(row: Model) -> str:
@@ -77,6 +77,11 @@ def _(incident: Incident) -> object:
 @_facts.register
 def _(gap: Gap) -> object:
     return gap.run_id, gap.due_at.timestamp(), gap.last_due_at.timestamp(), str(gap.state)
+
+
+@_facts.register
+def _(request: Approval) -> object:
+    return request.pk, request.digest
 
 
 @_facts.register

@@ -4,6 +4,7 @@ It reads through `access`, and writes only by calling an operation or the catalo
 """
 
 from scheduling.admin import (
+    approvals,
     changes,
     gaps,
     grants,
@@ -18,6 +19,7 @@ from scheduling.admin import (
 )
 
 __all__ = [
+    "approvals",
     "changes",
     "gaps",
     "grants",

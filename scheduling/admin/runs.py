@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from scheduling import access, batches, conf, nodes, operations
+from scheduling.access import approvers
 from scheduling.access.users import User
 from scheduling.admin import marks
 from scheduling.admin.batch_pages import graph_url
@@ -22,7 +23,7 @@ from scheduling.admin.undecided_actions import DECISIONS
 from scheduling.models import Gap, Output, Revision, Run, RunState, Trigger
 from scheduling.models.outbox import OutboxState
 from scheduling.models.states import LIVE, TROUBLE
-from scheduling.monitoring import flower_tasks, stats, summaries
+from scheduling.monitoring import approvals, flower_tasks, stats, summaries
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
@@ -141,6 +142,8 @@ class RunAdmin(Console):
     def links(self, request: HttpRequest, row: Run) -> Iterator[tuple[str, str]]:
         if batches.is_member(row.job):
             yield "Its batch", graph_url(row.job, row.due_at)
+        if waiting := approvers.requests(request.user).waiting().filter(run=row).first():
+            yield "Its request for approval", page_url(waiting)
         if row.started_at:
             yield "Download output", page_url(row, "output")
         if (flower := conf.text("HOROLOG_FLOWER_URL")) and flower_tasks.has(row.celery_id):
@@ -155,6 +158,7 @@ class RunAdmin(Console):
             "run": explained([row])[0],
             "output": output.since(whole_number(request.GET.get("since", "")) or 0),
             "received": summaries.received_by(row, request.user),
+            "decisions": [each for each in approvals.of_run(row) if each.decision],
             "gaps": Gap.objects.filter(run=row).order_by("due_at")[:MOST_RELATED],
             "output_end": output.end,
             "attempts": explained([*runs.filter(pk=first), *later[:MOST_RELATED]]),

@@ -3,6 +3,7 @@
 The engine and the periodic checks call it. It sends through `outbound`.
 """
 
+from scheduling.alerts.approval_notices import tell_approvers
 from scheduling.alerts.durations import check_warn_after, run_lasted
 from scheduling.alerts.incidents import acknowledge, attended, key_of, prune
 from scheduling.alerts.reacting import (
@@ -46,4 +47,5 @@ __all__ = [
     "restore_answered",
     "run_ended",
     "run_lasted",
+    "tell_approvers",
 ]

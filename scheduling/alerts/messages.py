@@ -64,6 +64,10 @@ def about_order(order: Order, news: str, cause: str, run: Run | None, with_outpu
     return _message(subject, cause, _link("scheduling_order_change", order.pk), output)
 
 
+def about_approval(job: Job, text: str, path: str) -> Message:
+    return _message(f"{job.full_name} waits for your approval", text, _address(path), _line(job.title))
+
+
 def about_installation(incident: Incident) -> Message:
     return _message(SUBJECTS[incident.kind][0].format(incident.subject), incident.message, _link("index"))
 
@@ -123,7 +127,15 @@ def _indented(text: str) -> str:
 
 
 def _link(page: str, *args: int) -> str:
+    return _address(path_of(page, *args))
+
+
+def path_of(page: str, *args: int) -> str:
     path = ""
     with suppress(Exception):  # a host project need not have the admin, or URLs that load in a worker
         path = reverse(f"admin:{page}", args=args)
+    return path
+
+
+def _address(path: str) -> str:
     return conf.text("HOROLOG_URL").rstrip("/") + path

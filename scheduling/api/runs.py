@@ -15,7 +15,7 @@ from scheduling.api.paging import Page, Paging, page
 from scheduling.api.previewing import carry_out, dry_run, effects
 from scheduling.api.schemas import Number, Owner, RunDetail, Text
 from scheduling.models import Job, Output, Revision, Run, RunState, Token
-from scheduling.monitoring import summaries
+from scheduling.monitoring import approvals, summaries
 from scheduling.operations import tokens
 from scheduling.operations.runs import add, again
 from scheduling.operations.wishes import Wish
@@ -128,4 +128,5 @@ def _detail(request: Call, run: Run) -> dict[str, Any]:
         "args": run.args,
         "received": summaries.received_by(run, request.auth.user),
         "returned": run.returned,
+        "approvals": list(map(approvals.summary, approvals.of_run(run))),
     }

@@ -1,7 +1,7 @@
 """What goes in and out. Definitions keep their own schemas, and their own `read` validates them."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, WrapValidator
 
@@ -141,6 +141,20 @@ class RunSummary(BaseModel):
     step: str | None
 
 
+class ApprovalSummary(BaseModel):
+    run: int
+    job: str
+    owner: str | None
+    state: Literal["waiting", "approved", "rejected", "outdated", "withdrawn"]
+    due_at: datetime
+    asked_by: list[str] = Field(description="None of them can approve it.")
+    decision: Literal["approved", "rejected"] | None
+    decided_by: str | None
+    decided_at: datetime | None
+    reason: str
+    version: Version
+
+
 class RunDetail(RunSummary):
     version: Version
     params: dict[str, Any] | None = Field(description="Values that override the job's.")
@@ -148,6 +162,7 @@ class RunDetail(RunSummary):
     received: dict[str, Any] | None = Field(description="What the jobs before it returned.")
     returned: dict[str, Any] | None
     definition: dict[str, Any] = Field(description="The job's keys as this run had them.")
+    approvals: list[ApprovalSummary] = Field(description="Its requests for approval, oldest first.")
 
 
 class Candidate(BaseModel):

@@ -8,6 +8,7 @@ from scheduling import access, conf, engine
 from scheduling.access import audit
 from scheduling.catalog import references, sql_managed
 from scheduling.catalog.applying import Applying, Difference, drift
+from scheduling.catalog.approvers import ApproverGroups
 from scheduling.catalog.owners import Owners
 from scheduling.definitions import Entry, JobDefinition, versions
 from scheduling.definitions.base import FieldError
@@ -39,6 +40,7 @@ class JobStore:
     def __init__(self, applying: Applying, owners: Owners[Job]) -> None:
         self.applying, self.tx, self.owners = applying, applying.tx, owners
         self.references = references.References()
+        self.approvers = ApproverGroups(owners.entries, applying.actor.user)
         #: For each job whose edit only takes access away, the jobs that it names. They are not checked again.
         self._kept_links: dict[int, dict[str, Job]] = {}
 
@@ -48,6 +50,7 @@ class JobStore:
             self._store_batch(entries[begin : begin + BATCH])
             progress(min(begin + BATCH, len(entries)), len(entries))
         self.applying.refuse_if_any_problem()
+        self.approvers.link(self.applying.report.jobs)
         for entry, job in zip(entries, self.applying.report.jobs, strict=True):
             with self.applying.checking(entry):
                 self._link_to_jobs(job, entry.definition)
@@ -76,6 +79,7 @@ class JobStore:
         _refuse(entry, sql_managed.refusals(self.applying.actor, job, entry))
         unset = list(self.references.unset(given))
         problems = [] if unshares else [*self.references.broken(given), *(() if given.paused else unset)]
+        problems += [] if unshares else self.approvers.broken(given)
         try:
             new = defaults.complete(
                 entry, _kept_timing(job, entry, old), self.applying.timetables, self.tx.now
@@ -100,6 +104,7 @@ class JobStore:
             remarks = [*unset, *references.surprises(new), *self.references.misrouted(new)]
             warnings = [*warnings, *(_idle_skips(job, timetable) if job and not new.borrows_timing else ())]
             remarks += [("schedule", text) for text in warnings]
+            remarks += self.approvers.surprises(new)
             self.applying.report.warnings += [entry.problem(*remark) for remark in remarks]
         digest = _digest_for(job, revision) if job else revision.pk
         job = job or Job(created_at=self.tx.now, accounted_until=self.tx.now)

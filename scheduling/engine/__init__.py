@@ -7,6 +7,12 @@ permission and touches neither Celery nor Redis; it announces through two signal
 from scheduling.engine.after.following import follows_each_success
 from scheduling.engine.after.held_up import giving_way
 from scheduling.engine.after.upstream import Upstream, Upstreams
+from scheduling.engine.approvals.deciding import (
+    approve as approve_run,
+    reject as reject_run,
+    wake_if_outdated,
+)
+from scheduling.engine.approvals.requests import note_askers, reconsider_followers
 from scheduling.engine.core import slots
 from scheduling.engine.core.claims import (
     Bid,

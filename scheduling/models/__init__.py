@@ -5,6 +5,7 @@ They decide nothing, and import only definitions and SQL helpers.
 
 from scheduling.models.action import Action, Notification
 from scheduling.models.alert import Alert, Incident
+from scheduling.models.approval import Approval, ApprovalMail, Approver
 from scheduling.models.change import Change
 from scheduling.models.cron import CronDatabase, CronOutcome, CronRow
 from scheduling.models.gap import Gap, GapState
@@ -24,6 +25,9 @@ from scheduling.models.token import Token
 __all__ = [
     "Action",
     "Alert",
+    "Approval",
+    "ApprovalMail",
+    "Approver",
     "Arrival",
     "Calendar",
     "Chain",

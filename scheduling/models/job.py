@@ -146,6 +146,10 @@ class Job(Owned):
     def current_definition(self) -> JobDefinition:
         """The written definition with the present names of its owner, its groups and other jobs."""
         definition = self._with_current_sharing(self.written)
+        if definition.approvers:
+            groups = {link.name: str(link) for link in self.approver_links.select_related("group")}
+            present = tuple(groups.get(name, name) for name in definition.approvers)
+            definition = definition.model_copy(update={"approvers": present})
         if not (definition.requires or definition.after):
             return definition
         names = {link.name: link.current_name for link in self.dependencies.select_related("target__owner")}

@@ -143,7 +143,7 @@ class Run(models.Model):
     last_due_at = models.DateTimeField(null=True)
     previous_due_at = models.DateTimeField(null=True, help_text="Where its period begins, if it was planned.")
     tries = models.PositiveIntegerField(default=0, help_text="How often it has polled in vain.")
-    asked_by = models.CharField(max_length=255, default="", help_text="The person whose request led to it.")
+    asked_by = models.JSONField(null=True, help_text="The people whose requests led to it, as `Asker`s.")
     covers = models.BigIntegerField(default=1)
     misdated = models.BooleanField(default=False, help_text="It was written while the clock was ahead.")
     params = models.JSONField(null=True, help_text="Values that override the job's.")

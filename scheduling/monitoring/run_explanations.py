@@ -26,7 +26,7 @@ from scheduling.models import (
     Trigger,
 )
 from scheduling.models.states import PASSED_OVER, WAITING
-from scheduling.monitoring import summaries
+from scheduling.monitoring import approvals, summaries
 from scheduling.timetables import Timetables, meets_windows, starts
 
 MOST_NAMED = 5
@@ -133,6 +133,8 @@ class Narrator:
             yield f"Its time has come, but {beat_state()}."
         elif run.reason == Reason.AFTER and run.state == RunState.PENDING:
             yield from self._first_cause(run)
+        elif run.reason == Reason.APPROVAL:
+            yield from approvals.obstacles(run, self.job)
         elif run.line:
             ahead = Run.objects.ahead_of(Line(run.line))
             shown = ahead.filter(job__in=self.sight.jobs).order_by("pk").values_list("pk", "job__name")

@@ -4,6 +4,7 @@ from datetime import datetime, time
 from itertools import islice
 
 from scheduling import access, engine
+from scheduling.access import approvers
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine import lookup
@@ -38,7 +39,8 @@ def start(
         own = candidates.of_due_times(job, _due_times(job, first, last, tx.now), again)
         others = candidates.downstream_of(own, actor.user, tx.now) if downstream else []
         found = Candidates([*_before_start(job, first, own[0].due_at), *own, *others])
-        candidates.add(tx, found)
+        candidates.add(tx, found, approvers.askers(actor))
+        engine.reconsider_followers(tx, job, own[0].due_at)
         for each, count in candidates.counts(found).items():
             span = {"from": first.isoformat(), "to": last.isoformat(), "runs": count}
             tx.record(actor, "backfilled", each, new=span)

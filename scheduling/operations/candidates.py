@@ -8,6 +8,7 @@ from datetime import datetime
 from graphlib import TopologicalSorter
 
 from scheduling import access, batches, engine
+from scheduling.access.approvers import Asker
 from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.engine import Standing, Status, Transaction, Work, lookup, status
@@ -76,12 +77,16 @@ def downstream_of(first: Sequence[Candidate], user: Viewer, now: datetime) -> li
     return [each for key, listed in found.items() if key != root.pk for each in listed]
 
 
-def add(tx: Transaction, candidates: Iterable[Candidate], like: Run | None = None) -> None:
+def add(
+    tx: Transaction, candidates: Iterable[Candidate], askers: list[Asker], like: Run | None = None
+) -> None:
     """Add the runs that are not left out, in this order. Their jobs are locked."""
     for each in candidates:
         if not each.left_out:
             is_due_time = each.job.definition.schedule or not like
-            engine.add_further_run(tx, (Work if is_due_time else Work.new)(each.job, each.due_at), like)
+            engine.add_further_run(
+                tx, (Work if is_due_time else Work.new)(each.job, each.due_at), like, askers
+            )
 
 
 def counts(candidates: Iterable[Candidate]) -> Counter[Job]:

@@ -6,6 +6,7 @@ from typing import Any
 from django.db import IntegrityError
 
 from scheduling import access, engine
+from scheduling.access import approvers
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine import Transaction
@@ -76,6 +77,7 @@ def call_off(job: Job, actor: Actor, key: str) -> bool:
 def _recorded(tx: Transaction, actor: Actor, action: str, job: Job, run: Run) -> Run:
     """Leave an audit row for a person. For application code, the run is the whole record."""
     if actor.user or actor.via != "python":
+        engine.note_askers(tx, run, approvers.askers(actor) if not run.finished_at else ())
         tx.record(actor, action, job, new={"run": run.pk, "at": run.due_at.isoformat()})
     return run
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from scheduling import access, batches, engine, nodes
+from scheduling.access import approvers
 from scheduling.access.audit import Actor
 from scheduling.db import clock
 from scheduling.engine import Transaction, Work
@@ -86,7 +87,9 @@ def add(job: Job, actor: Actor, wish: Wish) -> Candidates:
             others = found[1:]
             found.run = run = run or _add(tx, work, actor, wish)
             engine.let_pass(tx, run, wish.forced, wish.despite_maintenance)
-            candidates.add(tx, others, like=run)
+            engine.note_askers(tx, run, askers := approvers.askers(actor))
+            candidates.add(tx, others, askers, like=run)
+            engine.reconsider_followers(tx, job, work.due_at)
             tx.record(actor, "run", job, new={"run": run.pk})
             for other, count in candidates.counts(others).items():
                 tx.record(actor, "run", other, new={"runs": count})

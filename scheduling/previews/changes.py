@@ -191,7 +191,8 @@ class Before:
                 yield from [(run, Fate.CANCELLED)] if run.cancelled_by != old.cancelled_by else ()
             elif not old or (_fate(old), _hold(old)) != (_fate(run), _hold(run)):
                 way = upstreams.trace(run, run.job) if _hold(run) == Reason.AFTER else None
-                yield run, Fate.STARTS if way and _is_on_its_way(way[-1].run) else _fate(run)
+                follows = way and _is_on_its_way(way[-1].run) and not run.job.definition.approvers
+                yield run, Fate.STARTS if follows else _fate(run)
 
     def _orders(self, records: list[Change], user: Viewer) -> Iterator[OrderChange]:
         actions = {(row.chain_id, row.name): row.action for row in records if row.section == "order"}

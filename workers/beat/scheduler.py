@@ -139,6 +139,7 @@ class Scheduler(celery.beat.Scheduler):
             Chore("lingering", 2, lingering.end_sessions, LONG_PASS_SECONDS),
             Chore("cron", cron.POLL_SECONDS, cron.CronThreads(self._stopping)),
             Chore("actions", 0.5, actions.deliver, LONG_PASS_SECONDS),
+            Chore("approvals", 2, alerts.tell_approvers, LONG_PASS_SECONDS),
             *self._alert_loop.chores(),
             Chore("zones", 60, _follow_zone_rules, LONG_PASS_SECONDS),
             Chore("ping", 1, ping),

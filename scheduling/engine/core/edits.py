@@ -41,6 +41,8 @@ def store_definition(
 def reword_job(tx: Transaction, job: Job, digest: str) -> None:
     """Give the job a revision that means the same as its present one."""
     tx.set(job, revision_id=digest)
+    if job.definition.approvers:  # an approval holds for one revision
+        tx.wake([job.pk])
 
 
 def set_resident(tx: Transaction, job: Job, resident: bool) -> None:

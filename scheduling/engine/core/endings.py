@@ -8,6 +8,7 @@ from scheduling import actions, alerts
 from scheduling.access.audit import SCHEDULER, Actor
 from scheduling.actions import cron_outcomes
 from scheduling.alerts import database_jobs
+from scheduling.engine.approvals import requests as approvals
 from scheduling.engine.core import locking, repeat, unkilled_sessions
 from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
@@ -21,7 +22,7 @@ from scheduling.models.states import CUT_SHORT, DONE, FAILURES
 MOST_ATTEMPTS_AFTER_LOSS = 10
 KEPT_BY_RETRIES = (
     *("role", "origin", "piece", "key", "forced", "despite_maintenance"),
-    *("order_id", "step", "priority", "received", "open_since"),
+    *("order_id", "step", "priority", "received", "open_since", "asked_by"),
 )
 
 
@@ -206,4 +207,4 @@ def _end_job(tx: Transaction, ending: Ending) -> None:
 
 
 AFTER_EACH_ATTEMPT = (_retry, _note_outcome, _stop_job, steps.after_run, _store_messages)
-AFTER_THE_LAST_ATTEMPT = (_account_for, repeat.after_run, min_tasks.after_run, _end_job)
+AFTER_THE_LAST_ATTEMPT = (_account_for, repeat.after_run, min_tasks.after_run, approvals.after_run, _end_job)

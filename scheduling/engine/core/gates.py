@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection
 from datetime import datetime
+from functools import partial
 
 from scheduling import access
 from scheduling.definitions.windows import earliest_start
 from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.approvals.rules import awaits_approval
 from scheduling.engine.core import locking
 from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.core.slots import Slots
@@ -36,6 +38,7 @@ class Gates:
             self.maintenance.holds,
             residents.awaits_resident,
             self.upstreams.awaits_success,
+            partial(awaits_approval, self.upstreams),
         )
         for gate in gates:
             if verdict := gate(run, job, now):

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 
 from scheduling.db import sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
+from scheduling.engine.approvals import requests as approvals
 from scheduling.engine.core import endings, locking, quarantine
 from scheduling.engine.core.decisions import Verdict
 from scheduling.engine.core.gates import Gates
@@ -81,6 +82,7 @@ def apply_verdict(tx: Transaction, gates: Gates, run: Run, job: Job, verdict: Ve
         endings.end(tx, job, run, verdict)
     elif verdict:
         tx.keep_waiting(run, job, verdict)
+        approvals.ask(tx, run, job, gates.upstreams)
     else:
         tx.queue(run, job)
     gates.slots.note(run)

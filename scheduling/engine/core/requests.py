@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scheduling.access.approvers import Asker
 from scheduling.access.audit import Actor
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import turns
@@ -26,9 +27,10 @@ def add_run(
     return tx.with_id(run)
 
 
-def add_further_run(tx: Transaction, work: Work, like: Run | None) -> None:
+def add_further_run(tx: Transaction, work: Work, like: Run | None, askers: list[Asker]) -> None:
     """Add a run of a job that comes after a person's run and is `like` it, or without one, of a backfill."""
     run = tx.create(work.job, Trigger.PERSON if like else Trigger.BACKFILL, work.due_at, piece=work.piece)
+    tx.set(run, asked_by=askers or None)
     if like:
         tx.set(run, despite_maintenance=like.despite_maintenance)
         tx.set(run, role=Role.REQUEST if like.is_request else run.role)

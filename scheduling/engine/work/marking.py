@@ -8,8 +8,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from scheduling import alerts, batches
+from scheduling.access import approvers
 from scheduling.access.audit import Actor
 from scheduling.engine.after import following
+from scheduling.engine.approvals.requests import note_askers
 from scheduling.engine.core import endings, locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, lookup, recovery, status
@@ -50,6 +52,7 @@ def mark_done(
     if standing.run and standing.status == Status.DONE and last and last.state in DONE:
         raise ConflictError(f"{work} is done already, by run {standing.run.pk}.")
     run = next(iter(_waiting(work.runs)), None) or _add_record(tx, work, last)
+    note_askers(tx, run, approvers.askers(actor))
     outcome = Outcome(
         RunState.MARKED_DONE, Reason.PERSON, f"Marked done by {actor.name}: {reason}", params=params
     )

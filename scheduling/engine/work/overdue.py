@@ -155,7 +155,7 @@ class Judge:
             return not is_kept_going(job, run) and (
                 self._hangs(job, run, since) or self._is_late(job, run, since)
             )
-        if run.reason == Reason.RETRY:
+        if run.reason in (Reason.RETRY, Reason.APPROVAL):
             return self._is_late(job, run, since)
         if run.reason == Reason.AFTER:
             return not self._is_accounted_for(run, job)

@@ -68,7 +68,8 @@ class Standing(NamedTuple):
     @property
     def was_skipped(self) -> bool:
         """Whether a person has excused this very work, and not by a pause or the like."""
-        is_by_name = self.run and (self.run.state, self.run.reason) == (RunState.SKIPPED, Reason.PERSON)
+        by_name = (Reason.PERSON, Reason.REJECTED)
+        is_by_name = self.run and self.run.state == RunState.SKIPPED and self.run.reason in by_name
         return self.status == Status.EXCUSED and bool(self.gap or is_by_name)
 
 

@@ -1,7 +1,7 @@
-from scheduling.cli import actions, gaps, runs
+from scheduling.cli import actions, approvals, gaps, runs
 from scheduling.cli.terminal import TerminalCommand
 
 
 class Command(TerminalCommand):
     help = "List runs, read their output, and cancel them."
-    subcommands = (runs.register, gaps.register_runs, actions.register)
+    subcommands = (runs.register, gaps.register_runs, approvals.register, actions.register)

@@ -28,6 +28,7 @@ from scheduling.definitions import (
 from scheduling.models import (
     Action,
     Alert,
+    Approval,
     Calendar,
     Gap,
     Grant,
@@ -192,11 +193,14 @@ def furnish(user, text, **keys):
     )
     Alert.objects.create(incident=incident, recipient=text, subject=text, body=text, created_at=now)
     notes = dict.fromkeys(("sender", "text", "type_code", "additional"), text)
+    terms = {"due_at": now, "revision_id": run.revision_id, "params": {text: text}, "args": [text]}
+    terms |= {"decision": "approved", "decided_by": text, "decided_at": now, "reason": text}
     return [
         *(job, run, incident, report.chains[0], job.changes.first()),
         orders.add(report.chains[0], text, actor=actor, title=text, params={text: text}),
         tokens.issue("trigger", text, actor, job=job)[0],
         Gap.objects.create(job=job, run=run, due_at=now, last_due_at=now, since=now, told=True),
+        Approval.objects.create(run=run, first_attempt_id=run.pk, job=job, asked_at=now, **terms),
         Notification.objects.create(user=user, url=f"/{text}", **notes),
     ]
 

@@ -102,7 +102,7 @@ def test_an_owner_without_permissions_can_only_preview(clock):
     others = {
         key[1]: found.status_code for key, found in walk(carol, "payroll", run.pk) if found.status_code != 403
     }
-    assert others == {"/api/preview": 200, "/api/trigger": 401}
+    assert others == {"/api/preview": 200, "/api/approvals": 200, "/api/trigger": 401}
     assert carol.client.get("/metrics").status_code == 403
 
 

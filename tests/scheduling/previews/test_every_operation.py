@@ -17,6 +17,7 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.contrib.auth.models import Group
 from django.core import mail
 from django.utils import timezone
 
@@ -38,6 +39,7 @@ calendars.closed.dates = ["2027-03-05"]
 calendars.unused.dates = ["2027-03-06"]
 classes.narrow.max_processes = 1
 jobs.daily = { schedule = "FREQ=DAILY; BYHOUR=2; EXCLUDE=closed", shell = "true", start_at = 2027-02-20 }
+jobs.pay = { schedule = "* * * * *", mode = "asap", max_backlog = 3, shell = "true", approvers = "finance" }
 jobs.pack = { shell = "true", order = true, process_class = "narrow" }
 jobs.ship = { shell = "true", order = true, process_class = "narrow" }
 chains.line.steps = [{ job = "pack" }, { job = "ship", on_error = "suspend" }]
@@ -103,6 +105,8 @@ class Arguments:
         return self.one_of(self.among(Job.objects.all(), Job.objects.filter(name__startswith="job")))
 
     def run(self):
+        if self.function.__module__ == operations.approvals.__name__:
+            return self.one_of(Run.objects.filter(reason="approval"))
         if self.function is operations.actions.decide:
             return Action.objects.create(
                 run=self.one_of(Run.objects), type="mail", columns={}, state="failed"
@@ -263,6 +267,7 @@ def check_counts(report, before, after):
 def play(stage, seed, monkeypatch):
     """Returns the operations that went through."""
     dice, player, went_through = random.Random(seed), Player(stage, seed), set()
+    Group.objects.create(name="finance")
     stage.apply(SURROUNDINGS)
     nodes.report("worker", "worker@alpha", ["default"], 50)
     functions = all_operations() * ROUNDS

@@ -1,0 +1,67 @@
+"""Tells the members of a job's `approvers` of its new requests, by mail and in their inbox."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.mail import EmailMessage
+from django.db import transaction
+
+from scheduling.access import approvers
+from scheduling.access.audit import Actor
+from scheduling.alerts import messages
+from scheduling.db import sql
+from scheduling.models import Approval, ApprovalMail, Job, Notification, Reason, Run
+from scheduling.models.outbox import OutboxState
+from scheduling.outbound import outbox
+
+#: While a request that members were told of is undecided, the job's further ones are gathered this long.
+GATHERING = timedelta(hours=1)
+MAIL_KEPT = timedelta(days=30)
+
+
+def tell_approvers(now: datetime) -> int:
+    """One pass, which says how many mails it tried."""
+    untold = Approval.objects.waiting().filter(told_at=None)
+    just_told = Approval.objects.waiting().filter(told_at__range=(now - GATHERING, now))
+    for job_id in untold.exclude(job__in=just_told.values("job")).values_list("job", flat=True).distinct():
+        if Run.objects.due().filter(job=job_id, reason=Reason.NEW).exists():
+            continue  # a long backfill comes before the gates in several transactions
+        with transaction.atomic():
+            new = untold.filter(job=job_id).select_related("run").defer("params", "args").order_by("due_at")
+            if requests := list(new.select_for_update(no_key=True, skip_locked=True, of=["self"])):
+                _tell(Job.objects.get(pk=job_id), requests, now)
+    return outbox.deliver(ApprovalMail.objects.all(), _send, now)
+
+
+def _tell(job: Job, requests: Sequence[Approval], now: datetime) -> None:
+    Approval.objects.filter(pk__in=sql.among([each.pk for each in requests])).update(told_at=now)
+    groups = [link.group for link in job.approver_links.select_related("group") if link.group]
+    for user in {user for group in groups for user in approvers.members(group)}:
+        if theirs := [each for each in requests if not approvers.has_asked(Actor.of(user, ""), each.run)]:
+            _tell_member(user, job, theirs, now)
+    ended = ApprovalMail.objects.exclude(state=OutboxState.PENDING)
+    ended.filter(created_at__lt=now - MAIL_KEPT).delete()
+
+
+def _tell_member(user: Any, job: Job, requests: Sequence[Approval], now: datetime) -> None:
+    """The notice has no values: those are for the page, behind its login."""
+    times = job.local_span(requests[0].due_at, requests[-1].due_at)
+    if requests[1:]:
+        text = f"{len(requests):,} runs of {job.full_name} wait for your approval. They are due from {times}."
+        path = messages.path_of("scheduling_approval_changelist")
+    else:
+        text = f"Run {requests[0].run_id} of {job.full_name} waits for your approval. It is due at {times}."
+        path = messages.path_of("scheduling_approval_change", requests[0].pk)
+    Notification.objects.create(user=user, sender=job.full_name, text=text, type_code="approval", url=path)
+    if address := getattr(user, user.get_email_field_name(), ""):
+        subject, body = messages.about_approval(job, text, path)
+        ApprovalMail.objects.create(
+            address=address, subject=subject, body=body, created_at=now, next_attempt_at=now
+        )
+
+
+def _send(mail: ApprovalMail) -> None:
+    EmailMessage(
+        mail.subject, mail.body, to=[mail.address], headers={"Auto-Submitted": "auto-generated"}
+    ).send()

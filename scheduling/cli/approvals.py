@@ -1,0 +1,59 @@
+"""`runs approvals`, `runs approve` and `runs reject`."""
+
+import argparse
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from scheduling import previews
+from scheduling.access.audit import Actor
+from scheduling.cli.runs import find
+from scheduling.cli.terminal import Terminal, add_dry_run, count
+from scheduling.models import Approval
+from scheduling.monitoring import approvals as shown
+from scheduling.operations import approvals
+
+COLUMNS = ["run", "job", "due_at", "asked_by", "params"]
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("approvals", help="list the runs that wait for an approval")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=list_waiting)
+
+    for operation, purpose in (
+        (approvals.approve, "let a run start that waits for an approval"),
+        (approvals.reject, "skip a run that waits for an approval"),
+    ):
+        parser = subparsers.add_parser(operation.__name__, help=purpose)
+        parser.add_argument("id", metavar="ID", type=count)
+        parser.add_argument("--reason", default="", metavar="TEXT", help="it is kept with the decision")
+        parser.add_argument("--seen", default="", metavar="VERSION", help="refuse if it has changed since")
+        add_dry_run(parser)
+        parser.set_defaults(handler=partial(decide, operation))
+
+
+def list_waiting(options: argparse.Namespace, terminal: Terminal) -> None:
+    waiting = Approval.objects.waiting().select_related("run", "job__owner").order_by("pk")
+    rows = [shown.detail(request) for request in waiting]
+    if not options.json:
+        rows = [row | {"asked_by": ", ".join(row["asked_by"])} for row in rows]
+    terminal.rows(rows, COLUMNS, options.json)
+
+
+def decide(operation: Callable[..., Approval], options: argparse.Namespace, terminal: Terminal) -> None:
+    run, actor = find(options.id), replace(Actor.local("command"), seen=options.seen)
+    carry_out = previews.preview if options.dry_run else previews.perform
+    report = carry_out(partial(operation, run, actor, options.reason), None)
+    facts = shown.detail(request := report.result)
+    verb = f"{'would be' if options.dry_run else 'is'} {request.decision}"
+    terminal.out(f"Run {run.pk} of {run.job.full_name} {verb}, for {run.job.local(request.due_at)}.")
+    for name, value in (facts["runs"] | {key: facts[key] for key in ("params", "args", "asked_by")}).items():
+        if value:
+            terminal.out(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
+    if options.dry_run:
+        terminal.out(f"  version: {facts['version']}")
+    for line in report.lines(run.job.full_name):
+        terminal.out(line)

@@ -1,0 +1,1 @@
+"""Jobs with `approvers`: the gate that holds a run, and the requests that people decide."""

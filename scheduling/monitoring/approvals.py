@@ -1,0 +1,79 @@
+"""Requests for approval as plain values and in words."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from scheduling import access
+from scheduling.access import approvers
+from scheduling.definitions import KEYS, JobDefinition
+from scheduling.definitions.traits import Affects
+from scheduling.models import Approval, Job, Run
+
+HIDDEN = "***"
+#: The keys that a request has as its values.
+_VALUES = ("params", "args", "inputs")
+
+
+def summary(request: Approval) -> dict[str, Any]:
+    job, zone = request.job, request.job.definition.zone
+    return {
+        "run": request.run_id,
+        "job": job.name,
+        "owner": job.owner_name,
+        "state": request.state,
+        "due_at": request.due_at.astimezone(zone),
+        "asked_by": names_of_askers(request.run),
+        "decision": request.decision or None,
+        "decided_by": request.decided_by or None,
+        "decided_at": request.decided_at and request.decided_at.astimezone(zone),
+        "reason": request.reason,
+        "version": access.version_of(request),
+    }
+
+
+def detail(request: Approval) -> dict[str, Any]:
+    """With all that an approver needs to decide."""
+    terms = {"runs": what_it_runs(request.definition), "params": request.params, "args": request.args}
+    return summary(request) | terms | {"title": request.definition.title}
+
+
+def of_run(run: Run) -> list[Approval]:
+    """The requests of any of its attempts, oldest first."""
+    requests = Approval.objects.of_work(run).select_related("run", "job").defer("params", "args")
+    return list(requests.order_by("pk"))
+
+
+def names_of_askers(run: Run) -> list[str]:
+    return [each["name"] for each in run.asked_by or ()]
+
+
+def what_it_runs(definition: JobDefinition) -> dict[str, Any]:
+    """The keys that say what a run does, less the values in which people tend to put a password."""
+    keys = {
+        name: value
+        for name, value in definition.stored().items()
+        if name in KEYS and KEYS[name].affects is Affects.WORK and name not in _VALUES
+    }
+    if definition.env:
+        keys["env"] = dict.fromkeys(definition.env, HIDDEN)
+    if http := definition.http:
+        login, at, _ = urlsplit(http.url).netloc.rpartition("@")
+        url = http.url.replace(f"{login}@", f"{HIDDEN}@", 1) if at else http.url
+        shown = {"url": url, "headers": dict.fromkeys(http.headers, HIDDEN)}
+        keys["http"] = http.model_dump(mode="json", exclude_defaults=True) | shown
+    return keys
+
+
+def obstacles(run: Run, job: Job) -> Iterator[str]:
+    """How a run that waits for approval gets it, and what stands in the way."""
+    for link in job.approver_links.select_related("group").order_by("name"):
+        if not link.group:
+            yield f"The group {link} was deleted. Name another in approvers."
+        elif not approvers.members(link.group):
+            yield f"The group {link} has no active member."
+        elif link.group.name != link.name:
+            yield f"The group {link.name} is now called {link}."
+    yield f"`runs approve {run.pk}` lets it start."
+    if askers := names_of_askers(run):
+        yield f"It was asked for by {' and '.join(askers)}, who cannot approve it."

@@ -1,0 +1,71 @@
+"""Approve or reject a run that waits for it. That takes membership of a group, and no permission."""
+
+from scheduling import access, batches, engine
+from scheduling.access import approvers
+from scheduling.access.audit import Actor
+from scheduling.db import clock
+from scheduling.errors import ChangedError, ConflictError, ForbiddenError, HorologError
+from scheduling.models import Approval, Job, Run
+from scheduling.models.outcomes import storable
+from scheduling.operations.jobs import LONGEST_REASON
+
+Decision = Approval.Decision
+
+
+def approve(run: Run, actor: Actor, reason: str = "") -> Approval:
+    """Let the run start, for the due time, the values and the definition that its request has."""
+    return _decide(run, actor, reason, Decision.APPROVED)
+
+
+def reject(run: Run, actor: Actor, reason: str = "") -> Approval:
+    """End the run as skipped. Its work is excused."""
+    return _decide(run, actor, reason, Decision.REJECTED)
+
+
+def _decide(run: Run, actor: Actor, reason: str, decision: str) -> Approval:
+    if len(reason := storable(reason.strip())) > LONGEST_REASON:
+        raise HorologError(f"The reason is longer than {LONGEST_REASON} characters.")
+    with engine.transaction(clock.now()) as tx:
+        followers = set(batches.after(run.job).values_list("pk", flat=True))
+        jobs = engine.lock_jobs_by_id({run.job_id, *followers})
+        approvers.require_member(actor.user, run.pk)
+        engine.plan_jobs(tx, jobs.values())
+        job, run = jobs[run.job_id], Run.objects.select_for_update(no_key=True).get(pk=run.pk)
+        request = _waiting_request(run, job, actor)
+        if decision == Decision.APPROVED and approvers.has_asked(actor, run):
+            raise ForbiddenError(f"You asked for run {run.pk}, so someone else must approve it.")
+        if not engine.wake_if_outdated(tx, job, run, request):
+            facts = {"run": run.pk, "due_at": job.local(run.due_at), "revision": request.revision_id}
+            tx.record(actor, decision, job, new=facts | {"reason": reason})
+            if decision == Decision.APPROVED:
+                engine.approve_run(tx, run, request, actor, reason)
+            else:
+                engine.reject_run(tx, job, run, request, actor, reason)
+                engine.wake_jobs(tx, followers)  # an earlier success may count again
+            return request
+    # Outside the transaction, so that the run is asked for anew.
+    raise ChangedError(f"Run {run.pk} has changed since its approval was asked for, so nothing was done.")
+
+
+def _waiting_request(run: Run, job: Job, actor: Actor) -> Approval:
+    """The refusals quote no message of the run, as an approver may not read output."""
+    request = Approval.objects.of_work(run).filter(is_current=True).first()
+    if request and request.decision and request.run_id == run.pk:
+        raise ConflictError(f"Run {run.pk} was {request.decision} already, by {request.decided_by}.")
+    if not (request and request.run_id == run.pk and request.is_waiting):
+        cause = f" ({run.get_reason_display().lower()})" if run.reason and not run.started_at else ""
+        state = run.get_state_display().lower()
+        raise ConflictError(
+            f"Run {run.pk} of {job.name} does not wait for an approval: it is {state}{cause}."
+        )
+    if actor.seen and actor.seen != access.version_of(request):
+        raise ChangedError(f"Run {run.pk} has changed since you saw its request, so nothing was done.")
+    return request
+
+
+def renew(request: Approval) -> None:
+    """Have the run asked for anew, if its request is outdated and nothing has noticed."""
+    with engine.transaction(clock.now()) as tx:
+        job = engine.lock_job(request.job_id)
+        if waiting := Approval.objects.waiting().filter(pk=request.pk).first():
+            engine.wake_if_outdated(tx, job, waiting.run, waiting)
