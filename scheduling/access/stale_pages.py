@@ -81,7 +81,7 @@ def _(gap: Gap) -> object:
 
 @_facts.register
 def _(request: Approval) -> object:
-    return request.pk, request.digest
+    return request.pk, request.digest, request.is_current
 
 
 @_facts.register

@@ -138,6 +138,8 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "verbose_name": "request",
+                "verbose_name_plural": "approvals",
                 "default_permissions": (),
                 "indexes": [
                     models.Index(

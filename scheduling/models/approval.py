@@ -74,6 +74,7 @@ class Approval(models.Model):
 
     class Meta:
         default_permissions = ()
+        verbose_name, verbose_name_plural = "request", "approvals"
         constraints = [
             models.UniqueConstraint(
                 fields=["first_attempt_id"], condition=Q(is_current=True), name="approval_one_current"
@@ -82,7 +83,7 @@ class Approval(models.Model):
         indexes = [models.Index(fields=["told_at"], condition=_UNDECIDED, name="approval_undecided")]
 
     def __str__(self) -> str:
-        return f"run {self.run_id} of {self.job.full_name}"
+        return f"request for run {self.run_id} of {self.job.full_name}"
 
     @property
     def definition(self) -> JobDefinition:

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from scheduling import operations, orders
 from scheduling.models import (
+    Approval,
     Calendar,
     Chain,
     Drain,
@@ -43,6 +44,7 @@ MEANWHILE = {
     Token: updated(digest="renewed"),
     Notification: updated(text="corrected"),
     Gap: updated(since=THURSDAY, last_due_at=THURSDAY),
+    Approval: updated(is_current=False),
     Grant: updated(name="light"),
     Node: lambda node: Drain.objects.create(name=node.name, by="another", at=THURSDAY),
     **dict.fromkeys((Chain, ProcessClass, Lock, Calendar), updated(name="renamed")),
