@@ -68,6 +68,10 @@ class RunQuerySet(models.QuerySet["Run"]):
             job=job, state=RunState.PENDING, attempt=1, line__in=["", Line.of_maintenance()]
         )
 
+    def awaiting(self) -> Self:
+        """Those that wait for another job."""
+        return self.filter(awaited_job_id__isnull=False, state=RunState.PENDING, reason=Reason.AFTER)
+
     def keyed(self, job: Job, key: str) -> Self:
         """The job's one-off that has this key and has not started."""
         return self.filter(_UNSTARTED_WITH_KEY, job=job, key=key)

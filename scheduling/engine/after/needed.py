@@ -7,13 +7,9 @@ from scheduling import batches
 from scheduling.db import sql
 from scheduling.engine.after import periods
 from scheduling.engine.after.upstream import Upstreams
-from scheduling.models import Gap, GapState, Job, Reason, Revision, Run, RunState
-from scheduling.models.run import SCHEDULED, RunQuerySet
+from scheduling.models import Gap, GapState, Job, Revision, Run
+from scheduling.models.run import SCHEDULED
 from scheduling.timetables import Timetables
-
-
-def waiting_runs() -> RunQuerySet:
-    return Run.objects.filter(awaited_job_id__isnull=False, state=RunState.PENDING, reason=Reason.AFTER)
 
 
 def to_reconsider(ended: Collection[int], waiting: Collection[int]) -> list[int]:
@@ -23,7 +19,7 @@ def to_reconsider(ended: Collection[int], waiting: Collection[int]) -> list[int]
     Runs of the jobs in `waiting` have begun to wait, perhaps in vain. Either concerns the jobs after them
     that have `needs = "end"`, however far.
     """
-    held = waiting_runs().filter(job__in=batches.downstream({*ended, *waiting})).select_related("job")
+    held = Run.objects.awaiting().filter(job__in=batches.downstream({*ended, *waiting})).select_related("job")
     next_ones = set(batches.links().filter(target__in=sql.among(ended)).values_list("job", flat=True))
     return [
         run.pk

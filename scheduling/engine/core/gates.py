@@ -1,17 +1,18 @@
 """Whether a run may start now, and if not, what it waits for."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import partial
 
 from scheduling import access
 from scheduling.definitions.windows import earliest_start
-from scheduling.engine.after import polling
+from scheduling.engine.after import held_up, needed, polling
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.approvals.rules import awaits_approval
 from scheduling.engine.core import locking
 from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.core.slots import Slots
+from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.maintenance.rules import MaintenanceRules
 from scheduling.engine.orders import steps
 from scheduling.engine.residents import rules as residents
@@ -47,6 +48,16 @@ class Gates:
                 return verdict
         overtakes, keeps_turn = self.maintenance.lets_overtake(run), residents.keeps_turn_at_locks(run)
         return self.slots.verdict(run, job, first_in_line, overtakes, keeps_turn)
+
+    def giving_way(self, waiting: Iterable[Run], job: Job, waits_its_turn: bool) -> list[tuple[Run, Outcome]]:
+        """The runs that stop waiting at a gate when their job's next due time comes, and their outcomes."""
+        return list(held_up.giving_way(waiting, job, self.upstreams, waits_its_turn))
+
+
+def may_pass_now(tx: Transaction) -> list[int]:
+    """The ids of other jobs' runs, in no line, for which this transaction may have opened a gate."""
+    has_news = tx.jobs_not_done or tx.jobs_waiting
+    return needed.to_reconsider(tx.jobs_not_done, tx.jobs_waiting) if has_news else []
 
 
 def own_verdict(run: Run, job: Job, now: datetime) -> Verdict:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from scheduling.engine.after.held_up import giving_way
 from scheduling.engine.core import slots
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.maintenance.rules import SKIPPED, MaintenanceRules
@@ -86,7 +85,7 @@ def offer(
     # A single due time waits, since no later one would do its work.
     waits_its_turn = definition.keeps_due_times or definition.runs_once or bool(maintenance.current)
     waits_its_turn |= outage and definition.catches_up_all
-    ended = list(giving_way(unplaced, job, gates.upstreams, waits_its_turn)) if definition.after else []
+    ended = gates.giving_way(unplaced, job, waits_its_turn) if unplaced else []
     # A run that polls or awaits an approval is about to end, or is for a person to decide on.
     waits_its_turn |= bool(definition.poll or definition.approvers)
     load = turns.Load(definition, turns.own(gates.slots.places[job.pk]), backlog - len(ended))

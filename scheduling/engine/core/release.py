@@ -8,11 +8,10 @@ from django.db.models import QuerySet
 
 from scheduling.db import sql
 from scheduling.db.timeouts import UNREACHABLE, is_lock_timeout
-from scheduling.engine.after import needed
 from scheduling.engine.approvals import requests as approvals
 from scheduling.engine.core import endings, locking, quarantine
 from scheduling.engine.core.decisions import Verdict
-from scheduling.engine.core.gates import Gates
+from scheduling.engine.core.gates import Gates, may_pass_now
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.residents import min_tasks
 from scheduling.models import Job, Line, LineKind, Revision, Run
@@ -86,7 +85,7 @@ class FollowerSweep:
         self._after = 0
 
     def __call__(self, now: datetime) -> None:
-        runs = needed.waiting_runs().filter(pk__gt=self._after).order_by("pk")
+        runs = Run.objects.awaiting().filter(pk__gt=self._after).order_by("pk")
         run_ids = list(runs.values_list("pk", flat=True)[:FOLLOWERS_PER_SWEEP])
         self._after = run_ids[-1] if len(run_ids) == FOLLOWERS_PER_SWEEP else 0
         release = _Release(now, waits=False)
@@ -127,13 +126,12 @@ class _Release:
             tx = self._done.popleft()
             self.serve(tx.freed_lines)
             self.consider_woken_of(tx.woken_jobs)
-            if tx.jobs_not_done or tx.jobs_waiting:
-                self.reconsider(needed.to_reconsider(tx.jobs_not_done, tx.jobs_waiting))
+            self.reconsider(may_pass_now(tx))
 
     def reconsider(self, run_ids: list[int]) -> None:
         """Put these runs before the gates, if they still wait for other jobs."""
         for begin in range(0, len(run_ids), BATCH):
-            self.consider_woken(needed.waiting_runs().filter(pk__in=run_ids[begin : begin + BATCH]))
+            self.consider_woken(Run.objects.awaiting().filter(pk__in=run_ids[begin : begin + BATCH]))
 
     def serve(self, lines: Iterable[Line]) -> None:
         """Consider each line from its head, in growing batches, until a run has to stay in it."""

@@ -99,7 +99,7 @@ def test_an_order_is_added_suspended_moved_resumed_and_removed(root):
     page = root.submit(url("order_resume", order))
     assert [(run.step, run.state) for run in page.context["path"]] == [
         ("fetch", "cancelled"),
-        ("load", "pending"),
+        ("load", "queued"),
     ]
     assert "unfinished" in errors_of(root.submit(url("chain_remove", chain)))["__all__"]
     root.submit(url("order_remove", order))
