@@ -26,6 +26,7 @@ CASES = (
     "backlog",
     "housework",
     "pages",
+    "previews",
     "one_offs",
     "applying",
     "residents",

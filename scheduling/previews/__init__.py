@@ -4,16 +4,15 @@ So a preview refuses whatever the operation refuses, and no rule is written a se
 alerts, outer actions and audit rows are rows, and messages to the broker are sent only after a commit.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeVar
 
-from django.db import OperationalError, connection, transaction
+from django.db import transaction
 
 from scheduling import engine
 from scheduling.access.users import Viewer
-from scheduling.db import sql, timeouts
-from scheduling.errors import ChangedError, ConflictError, HorologError
+from scheduling.errors import ChangedError, HorologError
+from scheduling.previews import brevity
 from scheduling.previews.changes import Before, Fate, JobChange, Side
 from scheduling.previews.days import changed_days
 from scheduling.previews.report import Report
@@ -34,16 +33,17 @@ __all__ = [
 
 T = TypeVar("T")
 
-#: A preview waits no longer than this for a lock, since it may be holding others meanwhile.
-LOCK_WAIT = "2s"
-
 
 def preview(operation: Callable[[], T], user: Viewer) -> Report[T]:
     """What the operation would do now, as far as this user may know. Raises what the operation raises."""
-    with engine.all_in_one() as release, _impatient():
-        report = _observe(operation, user, release)
-        transaction.set_rollback(True)
-    return report
+
+    def trying() -> Report[T]:
+        with engine.all_in_one() as release, brevity.impatient():
+            report = _observe(operation, user, release)
+            transaction.set_rollback(True)
+        return report
+
+    return brevity.briefly(trying)
 
 
 def confirm(operation: Callable[[], T], user: Viewer, is_as_shown: Callable[[Report[T]], bool]) -> Report[T]:
@@ -73,15 +73,3 @@ def _observe(operation: Callable[[], T], user: Viewer, release: Callable[[], boo
         result = operation()
         is_complete = release()
     return Report(result, before.changes(user), is_complete)
-
-
-@contextmanager
-def _impatient() -> Iterator[None]:
-    if connection.vendor == "postgresql":
-        sql.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'")
-    try:
-        yield
-    except OperationalError as error:
-        if timeouts.is_lock_timeout(error):
-            raise ConflictError("Another transaction has locked it just now. Try again.") from error
-        raise

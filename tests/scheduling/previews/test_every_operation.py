@@ -28,7 +28,7 @@ from scheduling.engine.core import release
 from scheduling.errors import HorologError
 from scheduling.models import Action, Calendar, Chain, Gap, Incident, Job, Order, ProcessClass, Run, Token
 from scheduling.operations.wishes import Wish
-from scheduling.previews import Fate
+from scheduling.previews import Fate, brevity
 from tests.scheduling.conftest import staging
 from tests.scheduling.support import OPERATOR
 from tests.scheduling.trial.player import Player
@@ -291,6 +291,7 @@ def play(stage, seed, monkeypatch):
 
 
 def test_a_preview_is_what_the_operation_then_does(stage, seed, monkeypatch, settings, record_property):
+    monkeypatch.setattr(brevity, "SQLITE_SECONDS", 0 if seed % 2 else 60)  # on a copy, or in place
     settings.HOROLOG_ALERTS = "ops@example.com"
     went_through = play(stage, seed, monkeypatch)
     record_property("went through", sorted(function.__name__ for function in went_through))
@@ -308,6 +309,7 @@ MUTATIONS = {
 def test_the_comparison_notices_a_rule_that_is_taken_out(make_cluster, redis_server, monkeypatch, rule):
     owner, name, stand_in, complaint = MUTATIONS[rule]
     monkeypatch.setattr(owner, name, stand_in)
+    monkeypatch.setattr(brevity, "SQLITE_SECONDS", 60)
     with (
         contextmanager(staging)(make_cluster, "sqlite", redis_server) as stage,
         pytest.raises(AssertionError, match=complaint),

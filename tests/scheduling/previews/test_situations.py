@@ -1,18 +1,21 @@
 """Situations in which a preview that is worked out by hand would differ from what then happens."""
 
 import re
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from datetime import timedelta
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
 from django.utils import timezone
 
-from scheduling import catalog, engine, operations, orders
+from scheduling import catalog, engine, operations, orders, previews
 from scheduling.definitions import Bundle, Entry, JobDefinition
 from scheduling.engine.core import release
 from scheduling.models import Calendar, Chain, Job, Maintenance, Order, ProcessClass, Run
 from scheduling.operations import maintenance, work
+from scheduling.previews import brevity
 from tests.scheduling.admin.support import errors_of, url, values_in
 from tests.scheduling.api.support import Caller
 from tests.scheduling.conftest import staging
@@ -323,3 +326,16 @@ def test_a_preview_does_not_wait_for_long_behind_an_open_transaction(make_cluste
             pytest.raises(CommandError, match="has locked it"),
         ):
             stage.call("jobs", "pause", "backup", "--dry-run")
+
+
+def test_on_sqlite_a_long_preview_lets_others_write_meanwhile(quick_stage, monkeypatch):
+    monkeypatch.setattr(brevity, "SQLITE_SECONDS", 0)
+    backup, path = job(schedule=HOURLY), connection.settings_dict["NAME"]
+
+    def pause_while_another_writes():
+        operations.pause(backup, OPERATOR)
+        with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
+            other.execute("UPDATE scheduling_job SET title = 'written'")
+
+    assert "It is now paused" in previews.preview(pause_while_another_writes, None).text()
+    assert Job.objects.values_list("state", "title").get() == ("active", "written")
