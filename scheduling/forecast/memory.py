@@ -137,7 +137,7 @@ class Runs(Upstreams):
         if not (way := self.trace(run, job)):
             return Standing()
         if (record := self.record(way[-1])) and record.pk in self.by_id:
-            return Standing(Status.EXCUSED if record.is_excused else None, record)
+            return way[-1].as_cause(Standing(Status.EXCUSED if record.is_excused else None, record))
         return way[-1].standing
 
 

@@ -255,7 +255,7 @@ class Simulation:
         if not (tx.jobs_not_done or tx.jobs_waiting):
             return False
         jobs = [*self._awaiting_ends, *(job for key in tx.jobs_not_done for job in self._followers[key])]
-        tx.jobs_not_done, tx.jobs_waiting = set(), set()
+        tx.jobs_not_done, tx.jobs_waiting = {}, set()
         self.runs.forget()
         for job in jobs:
             self._woken |= {

@@ -138,9 +138,11 @@ def _following(job: Job, causes: list[Candidate], timetables: Timetables, now: d
     is_redone: dict[datetime, bool] = defaultdict(bool)
     if problem := timetables.problem(job.definition):
         return [Candidate(job, each.due_at, problem) for each in causes[:1]]
+    links = job.dependencies.values_list("name", "target") if job.written.schedule else ()
+    needed_in_full = {target for name, target in links if job.definition.needs(name) == "all"}
     own_times = _own_due_times(job, causes, timetables, now)
     for cause in (each for each in causes if not each.job.is_inactive or not each.left_out):
-        for due in _dependent_due_times(job, own_times, cause, timetables, now):
+        for due in _dependent_due_times(job, own_times, needed_in_full, cause, timetables, now):
             is_redone[due] |= not cause.left_out
             if len(is_redone) > MOST_RUNS:
                 break
@@ -162,15 +164,22 @@ def _following(job: Job, causes: list[Candidate], timetables: Timetables, now: d
 def _own_due_times(
     job: Job, causes: list[Candidate], timetables: Timetables, now: datetime
 ) -> list[datetime]:
-    """For a job with a schedule of its own: the due times that it had while any of these was the latest."""
+    """For a job with a schedule of its own: the due times that it had from these on, up to their next."""
     if job.written.borrows_timing or not causes:
         return []
+    last = max(each.due_at for each in causes)
     ends = [timetables.of(each.job.definition).next_after(each.due_at) or now for each in causes]
+    ends.append(timetables.of(job.definition).next_after(last - INSTANT) or now)  # the end of its period
     return lookup.past_due_times(job, min(each.due_at for each in causes), min(max(ends), now), MOST_RUNS)
 
 
 def _dependent_due_times(
-    job: Job, own_times: list[datetime], cause: Candidate, timetables: Timetables, now: datetime
+    job: Job,
+    own_times: list[datetime],
+    needed_in_full: set[int],
+    cause: Candidate,
+    timetables: Timetables,
+    now: datetime,
 ) -> Iterator[datetime]:
     """The job's past due times that wait for this due time of a job before it."""
     if job.written.borrows_timing:
@@ -178,7 +187,8 @@ def _dependent_due_times(
         return
     following = timetables.of(cause.job.definition).next_after(cause.due_at)
     last = min(now, following - INSTANT) if following else now
-    yield from own_times[bisect_left(own_times, cause.due_at) : bisect_right(own_times, last)]
+    first = bisect_left(own_times, cause.due_at)
+    yield from own_times[first : max(bisect_right(own_times, last), first + (cause.job.pk in needed_in_full))]
 
 
 def _left_out(job: Job, due: datetime, standing: Standing, again: bool) -> str:

@@ -34,8 +34,10 @@ def arrival(
     every due time or either is a request's. `count_pending` counts the job's pending first attempts.
     """
     definition, key = job.definition, str(success.job_id)
-    if asked := next((run for run in unreleased if run.arrived is None), None):
-        return Arrival(asked, {})  # a person's run goes by the latest successes
+    unreleased = [run for run in unreleased if run.reason not in (Reason.APPROVAL, Reason.POLL)]
+    if asked := next((run for run in unreleased if run.arrived is None and not run.is_request), None):
+        return Arrival(asked, {})  # a person's plain run goes by the latest successes
+    unreleased = [run for run in unreleased if run.arrived is not None]
     run = next((run for run in unreleased if key not in (run.arrived or {})), None)
     if not run and not (definition.keeps_due_times or success.is_request):
         run = next((run for run in unreleased if run.reason == Reason.AFTER and not run.is_request), None)

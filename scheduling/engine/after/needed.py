@@ -1,26 +1,33 @@
 """Which runs concern a job's followers: those to look at again, and those that pruning must keep."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
+
+from django.db.models import Q
 
 from scheduling import batches
 from scheduling.db import sql
 from scheduling.engine.after import periods
-from scheduling.engine.after.upstream import Upstreams
+from scheduling.engine.after.upstream import FOREVER, Upstreams
 from scheduling.models import Gap, GapState, Job, Revision, Run
 from scheduling.models.run import SCHEDULED
 from scheduling.timetables import Timetables
 
 
-def to_reconsider(ended: Collection[int], waiting: Collection[int]) -> list[int]:
+def to_reconsider(ended: Mapping[int, tuple[datetime, datetime]], waiting: Collection[int]) -> list[int]:
     """The ids of the runs that may go on although no job before them has succeeded.
 
-    Work of the jobs in `ended` was excused or has gone wrong. That concerns the jobs right after them.
+    Work of the jobs in `ended`, between those due times, was excused or has gone wrong. That concerns the
+    jobs right after them.
     Runs of the jobs in `waiting` have begun to wait, perhaps in vain. Either concerns the jobs after them
     that have `needs = "end"`, however far.
     """
     held = Run.objects.awaiting().filter(job__in=batches.downstream({*ended, *waiting})).select_related("job")
-    next_ones = set(batches.links().filter(target__in=sql.among(ended)).values_list("job", flat=True))
+    if not waiting:
+        first, last = min(span[0] for span in ended.values()), max(span[1] for span in ended.values())
+        borrows_no_timing = Q(job__timing_revision=None)
+        held = held.filter(Q(due_at__range=(first, last)) | borrows_no_timing | Q(awaited_due_at=None))
+    next_ones = set(batches.links().filter(target__in=sql.among(ended.keys())).values_list("job", flat=True))
     return [
         run.pk
         for run in Revision.preloading(held.defer("params", "received").order_by("due_at", "pk"))
@@ -47,6 +54,10 @@ def to_keep(job_id: int) -> set[int]:
     if since := min(filter(None, (_open_since(each, undone) for each in followers)), default=None):
         missing = Gap.objects.filter(job=job, last_due_at__gt=since).exclude(state=GapState.EXCUSED)
         kept.update(missing.values_list("run", flat=True))
+        # One run in each period shows that the job had something to do in it.
+        worked = periods.work_done(job, since).order_by("-due_at").values_list("pk", flat=True)
+        for end in {FOREVER, *(run.due_at for run in undone if run.definition.schedule)}:
+            kept.update(worked.filter(due_at__lte=end)[:1])
     return kept
 
 

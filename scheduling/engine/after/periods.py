@@ -9,7 +9,7 @@ from scheduling.db import sql
 from scheduling.definitions import JobDefinition
 from scheduling.engine.work.past import Past
 from scheduling.models import Gap, GapState, Job, Reason, Role, Run, Trigger
-from scheduling.models.run import SCHEDULED
+from scheduling.models.run import SCHEDULED, RunQuerySet
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT, Timetables
 
@@ -65,9 +65,8 @@ def last_gaps(job_ids: Collection[int], after: datetime, until: datetime) -> dic
     gaps = Gap.objects.filter(job__in=sql.among(job_ids), piece=SCHEDULED, last_due_at__gt=after)
     found: dict[int, datetime] = {}
     for gap in gaps.filter(due_at__lte=until).exclude(state=GapState.EXCUSED).select_related("run", "job"):
-        is_a_trial = gap.run.origin == Trigger.PERSON and not recorded_due_time(gap.job, gap.due_at, True)
         due = gap.last_due_at if gap.last_due_at <= until else recorded_due_time(gap.job, until)
-        if due and due > after and not is_a_trial:
+        if due and due > after and not _is_a_trials(gap):
             found[gap.job_id] = max(due, found.get(gap.job_id, due))
     return found
 
@@ -78,7 +77,15 @@ def last_open(job_ids: Collection[int], after: datetime, until: datetime) -> dic
     return dict(live.filter(due_at__gt=after, due_at__lte=until).values_list("job").annotate(Max("due_at")))
 
 
-def has_done_work(job: Job, after: datetime, until: datetime) -> bool:
-    """Whether the job had something to do at any of its due times in that period."""
-    done = Run.objects.dated().filter(job=job, piece=SCHEDULED, state__in=DONE)
-    return done.filter(due_at__gt=after, due_at__lte=until).exclude(reason=Reason.NOTHING_TO_DO).exists()
+def work_done(job: Job, after: datetime) -> RunQuerySet:
+    """The runs for the job's later due times that had something to do, and did it."""
+    done = Run.objects.dated().filter(job=job, piece=SCHEDULED, state__in=DONE, due_at__gt=after)
+    return done.exclude(reason=Reason.NOTHING_TO_DO)
+
+
+def _is_a_trials(gap: Gap) -> bool:
+    """Whether a person ran the job before it had ever been due. No follower waits for that."""
+    is_pruned = gap.job.pruned_until and gap.due_at <= gap.job.pruned_until
+    return gap.run.origin == Trigger.PERSON and not (
+        is_pruned or recorded_due_time(gap.job, gap.due_at, True)
+    )

@@ -20,6 +20,8 @@ def put_back(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> bool:
         return False
     if run.origin != Trigger.SCHEDULE:  # its deadline counts from its first try
         tx.set(run, not_before=run.not_before or run.started_at)
+    else:  # a person who had it try at once has asked for that one try
+        tx.set(run, forced=False, despite_maintenance=False, priority=0)
     message = f"Not yet, says try {run.tries + 1:,} at {job.local(run.started_at)}. {outcome.message}"
     wait = Wait(Reason.POLL, storable(message[:LONGEST_MESSAGE]), until=tx.now + timedelta(seconds=seconds))
     tx.put_back(run, job, wait)

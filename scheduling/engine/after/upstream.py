@@ -13,7 +13,7 @@ from scheduling.db import sql
 from scheduling.engine.after import periods
 from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.work import status
-from scheduling.engine.work.status import Standing, Work
+from scheduling.engine.work.status import Standing, Status, Work
 from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import SCHEDULED, RunQuerySet
@@ -42,6 +42,8 @@ class Upstream(NamedTuple):
     is_used_up: bool = False
     #: Why it has nothing for the follower, whose run is then excused.
     has_nothing: str = ""
+    #: Its due time is not done, but it has done work earlier in the period.
+    has_earlier_work: bool = False
 
     @property
     def has_succeeded(self) -> bool:
@@ -75,11 +77,15 @@ class Upstream(NamedTuple):
     @property
     def standing(self) -> Standing:
         """How the work stands that the follower waits for."""
-        if self.is_used_up:
-            return Standing()
-        if self.job and self.run:
-            return status.of(Work.of(self.run, self.job))
-        return status.of(Work(self.job, self.due_at)) if self.job and self.due_at else Standing()
+        work = self.job and (
+            Work.of(self.run, self.job) if self.run else self.due_at and Work(self.job, self.due_at)
+        )
+        return self.as_cause(status.of(work)) if work else Standing()
+
+    def as_cause(self, standing: Standing) -> Standing:
+        """An input's excuse is not its follower's if that would leave work of the period unseen."""
+        is_no_excuse = self.has_earlier_work and standing.status == Status.EXCUSED
+        return Standing() if self.is_used_up or is_no_excuse else standing
 
 
 class Missing(NamedTuple):
@@ -124,10 +130,12 @@ class Upstreams:
         """
         if not job.definition.after or run.attempt > 1:
             return None
-        for each in self.of(run, job):
+        unmet = self.unmet(run, job)
+        # A run that gathers one success of each job waits for them all, or the rest would go to the next run.
+        for each in () if unmet and run.arrived else self.of(run, job):
             if each.has_nothing and each.needs != "end":
                 return Outcome(RunState.SKIPPED, Reason.NOTHING_TO_DO, f"{each.name} {each.has_nothing}.")
-        if not (unmet := self.unmet(run, job)):
+        if not unmet:
             return None
         names = [each.name if each.job else f"{each.name} (which its owner does not see)" for each in unmet]
         more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
@@ -200,7 +208,7 @@ class Upstreams:
         return {key: Missing(due, key in gaps) for key, due in (live | gaps).items()}
 
     def has_done_work(self, job: Job, after: datetime, until: datetime) -> bool:
-        return periods.has_done_work(job, after, until)
+        return periods.work_done(job, after).filter(due_at__lte=until).exists()
 
     def is_planned(self, job: Job, due: datetime) -> bool:
         """Whether a Beat has seen to that due time, which then has a run or was passed over."""
@@ -255,8 +263,10 @@ class Upstreams:
                 each.is_met or (other.is_gap and not each.has_ended)
             ):
                 found.append(self._at(each, other.due_at, is_scheduled=False))
-            elif each.has_nothing and each.needs == "all" and self.has_done_work(each.job, after, run.due_at):
+            elif each.has_nothing and each.needs != "end" and self.has_done_work(each.job, after, run.due_at):
                 found.append(each._replace(has_nothing=""))
+            elif each.has_ended and not each.is_met:
+                found.append(each._replace(has_earlier_work=self.has_done_work(each.job, after, run.due_at)))
             else:
                 found.append(each)
         return found
@@ -278,7 +288,7 @@ class Upstreams:
         """Today's schedule gives a due time that has no run. That due time may never have existed."""
         job, due = upstream.job, upstream.due_at
         assert job
-        is_pruned = job.pruned_until and run.due_at <= job.pruned_until
+        is_pruned = job.pruned_until and due and due <= job.pruned_until
         if self._timetables.problem(job.definition) or is_pruned:
             return upstream
         if not (due and due >= (job.next_due_at or FOREVER)):
@@ -321,6 +331,8 @@ class Upstreams:
         earlier = defaultdict(list)
         for key in jobs.keys() - runs.keys():
             due_times[key] = due = self.due_time_of(jobs[key], run.due_at)
+            if due and (last := jobs[key].last_due_at) and due < last <= run.due_at:  # of a former schedule
+                due_times[key] = due = last
             if due and due != run.due_at:
                 earlier[due].append(key)
         for due, keys in earlier.items():

@@ -7,11 +7,12 @@ from django.db.models import Q
 
 from scheduling.access.approvers import Asker
 from scheduling.db import sql
+from scheduling.engine.after.arrivals import follows_each_success
 from scheduling.engine.after.upstream import Upstreams
 from scheduling.engine.approvals.rules import Terms, current_request
 from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
-from scheduling.models import Approval, Job, Reason, Run
+from scheduling.models import Approval, Job, Reason, Run, RunState
 from scheduling.models.run import SCHEDULED
 
 _FOLLOWERS_WITH_APPROVERS = """SELECT DISTINCT link.job_id FROM scheduling_dependency link
@@ -23,13 +24,23 @@ def ask(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> None:
     """Give a run that waits for approval a request, unless it has one for its present terms."""
     if run.reason != Reason.APPROVAL:
         return
+    found = upstreams.of(run, job) if job.definition.after else []
+    inputs = {str(each.run.job_id): each.run.pk for each in found if each.run}
+    if follows_each_success(job) and run.arrived is None and not run.is_request:
+        tx.set(run, arrived=inputs)  # so a later success gets a run of its own, and replaces no values here
+    typed = Q(params__isnull=False) | Q(state=RunState.MARKED_DONE, returned__isnull=False)
+    for askers in Run.objects.filter(typed, pk__in=sql.among(inputs.values())).values_list(
+        "asked_by", flat=True
+    ):
+        note_askers(tx, run, askers or ())  # whoever has typed in an input's values has a hand in this run's
     terms, earlier = Terms.of(run, job, upstreams), current_request(run)
     if earlier and earlier.digest == terms.digest and earlier.run_id == run.pk:
         return
     if earlier:
         tx.set(earlier, is_current=False)
     names = {"run_id": tx.with_id(run).pk, "first_attempt_id": run.first_attempt_id or run.pk}
-    tx.add(Approval(**names, **terms._asdict(), job_id=job.pk, digest=terms.digest, asked_at=tx.now))
+    shown = {name: value for name, value in terms._asdict().items() if name != "failed_inputs"}
+    tx.add(Approval(**names, **shown, job_id=job.pk, digest=terms.digest, asked_at=tx.now))
 
 
 def note_askers(tx: Transaction, run: Run, askers: Iterable[Asker]) -> None:

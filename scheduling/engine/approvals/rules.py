@@ -17,6 +17,7 @@ class Terms(NamedTuple):
     revision_id: str
     args: list[Any]
     params: dict[str, Any]
+    failed_inputs: tuple[str, ...]
 
     @classmethod
     def of(cls, run: Run, job: Job, upstreams: Upstreams) -> Self:
@@ -24,7 +25,7 @@ class Terms(NamedTuple):
         receives = job.definition.after and run.attempt == 1
         received = upstreams.received(run, job) if receives else run.received or {}
         arguments = job.definition.arguments(run.args, received | (run.params or {}))
-        return cls(run.due_at, job.revision_id, *arguments)
+        return cls(run.due_at, job.revision_id, *arguments, upstreams.not_done(run, job))
 
     @property
     def digest(self) -> str:

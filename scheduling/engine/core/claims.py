@@ -168,12 +168,13 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder) -> Claim:
     tx.start(run, holder)
     if job.definition.visible == "no":
         tx.set(job, listed=True)
-    trusted = KINDS[job.kind].calls_hosts and access.is_trusted(job.owner_id)
+    definition = job.definition if run.revision_id == job.revision_id else run.definition  # if claimed before
+    trusted = KINDS[definition.kind].calls_hosts and access.is_trusted(job.owner_id)
     if not run.order_id:
-        return Claim(run, job, job.definition, holder, trusted)
+        return Claim(run, job, definition, holder, trusted)
     order = locking.lock_order(run.order_id)
     steps.set_state(tx, order, OrderState.RUNNING)
-    return Claim(run, job, job.definition, holder, trusted, order.name, order.chain.name)
+    return Claim(run, job, definition, holder, trusted, order.name, order.chain.name)
 
 
 def turn_away(bid: Bid, now: datetime) -> Busy | None:

@@ -252,7 +252,7 @@ class _Planner:
             and timetable.next_after(span.last_due_at or span.due_at) == first
         ):
             self.tx.set(span, covers=span.covers + count, last_due_at=last, finished_at=self.tx.now)
-            self.tx.note_not_done(job)
+            self.tx.note_not_done(job, first, last)
         else:
             span = self.spans[job.pk] = self.tx.pass_over(
                 job, Trigger.SCHEDULE, first, last, count, why, blocked_by_id=blocker

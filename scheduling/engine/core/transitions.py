@@ -88,9 +88,10 @@ class Transaction(Batch):
         self.freed_lines: set[Line] = set()
         #: The locked jobs whose runs or timers it has seen to.
         self.jobs_at_work: dict[int, Job] = {}
-        #: Of the jobs that others come after: those with work that was excused or has gone wrong, and those
-        #: with a run that has begun to wait for another job.
-        self.jobs_not_done: set[int] = set()
+        #: Jobs that others come after and whose work was excused or has gone wrong, with the first and the
+        #: last due time of that work.
+        self.jobs_not_done: dict[int, tuple[datetime, datetime]] = {}
+        #: Jobs that others come after, and that have a run which has begun to wait for another job.
         self.jobs_waiting: set[int] = set()
         self._sent_at = clock.estimate()  # in a long burst, `now` stands still
         self._woken_jobs: set[int] = set()
@@ -194,15 +195,16 @@ class Transaction(Batch):
         """Give the run its final state and free its slots. `endings.end` adds what follows from that."""
         self.free_lines(run, job)
         if outcome.state not in DONE:
-            self.note_not_done(job)
+            self.note_not_done(job, run.due_at, run.last_due_at or run.due_at)
         self.set(run, state=outcome.state, finished_at=finished_at or self.now, expires_at=None, **_NO_PLACE)
         self.set(run, line="", check_at=None, awaited_job_id=None)
         self.set(run, exit_code=outcome.exit_code, signal=outcome.signal)
         self.set(run, reason=outcome.reason, message=storable(outcome.message[:LONGEST_MESSAGE]))
 
-    def note_not_done(self, job: Job) -> None:
+    def note_not_done(self, job: Job, first: datetime, last: datetime) -> None:
         if job.followed:
-            self.jobs_not_done.add(job.pk)
+            times = (first, last, *self.jobs_not_done.get(job.pk, ()))
+            self.jobs_not_done[job.pk] = min(times), max(times)
 
     def free_lines(self, run: Run, job: Job) -> None:
         """Have the lines served that wait for the slots which this run is about to give up."""

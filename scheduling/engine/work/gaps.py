@@ -40,13 +40,16 @@ def grace() -> timedelta:
 def after_run(tx: Transaction, job: Job, run: Run, told: bool = False) -> list[Gap]:
     """Note how a piece of work's last attempt has ended. `told` says that people hear of it anyway.
 
-    Returns the gaps that its success has made up for. A run that was excused leaves an earlier gap as it is.
+    Returns the gaps that its success has made up for. A run that was excused leaves an earlier gap as it is,
+    unless there turned out to be nothing to do.
     """
     if run.is_resident:
         return []
     if run.state in DONE:
         return _after_done(tx, job, run)
-    if run.origin != Trigger.MIN_TASKS and not _is_excused(job, run):
+    if run.reason == Reason.NOTHING_TO_DO and run.trigger in REPEATING:
+        _delete(Work.of(run, job))
+    elif run.origin != Trigger.MIN_TASKS and not _is_excused(job, run):
         _open(tx, job, run, told)
     return []
 

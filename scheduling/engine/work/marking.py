@@ -87,6 +87,7 @@ def skip_range(
     note = _note(actor, reason)
     found = [gap for gap in gaps.cut_out(job, first, last) if gap.state != GapState.EXCUSED]
     gaps.excuse(gaps.rows(found), note)
+    tx.note_not_done(job, first, last)
     plain = job.runs.filter(due_at__range=(first, last), role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
     waiting = _end_waiting(tx, job, plain if first == last else plain.waiting(), note)
     coming = _skip_coming(tx, job, Skip(max(first, tx.now + INSTANT), last, note))
@@ -153,6 +154,5 @@ def _see_to_order(tx: Transaction, order: Order, actor: Actor) -> None:
 
 
 def _finish(tx: Transaction, job: Job, actor: Actor, cause: str) -> None:
-    tx.note_not_done(job)
     recovery.after_person(tx, job, actor, cause)
     endings.finish_if_done(tx, job, has_run=bool(job.last_outcome))

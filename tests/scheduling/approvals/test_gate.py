@@ -71,13 +71,13 @@ def test_an_approval_holds_for_the_values_that_the_input_returned(stage):
     assert [each.state for each in Approval.objects.order_by("pk")] == ["outdated", "approved"]
 
 
-def test_a_run_without_a_schedule_is_asked_for_again_when_its_input_returns_other_values(fay):
+def test_a_request_without_a_schedule_is_asked_for_again_when_its_input_returns_other_values(fay):
     close = job("close")
     support.run_once(close, params={"amount": "10"})
-    run = operations.run_now(job("pay", after="close", approvers="finance"), OPERATOR)
+    run = operations.run_now(job("pay", after="close", approvers="finance"), OPERATOR, params={"to": "acme"})
     scheduling.run("close")
     end(start(close), params={"amount": "20"})
-    assert Approval.objects.waiting().get(run=run).params == {"amount": "20"}
+    assert Approval.objects.waiting().get(run=run).params == {"amount": "20", "to": "acme"}
 
 
 def test_each_due_time_is_asked_for_by_itself(clock, fay):
