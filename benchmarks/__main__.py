@@ -26,6 +26,7 @@ CASES = (
     "backlog",
     "housework",
     "pages",
+    "grid",
     "one_offs",
     "applying",
     "residents",

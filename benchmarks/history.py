@@ -1,4 +1,6 @@
-"""Five days of ended runs, and runs that wait, written by SQL."""
+"""Ended runs, and runs that wait, written by SQL."""
+
+from datetime import datetime
 
 from django.db import connection
 from django.utils import timezone
@@ -17,7 +19,7 @@ MIX = (
 
 
 def add(jobs: int, runs: int) -> None:
-    """Copies of one run, oldest first, with the first `jobs` jobs taking turns."""
+    """Five days of copies of one run, oldest first, with the first `jobs` jobs taking turns."""
     job, now = Job.objects.earliest("pk"), timezone.now()
     times = {"due_at": now, "started_at": now, "finished_at": now}
     Run.objects.create(
@@ -67,6 +69,56 @@ def add_gaps() -> None:
             FROM scheduling_run WHERE state NOT IN ('succeeded', 'cancelled')""",
             [[run_id for (run_id,) in cursor.fetchall()]],
         )
+
+
+def add_due_times(records: list[tuple[str, datetime, datetime | None, int]]) -> None:
+    """Give each job the records with its title: a due time, and for a span its last one and their number.
+
+    The spans were missed, and one in 50 of the other runs has failed. It works on both databases.
+    """
+    job, now, stored = Job.objects.earliest("pk"), timezone.now(), connection.ops.adapt_datetimefield_value
+    original = Run.objects.create(job=job, revision_id=job.revision_id, due_at=now, state=RunState.PENDING)
+    columns = _copied() | dict.fromkeys(("due_at", "started_at", "finished_at"), "times.due")
+    columns |= {
+        "job_id": "job.id",
+        "revision_id": "job.revision_id",
+        "trigger": "'schedule'",
+        "origin": "'schedule'",
+        "last_due_at": "times.last_due",
+        "covers": "times.covers",
+        "role": "CASE WHEN times.covers > 1 THEN 'span' ELSE 'attempt' END",
+    }
+    for name, values in (
+        ("state", ("missed", "failed", "succeeded")),
+        ("reason", ("outage", "exception", "")),
+    ):
+        case = "CASE WHEN times.covers > 1 THEN '{}' WHEN (n + 7 * job.id) % 50 = 0 THEN '{}' ELSE '{}' END"
+        columns[name] = case.format(*values)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "CREATE TEMP TABLE times (n int, title text, due timestamptz, last_due timestamptz, covers int)"
+        )
+        cursor.executemany(
+            "INSERT INTO times VALUES (%s, %s, %s, %s, %s)",
+            [
+                (n, title, stored(due), stored(last), count)
+                for n, (title, due, last, count) in enumerate(records)
+            ],
+        )
+        cursor.execute(
+            f"""INSERT INTO scheduling_run ({", ".join(f'"{name}"' for name in columns)})
+            SELECT {", ".join(columns.values())} FROM scheduling_run original, times, scheduling_job job
+            WHERE original.id = {original.pk} AND job.title = times.title ORDER BY times.due"""
+        )
+        cursor.execute(
+            """INSERT INTO scheduling_gap (
+                job_id, run_id, piece, is_request, due_at, last_due_at, covers, since,
+                note, tolerated, told, state
+            ) SELECT job_id, id, 0, false, due_at, coalesce(last_due_at, due_at), covers, due_at,
+                '', false, true, CASE WHEN job_id % 10 = 0 THEN 'open' ELSE 'made_up' END
+            FROM scheduling_run WHERE state IN ('failed', 'missed')"""
+        )
+    original.delete()
 
 
 def copy_one_off(run_id: int, count: int) -> None:

@@ -1,6 +1,8 @@
 """Follows the links that `after` makes. A batch is all the jobs that are linked, either way round."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 from django.contrib.auth import get_user_model
 from django.db.models import F, Q, QuerySet
@@ -69,6 +71,19 @@ def members(job: Job) -> QuerySet[Job]:
     near = "link.job_id = reached.id OR link.target_id = reached.id"
     far = "CASE WHEN link.job_id = reached.id THEN link.target_id ELSE link.job_id END"
     return _reached(Job.objects.filter(pk=job.pk).values("pk"), near, far)
+
+
+def in_order(jobs: QuerySet[Job]) -> list[int]:
+    """The ids of these jobs, each after those that it comes after, and otherwise by name."""
+    names = dict(jobs.values_list("pk", "name"))
+    before: dict[int, list[int]] = {key: [] for key in names}
+    for key, target in links().filter(job__in=sql.among(names.keys())).values_list("job", "target"):
+        before[key] += [target] if target in names else []
+    depths: dict[int, int] = {}
+    with suppress(CycleError):  # a link that was broken while the cycle was made may have been mended since
+        for key in TopologicalSorter(before).static_order():
+            depths[key] = 1 + max((depths[target] for target in before[key]), default=0)
+    return sorted(names, key=lambda key: (depths.get(key, 0), names[key], key))
 
 
 def is_member(job: Job) -> bool:

@@ -48,16 +48,17 @@ def visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
     with bench.cluster(stock.template(bench, jobs, sqlite=False)) as cluster:
         bench.say(f"storing {jobs * RUNS_PER_JOB:,} runs")
         _add_history(jobs)
-        browser = Client()
-        browser.force_login(
-            User.objects.create_superuser("admin"), "django.contrib.auth.backends.ModelBackend"
-        )
-        cookies = {name: cookie.value for name, cookie in browser.cookies.items()}
-        with httpx.Client(
-            base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False
-        ) as web:
+        with superuser_of(cluster) as web:
             visit(web, cluster)  # loads the templates, and opens the threads' connections
             yield web, cluster
+
+
+def superuser_of(cluster: Cluster) -> httpx.Client:
+    """Start the web process, and log in."""
+    browser = Client()
+    browser.force_login(User.objects.create_superuser("admin"), "django.contrib.auth.backends.ModelBackend")
+    cookies = {name: cookie.value for name, cookie in browser.cookies.items()}
+    return httpx.Client(base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False)
 
 
 def visit(web: httpx.Client, cluster: Cluster, job: str = "") -> dict[str, float]:

@@ -16,7 +16,6 @@ from scheduling.models import Job
 from scheduling.models.states import DONE
 from scheduling.monitoring import graph
 from scheduling.templatetags.horolog import page_url
-from scheduling.timetables import INSTANT, Timetables
 
 
 class DueTimeForm(Question):
@@ -67,6 +66,5 @@ def _has_succeeded(member: graph.Member) -> bool:
 def _neighbours(job: Job, due: datetime | None) -> list[tuple[str, str]]:
     if not due:
         return []
-    timetable = Timetables().of(job.definition)
-    times = {"Earlier": timetable.latest(due - INSTANT), "Later": timetable.next_after(due)}
-    return [(label, graph_url(job, moment)) for label, moment in times.items() if moment]
+    times = zip(("Earlier", "Later"), graph.neighbours(job, due), strict=True)
+    return [(label, graph_url(job, moment)) for label, moment in times if moment]

@@ -17,6 +17,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 
 from scheduling import access
@@ -36,6 +37,13 @@ MOST_AT_ONCE = 450  # the confirmation posts each id back, perhaps twice, and Dj
 
 # A route, its name and its view. The view of a route with a `pk` is given the row.
 Page = tuple[str, str, Callable[..., HttpResponse]]
+
+
+def _way_back(request: HttpRequest) -> str:
+    """The page of this admin that a link has named, to return to after an operation."""
+    address = request.GET.get("back", "")
+    is_ours = address.startswith(reverse("admin:index")) and url_has_allowed_host_and_scheme(address, None)
+    return address if is_ours else ""
 
 
 class Console(ModelAdmin):
@@ -94,7 +102,7 @@ class Console(ModelAdmin):
             "row_url": row and self.template and page_url(row),
             "subpage": title,
             "title": title or (str(row) if row else self._heading),
-            "back": self.home_of(row),
+            "back": context.get("back") or self.home_of(row),
         }
         return TemplateResponse(
             request, f"scheduling/{template}.html", self.admin_site.each_context(request) | context
@@ -136,8 +144,11 @@ class Console(ModelAdmin):
         if button not in self._permitted(request):
             raise PermissionDenied
         confirmation = Confirmation(request, button, [row])
+        back = _way_back(request)
         if not confirmation.carry_out():
-            return self.render(request, "ask", button.label, row, **confirmation.context())
+            return self.render(request, "ask", button.label, row, back=back, **confirmation.context())
+        if back:
+            return redirect(back)
         if isinstance(result := confirmation.results[0], Run) and access.may_view(request.user, "run"):
             return redirect(page_url(result))
         return redirect(self.home_of(self.get_queryset(request).filter(pk=row.pk).first()))

@@ -130,11 +130,16 @@ class DefinitionForm(forms.Form):
 
     def save(self, actor: Actor) -> catalog.Report:
         entry = Entry.read(self.model, self.cleaned_data["name"], self.definition_keys)
-        entries: Any = [replace(entry, id=self.row.pk if self.row and self.part in OWNED else None)]
-        report = catalog.apply(Bundle(**{self.part: entries}), actor)
+        report = self.store(
+            replace(entry, id=self.row.pk if self.row and self.part in OWNED else None), actor
+        )
         if not self.row and not any(found.action == "created" for found in report.differences):
             raise InvalidError([entry.problem("name", "is taken. Choose another, or edit that one.")])
         return report
+
+    def store(self, entry: Entry[Any], actor: Actor) -> catalog.Report:
+        entries: Any = [entry]
+        return catalog.apply(Bundle(**{self.part: entries}), actor)
 
     def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
         """What saving does that a person must have seen first."""

@@ -14,9 +14,10 @@ from scheduling import access, catalog, conf, previews, registry
 from scheduling.access.audit import Actor
 from scheduling.access.users import User
 from scheduling.admin.editing import DefinitionForm
-from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Timing
+from scheduling.catalog import retiming
+from scheduling.definitions import DEFAULT_CLASS, KEYS, KINDS, Bundle, Entry, Timing
 from scheduling.definitions.traits import Topic
-from scheduling.errors import HorologError
+from scheduling.errors import HorologError, InvalidError
 from scheduling.models import Grant, JobState, ProcessClass
 from scheduling.rules.lists import TYPES
 from scheduling.timetables import previews as readings
@@ -57,6 +58,7 @@ class JobForm(DefinitionForm):
             if only_for := _kinds_of(key):
                 field.widget.attrs["data-kinds"] = " ".join(only_for)
         self.drift = catalog.drift(row) if row else {}
+        self._move: retiming.Move | None = None
 
     def stored_keys(self) -> dict[str, Any]:
         """A dialect that would be detected anyway is left open, so that another can be typed."""
@@ -94,6 +96,25 @@ class JobForm(DefinitionForm):
             self.definition_keys.setdefault(cleaned["kind"], "")  # so that the error names the empty field
         return cleaned
 
+    def store(self, entry: Entry[Any], actor: Actor) -> catalog.Report:
+        """What moves along is worked out once, so that nothing else is stored than was previewed."""
+        if not self.row:
+            return super().store(entry, actor)
+        move = self._move = self._move or retiming.move(self.row, entry, self.user)
+        try:
+            report = catalog.apply(Bundle(jobs=[entry, *move.along]), actor)
+        except InvalidError as error:
+            raise InvalidError(move.as_own(error.problems)) from None
+        report.warnings = move.as_own(report.warnings)
+        return report
+
+    def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
+        return [*self._moving, *report.lines()] if self._moving else super().to_point_out(report)
+
+    @property
+    def _moving(self) -> tuple[str, ...]:
+        return self._move.sentences if self._move else ()
+
     def previews(self) -> list[tuple[str, dict[str, Any]]]:
         """What saving would lead to, under no caption; or beside what is saved, if that differs."""
         try:
@@ -105,7 +126,7 @@ class JobForm(DefinitionForm):
         except HorologError as error:
             return [("", {"error": str(error)} if self.row else self._schedule_alone())]
         change = report.changes.jobs[report.result.jobs[0].pk]
-        typed = _preview(change.after, change) | {"effects": list(previews.of_runs(change))}
+        typed = _preview(change.after, change) | {"effects": [*self._moving, *previews.of_runs(change)]}
         saved = change.before and _preview(change.before, change)
         is_changed = saved and _gist(saved) != _gist(typed)
         return [("As saved", saved), ("After saving", typed)] if saved and is_changed else [("", typed)]

@@ -18,7 +18,7 @@ from django.utils.http import urlencode
 
 from scheduling import access, batches, catalog, operations
 from scheduling.access.users import User
-from scheduling.admin import batch_pages, forecast_page, many_runs, marks
+from scheduling.admin import batch_pages, days_page, forecast_page, grid_page, many_runs, marks
 from scheduling.admin.buttons import Button, PauseForm, Question
 from scheduling.admin.console import Page
 from scheduling.admin.editing import Editable
@@ -65,6 +65,7 @@ class Condition(Choice):
         edited = Q(applied_revision__isnull=False) & ~Q(applied_revision=F("revision"))
         return {
             "failing": ("Last run went wrong", Q(last_outcome__in=TROUBLE)),
+            "gaps": ("Has a gap", Q(pk__in=Gap.objects.open().values("job"))),
             "drifted": ("Differs from its file", edited),
         }
 
@@ -81,6 +82,7 @@ class WhyForm(Question):
 @admin.register(Job)
 class JobAdmin(Editable):
     template, form_template, definition_form = "job", "job_form", JobForm
+    change_list_template = "scheduling/job_list.html"
     when_empty = "There is no job yet. Add one here, or apply a job file."
     buttons = (
         Button(
@@ -101,6 +103,7 @@ class JobAdmin(Editable):
             form=PauseForm,
         ),
         many_runs.BACKFILL,
+        many_runs.DUE_TIME,
         many_runs.DOWNSTREAM,
         *marks.JOB_BUTTONS,
         Button(
@@ -167,6 +170,9 @@ class JobAdmin(Editable):
         yield from super().pages()
         yield "preview/", "preview", self.preview_page
         yield "forecast/", "forecast", partial(forecast_page.show, self)
+        yield "grid/", "grid", partial(grid_page.of_selection, self)
+        yield "<int:pk>/grid/", "batch_grid", partial(grid_page.of_batch, self)
+        yield "<int:pk>/days/", "days", partial(days_page.show, self)
         yield "<int:pk>/why/", "why", self.why_page
         yield "<int:pk>/batch/", "batch", partial(batch_pages.graph_page, self)
 
@@ -174,10 +180,14 @@ class JobAdmin(Editable):
         yield from super().links(request, row)
         if batches.is_member(row):
             yield "Its batch", page_url(row, "batch")
+        yield "Grid", page_url(row, "batch_grid")
         yield "Why did it not run?", page_url(row, "why")
         if not (row.retired_at or row.definition.order) and self.has_change_permission(request):
             query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})
             yield "Trigger key", f"{reverse('admin:scheduling_token_add')}?{query}"
+
+    def get_actions(self, request: HttpRequest, *_: Any, **__: Any) -> dict[str, Any]:
+        return super().get_actions(request) | {"grid": (grid_page.of_rows, "grid", "Show in the grid")}
 
     def facts(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         latest = [run.pk for run in latest_runs([row], CHART)[row.pk]]

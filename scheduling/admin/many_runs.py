@@ -1,4 +1,4 @@
-"""The buttons that add many runs: a backfill, and a run with all that comes after it."""
+"""The buttons that list their runs: a backfill, one due time, and a run with all that comes after it."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -48,6 +48,18 @@ class DownstreamForm(Question):
         return {False: "With all that follows:", True: "With only this job's run added:"}
 
 
+class DueTimeForm(Question):
+    due = forms.CharField(
+        label="Due time",
+        initial="latest",
+        help_text="Such as 2027-03-01 or 2027-03-01 18:00, in the job's zone.",
+    )
+
+
+def _run_due_time(job: Job, actor: Actor, due: str) -> Candidates:
+    return runs.add(job, actor, Wish(due))
+
+
 def _backfill(job: Job, actor: Actor, first: datetime, last: datetime, **choices: bool) -> Candidates:
     return backfill.start(job, first, last, actor, **choices)
 
@@ -68,6 +80,13 @@ BACKFILL = Button(
     note="If you change the form, the new list is shown first, and nothing runs yet.",
     applies=lambda job: job.definition.schedule and not job.retired_at,
     form=BackfillForm,
+    lists_runs=True,
+)
+#: The grid links to it. A job's page has *Run now*.
+DUE_TIME = Button(
+    *("run_due", "Run", "Asked to run", ("change_job",), _run_due_time),
+    applies=lambda job: False,
+    form=DueTimeForm,
     lists_runs=True,
 )
 DOWNSTREAM = Button(

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from scheduling.access.audit import Actor
-from scheduling.admin.buttons import Button, Question, reason_field
+from scheduling.admin.buttons import CONFIRMED, Button, Question, reason_field
 from scheduling.engine import Skipped, Status, Work, status
 from scheduling.models import Job, Run, RunState
 from scheduling.models.states import DONE, WAITING
@@ -17,6 +17,12 @@ IN_ITS_ZONE = "Times are in the job's zone."
 
 
 class ReasonForm(Question):
+    def __init__(self, data: Any, *arguments: Any, **options: Any) -> None:
+        """A link cannot know the reason. So what it fills in is only offered, and nothing is missing yet."""
+        if data and CONFIRMED not in data:
+            data, options["initial"] = None, {name: data[name] for name in self.base_fields if name in data}
+        super().__init__(data, *arguments, **options)
+
     def add_fields(self) -> None:
         self.fields["reason"] = reason_field("Whoever wonders later why it did not run will read this.")
         self.fields["reason"].required = True
@@ -46,6 +52,11 @@ class DoneForm(ReasonForm):
 class DueTimeDoneForm(DoneForm):
     due = forms.CharField(
         label="Due time", initial="latest", help_text="Such as 2027-03-01 or 2027-03-01 18:00."
+    )
+    last = forms.CharField(
+        label="Up to",
+        required=False,
+        help_text="To mark the gaps and waiting runs of a range, its last day or time.",
     )
 
 
@@ -82,6 +93,12 @@ def _skip(job: Job, actor: Actor, reason: str, due: str, last: str = "") -> Skip
     return work.skip(job, actor, reason, *((None, due, last) if last else (due,)))
 
 
+def _mark_done(job: Job, actor: Actor, due: str, last: str = "", **values: Any) -> object:
+    if last:
+        return work.mark_range_done(job, actor, due, last, **values)
+    return work.mark_done(job, actor, due, **values)
+
+
 JOB_BUTTONS = (
     Button(
         *("skip", "Skip", "Skipped", ("change_job",), _skip, f"{SKIPPING} {IN_ITS_ZONE}"),
@@ -93,14 +110,7 @@ JOB_BUTTONS = (
         applies=lambda job: job.stored_skips,
     ),
     Button(
-        *(
-            "mark_done",
-            "Mark done",
-            "Marked done",
-            ("change_job",),
-            work.mark_done,
-            f"{MARKING} {IN_ITS_ZONE}",
-        ),
+        *("mark_done", "Mark done", "Marked done", ("change_job",), _mark_done, f"{MARKING} {IN_ITS_ZONE}"),
         applies=lambda job: job.definition.schedule and not job.retired_at,
         form=DueTimeDoneForm,
     ),

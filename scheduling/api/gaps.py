@@ -42,14 +42,21 @@ class Done(Explained):
     params: dict[str, Any] = Field({}, description="Its values for what comes after it.")
 
 
-class DueTimeDone(Done):
-    due: Text = Field(description=TIME)
-
-
-class Skip(Explained):
-    due: Text | None = Field(None, description=f"{TIME} It may be `next` too.")
+class Ranged(Explained):
     first: Text | None = Field(None, alias="from", description="With `to`, in place of `due`.")
     last: Text | None = Field(None, alias="to", description="Included. A date means its end.")
+
+
+class DueTimeDone(Done, Ranged):
+    due: Text | None = Field(None, description=TIME)
+
+
+class Skip(Ranged):
+    due: Text | None = Field(None, description=f"{TIME} It may be `next` too.")
+
+
+class MarkedDone(BaseModel):
+    ids: list[int] = Field(description="The run for each due time of the range that was marked.")
 
 
 class Skipped(BaseModel):
@@ -71,11 +78,18 @@ def list_gaps(
     )
 
 
-@router.post("/jobs/{name}/mark-done", response={201: Started})
+@router.post("/jobs/{name}/mark-done", response={201: Started | MarkedDone})
 def mark_due_time_done(request: Call, name: Text, asked: DueTimeDone, owner: Owner = None) -> Any:
     """Record that a person did this work, and release what waits for it."""
     job = lookups.job(request, name, owner)
-    return {"id": work.mark_done(job, request.auth, asked.due, asked.reason, asked.params).pk}
+    if work.names_range(asked.due, asked.first, asked.last):
+        ends = asked.first or "", asked.last or ""
+        return {
+            "ids": [
+                run.pk for run in work.mark_range_done(job, request.auth, *ends, asked.reason, asked.params)
+            ]
+        }
+    return {"id": work.mark_done(job, request.auth, asked.due or "", asked.reason, asked.params).pk}
 
 
 @router.post("/jobs/{name}/skip", response=Skipped)

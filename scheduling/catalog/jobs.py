@@ -1,7 +1,7 @@
 """Stores jobs, many with few statements."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 
 from scheduling import access, conf, engine
@@ -66,7 +66,8 @@ class JobStore:
     def _check(self, entry: Entry[JobDefinition]) -> _Edit:
         job, given = self.owners.existing(entry), entry.definition
         if job:
-            access.require_unchanged(self.applying.actor, job)
+            actor = self.applying.actor
+            access.require_unchanged(replace(actor, seen=entry.seen) if entry.seen else actor, job)
         old = _last_known(job) if job else None
         unshares = job is not None and access.only_takes_access_away(self.applying.actor.user, job, given)
         if job and unshares:

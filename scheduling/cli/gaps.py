@@ -27,16 +27,16 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     parser.set_defaults(handler=list_gaps)
 
-    parser = subparsers.add_parser("mark-done", help="record that a person did the work of a due time")
+    parser = subparsers.add_parser("mark-done", help="record that a person did the work of due times")
     parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--due", metavar="TIME", required=True, help=TIME)
+    parser.add_argument("--due", metavar="TIME", help=TIME)
+    _add_range(parser)
     _add_marking_options(parser, mark_done)
 
     parser = subparsers.add_parser("skip", help="excuse a gap, a waiting run or a coming due time")
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--due", metavar="TIME", help=f"{TIME} or `next`")
-    parser.add_argument("--from", dest="first", metavar="TIME", help="with --to, in place of --due")
-    parser.add_argument("--to", dest="last", metavar="TIME", help="included; a date means its end")
+    _add_range(parser)
     _add_reason(parser, skip)
 
     parser = subparsers.add_parser("unskip", help="take back the skips of coming due times")
@@ -52,6 +52,11 @@ def register_runs(subparsers: Any) -> None:
     parser = subparsers.add_parser("skip", help="excuse this run's work")
     parser.add_argument("id", metavar="ID", type=count)
     _add_reason(parser, skip_run)
+
+
+def _add_range(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--from", dest="first", metavar="TIME", help="with --to, in place of --due")
+    parser.add_argument("--to", dest="last", metavar="TIME", help="included; a date means its end")
 
 
 def _add_marking_options(parser: argparse.ArgumentParser, handler: Any) -> None:
@@ -77,7 +82,19 @@ def list_gaps(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def mark_done(options: argparse.Namespace, terminal: Terminal) -> None:
-    _mark(work.mark_done, _job(options), options, terminal, due=options.due, params=dict(options.param))
+    job, params = _job(options), dict(options.param)
+    if work.names_range(options.due, options.first, options.last):
+        _mark(
+            work.mark_range_done,
+            job,
+            options,
+            terminal,
+            first=options.first,
+            last=options.last,
+            params=params,
+        )
+    else:
+        _mark(work.mark_done, job, options, terminal, due=options.due, params=params)
 
 
 def mark_run_done(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -100,7 +117,7 @@ def unskip(options: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _mark(
-    operation: Callable[..., Run | Skipped],
+    operation: Callable[..., Run | list[Run] | Skipped],
     row: Job | Run,
     options: argparse.Namespace,
     terminal: Terminal,
@@ -113,6 +130,9 @@ def _mark(
         return
     if isinstance(result := marking(), Run):
         terminal.out(f"{status.Work.of(result)} is marked done, as run {result.pk}.")
+    elif isinstance(result, list):
+        times = job.local_span(result[0].due_at, result[-1].due_at)
+        terminal.out(f"Marked {len(result):,} due time(s) of {job.full_name} done: {times}.")
     else:
         terminal.out(result.in_words(job))
     job.refresh_from_db()

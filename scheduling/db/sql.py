@@ -50,6 +50,11 @@ def select(model: type[M], clauses: str, *values: Any, **annotations: str) -> li
     return found
 
 
+def light(rows: "models.QuerySet[M]", *columns: str) -> list[M]:
+    """These rows with only those columns, as `only` gives them, but several times as fast."""
+    return [_instance(rows.model, zip(columns, row, strict=True)) for row in rows.values_list(*columns)]
+
+
 def _instance(model: type[M], values: Iterable[tuple[str, Any]]) -> M:
     """A stored row as an object. `Model.from_db` takes ten times as long, to send signals and the like."""
     instance, state = model.__new__(model), ModelState()

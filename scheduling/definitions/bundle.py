@@ -31,6 +31,8 @@ class Entry(Generic[D]):
     place: str = ""
     id: int | None = None
     must_be_new: bool = False
+    #: The version of the stored job that it was made from, if that is not the one which the actor saw.
+    seen: str = ""
 
     @classmethod
     def read(

@@ -117,9 +117,9 @@ from scheduling.engine.orders.steps import (
 )
 from scheduling.engine.residents.min_tasks import steps_waiting
 from scheduling.engine.residents.taking import reason_to_end, take_step
-from scheduling.engine.work import lookup, overdue, status, turns
+from scheduling.engine.work import days, lookup, overdue, status, turns
 from scheduling.engine.work.gaps import grace, mark_told
-from scheduling.engine.work.marking import Skipped, mark_done, skip, skip_range, unskip
+from scheduling.engine.work.marking import Skipped, mark_done, mark_range_done, skip, skip_range, unskip
 from scheduling.engine.work.overdue import Judge, Overdue
 from scheduling.engine.work.past import Past
 from scheduling.engine.work.recovery import is_late, is_over, review as review_incidents

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.functions import Coalesce
 
 from scheduling.db import sql
 from scheduling.definitions import JobDefinition
@@ -33,6 +34,10 @@ from scheduling.models.states import (
 SCHEDULED = 0
 
 _UNSTARTED_WITH_KEY = Q(key__isnull=False, first_attempt_id=None, started_at=None, finished_at=None)
+#: What becomes of nearly every due time. Such a run never enters the index of the others.
+PLAIN_SUCCESS = Q(trigger="schedule", state="succeeded", reason="")
+_OUT_OF_THE_ORDINARY = Q(~PLAIN_SUCCESS, finished_at__isnull=False, role__in=("attempt", "span"))
+_END = Coalesce("last_due_at", "due_at")
 
 
 def new_piece() -> int:
@@ -86,6 +91,10 @@ class RunQuerySet(models.QuerySet["Run"]):
     def placed(self, job_ids: Collection[int]) -> Self:
         """Those that have one of these jobs' places. The ordering keeps SQLite off the jobs' history."""
         return self.filter(job__in=sql.among(job_ids), placed_at__isnull=False).order_by("job", "state")
+
+    def out_of_the_ordinary(self, first: datetime, last: datetime) -> Self:
+        """The ended records of due times that reach into that span, less the plain successes."""
+        return self.alias(end=_END).filter(_OUT_OF_THE_ORDINARY, end__gte=first, due_at__lte=last)
 
     def span_over(self, job: Job, due: datetime) -> "Run | None":
         """The span in which this due time of the job was passed over, if it was."""
@@ -234,6 +243,9 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["job", "-id"], name="run_history"),
             models.Index(fields=["job", "due_at"], name="run_due_time"),
+            models.Index(
+                F("job"), _END, F("due_at"), condition=_OUT_OF_THE_ORDINARY, name="run_not_ordinary"
+            ),
             _partial("awaiting", ["awaited_job_id", "awaited_due_at"], awaited_job_id__isnull=False),
             _partial("live", ["job"], finished_at=None),
             _partial("due", ["job", "state"], ~Q(reason="delay"), finished_at=None),

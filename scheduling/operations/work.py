@@ -32,6 +32,28 @@ def mark_done(job: Job, actor: Actor, due: str, reason: str, params: dict[str, A
         return _mark_done(tx, work, followers, actor, reason, params)
 
 
+def mark_range_done(
+    job: Job, actor: Actor, first: str, last: str, reason: str, params: dict[str, Any] | None = None
+) -> list[Run]:
+    """The same for each gap and waiting run from `first` to `last`. Each is a day, a minute or a second."""
+    with _locked(job, actor) as (tx, job, followers):
+        begin, end = _span(job, first, last)
+        if begin > tx.now:
+            raise HorologError(f"{job.local(begin)} has not come. To leave those due times out, skip them.")
+        span, values, reason = (begin, min(end, tx.now)), _values(job, actor, params), _checked(reason)
+        marked = engine.mark_range_done(tx, job, span, followers, actor, reason, values)
+        facts = {"from": job.local(begin), "to": job.local(end), "runs": len(marked), "reason": reason}
+        tx.record(actor, "marked_done", job, new=facts)
+        return marked
+
+
+def names_range(due: str | None, first: str | None, last: str | None) -> bool:
+    """Whether these name a range, and not one due time. Anything else is refused."""
+    if bool(due) == bool(first or last) or bool(first) != bool(last):
+        raise HorologError("Name one due time, or both ends of a range.")
+    return not due
+
+
 def mark_run_done(run: Run, actor: Actor, reason: str, params: dict[str, Any] | None = None) -> Run:
     """The same for the work that this run was for."""
     with _locked(run.job, actor, run) as (tx, job, followers):
@@ -51,13 +73,11 @@ def skip(
     last: str | None = None,
 ) -> Skipped:
     """Excuse one due time, or those from `first` to `last`. Each is a day, a minute or a second."""
-    if bool(due) == bool(first or last) or bool(first) != bool(last):
-        raise HorologError("Name one due time, or both ends of a range.")
+    is_range = names_range(due, first, last)
     with _locked(job, actor) as (tx, job, _):
-        if due:
-            return _skip(tx, lookup.named(job, due, tx.now), actor, reason)
-        begin, end = (moments.span(moments.read(each or ""), job.definition) for each in (first, last))
-        return _skip_range(tx, job, begin[0], end[1], actor, reason)
+        if is_range:
+            return _skip_range(tx, job, *_span(job, first or "", last or ""), actor, reason)
+        return _skip(tx, lookup.named(job, due or "", tx.now), actor, reason)
 
 
 def skip_run(run: Run, actor: Actor, reason: str) -> Skipped:
@@ -81,7 +101,7 @@ def run_gap(gap: Gap, actor: Actor) -> object:
 
 def mark_gap_done(gap: Gap, actor: Actor, reason: str, params: dict[str, Any] | None = None) -> Run:
     if gap.covers > 1:
-        raise HorologError(f"{gap} has {gap.covers:,} due times. Mark them one by one, on the job's page.")
+        raise HorologError(f"{gap} has {gap.covers:,} due times. Mark them as a range, on the job's page.")
     if gap.piece == SCHEDULED:
         return mark_done(gap.job, _having_seen(gap, actor), gap.due_at.isoformat(), reason, params)
     return mark_run_done(gap.run, _having_seen(gap, actor), reason, params)
@@ -145,15 +165,26 @@ def _mark_done(
     reason: str,
     params: dict[str, Any] | None,
 ) -> Run:
-    require_unretired(work.job)
-    if params:
-        access.require_to_override(actor.user, work.job)
-    run = engine.mark_done(
-        tx, work, followers, actor, reason := _checked(reason), read_params(work.job, params)
-    )
+    values = _values(work.job, actor, params)
+    run = engine.mark_done(tx, work, followers, actor, reason := _checked(reason), values)
     facts = {"due_at": work.job.local(work.due_at), "run": run.pk, "reason": reason}
     tx.record(actor, "marked_done", work.job, new=facts)
     return run
+
+
+def _values(job: Job, actor: Actor, params: dict[str, Any] | None) -> dict[str, Any]:
+    """What marked work of the job hands on."""
+    require_unretired(job)
+    if params:
+        access.require_to_override(actor.user, job)
+    return read_params(job, params)
+
+
+def _span(job: Job, first: str, last: str) -> tuple[datetime, datetime]:
+    begin, end = (moments.span(moments.read(each), job.definition) for each in (first, last))
+    if begin[0] > end[1]:
+        raise HorologError("The range ends before it begins.")
+    return begin[0], end[1]
 
 
 def _skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
@@ -166,8 +197,6 @@ def _skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
 def _skip_range(
     tx: Transaction, job: Job, first: datetime, last: datetime, actor: Actor, reason: str
 ) -> Skipped:
-    if first > last:
-        raise HorologError("The range ends before it begins.")
     if last > tx.now + FURTHEST_SKIP:
         raise HorologError("A skip reaches up to ten years ahead. Pause the job instead.")
     skipped = engine.skip_range(tx, job, first, last, actor, reason := _checked(reason))

@@ -147,8 +147,9 @@ def of_runs(change: JobChange) -> Iterator[str]:
         yield f"{count:,} run(s) wait ({label[0].lower()}{label[1:]})."
     if count := change.count(Fate.DROPPED):
         yield f"{count:,} waiting run(s) are dropped."
-    for run in change.runs[Fate.MARKED_DONE]:
-        yield f"Its work for {change.after.job.local(run.due_at)} counts as done."
+    if marked := [change.after.job.local(run.due_at) for run in change.runs[Fate.MARKED_DONE]]:
+        many = f"{len(marked):,} due times from {marked[0]} to {marked[-1]}"
+        yield f"Its work for {many if marked[1:] else marked[0]} counts as done."
     for run in change.runs[Fate.CANCELLED]:
         yield f"The processes of run {run.pk} are ended wherever they are."
 

@@ -4,7 +4,8 @@ The caller has locked the job and those that come right after it. For a step, it
 jobs and the order.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 from scheduling import alerts, batches
@@ -13,6 +14,7 @@ from scheduling.engine.after import following
 from scheduling.engine.core import endings, locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, lookup, recovery, status
+from scheduling.engine.work.past import Past
 from scheduling.engine.work.status import Status, Work
 from scheduling.errors import ConflictError, HorologError
 from scheduling.models import GapState, Job, Order, OrderState, Reason, Role, Run, RunState, Trigger
@@ -22,7 +24,7 @@ from scheduling.models.run import SCHEDULED, RunQuerySet
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT
 
-MOST_SKIPS = 1000
+MOST_SKIPS = MOST_MARKED = 1000
 
 
 class Skipped(NamedTuple):
@@ -59,6 +61,37 @@ def mark_done(
     following.after_successes(tx, [(run, followers)])
     _finish(tx, job, actor, outcome.message)
     return run
+
+
+def mark_range_done(
+    tx: Transaction,
+    job: Job,
+    span: tuple[datetime, datetime],
+    followers: list[Job],
+    actor: Actor,
+    reason: str,
+    params: dict[str, Any],
+) -> list[Run]:
+    """Do so for the job's due times in that span that are gaps or wait, the earliest first."""
+    found = [gap for gap in gaps.cut_out(job, *span) if gap.state != GapState.EXCUSED]
+    plain = job.runs.dated().filter(due_at__range=span, role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
+    undone, past = set(plain.waiting().values_list("due_at", "piece")), Past(job)
+    for gap in found:
+        within = past.between(gap.due_at, gap.last_due_at) if gap.covers > 1 else ()
+        times = {gap.due_at, gap.last_due_at, *islice(within, MOST_MARKED + 1)}
+        undone.update((due.astimezone(UTC), gap.piece) for due in times)
+        if len(undone) > MOST_MARKED:
+            break
+    if len(undone) > MOST_MARKED:
+        raise HorologError(
+            f"Up to {MOST_MARKED:,} due times can be marked done at once. Take a shorter range, or skip them."
+        )
+    if not undone:
+        raise HorologError(
+            f"{job.name} has no gap or waiting run then, so nothing was marked done. "
+            "To mark a due time that was excused, name it alone."
+        )
+    return [mark_done(tx, Work(job, *each), followers, actor, reason, params) for each in sorted(undone)]
 
 
 def skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:

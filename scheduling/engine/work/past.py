@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 from scheduling.access import audit
+from scheduling.db import sql
 from scheduling.definitions import CalendarDefinition, Timing, versions
 from scheduling.definitions.windows import Window
 from scheduling.models import Change, Job
@@ -24,13 +25,41 @@ class When(Timing):
     windows: tuple[Window, ...] = ()
 
 
+class _Calendars:
+    """The calendars as they are, and their edits by name. Each is read when it is first needed."""
+
+    @cached_property
+    def present(self) -> dict[str, CalendarDefinition]:
+        return Timetables().calendars
+
+    @cached_property
+    def edits(self) -> dict[str, list[Change]]:
+        by_name = defaultdict(list)
+        for edit in audit.edits(Change.objects.filter(job=None, section="calendar")):
+            by_name[edit.name].append(edit)
+        return by_name
+
+
 class Past:
     """Reads the job's edits from the audit trail. An edit holds for the due times after it."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._timetables = job, Timetables()
-        self._edits = audit.edits(job.changes.filter(section="job"))
+    def __init__(self, job: Job, calendars: _Calendars | None = None) -> None:
+        self._job, self._stored = job, calendars or _Calendars()
         self._due_times_after = cache(self._due_times)
+
+    @classmethod
+    def of_each(cls, jobs: Iterable[Job]) -> dict[int, Self]:
+        """By the jobs' ids. The audit trail and the calendars are read once for all."""
+        calendars = _Calendars()
+        pasts = {job.pk: cls(job, calendars) for job in jobs}
+        for past in pasts.values():
+            past._edits, past._retimings = [], []
+        changes = Change.objects.filter(job__in=sql.among(pasts.keys()), section="job")
+        for edit in audit.edits(changes):
+            pasts[edit.job_id or 0]._edits.append(edit)
+        for edit in changes.filter(action=RETIMED).order_by("pk"):
+            pasts[edit.job_id or 0]._retimings.append(edit)
+        return pasts
 
     def when(self, at: datetime) -> When:
         """The job's timing at that time, or as it first was."""
@@ -69,6 +98,25 @@ class Past:
                 found = joined(found, part)
         return found
 
+    def count_in(self, first: datetime, last: datetime, any_window: bool = False) -> int:
+        return sum(
+            (due_times if due_times.windows and not any_window else due_times.timetable).count_in(begin, end)
+            for (due_times, _), begin, end in self._periods(first, last)
+        )
+
+    def latest(self, moment: datetime) -> datetime | None:
+        """The last due time up to that moment, whatever the windows."""
+        periods = reversed(list(self._periods(self._job.created_at, moment)))
+        found = (due_times.timetable.last_in(begin, end) for (due_times, _), begin, end in periods)
+        return next(filter(None, found), None)
+
+    def first_from(self, moment: datetime) -> datetime | None:
+        """The first due time from that moment on, whatever the windows. It may be a coming one."""
+        for (due_times, _), begin, end in self._periods(moment, datetime.max.replace(tzinfo=UTC) - INSTANT):
+            if (due := due_times.timetable.next_after(begin - INSTANT)) and due <= end:
+                return due
+        return None
+
     @cached_property
     def edit_times(self) -> list[datetime]:
         """When the job's due times may have changed, in order."""
@@ -79,7 +127,7 @@ class Past:
         ]
         uses_calendars = any(map(referenced_names, filter(None, [self._job.definition.schedule, *schedules])))
         calendars = (
-            [edit for edits in self._calendar_edits.values() for edit in edits] if uses_calendars else []
+            [edit for edits in self._stored.edits.values() for edit in edits] if uses_calendars else []
         )
         return sorted({edit.at for edit in (*own, *self._retimings, *calendars)})
 
@@ -108,9 +156,9 @@ class Past:
         return timing_keys(self._job) if later is None else later
 
     def _calendars(self, at: datetime) -> dict[str, CalendarDefinition]:
-        present = self._timetables.calendars
+        present = self._stored.present
         then = dict(present)
-        for name, edits in self._calendar_edits.items():
+        for name, edits in self._stored.edits.items():
             keys = audit.keys_at(at, edits, present[name].stored() if name in present else {})
             if not (definition := versions.load(CalendarDefinition, keys)).problem:
                 then[name] = definition
@@ -121,11 +169,8 @@ class Past:
         return list(self._job.changes.filter(action=RETIMED).order_by("pk"))
 
     @cached_property
-    def _calendar_edits(self) -> dict[str, list[Change]]:
-        by_name = defaultdict(list)
-        for edit in audit.edits(Change.objects.filter(job=None, section="calendar")):
-            by_name[edit.name].append(edit)
-        return by_name
+    def _edits(self) -> list[Change]:
+        return audit.edits(self._job.changes.filter(section="job"))
 
 
 def timing_keys(job: Job) -> dict[str, Any]:

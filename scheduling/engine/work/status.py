@@ -75,7 +75,7 @@ class Standing(NamedTuple):
 def of(work: Work) -> Standing:
     if work.piece == SCHEDULED:
         return of_due_times(work.job, [work.due_at])[work.due_at]
-    return _standing(work.job, list(work.runs.order_by("pk")), gap_of(work))
+    return standing(work.job, list(work.runs.order_by("pk")), gap_of(work))
 
 
 def gap_of(work: Work) -> Gap | None:
@@ -98,7 +98,7 @@ def of_due_times(job: Job, times: Sequence[datetime]) -> dict[datetime, Standing
             runs[due].append(run)
     found = gaps_in(job, times[0], times[-1])
     gaps = {due: gap for gap in found if gap.piece == SCHEDULED for due in covered(gap)}
-    return {due: _standing(job, runs[due], gaps.get(due)) for due in times}
+    return {due: standing(job, runs[due], gaps.get(due)) for due in times}
 
 
 def records(job: Job, first: datetime, last: datetime, most: int | None = None) -> list[Run]:
@@ -179,7 +179,7 @@ def _named(job: Job, gap: Gap) -> str:
     return f"{what} (run {run.pk}, {run.get_state_display().lower()})"
 
 
-def _standing(job: Job, runs: list[Run], gap: Gap | None) -> Standing:
+def standing(job: Job, runs: list[Run], gap: Gap | None) -> Standing:
     """The status that these runs for one piece of work give it."""
     if live := next((run for run in runs if not run.finished_at), None):
         return Standing(Status.OPEN, live, gap)

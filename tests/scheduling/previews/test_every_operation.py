@@ -154,10 +154,14 @@ class Arguments:
         return self.among("latest", "latest", "next")
 
     def first(self):
-        return None if self.function is operations.work.skip else timezone.now() - timedelta(minutes=30)
+        return self.end_of_range(timezone.now() - timedelta(minutes=30))
 
     def last(self):
-        return None if self.function is operations.work.skip else timezone.now()
+        return self.end_of_range(timezone.now())
+
+    def end_of_range(self, moment):
+        ways = {operations.work.skip: None, operations.work.mark_range_done: moment.isoformat()}
+        return ways.get(self.function, moment)
 
     def wish(self):
         return Wish(self.among(None, "latest"), downstream=self.flag(), even_if_done=self.flag())

@@ -176,3 +176,49 @@ def test_the_admin_marks_skips_and_runs(live, five_missed_nights):
     ada.in_bulk("gap", "run", [middle])
     assert due_times(live(days=1, step=60)) == ["03-03 03:00", "03-04 03:00"]
     assert (gaps("--all"), calling()) == ([], set())
+
+
+def test_marking_a_range_takes_its_gaps_and_leaves_what_is_done_excused_or_coming(live, five_missed_nights):
+    call("jobs", "skip", "bill", "--due", "2027-03-03", *WHY)
+    marking = ("jobs", "mark-done", "bill", "--from", "2027-03-02", "--to", "2027-03-31", *WHY)
+    assert "3 due times from 2027-03-02 03:00" in call(*marking, "--dry-run")
+    assert "Marked 3 due time(s)" in call(*marking)
+    marked = Run.objects.filter(state="marked_done").order_by("pk")
+    assert due_times(marked) == ["03-02 03:00", "03-04 03:00", "03-05 03:00"]
+    assert gaps() == [("bill", "03-01 03:00", "03-01 03:00", "outage")]
+    assert Change.objects.get(action="marked_done").new["runs"] == 3
+    with pytest.raises(CommandError, match="no gap or waiting run then"):
+        call(*marking)
+    asked = {"from": "2027-01-01", "to": "2027-03-05", "reason": "by hand"}
+    answer = Caller.of(five_missed_nights.owner)("POST", "jobs/bill/mark-done", asked, 201)
+    assert answer == {"ids": [Run.objects.latest("pk").pk]}
+    assert (gaps(), calling()) == ([], set())
+
+
+def test_marking_a_range_releases_each_night_that_waits(live, clock):
+    job("stock", **NIGHTLY, catch_up="all")
+    job("load", after=["stock"], mode="asap", catch_up="all")
+    live(hours=3, step=30, ends=failing("stock"))
+    clock.move_to(at(3, 12))
+    live(minutes=0)
+    call("jobs", "mark-done", "stock", "--from", "2027-03-01", "--to", "2027-03-03", "--param", "a=1", *WHY)
+    started = live(minutes=1)
+    assert due_times(started, "load") == ["03-01 03:00", "03-02 03:00", "03-03 03:00"]
+    assert [run.received for run in started] == [{"a": "1"}] * 3
+
+
+def test_a_range_is_marked_whole_or_not_at_all(live, five_missed_nights, monkeypatch):
+    call("jobs", "run", "bill", "--due", "2027-03-04")
+    live(minutes=0, ends=going_on)
+    monkeypatch.setattr("scheduling.engine.work.marking.MOST_MARKED", 4)
+    for options, complaint in {
+        "--from 2027-03-02 --to 2027-03-05": "is running for that work",
+        "--from 2027-03-01 --to 2027-03-05": "Up to 4 due times",
+        "--from 2027-03-03 --to 2027-03-02": "ends before it begins",
+        "--from 2027-03-06 --to 2027-03-07": "has not come",
+        "--from 2027-03-01": "both ends of a range",
+        "--due latest --from 2027-03-01 --to 2027-03-02": "Name one due time",
+    }.items():
+        with pytest.raises(CommandError, match=complaint):
+            call("jobs", "mark-done", "bill", *options.split(), *WHY)
+    assert (Run.objects.filter(state="marked_done").count(), Gap.objects.get().covers) == (0, 5)

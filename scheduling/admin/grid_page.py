@@ -1,0 +1,128 @@
+"""The grid: jobs against the days of a month."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from django import forms
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+
+from scheduling import access, batches
+from scheduling.admin import grid_cells
+from scheduling.admin.buttons import Question
+from scheduling.admin.console import Console
+from scheduling.admin.lists import page_number, whole_number
+from scheduling.engine import days
+from scheduling.models import Job, Revision
+from scheduling.templatetags.horolog import page_url
+from scheduling.timetables import moments
+
+MOST_JOBS = 200
+
+
+class MonthForm(Question):
+    month = forms.DateField(
+        required=False,
+        input_formats=["%Y-%m"],
+        widget=forms.DateInput({"type": "month", "size": 8}, format="%Y-%m"),
+        error_messages={"invalid": "Write a month such as 2027-03."},
+    )
+
+    def clean_month(self) -> date | None:
+        month: date | None = self.cleaned_data["month"]
+        if month and month.year not in moments.YEARS:
+            raise forms.ValidationError("The year must be from 1900 to 9000.")
+        return month
+
+
+def of_batch(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
+    ids = batches.in_order(access.of_jobs(batches.members(job), request.user, "pk"))
+    shown = ids[_page(request)]
+    found = Job.objects.in_bulk(shown)
+    return _render(console, request, [found[key] for key in shown], job)
+
+
+def of_selection(console: Console, request: HttpRequest) -> HttpResponse:
+    """The jobs that the query names by id, or else those that the job list shows for the same query."""
+    try:
+        jobs = list(_selected(console, request).prefetch_related(None).order_by("name", "pk")[_page(request)])
+    except IncorrectLookupParameters:
+        return _render(console, request, [], refusal="The address names jobs or a filter that are not there.")
+    return _render(console, request, jobs)
+
+
+def of_rows(console: Console, request: HttpRequest, chosen: QuerySet[Job]) -> HttpResponse:
+    """The job list's action."""
+    if request.POST.get("select_across") == "1":
+        query = {key: request.GET.get(key, "") for key in request.GET if key != PAGE_VAR}
+    else:
+        query = {"jobs": ",".join(str(key) for key in chosen.values_list("pk", flat=True))}
+    return redirect(f"{reverse('admin:scheduling_job_grid')}?{urlencode(query)}")
+
+
+def _selected(console: Console, request: HttpRequest) -> QuerySet[Job]:
+    jobs = console.get_queryset(request)
+    if named := request.GET.get("jobs"):
+        if None in (ids := {whole_number(text) for text in named.split(",")}):
+            raise IncorrectLookupParameters
+        return jobs.filter(pk__in=ids)
+    offered: Any
+    for offered in console.list_filter:
+        jobs = offered(request, dict(request.GET.lists()), Job, console).queryset(request, jobs)
+    return console.get_search_results(request, jobs, request.GET.get(SEARCH_VAR, "").replace("\0", ""))[0]
+
+
+def _page(request: HttpRequest) -> slice:
+    """It has one job more than is shown, if there is a further page."""
+    begin = (page_number(request) - 1) * MOST_JOBS
+    return slice(begin, begin + MOST_JOBS + 1)
+
+
+def _render(
+    console: Console, request: HttpRequest, found: list[Job], row: Job | None = None, refusal: str = ""
+) -> HttpResponse:
+    asked, now, page = MonthForm(request.GET), timezone.now(), page_number(request)
+    today = timezone.localdate(now, row.definition.zone if row else None)
+    dates = grid_cells.month_of((asked.cleaned_data["month"] if asked.is_valid() else None) or today)
+    jobs = list(Revision.preloading(found[:MOST_JOBS]))
+    parts, texts = days.of_jobs(jobs, dates[0], dates[-1], now), [day.isoformat() for day in dates]
+
+    def changed(**values: Any) -> str:
+        return "?" + urlencode({key: value for key, value in (request.GET.dict() | values).items() if value})
+
+    months = {"Earlier": dates[0] - timedelta(1), "Later": dates[-1] + timedelta(1)}
+    links = [(label, changed(month=f"{day:%Y-%m}")) for label, day in months.items()]
+    if not (row or request.GET.get("jobs")):
+        is_narrowed = request.GET.get("condition") == "gaps"
+        label, condition = (
+            ("Also jobs without a gap", "") if is_narrowed else ("Only jobs with a gap", "gaps")
+        )
+        links.append((label, changed(condition=condition, p=None)))
+    pages = {"Previous jobs": page - 1, "Further jobs": page + 1 if found[MOST_JOBS:] else 0}
+    context = {
+        "form": asked if asked.errors else MonthForm(None, initial={"month": dates[0]}),
+        "kept": [(key, value) for key, value in request.GET.items() if key != "month"],
+        "links": links,
+        "pages": [(label, changed(p=number)) for label, number in pages.items() if number],
+        "refusal": refusal,
+        "dates": dates,
+        "today": today,
+        "rows": [_row(job, parts[job.pk], texts) for job in jobs],
+        "legend": grid_cells.legend(part for own in parts.values() for part in own),
+    }
+    return console.render(request, "grid", f"Grid for {dates[0]:%B %Y}", row, **context)
+
+
+def _row(job: Job, parts: list[days.Part], dates: list[str]) -> tuple[str, str, str, str]:
+    """The job's name, its address, a note on it, and its cells."""
+    address, zone = page_url(job, "days"), job.definition.timezone
+    state = "retired" if job.retired_at else "" if job.state == "active" else job.state
+    note = ", ".join(filter(None, [state, zone if zone != timezone.get_current_timezone_name() else ""]))
+    cells = grid_cells.row(parts, len(dates), lambda day: f"{address}?first={dates[day]}")
+    return job.full_name, page_url(job), note, cells

@@ -1,0 +1,113 @@
+"""Moves a batch to another time as a whole.
+
+A follower without a schedule needs all its inputs to have the same due times, so no input can move alone.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+
+from scheduling import access, batches
+from scheduling.access.users import Viewer
+from scheduling.catalog.batches import COMPARED_DUE_TIMES
+from scheduling.db import clock, sql
+from scheduling.definitions import Entry, JobDefinition, Timing
+from scheduling.errors import InvalidError, Problem
+from scheduling.models import Job, Revision
+from scheduling.previews.sentences import listed
+from scheduling.timetables import Timetables, defaults
+
+UNSEEN = (
+    "a job that is not shared with you would have to move too, since a job without a schedule comes after "
+    "both. Ask someone who may edit both."
+)
+
+
+@dataclass(frozen=True)
+class Move:
+    """A job's edit, and the edits of the jobs that must keep the same due times as that job."""
+
+    entry: Entry[JobDefinition]
+    along: tuple[Entry[JobDefinition], ...] = ()
+    #: What a person must know of them.
+    sentences: tuple[str, ...] = ()
+
+    def as_own(self, problems: list[Problem]) -> list[Problem]:
+        """These problems or warnings, with those of the other jobs said of the edited job's schedule."""
+        own = [each for each in problems if each.name == self.entry.name or not self.along]
+        said = {(each.field, each.message) for each in own}
+        return own + [
+            self.entry.problem("schedule", f"{each.name} has to move too. Its {each.field}: {each.message}")
+            for each in problems
+            if (each.field, each.message) not in said
+        ]
+
+
+def move(job: Job, entry: Entry[JobDefinition], user: Viewer) -> Move:
+    """What this edit of the job takes along. Nothing is stored, and storing checks the rights for each."""
+    old, timetables, now = job.written, Timetables(), clock.now()
+    if not job.followed or old.borrows_timing or entry.definition.borrows_timing or timetables.problem(old):
+        return Move(entry)
+    new = defaults.complete(entry, old, timetables, now)
+    wanted = _due_times(new, timetables, now)
+    tied = _tied_to(job) if wanted != _due_times(old, timetables, now) else []
+    # The check of a batch passes over an input that cannot be read, too.
+    others = [each for each in tied if not timetables.problem(each.written)]
+    if not others:
+        return Move(entry)
+    if access.jobs(user).filter(pk__in=sql.among([each.pk for each in others])).count() < len(others):
+        raise InvalidError([entry.problem("schedule", UNSEEN)])
+    along = tuple(_retimed(each, new, wanted, timetables, now) for each in others)
+    return Move(entry, along, _in_words(others, new))
+
+
+def _tied_to(job: Job) -> list[Job]:
+    """The other jobs with a timing of their own that followers without one link to this job."""
+    members = {each.pk: each for each in Revision.preloading(batches.members(job))}
+    links = batches.links().filter(job__in=sql.among(members.keys()))
+    neighbours = defaultdict(set)
+    for follower, target in links.exclude(pk__in=sql.among(batches.broken(links))).values_list(
+        "job", "target"
+    ):
+        if members[follower].written.borrows_timing and target in members:
+            neighbours[follower].add(target)
+            neighbours[target].add(follower)
+    reached, newest = {job.pk}, {job.pk}
+    while newest := {key for near in newest for key in neighbours[near]} - reached:
+        reached |= newest
+    found = [members[key] for key in reached - {job.pk} if not members[key].written.borrows_timing]
+    return sorted(found, key=lambda each: (each.name, each.pk))
+
+
+def _due_times(timing: Timing, timetables: Timetables, now: datetime) -> list[object]:
+    timetable = timetables.of(timing)
+    count = timetable.count_in(now, now.replace(year=now.year + 4, day=1))
+    return [bool(timing.schedule), count, *islice(timetable.after(now), COMPARED_DUE_TIMES)]
+
+
+def _retimed(
+    job: Job, like: JobDefinition, wanted: list[object], timetables: Timetables, now: datetime
+) -> Entry[JobDefinition]:
+    """The job keeps its own start, unless that would give it other due times."""
+    timing = {key: getattr(like, key) for key in Timing.model_fields}
+    own = job.current_definition
+    new = own.model_copy(update=timing | {"start_at": own.start_at})
+    if new.start_at != like.start_at and _due_times(new, timetables, now) != wanted:
+        new = own.model_copy(update=timing)
+    entry = Entry.read(JobDefinition, job.name, new.stored())
+    return replace(entry, id=job.pk, seen=access.version_of(job))
+
+
+def _in_words(others: list[Job], new: JobDefinition) -> tuple[str, ...]:
+    end = f", up to {new.end_at:%Y-%m-%d %H:%M}" if new.end_at else ""
+    fate = (
+        f'move too, to "{new.schedule}" in {new.timezone}{end}' if new.schedule else "lose their schedule too"
+    )
+    cause = "A job without a schedule comes after this job and others, which must keep the same due times."
+    managed = [each.full_name for each in others if each.source]
+    sentences = (
+        f"{cause} {listed(f'These {fate}', [each.full_name for each in others])}",
+        listed("A file manages these, and applying it again moves them back", managed),
+    )
+    return tuple(filter(None, sentences))

@@ -1,0 +1,264 @@
+"""How the due times of many jobs stand, day by day. Requests are left out.
+
+Scheduled runs that simply succeeded are only counted, in an index. All other records are read, and `status`
+judges them. So the cost grows with the days and with what went otherwise, and hardly with the successes.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+from django.db import connection
+from django.db.models import Case, Exists, OuterRef, Q, When
+
+from scheduling.db import sql
+from scheduling.engine.work import gaps, status
+from scheduling.engine.work.past import Past
+from scheduling.engine.work.status import Standing, Status
+from scheduling.models import Gap, GapState, Job, Reason, Role, Run, RunState, Trigger
+from scheduling.models.run import PLAIN_SUCCESS, SCHEDULED
+from scheduling.timetables import INSTANT, DueTimes, Timetables, localise, moments
+
+
+class Mark(Enum):
+    """A status, told as finely as a person needs it. The worst comes first."""
+
+    GAP = "gap"
+    UNPLANNED = "due, and no Beat has planned it"
+    OPEN = "open"
+    OLD = "gap from before an upgrade"
+    MADE_UP = "gap that a later success made up for"
+    MARKED_DONE = "marked done"
+    EXCUSED = "excused"
+    SUCCEEDED = "succeeded"
+    NOTHING_TO_DO = "nothing to do"
+    PRUNED = "pruned"
+    COMING = "coming"
+    OUTSIDE = "outside its windows"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and a grid hashes many thousands
+
+
+_OF_GAPS: dict[str, Mark] = {
+    GapState.OPEN: Mark.GAP,
+    GapState.MADE_UP: Mark.MADE_UP,
+    GapState.EXCUSED: Mark.EXCUSED,
+    GapState.OLD: Mark.OLD,
+}
+_RUN_COLUMNS = (
+    *("id", "job_id", "due_at", "last_due_at", "covers", "piece"),
+    *("role", "trigger", "state", "reason", "cancelled_by", "finished_at"),
+)
+_GAP_COLUMNS = ("job_id", "run_id", "piece", "due_at", "last_due_at", "covers", "state")
+
+
+class Part(NamedTuple):
+    """Due times of one day that have the same mark, for the same cause."""
+
+    #: Counted from 0, the first day that was asked for.
+    day: int
+    mark: Mark
+    #: 0 if it is no longer known.
+    covers: int
+    #: The record that says why, and the span that the due times lie in.
+    run_id: int | None = None
+    first: datetime | None = None
+    last: datetime | None = None
+
+
+@dataclass
+class _Records:
+    #: For each day, how many records the planner wrote.
+    planned: Counter[int] = field(default_factory=Counter)
+    runs: dict[int, Run] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+
+
+def of_jobs(jobs: Sequence[Job], first: date, last: date, now: datetime) -> dict[int, list[Part]]:
+    """The parts of these days for each job's id. The days are those of the job's zone."""
+    by_zone: dict[str | None, list[Job]] = defaultdict(list)
+    for job in jobs:
+        by_zone[job.definition.timezone].append(job)
+    dates = [first + timedelta(days) for days in range((last - first).days + 2)]
+    records = {job.pk: _Records() for job in jobs}
+    midnights: dict[int, list[datetime]] = {}
+    for alike in by_zone.values():
+        times = [moments.span(day, alike[0].definition)[0] for day in dates]
+        midnights |= {job.pk: times for job in alike}
+        for job_id, day, count in _planned(alike, times, now):
+            records[job_id].planned[day] = count
+    if jobs:
+        begin, end = min(each[0] for each in midnights.values()), max(each[-1] for each in midnights.values())
+        _read(records, begin, end)
+    with_spans = [job for job in jobs if any(run.covers > 1 for run in records[job.pk].runs.values())]
+    pasts, timetables, limit = Past.of_each(with_spans), Timetables(), now - gaps.grace()
+    found = {}
+    for job in jobs:
+        days = _Days(job, midnights[job.pk], pasts.get(job.pk))
+        found[job.pk] = [*days.recorded(records[job.pk]), *days.pruned(), *days.to_come(timetables, limit)]
+    return found
+
+
+def _planned(jobs: list[Job], midnights: list[datetime], now: datetime) -> list[tuple[int, int, int]]:
+    """The condition is that of the index `run_once_per_due_time`, so the table itself is not read."""
+    stored = [connection.ops.adapt_datetimefield_value(moment) for moment in midnights]
+    days = [(day, *stored[day : day + 2]) for day, begin in enumerate(midnights[:-1]) if begin <= now]
+    if not days:
+        return []
+    placeholders, ids = sql.listed([job.pk for job in jobs])
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"""SELECT job.id, days.column1, (
+                SELECT count(*) FROM scheduling_run
+                WHERE job_id = job.id AND due_at >= days.column2 AND due_at < days.column3
+                AND "trigger" = 'schedule' AND NOT misdated
+            ) FROM scheduling_job job CROSS JOIN (VALUES {", ".join(["(%s, %s, %s)"] * len(days))}) days
+            WHERE job.id IN {placeholders}""",
+            [*(value for day in days for value in day), *ids],
+        )
+        return list(cursor.fetchall())
+
+
+def _read(records: dict[int, _Records], begin: datetime, end: datetime) -> None:
+    """Live runs are read first and gaps last, so a run that ends meanwhile is not missed."""
+    ids = sql.among(records.keys())
+    runs = Run.objects.dated().filter(job__in=ids)
+    live = runs.live().filter(role=Role.ATTEMPT).order_by("job")
+    success = Run.objects.dated().filter(PLAIN_SUCCESS, job=OuterRef("job"), due_at=OuterRef("due_at"))
+    repeats = Case(When(~Q(trigger=Trigger.SCHEDULE) & Q(piece=SCHEDULED), Exists(success)), default=False)
+    for rows in (live, runs.out_of_the_ordinary(begin, end)):
+        work = rows.exclude(origin=Trigger.MIN_TASKS).filter(step="").annotate(repeats_success=repeats)
+        for run in sql.light(work, *_RUN_COLUMNS, "repeats_success"):
+            records[run.job_id].runs[run.pk] = run
+    found = Gap.objects.filter(job__in=ids, last_due_at__gte=begin, due_at__lt=end, is_request=False)
+    for gap in sql.light(found, *_GAP_COLUMNS):
+        records[gap.job_id].gaps.append(gap)
+
+
+def _mark_of(standing: Standing) -> Mark:
+    run = standing.run
+    if not (standing.status and run):
+        return Mark.PRUNED
+    if standing.status == Status.OPEN:
+        return Mark.OPEN
+    if standing.gap:
+        return _OF_GAPS[standing.gap.state]
+    if run.reason == Reason.NOTHING_TO_DO:
+        return Mark.NOTHING_TO_DO
+    if standing.status == Status.DONE:
+        return Mark.SUCCEEDED if run.state == RunState.SUCCEEDED else Mark.MARKED_DONE
+    # A span's gap has only those of its due times that lie within the windows.
+    is_outside = run.role == Role.SPAN and (run.reason == Reason.WINDOW or not run.is_excused)
+    return Mark.OUTSIDE if is_outside else Mark.EXCUSED
+
+
+class _Days:
+    """One job's days. Each reaches from one of the `midnights` to the next."""
+
+    def __init__(self, job: Job, midnights: list[datetime], past: Past | None) -> None:
+        self.job, self.midnights, self.past = job, midnights, past
+
+    def recorded(self, records: _Records) -> Iterator[Part]:
+        runs = [records.runs[key] for key in sorted(records.runs)]
+        successes = records.planned.copy()
+        successes.subtract(self._day(run.due_at) for run in runs if run.trigger == Trigger.SCHEDULE)
+        attempts: dict[tuple[datetime, int], list[Run]] = defaultdict(list)
+        for run in runs:
+            if run.role != Role.SPAN:
+                attempts[run.due_at, run.piece].append(run)
+        own_gaps, gaps_of_spans = {}, defaultdict(list)
+        for gap in records.gaps:
+            if (cause := records.runs.get(gap.run_id)) and cause.role == Role.SPAN:
+                gaps_of_spans[gap.run_id].append(gap)
+            elif cause:
+                own_gaps[gap.due_at, gap.piece] = gap
+            Gap.run.field.set_cached_value(gap, cause)
+        tried = sorted(due for due, piece in attempts if piece == SCHEDULED)
+        for span in (run for run in runs if run.role == Role.SPAN):
+            for gap in gaps_of_spans[span.pk]:
+                own_gaps |= {(due, SCHEDULED): gap for due in _within(tried, gap.due_at, gap.last_due_at)}
+            yield from self._of_span(span, gaps_of_spans[span.pk], tried)
+        for (due, piece), own in attempts.items():
+            if not 0 <= (day := self._day(due)) < len(self.midnights) - 1:
+                continue
+            standing = status.standing(self.job, own, own_gaps.get((due, piece)))
+            if vars(own[0])["repeats_success"]:
+                if standing.status != Status.OPEN:
+                    continue
+                successes[day] -= 1
+            yield Part(day, _mark_of(standing), 1, (standing.run or own[-1]).pk, due, due)
+        yield from (Part(day, Mark.SUCCEEDED, count) for day, count in successes.items() if count > 0)
+
+    def pruned(self) -> Iterator[Part]:
+        """Every day up to the last one that has lost a record."""
+        job, definition = self.job, self.job.definition
+        if job.pruned_until:
+            start = localise(definition.start_at, definition) if definition.start_at else job.created_at
+            first = min(start, job.created_at, job.pruned_until)
+            yield from (Part(day, Mark.PRUNED, 0) for day, _, _ in self._cut(first, job.pruned_until))
+
+    def to_come(self, timetables: Timetables, limit: datetime) -> Iterator[Part]:
+        """The due times that have no record yet. Those up to the `limit` should have one."""
+        definition, cursor, end = self.job.definition, self.job.next_due_at, self.midnights[-1]
+        if not cursor or cursor >= end or timetables.problem(definition):
+            return
+        every = DueTimes(timetables.of(definition), definition.windows, definition.zone)
+        if definition.runs_once:
+            end = cursor
+        kept = replace(every, skips=self.job.skips)
+        count = kept.count_in if kept.windows or kept.skips else kept.timetable.count_in
+        spans = {Mark.UNPLANNED: (cursor, min(limit, end)), Mark.COMING: (max(cursor, limit + INSTANT), end)}
+        for mark, span in spans.items():
+            for day, first, last in self._cut(*span):
+                if covers := count(first, last):
+                    yield Part(day, mark, covers)
+                if kept.skips and (skipped := every.count_in(first, last) - covers):
+                    yield Part(day, Mark.EXCUSED, skipped)
+
+    def _of_span(self, span: Run, its_gaps: list[Gap], tried: list[datetime]) -> Iterator[Part]:
+        """The span's due times, less those that were `tried` later and so have runs of their own."""
+        in_gaps: Counter[int] = Counter()
+        for gap in its_gaps:
+            for day, covers, first, last in self._untried(gap, tried, any_window=False):
+                in_gaps[day] += covers
+                yield Part(day, _OF_GAPS[gap.state], covers, span.pk, first, last)
+        if sum(gap.covers for gap in its_gaps) < span.covers:
+            mark = _mark_of(status.standing(self.job, [span], None))
+            if mark == Mark.OUTSIDE and self.job.pruned_until and span.due_at <= self.job.pruned_until:
+                mark = mark if span.reason == Reason.WINDOW else Mark.PRUNED  # its backfill may be gone
+            for day, covers, first, last in self._untried(span, tried, any_window=True):
+                if covers > in_gaps[day]:
+                    yield Part(day, mark, covers - in_gaps[day], span.pk, first, last)
+
+    def _untried(
+        self, row: Run | Gap, tried: list[datetime], any_window: bool
+    ) -> Iterator[tuple[int, int, datetime, datetime]]:
+        """Each day of the row, with how many of its due times have no other record, and their span."""
+        ends = row.due_at, row.last_due_at or row.due_at
+        count: Callable[[datetime, datetime], int] | None = None
+        if self.past:
+            count = partial(self.past.count_in, any_window=any_window)
+        for day, first, last in self._cut(*ends):
+            covers = count(first, last) if count and (first, last) != ends else row.covers
+            # Its ends were due times, whatever the audit trail or the zone's rules say by now.
+            covers = max(covers, first == ends[0] or last == ends[1]) - len(_within(tried, first, last))
+            if covers > 0:
+                yield day, int(covers), first, last
+
+    def _day(self, moment: datetime) -> int:
+        return bisect_right(self.midnights, moment) - 1
+
+    def _cut(self, first: datetime, last: datetime) -> Iterator[tuple[int, datetime, datetime]]:
+        """Each day that the span reaches into, with the span's part of that day."""
+        if first <= last:
+            for day in range(max(self._day(first), 0), min(self._day(last) + 1, len(self.midnights) - 1)):
+                yield day, max(first, self.midnights[day]), min(last, self.midnights[day + 1] - INSTANT)
+
+
+def _within(times: list[datetime], first: datetime, last: datetime) -> list[datetime]:
+    return times[bisect_left(times, first) : bisect_right(times, last)]
