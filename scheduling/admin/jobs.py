@@ -180,7 +180,7 @@ class JobAdmin(Editable):
         yield from super().links(request, row)
         if batches.is_member(row):
             yield "Its batch", page_url(row, "batch")
-        yield "Grid", page_url(row, "batch_grid")
+        yield "Its grid", page_url(row, "batch_grid")
         yield "Why did it not run?", page_url(row, "why")
         if not (row.retired_at or row.definition.order) and self.has_change_permission(request):
             query = urlencode({"kind": Token.Kind.TRIGGER, "job": f"{row.owner_name or ''}/{row.name}"})

@@ -9,13 +9,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
-                models.F("job"),
+                "job",
                 Coalesce("last_due_at", "due_at"),
-                models.F("due_at"),
+                *("due_at", "last_due_at", "covers", "piece", "step", "role", "trigger", "origin"),
+                *("state", "reason", "cancelled_by", "finished_at", "misdated", "id"),
                 condition=models.Q(
                     ~models.Q(reason="", state="succeeded", trigger="schedule"),
+                    models.Q(role="attempt") | models.Q(role="span"),
                     finished_at__isnull=False,
-                    role__in=("attempt", "span"),
                 ),
                 name="run_not_ordinary",
             ),

@@ -36,7 +36,8 @@ SCHEDULED = 0
 _UNSTARTED_WITH_KEY = Q(key__isnull=False, first_attempt_id=None, started_at=None, finished_at=None)
 #: What becomes of nearly every due time. Such a run never enters the index of the others.
 PLAIN_SUCCESS = Q(trigger="schedule", state="succeeded", reason="")
-_OUT_OF_THE_ORDINARY = Q(~PLAIN_SUCCESS, finished_at__isnull=False, role__in=("attempt", "span"))
+# Not `role__in`: SQLite does not match a list of parameters with an index's condition.
+_OUT_OF_THE_ORDINARY = Q(~PLAIN_SUCCESS, Q(role="attempt") | Q(role="span"), finished_at__isnull=False)
 _END = Coalesce("last_due_at", "due_at")
 
 
@@ -243,8 +244,14 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["job", "-id"], name="run_history"),
             models.Index(fields=["job", "due_at"], name="run_due_time"),
+            # It has all that the grid reads: these rows lie far apart in the table.
             models.Index(
-                F("job"), _END, F("due_at"), condition=_OUT_OF_THE_ORDINARY, name="run_not_ordinary"
+                "job",
+                _END,
+                *("due_at", "last_due_at", "covers", "piece", "step", "role", "trigger", "origin"),
+                *("state", "reason", "cancelled_by", "finished_at", "misdated", "id"),
+                condition=_OUT_OF_THE_ORDINARY,
+                name="run_not_ordinary",
             ),
             _partial("awaiting", ["awaited_job_id", "awaited_due_at"], awaited_job_id__isnull=False),
             _partial("live", ["job"], finished_at=None),

@@ -50,6 +50,7 @@ _OF_GAPS: dict[str, Mark] = {
     GapState.EXCUSED: Mark.EXCUSED,
     GapState.OLD: Mark.OLD,
 }
+#: The index `run_not_ordinary` has them all.
 _RUN_COLUMNS = (
     *("id", "job_id", "due_at", "last_due_at", "covers", "piece"),
     *("role", "trigger", "state", "reason", "cancelled_by", "finished_at"),
@@ -111,10 +112,11 @@ def _planned(jobs: list[Job], midnights: list[datetime], now: datetime) -> list[
     if not days:
         return []
     placeholders, ids = sql.listed([job.pk for job in jobs])
+    hint = "INDEXED BY run_once_per_due_time" if connection.vendor == "sqlite" else ""
     with connection.cursor() as cursor:
         cursor.execute(
             f"""SELECT job.id, days.column1, (
-                SELECT count(*) FROM scheduling_run
+                SELECT count(*) FROM scheduling_run {hint}
                 WHERE job_id = job.id AND due_at >= days.column2 AND due_at < days.column3
                 AND "trigger" = 'schedule' AND NOT misdated
             ) FROM scheduling_job job CROSS JOIN (VALUES {", ".join(["(%s, %s, %s)"] * len(days))}) days
@@ -135,9 +137,11 @@ def _read(records: dict[int, _Records], begin: datetime, end: datetime) -> None:
         work = rows.exclude(origin=Trigger.MIN_TASKS).filter(step="").annotate(repeats_success=repeats)
         for run in sql.light(work, *_RUN_COLUMNS, "repeats_success"):
             records[run.job_id].runs[run.pk] = run
-    found = Gap.objects.filter(job__in=ids, last_due_at__gte=begin, due_at__lt=end, is_request=False)
-    for gap in sql.light(found, *_GAP_COLUMNS):
-        records[gap.job_id].gaps.append(gap)
+    spans = (run for each in records.values() for run in each.runs.values() if run.last_due_at)
+    beyond = sql.among([span.pk for span in spans if span.last_due_at and span.last_due_at > end])
+    for chosen in (Q(job__in=ids, last_due_at__range=(begin, end)), Q(run__in=beyond, last_due_at__gt=end)):
+        for gap in sql.light(Gap.objects.filter(chosen, is_request=False), *_GAP_COLUMNS):
+            records[gap.job_id].gaps.append(gap)
 
 
 def _mark_of(standing: Standing) -> Mark:

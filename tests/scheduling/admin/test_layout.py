@@ -110,6 +110,20 @@ def test_a_batch_is_drawn_with_no_box_on_another_and_its_failed_job_is_run_again
     assert [run.due_at for run in site.runs(names[0], finished_at=None)] == [due]
 
 
+def test_the_grid_holds_the_longest_name_and_two_cells_make_a_range(site):
+    longest = job("W" * 200, schedule="* * * * *")
+    page, month = log_in(site, site.root), f"{timezone.now().year + 1}-03"
+    assert faults_of(page, f"{url('job_batch_grid', longest)}?month={month}", "grid") == {}
+    for day in (3, 5):
+        page.locator("#grid td a").nth(day - 1).click()
+    page.get_by_role("link", name="Skip…").click()
+    expect(page.get_by_label("Due time")).to_have_value(f"{month}-03")
+    expect(page.get_by_label("Up to")).to_have_value(f"{month}-05")
+    assert (
+        faults_of(page, page.get_by_role("link", name="Back", exact=True).get_attribute("href"), "days") == {}
+    )
+
+
 def test_support_staff_start_a_refund_through_its_form(site):
     sam = staff("sam", ["view_job", "run_job"])
     refund = job("refund", inputs=INPUTS, owner="sam")
