@@ -20,7 +20,7 @@ from scheduling.definitions.traits import Topic
 from scheduling.errors import HorologError, InvalidError
 from scheduling.models import Grant, JobState, ProcessClass
 from scheduling.rules.lists import TYPES
-from scheduling.timetables import previews as readings
+from scheduling.timetables import Timetables, previews as readings
 
 CHIEF_KEYS = {"procedure": ["procedure.code"], "http": ["http.url", "http.method"]}
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -109,7 +109,7 @@ class JobForm(DefinitionForm):
         return report
 
     def to_point_out(self, report: previews.Report[catalog.Report]) -> list[str]:
-        return [*self._moving, *report.lines()] if self._moving else super().to_point_out(report)
+        return [*self._moving, *super().to_point_out(report)]
 
     @property
     def _moving(self) -> tuple[str, ...]:
@@ -125,7 +125,8 @@ class JobForm(DefinitionForm):
             report = previews.preview(partial(self.save, Actor.of(self.user, "admin")), self.user)
         except HorologError as error:
             return [("", {"error": str(error)} if self.row else self._schedule_alone())]
-        change = report.changes.jobs[report.result.jobs[0].pk]
+        job = report.result.jobs[0]
+        change = report.changes.jobs.get(job.pk) or previews.JobChange(None, previews.Side(job, Timetables()))
         typed = _preview(change.after, change) | {"effects": [*self._moving, *previews.of_runs(change)]}
         saved = change.before and _preview(change.before, change)
         is_changed = saved and _gist(saved) != _gist(typed)

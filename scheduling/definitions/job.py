@@ -23,7 +23,16 @@ DEFAULT_CLASS = "default"
 #: The most jobs that one may come after, and the most that may come right after one.
 WIDEST_BATCH = 1000
 
-ExitCodes = Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], values.Words]
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("write an exit status from 1 to 255.")
+    return value
+
+
+ExitCodes = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=255), BeforeValidator(_no_boolean)], ...], values.Words
+]
 
 
 def _visibility(value: object) -> object:
@@ -304,6 +313,15 @@ class JobDefinition(Definition, Timing):
     @property
     def after_names(self) -> list[str]:
         return [link.job for link in self.after]
+
+    @property
+    def awaits_an_end(self) -> bool:
+        """Whether it may run although a job before it has not succeeded."""
+        return any(link.needs == "end" for link in self.after)
+
+    def needs(self, name: str) -> str:
+        """What it needs of the job that `after` names so."""
+        return next((link.needs for link in self.after if link.job == name), None) or "all"
 
     @property
     def borrows_timing(self) -> bool:

@@ -79,9 +79,12 @@ def add(job: Job, actor: Actor, wish: Wish) -> Candidates:
         jobs = candidates.lock(job, wish.downstream)
         job = jobs[job.pk]
         access.require_unchanged(actor, Run.objects.get(pk=wish.again.pk) if wish.again else job)
+        unplanned = job.next_due_at
         engine.plan_jobs(tx, jobs.values())
         work = wishes.work_for(job, wish, tx.now)
-        if not (run := wishes.live_run(work, wish)) or wishes.may_free(run, wish):
+        run = wishes.live_run(work, wish)
+        is_just_planned = run and run.trigger == Trigger.SCHEDULE and unplanned and run.due_at >= unplanned
+        if not run or is_just_planned or wishes.may_free(run, wish):
             found = _candidates(work, actor, wish, tx.now)
             others = found[1:]
             found.run = run = run or _add(tx, work, actor, wish)
@@ -135,7 +138,10 @@ def _candidates(work: Work, actor: Actor, wish: Wish, now: datetime) -> Candidat
     if Run.objects.due().filter(job=job, trigger=Trigger.PERSON).count() > job.definition.max_backlog:
         raise HorologError(f"{job.name} has a full backlog (max_backlog). Try again when some have run.")
     own = Candidate(job, work.due_at)
-    return Candidates([own, *(candidates.downstream_of([own], actor.user, now) if wish.downstream else ())])
+    if not wish.downstream:
+        return Candidates([own])
+    found = [own, *candidates.downstream_of([own], actor.user, now)]
+    return Candidates([*found, *candidates.for_a_trial(found, actor.user)])
 
 
 def cancel(run: Run, actor: Actor) -> None:

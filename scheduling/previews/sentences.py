@@ -81,7 +81,7 @@ def of_order(change: OrderChange) -> Iterator[str]:
         yield f"It goes on after {new.step}."
     elif run.state == RunState.PENDING and run.reason not in FOR_ITS_TURN:
         yield f"{new.step} is next{later}, but does not start yet."
-        yield Remark(run.message)
+        yield Remark(run.message if change.is_run_seen else "")
     else:
         yield f"{new.step} starts{later}."
     if change.action in ("moved", "resumed"):
@@ -128,7 +128,7 @@ def _of_added(change: JobChange, now: datetime, user: Viewer) -> Iterator[str]:
         yield f"It has the {name} {json.dumps(values, ensure_ascii=False)}." if values and earlier else ""
     if job.is_inactive:
         yield f"The job is {'paused' if job.is_paused else job.state}, and stays so."
-    if first.state == RunState.PENDING and first.reason != Reason.NEW:
+    if first.state in (RunState.PENDING, RunState.SKIPPED) and first.reason != Reason.NEW:
         yield Remark(first.message)
     followers = batches.after(job) if job.followed else Job.objects.none()
     if started := [each.pk for each in followers if engine.follows_each_success(each)]:

@@ -7,12 +7,13 @@ from django.db.models import Q
 
 from scheduling import batches
 from scheduling.db import sql
+from scheduling.engine.after import ends
+from scheduling.engine.after.arrivals import follows_each_success
 from scheduling.engine.after.upstream import Upstreams
-from scheduling.engine.core import locking, release, slots
+from scheduling.engine.core import locking, release
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction
-from scheduling.engine.work import gaps
-from scheduling.models import Job, Line, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.models import Job, Line, Reason, Revision, Run, RunState
 from scheduling.models.outcomes import Outcome
 
 
@@ -29,12 +30,12 @@ def receive(tx: Transaction, run: Run, job: Job, upstreams: Upstreams) -> Outcom
     return None
 
 
-def lock_followers(jobs: Mapping[int, Job], succeeding: Collection[int]) -> dict[int, list[Job] | None]:
-    """Lock what comes right after each of the `succeeding` jobs. None for one whose followers are not free.
+def lock_followers(jobs: Mapping[int, Job]) -> dict[int, list[Job] | None]:
+    """Lock what comes right after each of these jobs. None for one whose followers are not free.
 
-    So a follower's run either sees the success, or is seen by it.
+    So a follower's run either sees the outcome, or is seen by it.
     """
-    followed = [key for key in succeeding if key in jobs and jobs[key].followed]
+    followed = [key for key, job in jobs.items() if job.followed]
     if not followed:
         return {}
     ids = defaultdict(list)
@@ -56,7 +57,7 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
     woken: dict[int, Run] = {}
     for run, followers in successes:
         for job in followers:
-            if follows_each_success(job) and (joined := _arrive(tx, job, run)):
+            if follows_each_success(job) and (joined := ends.hand_over(tx, job, run)):
                 woken[joined.pk] = joined
     awaited = Q(pk__in=[])
     for run, _ in successes:
@@ -74,38 +75,3 @@ def after_successes(tx: Transaction, successes: Collection[tuple[Run, list[Job]]
         job = jobs[run.job_id]
         verdict = gates.verdict(run, job, tx.now, first_in_line=Line.of_job(job.pk) not in taken)
         release.apply_verdict(tx, gates, run, job, verdict)
-
-
-def follows_each_success(job: Job) -> bool:
-    """Whether a success of a job before it gives the job a run. With a schedule, only its due times do."""
-    return bool(job.definition.after and not job.definition.schedule)
-
-
-def _arrive(tx: Transaction, job: Job, success: Run) -> Run | None:
-    """Give a success to a run of a job that follows requests. Returns that run, if it may go on now.
-
-    That is the oldest which still lacks it. Without one, a waiting run takes it in place of the earlier
-    success, unless the job keeps every due time or either is a request's.
-    """
-    waiting = Run.objects.due().filter(job=job, state=RunState.PENDING, attempt=1)
-    key, unreleased = str(success.job_id), list(Run.objects.unreleased(job).order_by("pk"))
-    if asked := [run for run in unreleased if run.arrived is None]:
-        return asked[0]  # a person's run goes by the latest successes
-    gathering = [run for run in unreleased if run.arrived is not None]
-    run = next((run for run in gathering if key not in (run.arrived or {})), None)
-    if not run and not (job.definition.keeps_due_times or success.is_request):
-        run = next((run for run in gathering if run.reason == Reason.AFTER and not run.is_request), None)
-    role = Role.REQUEST if success.is_request else Role.ATTEMPT
-    if not run and waiting.count() >= max(job.definition.max_backlog, 1):
-        tx.end(
-            dropped := tx.create(job, Trigger.AFTER, success.due_at, role=role), job, slots.backlog_full(job)
-        )
-        gaps.after_run(tx, job, dropped)
-        return None
-    run = run or tx.create(
-        job, Trigger.AFTER, success.due_at, role=role, expires_at=job.definition.expiry(tx.now)
-    )
-    tx.set(
-        run, arrived=(run.arrived or {}) | {key: success.pk}, role=role if success.is_request else run.role
-    )
-    return tx.with_id(run) if run.reason != Reason.AFTER or run.awaited_job_id == success.job_id else None
