@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from scheduling import alerts, batches
 from scheduling.access.audit import Actor
+from scheduling.db import sql
 from scheduling.engine.after import following
 from scheduling.engine.core import endings, locking
 from scheduling.engine.core.transitions import Transaction
@@ -17,7 +18,7 @@ from scheduling.engine.work import gaps, lookup, recovery, status
 from scheduling.engine.work.past import Past
 from scheduling.engine.work.status import Status, Work
 from scheduling.errors import ConflictError, HorologError
-from scheduling.models import GapState, Job, Order, OrderState, Reason, Role, Run, RunState, Trigger
+from scheduling.models import Gap, GapState, Job, Order, OrderState, Reason, Role, Run, RunState, Trigger
 from scheduling.models.job import Skip
 from scheduling.models.outcomes import Outcome, skipped
 from scheduling.models.run import SCHEDULED, RunQuerySet
@@ -25,6 +26,8 @@ from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT
 
 MOST_SKIPS = MOST_MARKED = 1000
+#: Each is a term of one condition, and SQLite limits those.
+RELEASED_AT_ONCE = 100
 
 
 class Skipped(NamedTuple):
@@ -52,9 +55,7 @@ def mark_done(
     if standing.run and standing.status == Status.DONE and last and last.state in DONE:
         raise ConflictError(f"{work} is done already, by run {standing.run.pk}.")
     run = next(iter(_waiting(work.runs)), None) or _add_record(tx, work, last)
-    outcome = Outcome(
-        RunState.MARKED_DONE, Reason.PERSON, f"Marked done by {actor.name}: {reason}", params=params
-    )
+    outcome = _done(actor, reason, params)
     endings.end(tx, job, run, outcome)
     if last and last.order_id:
         _see_to_order(tx, locking.lock_order(last.order_id), actor)
@@ -75,23 +76,26 @@ def mark_range_done(
     """Do so for the job's due times in that span that are gaps or wait, the earliest first."""
     found = [gap for gap in gaps.cut_out(job, *span) if gap.state != GapState.EXCUSED]
     plain = job.runs.dated().filter(due_at__range=span, role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
-    undone, past = set(plain.waiting().values_list("due_at", "piece")), Past(job)
-    for gap in found:
-        within = past.between(gap.due_at, gap.last_due_at) if gap.covers > 1 else ()
-        times = {gap.due_at, gap.last_due_at, *islice(within, MOST_MARKED + 1)}
-        undone.update((due.astimezone(UTC), gap.piece) for due in times)
-        if len(undone) > MOST_MARKED:
-            break
-    if len(undone) > MOST_MARKED:
-        raise HorologError(
-            f"Up to {MOST_MARKED:,} due times can be marked done at once. Take a shorter range, or skip them."
-        )
-    if not undone:
-        raise HorologError(
-            f"{job.name} has no gap or waiting run then, so nothing was marked done. "
-            "To mark a due time that was excused, name it alone."
-        )
-    return [mark_done(tx, Work(job, *each), followers, actor, reason, params) for each in sorted(undone)]
+    undone = _undone(job, found, plain.waiting())
+    outcome, marked = _done(actor, reason, params), []
+    live = [key for key, *work in plain.live().values_list("pk", "due_at", "piece") if tuple(work) in undone]
+    waiting = {(run.due_at, run.piece): run for run in _waiting(Run.objects.filter(pk__in=sql.among(live)))}
+    gaps.rows(found).delete()
+    for run in waiting.values():
+        endings.end(tx, job, run, outcome)
+    # Ending each of the others by itself would hold the job's lock for ten seconds.
+    for due, piece in sorted(undone):
+        if not (record := waiting.get((due, piece))):
+            record = tx.create(
+                job, Trigger.PERSON, due, piece=piece, role=Role.ATTEMPT, returned=params or None
+            )
+            tx.end(record, job, outcome)
+        marked.append(record)
+    successes = [(tx.with_id(run), followers) for run in marked]
+    for begin in range(0, len(successes), RELEASED_AT_ONCE):
+        following.after_successes(tx, successes[begin : begin + RELEASED_AT_ONCE])
+    _finish(tx, job, actor, outcome.message)
+    return marked
 
 
 def skip(tx: Transaction, work: Work, actor: Actor, reason: str) -> Skipped:
@@ -139,6 +143,33 @@ def _skip_coming(tx: Transaction, job: Job, asked: Skip) -> int:
         raise HorologError(f"{job.name} has {MOST_SKIPS:,} coming skips already. Exclude a calendar instead.")
     tx.set_skips(job, [*job.skips, asked])
     return count
+
+
+def _undone(job: Job, found: list[Gap], waiting: RunQuerySet) -> set[tuple[datetime, int]]:
+    """The due time and the piece of all work in these gaps and runs. None or too much is refused."""
+    undone, past = set(waiting.values_list("due_at", "piece")), Past(job)
+    for gap in found:
+        within = past.between(gap.due_at, gap.last_due_at) if gap.covers > 1 else ()
+        times = {gap.due_at, gap.last_due_at, *islice(within, MOST_MARKED + 1)}
+        undone.update((due.astimezone(UTC), gap.piece) for due in times)
+        if len(undone) > MOST_MARKED:
+            break
+    if len(undone) > MOST_MARKED:
+        raise HorologError(
+            f"Up to {MOST_MARKED:,} due times can be marked done at once. Take a shorter range, or skip them."
+        )
+    if not undone:
+        raise HorologError(
+            f"{job.name} has no gap or waiting run then, so nothing was marked done. "
+            "To mark a due time that was excused, name it alone."
+        )
+    return undone
+
+
+def _done(actor: Actor, reason: str, params: dict[str, Any]) -> Outcome:
+    return Outcome(
+        RunState.MARKED_DONE, Reason.PERSON, f"Marked done by {actor.name}: {reason}", params=params
+    )
 
 
 def _note(actor: Actor, reason: str) -> str:

@@ -207,6 +207,15 @@ def test_marking_a_range_releases_each_night_that_waits(live, clock):
     assert [run.received for run in started] == [{"a": "1"}] * 3
 
 
+def test_marking_a_range_ends_the_runs_that_wait_in_it(live, five_missed_nights):
+    call("jobs", "backfill", "bill", "--from", "2027-03-02", "--to", "2027-03-03")
+    call("jobs", "mark-done", "bill", "--from", "2027-03-01", "--to", "2027-03-05", *WHY)
+    marked = Run.objects.filter(state="marked_done").order_by("due_at")
+    assert [run.trigger for run in marked] == ["person", "backfill", "backfill", "person", "person"]
+    assert (live(minutes=1), gaps("--all"), calling()) == ([], [], set())
+    assert told().count("ada/bill has recovered") == 1
+
+
 def test_a_range_is_marked_whole_or_not_at_all(live, five_missed_nights, monkeypatch):
     call("jobs", "run", "bill", "--due", "2027-03-04")
     live(minutes=0, ends=going_on)
