@@ -14,7 +14,7 @@ from scheduling.admin import grid_cells
 from scheduling.admin.buttons import Question
 from scheduling.admin.console import Console
 from scheduling.admin.grid_cells import Mark
-from scheduling.engine import days
+from scheduling.engine import Past, days
 from scheduling.models import Job, Run
 from scheduling.models.run import SCHEDULED
 from scheduling.templatetags.horolog import page_url
@@ -73,6 +73,8 @@ def _listed(job: Job, parts: list[days.Part], origin: date, offers: "_Offers") -
     """In the order of time. Of too many, the worst are kept."""
     ranks = list(Mark)
     kept = sorted(parts, key=lambda part: (ranks.index(part.mark), part.day))[:MOST_PARTS]
+    past = Past(job)
+    kept = [_narrowed(part, past) for part in kept]
     kept.sort(key=lambda part: (part.day, part.first.timestamp() if part.first else 0))
     runs = job.runs.defer("returned", "received", "params").in_bulk({part.run_id for part in kept} - {None})
     return [
@@ -85,6 +87,13 @@ def _listed(job: Job, parts: list[days.Part], origin: date, offers: "_Offers") -
         }
         for part in kept
     ]
+
+
+def _narrowed(part: days.Part, past: Past) -> days.Part:
+    """A span's part of a day reaches to midnight. A person wants its first and its last due time."""
+    is_cut = part.first != part.last and part.mark != Mark.OUTSIDE
+    found = past.range_in(part.first, part.last) if is_cut and part.first and part.last else None
+    return part._replace(first=found.first, last=found.last) if found else part
 
 
 class _Offers:

@@ -19,7 +19,7 @@ from scheduling.admin.buttons import Question
 from scheduling.admin.console import Console
 from scheduling.admin.lists import page_number, whole_number
 from scheduling.engine import days
-from scheduling.models import Job, Revision
+from scheduling.models import Job, JobState, Revision
 from scheduling.templatetags.horolog import page_url
 from scheduling.timetables import moments
 
@@ -44,14 +44,14 @@ class MonthForm(Question):
 def of_batch(console: Console, request: HttpRequest, job: Job) -> HttpResponse:
     ids = batches.in_order(access.of_jobs(batches.members(job), request.user, "pk"))
     shown = ids[_page(request)]
-    found = Job.objects.in_bulk(shown)
+    found = Job.objects.select_related("process_class").in_bulk(shown)
     return _render(console, request, [found[key] for key in shown], job)
 
 
 def of_selection(console: Console, request: HttpRequest) -> HttpResponse:
     """The jobs that the query names by id, or else those that the job list shows for the same query."""
     try:
-        jobs = list(_selected(console, request).prefetch_related(None).order_by("name", "pk")[_page(request)])
+        jobs = list(_selected(console, request).order_by("name", "pk")[_page(request)])
     except IncorrectLookupParameters:
         return _render(console, request, [], refusal="The address names jobs or a filter that are not there.")
     return _render(console, request, jobs)
@@ -122,7 +122,8 @@ def _render(
 def _row(job: Job, parts: list[days.Part], dates: list[str]) -> tuple[str, str, str, str]:
     """The job's name, its address, a note on it, and its cells."""
     address, zone = page_url(job, "days"), job.definition.timezone
-    state = "retired" if job.retired_at else "" if job.state == "active" else job.state
-    note = ", ".join(filter(None, [state, zone if zone != timezone.get_current_timezone_name() else ""]))
+    state = "retired" if job.retired_at else "paused" if job.is_paused else job.state
+    usual = (None, JobState.ACTIVE, timezone.get_current_timezone_name())
+    note = ", ".join(str(each) for each in (state, zone) if each not in usual)
     cells = grid_cells.row(parts, len(dates), lambda day: f"{address}?first={dates[day]}")
     return job.full_name, page_url(job), note, cells

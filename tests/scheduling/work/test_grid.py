@@ -201,6 +201,8 @@ def test_from_a_cell_or_a_range_a_person_runs_marks_skips_and_backfills(root, li
         "first=2027-03-03&last=2027-03-02", "Mark done", reason="by hand"
     )
     act("first=2027-03-04", "Skip", reason="closed")
+    act("first=2027-03-05", "Run")  # one night of the span in which the job was stopped
+    assert due_times(live(minutes=0)) == ["03-05 02:00"]
     call("jobs", "resume", "bill")
     act("first=2027-03-05&last=2027-03-06", "Backfill")
     live(minutes=0)
