@@ -27,6 +27,7 @@ CASES = (
     "housework",
     "pages",
     "grid",
+    "previews",
     "one_offs",
     "applying",
     "residents",

@@ -3,7 +3,7 @@ from django.db.models.functions import Coalesce
 
 
 class Migration(migrations.Migration):
-    dependencies = [("scheduling", "0010_periods_and_polling")]
+    dependencies = [("scheduling", "0011_approvals")]
 
     operations = [
         migrations.AddIndex(

@@ -9,9 +9,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from scheduling import alerts, batches
+from scheduling.access import approvers
 from scheduling.access.audit import Actor
 from scheduling.db import sql
 from scheduling.engine.after import following
+from scheduling.engine.approvals.requests import note_askers
 from scheduling.engine.core import endings, locking
 from scheduling.engine.core.transitions import Transaction
 from scheduling.engine.work import gaps, lookup, recovery, status
@@ -55,6 +57,7 @@ def mark_done(
     if standing.run and standing.status == Status.DONE and last and last.state in DONE:
         raise ConflictError(f"{work} is done already, by run {standing.run.pk}.")
     run = next(iter(_waiting(work.runs)), None) or _add_record(tx, work, last)
+    note_askers(tx, run, approvers.askers(actor))
     outcome = _done(actor, reason, params)
     endings.end(tx, job, run, outcome)
     if last and last.order_id:
@@ -77,11 +80,12 @@ def mark_range_done(
     found = [gap for gap in gaps.cut_out(job, *span) if gap.state != GapState.EXCUSED]
     plain = job.runs.dated().filter(due_at__range=span, role=Role.ATTEMPT).exclude(origin=Trigger.MIN_TASKS)
     undone = _undone(job, found, plain.waiting())
-    outcome, marked = _done(actor, reason, params), []
+    outcome, askers, marked = _done(actor, reason, params), approvers.askers(actor), []
     live = [key for key, *work in plain.live().values_list("pk", "due_at", "piece") if tuple(work) in undone]
     waiting = {(run.due_at, run.piece): run for run in _waiting(Run.objects.filter(pk__in=sql.among(live)))}
     gaps.rows(found).delete()
     for run in waiting.values():
+        note_askers(tx, run, askers)
         endings.end(tx, job, run, outcome)
     # Ending each of the others by itself would hold the job's lock for ten seconds.
     for due, piece in sorted(undone):
@@ -89,6 +93,7 @@ def mark_range_done(
             record = tx.create(
                 job, Trigger.PERSON, due, piece=piece, role=Role.ATTEMPT, returned=params or None
             )
+            note_askers(tx, record, askers)
             tx.end(record, job, outcome)
         marked.append(record)
     successes = [(tx.with_id(run), followers) for run in marked]

@@ -28,6 +28,7 @@ from scheduling.definitions import (
 from scheduling.models import (
     Action,
     Alert,
+    Approval,
     Calendar,
     Gap,
     Grant,
@@ -77,6 +78,12 @@ class Visitor(Client):
             key.replace("__", "."): value for key, value in typed.items()
         }
         return self.post(address, values, follow=True)
+
+    def submit_twice(self, address, **typed):
+        """For values that change what the form does: the first answer is their preview."""
+        shown = self.submit(address, **typed)
+        assert not shown.redirect_chain
+        return self.post(address, values_in(shown.text), follow=True)
 
     def in_bulk(self, model, action, rows, **answers):
         chosen = {"action": action, "index": 0, "_selected_action": [row.pk for row in rows]}
@@ -192,11 +199,14 @@ def furnish(user, text, **keys):
     )
     Alert.objects.create(incident=incident, recipient=text, subject=text, body=text, created_at=now)
     notes = dict.fromkeys(("sender", "text", "type_code", "additional"), text)
+    terms = {"due_at": now, "revision_id": run.revision_id, "params": {text: text}, "args": [text]}
+    terms |= {"decision": "approved", "decided_by": text, "decided_at": now, "reason": text}
     return [
         *(job, run, incident, report.chains[0], job.changes.first()),
         orders.add(report.chains[0], text, actor=actor, title=text, params={text: text}),
         tokens.issue("trigger", text, actor, job=job)[0],
         Gap.objects.create(job=job, run=run, due_at=now, last_due_at=now, since=now, told=True),
+        Approval.objects.create(run=run, first_attempt_id=run.pk, job=job, asked_at=now, **terms),
         Notification.objects.create(user=user, url=f"/{text}", **notes),
     ]
 

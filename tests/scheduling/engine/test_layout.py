@@ -22,7 +22,7 @@ def test_code_outside_the_engine_uses_a_transaction_only_for_its_time_and_the_au
     assert used == {"now", "record", "with_id"}
 
 
-@pytest.mark.parametrize("feature", ["after", "residents", "maintenance", "orders"])
+@pytest.mark.parametrize("feature", ["after", "residents", "maintenance", "orders", "approvals"])
 def test_few_modules_of_the_core_call_a_feature(feature):
     core = (ENGINE / "core").glob("*.py")
     assert 0 < sum(f"scheduling.engine.{feature}" in path.read_text() for path in core) <= 4

@@ -17,6 +17,7 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.contrib.auth.models import Group
 from django.core import mail
 from django.utils import timezone
 
@@ -27,7 +28,7 @@ from scheduling.engine.core import release
 from scheduling.errors import HorologError
 from scheduling.models import Action, Calendar, Chain, Gap, Incident, Job, Order, ProcessClass, Run, Token
 from scheduling.operations.wishes import Wish
-from scheduling.previews import Fate
+from scheduling.previews import Fate, brevity
 from tests.scheduling.conftest import staging
 from tests.scheduling.support import OPERATOR
 from tests.scheduling.trial.player import Player
@@ -38,6 +39,7 @@ calendars.closed.dates = ["2027-03-05"]
 calendars.unused.dates = ["2027-03-06"]
 classes.narrow.max_processes = 1
 jobs.daily = { schedule = "FREQ=DAILY; BYHOUR=2; EXCLUDE=closed", shell = "true", start_at = 2027-02-20 }
+jobs.pay = { schedule = "* * * * *", mode = "asap", max_backlog = 3, shell = "true", approvers = "finance" }
 jobs.pack = { shell = "true", order = true, process_class = "narrow" }
 jobs.ship = { shell = "true", order = true, process_class = "narrow" }
 chains.line.steps = [{ job = "pack" }, { job = "ship", on_error = "suspend" }]
@@ -103,6 +105,8 @@ class Arguments:
         return self.one_of(self.among(Job.objects.all(), Job.objects.filter(name__startswith="job")))
 
     def run(self):
+        if self.function.__module__ == operations.approvals.__name__:
+            return self.one_of(Run.objects.filter(reason="approval"))
         if self.function is operations.actions.decide:
             return Action.objects.create(
                 run=self.one_of(Run.objects), type="mail", columns={}, state="failed"
@@ -267,6 +271,7 @@ def check_counts(report, before, after):
 def play(stage, seed, monkeypatch):
     """Returns the operations that went through."""
     dice, player, went_through = random.Random(seed), Player(stage, seed), set()
+    Group.objects.create(name="finance")
     stage.apply(SURROUNDINGS)
     nodes.report("worker", "worker@alpha", ["default"], 50)
     functions = all_operations() * ROUNDS
@@ -290,6 +295,7 @@ def play(stage, seed, monkeypatch):
 
 
 def test_a_preview_is_what_the_operation_then_does(stage, seed, monkeypatch, settings, record_property):
+    monkeypatch.setattr(brevity, "SQLITE_SECONDS", 0 if seed % 2 else 60)  # on a copy, or in place
     settings.HOROLOG_ALERTS = "ops@example.com"
     went_through = play(stage, seed, monkeypatch)
     record_property("went through", sorted(function.__name__ for function in went_through))
@@ -307,6 +313,7 @@ MUTATIONS = {
 def test_the_comparison_notices_a_rule_that_is_taken_out(make_cluster, redis_server, monkeypatch, rule):
     owner, name, stand_in, complaint = MUTATIONS[rule]
     monkeypatch.setattr(owner, name, stand_in)
+    monkeypatch.setattr(brevity, "SQLITE_SECONDS", 60)
     with (
         contextmanager(staging)(make_cluster, "sqlite", redis_server) as stage,
         pytest.raises(AssertionError, match=complaint),

@@ -169,8 +169,10 @@ def test_the_admin_marks_skips_and_runs(live, five_missed_nights):
     ada = Visitor(five_missed_nights.owner)
     assert "5 due times" in ada.read(url("gap_changelist"))
     assert "5 due times" not in Visitor(user("bob")).read(url("gap_changelist"))
-    ada.submit(url("job_mark_done", five_missed_nights), due="2027-03-02", reason="by hand")
-    ada.submit(url("job_skip", five_missed_nights), due="2027-03-05", last="2027-03-06", reason="closed")
+    ada.submit_twice(url("job_mark_done", five_missed_nights), due="2027-03-02", reason="by hand")
+    ada.submit_twice(
+        url("job_skip", five_missed_nights), due="2027-03-05", last="2027-03-06", reason="closed"
+    )
     first, middle = Gap.objects.open().order_by("due_at")
     ada.submit(url("gap_skip", first), reason="closed")
     ada.in_bulk("gap", "run", [middle])
@@ -209,8 +211,10 @@ def test_marking_a_range_releases_each_night_that_waits(live, clock):
 
 def test_marking_a_range_ends_the_runs_that_wait_in_it(live, five_missed_nights):
     call("jobs", "backfill", "bill", "--from", "2027-03-02", "--to", "2027-03-03")
-    call("jobs", "mark-done", "bill", "--from", "2027-03-01", "--to", "2027-03-05", *WHY)
+    ada = Visitor(five_missed_nights.owner)
+    ada.submit(f"{url('job_mark_done', five_missed_nights)}?due=2027-03-01&last=2027-03-05", reason="by hand")
     marked = Run.objects.filter(state="marked_done").order_by("due_at")
+    assert all("ada" in run.asked_by for run in marked)  # so that she cannot approve what follows
     assert [run.trigger for run in marked] == ["person", "backfill", "backfill", "person", "person"]
     assert (live(minutes=1), gaps("--all"), calling()) == ([], [], set())
     assert told().count("ada/bill has recovered") == 1
