@@ -7,6 +7,7 @@ from django.core.management import CommandError
 
 import scheduling
 from scheduling import orders
+from scheduling.access import approvers
 from scheduling.models import Change, Gap, Incident, Job, Order, Run
 from tests.scheduling.admin.support import Visitor, url
 from tests.scheduling.alerts.support import MINUTELY, told
@@ -214,7 +215,7 @@ def test_marking_a_range_ends_the_runs_that_wait_in_it(live, five_missed_nights)
     ada = Visitor(five_missed_nights.owner)
     ada.submit(f"{url('job_mark_done', five_missed_nights)}?due=2027-03-01&last=2027-03-05", reason="by hand")
     marked = Run.objects.filter(state="marked_done").order_by("due_at")
-    assert all("ada" in run.asked_by for run in marked)  # so that she cannot approve what follows
+    assert all(approvers.askers(ada.actor)[0] in run.asked_by for run in marked)
     assert [run.trigger for run in marked] == ["person", "backfill", "backfill", "person", "person"]
     assert (live(minutes=1), gaps("--all"), calling()) == ([], [], set())
     assert told().count("ada/bill has recovered") == 1
