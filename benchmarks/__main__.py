@@ -26,6 +26,7 @@ CASES = (
     "backlog",
     "housework",
     "pages",
+    "grid",
     "previews",
     "one_offs",
     "applying",
