@@ -8,7 +8,7 @@ from django.db.models import Max
 from scheduling.db import sql
 from scheduling.definitions import JobDefinition
 from scheduling.engine.work.past import Past
-from scheduling.models import Gap, GapState, Job, Reason, Role, Run, Trigger
+from scheduling.models import Change, Gap, GapState, Job, Reason, Role, Run, Trigger
 from scheduling.models.run import SCHEDULED
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT, Timetables
@@ -55,6 +55,15 @@ def recorded_due_time(job: Job, moment: datetime, only_planned: bool = False) ->
     if not only_planned:
         times += records.filter(piece=SCHEDULED, role=Role.ATTEMPT).values_list("due_at", flat=True)[:1]
     return max(filter(None, times), default=None)
+
+
+def hidden_by_edits(jobs: Collection[Job], due: datetime, moment: datetime) -> dict[int, datetime]:
+    """Today's schedule makes `due` these jobs' latest due time up to that moment. Some had a later one."""
+    latest = {job.pk: job.last_due_at for job in jobs}
+    if gone_on := {job.pk: job for job in jobs if job.last_due_at and job.last_due_at > moment}:
+        edited = Change.objects.filter(job__in=sql.among(gone_on), at__gt=due).values_list("job", flat=True)
+        latest |= {key: recorded_due_time(gone_on[key], moment, only_planned=True) for key in set(edited)}
+    return {key: time for key, time in latest.items() if time and due < time <= moment}
 
 
 def last_gaps(job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, datetime]:

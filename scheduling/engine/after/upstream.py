@@ -324,7 +324,11 @@ class Upstreams:
             if due and due != run.due_at:
                 earlier[due].append(key)
         for due, keys in earlier.items():
-            runs |= self._latest_runs(keys, due, is_scheduled)
+            hidden = periods.hidden_by_edits([jobs[key] for key in keys], due, run.due_at)
+            due_times |= hidden
+            runs |= self._latest_runs([key for key in keys if key not in hidden], due, is_scheduled)
+            for key, later in hidden.items():
+                runs |= self._latest_runs([key], later, is_scheduled)
         found = [
             each._replace(due_at=due_times[each.job.pk], run=runs.get(each.job.pk)) if each.job else each
             for each in named
