@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import Max
 
 from scheduling.db import sql
-from scheduling.definitions import JobDefinition
+from scheduling.definitions import Timing
 from scheduling.engine.work.past import Past
 from scheduling.models import Change, Gap, GapState, Job, Reason, Role, Run, Trigger
 from scheduling.models.run import SCHEDULED
@@ -26,10 +26,19 @@ def beginning(run: Run, job: Job, timetables: Timetables) -> datetime | None:
         found = planned.values_list("previous_due_at", flat=True).first()
         if found := found or recorded_due_time(job, run.due_at - INSTANT, only_planned=True):
             return found
-    return by_schedule(job.definition, run.due_at, timetables)
+    return by_schedule(_timing_at(job, run.due_at), run.due_at, timetables)
 
 
-def by_schedule(definition: JobDefinition, due: datetime, timetables: Timetables) -> datetime | None:
+def _timing_at(job: Job, due: datetime) -> Timing:
+    """The timing that gave this due time. Only a job that waits for its period is worth the query."""
+    if not (job.written.after and job.written.schedule and job.created_at < due):
+        return job.definition
+    past = Past(job)
+    then = past.when(due) if any(time >= due for time in past.edit_times) else None
+    return then if then and then.schedule else job.definition
+
+
+def by_schedule(definition: Timing, due: datetime, timetables: Timetables) -> datetime | None:
     """The due time before this one. For the first, it is the one that an earlier start would have given."""
     timetable = timetables.of(definition)
     if (previous := timetable.latest(due - INSTANT)) or not (timetable.rule and definition.start_at):

@@ -20,3 +20,19 @@ def test_an_edit_of_the_input_does_not_hide_its_failed_latest_due_time(stage, is
     assert last("load").reason == "after"
     stage.call("jobs", "run", "extract", "--due", "2027-03-01 03:00")
     assert ran(stage) == ["extract", "load"]
+
+
+def test_an_edit_does_not_shorten_the_period_of_a_first_run(stage):
+    def apply(days):
+        ledger = 'schedule = "0 1 * * *", stop_on_error = false'
+        stage.apply(jobs(ledger=ledger, close=f'schedule = "0 6 {days} * *", after = ["ledger"]'))
+
+    apply("3")
+    for day in (1, 2, 3):
+        ran(stage, at(day, 1), failing=["ledger"] * (day == 1))
+    assert ran(stage, at(3, 6)) == []
+    stage.go(at(3, 7))
+    apply("*")
+    assert ran(stage) == []
+    stage.call("jobs", "run", "ledger", "--due", "2027-03-01")
+    assert ran(stage) == ["ledger", "close"]
