@@ -13,7 +13,7 @@ from scheduling.db import sql
 from scheduling.engine.after import periods
 from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.work import status
-from scheduling.engine.work.status import Standing, Work
+from scheduling.engine.work.status import Standing, Status, Work
 from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import SCHEDULED, RunQuerySet
@@ -21,6 +21,8 @@ from scheduling.models.states import DONE
 from scheduling.timetables import Timetables
 
 MOST_NAMED = 3
+#: The reasons of a due time whose waiting run has moved on to a newer one.
+GAVE_WAY = (Reason.REPLACED, Reason.MAINTENANCE)
 FOREVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -79,7 +81,11 @@ class Upstream(NamedTuple):
             return Standing()
         if self.job and self.run:
             return status.of(Work.of(self.run, self.job))
-        return status.of(Work(self.job, self.due_at)) if self.job and self.due_at else Standing()
+        found = status.of(Work(self.job, self.due_at)) if self.job and self.due_at else Standing()
+        span = found.run
+        if span and span.reason in GAVE_WAY and not (span.is_excused or found.gap):
+            return Standing(Status.GAP, span)  # the planner opens its gap only at the end of its pass
+        return found
 
 
 class Missing(NamedTuple):

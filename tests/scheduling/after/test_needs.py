@@ -270,3 +270,14 @@ def test_the_previous_due_time_is_the_recorded_one_also_for_a_retry_and_a_repeti
     assert [claim.previous_due_at for claim in claims] == [at(1, 6)] * 3
     stage.call("jobs", "run", "close")
     assert [claim.previous_due_at for claim in work_off(stage)] == [None]
+
+
+def test_a_run_is_a_gap_if_its_input_gives_way_to_the_same_newer_due_time(stage):
+    stage.apply(jobs(extract='schedule = "0 1 * * *"', load='after = ["extract"]'))
+    stage.tick(at(1, 1))  # no worker takes it
+    assert ran(stage, at(2, 1), failing=["load"]) == ["extract", "load"]
+    gaps = Gap.objects.filter(due_at=at(1, 1))
+    assert sorted(gaps.values_list("job__name", "run__reason")) == [
+        ("extract", "replaced"),
+        ("load", "replaced"),
+    ]
