@@ -6,7 +6,6 @@ from scheduling.engine.core.decisions import Wait
 from scheduling.engine.core.transitions import Transaction
 from scheduling.models import Job, Reason, Run, RunState, Trigger
 from scheduling.models.outcomes import LONGEST_MESSAGE, Outcome, storable
-from scheduling.models.run import SCHEDULED
 from scheduling.models.states import FAILURES
 from scheduling.timetables import INSTANT, Timetables
 
@@ -40,6 +39,6 @@ def gives_up(run: Run, job: Job, now: datetime) -> Outcome | None:
 
 def _last_chance(job: Job, run: Run) -> datetime:
     definition, timetables, start = job.definition, Timetables(), run.not_before or run.due_at
-    has_next = run.piece == SCHEDULED and not (definition.runs_once or timetables.problem(definition))
+    has_next = not (run.is_request or definition.runs_once or timetables.problem(definition))
     due = timetables.of(definition).next_after(run.due_at) if has_next else None
     return min(filter(None, (due and due - INSTANT, definition.expiry(start))), default=start + PATIENCE)

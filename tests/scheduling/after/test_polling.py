@@ -94,3 +94,12 @@ def test_the_log_is_that_of_the_last_try_and_a_try_is_no_sign_of_a_restore(quick
         2,
         0,
     )
+
+
+def test_a_plain_run_gives_up_at_the_next_due_time_too(quick_stage):
+    (stage := quick_stage).apply(jobs(partner=PARTNER))
+    assert ran(stage, at(1, 1)) == ["partner"]
+    stage.go(at(1, 23))
+    stage.call("jobs", "run", "partner")
+    assert poll(stage, [23]) + ran(stage, at(2, 1)) == ["partner"] * 2
+    assert [run.state for run in stage.runs()] == ["succeeded", "missed", "succeeded"]
