@@ -41,4 +41,6 @@ def _last_chance(job: Job, run: Run) -> datetime:
     definition, timetables, start = job.definition, Timetables(), run.not_before or run.due_at
     has_next = not (run.is_request or definition.runs_once or timetables.problem(definition))
     due = timetables.of(definition).next_after(run.due_at) if has_next else None
+    if has_next and job.last_due_at and job.last_due_at > run.due_at:  # the schedule may have been edited
+        due = min(due or job.last_due_at, job.last_due_at)
     return min(filter(None, (due and due - INSTANT, definition.expiry(start))), default=start + PATIENCE)

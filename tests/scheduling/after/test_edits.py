@@ -36,3 +36,19 @@ def test_an_edit_does_not_shorten_the_period_of_a_first_run(stage):
     assert ran(stage) == []
     stage.call("jobs", "run", "ledger", "--due", "2027-03-01")
     assert ran(stage) == ["ledger", "close"]
+
+
+@pytest.mark.parametrize("is_trying", [False, True])
+def test_a_poll_gives_up_at_a_due_time_that_an_edit_has_brought_forward(quick_stage, is_trying):
+    (stage := quick_stage).apply(jobs(partner='schedule = "0 1 * * *", poll = "12h"'))
+    assert ran(stage, at(1, 1), failing=["partner"]) == ["partner"]
+    stage.go(at(1, 2))
+    stage.apply(jobs(partner='schedule = "0 3 * * *", poll = "12h"'))
+    stage.tick()
+    [trying] = stage.start()
+    if is_trying:
+        stage.tick(at(1, 3))
+        stage.apply(jobs(partner='schedule = "0 23 * * *", poll = "12h"'))
+    stage.end(trying, "failed")
+    assert ran(stage, at(1, 3)) == ["partner"]
+    assert [run.state for run in stage.runs()] == ["missed", "succeeded"]
