@@ -31,16 +31,21 @@ def put_back(tx: Transaction, job: Job, run: Run, outcome: Outcome) -> bool:
 def gives_up(run: Run, job: Job, now: datetime) -> Outcome | None:
     if run.tries and run.cancelled_by:  # while a try was running, which failed before its worker heard
         return Outcome(RunState.CANCELLED, Reason.PERSON, f"Cancelled by {run.cancelled_by}.")
-    if not (run.tries and run.expires_at and run.expires_at < now):
+    if not (run.tries and ((run.expires_at and run.expires_at < now) or _later_due_time(job, run))):
         return None
     message = f"It gave up after {run.tries:,} try(s), at its deadline or its next due time. {run.message}"
     return Outcome(RunState.MISSED, Reason.START_DEADLINE, message.strip())
+
+
+def _later_due_time(job: Job, run: Run) -> datetime | None:
+    """One that has come since the run's own. After an edit, it may not be the one that the schedule gave."""
+    latest = job.last_due_at
+    return latest if latest and latest > run.due_at and not run.is_request else None
 
 
 def _last_chance(job: Job, run: Run) -> datetime:
     definition, timetables, start = job.definition, Timetables(), run.not_before or run.due_at
     has_next = not (run.is_request or definition.runs_once or timetables.problem(definition))
     due = timetables.of(definition).next_after(run.due_at) if has_next else None
-    if has_next and job.last_due_at and job.last_due_at > run.due_at:  # the schedule may have been edited
-        due = min(due or job.last_due_at, job.last_due_at)
+    due = _later_due_time(job, run) or due
     return min(filter(None, (due and due - INSTANT, definition.expiry(start))), default=start + PATIENCE)

@@ -52,3 +52,15 @@ def test_a_poll_gives_up_at_a_due_time_that_an_edit_has_brought_forward(quick_st
     stage.end(trying, "failed")
     assert ran(stage, at(1, 3)) == ["partner"]
     assert [run.state for run in stage.runs()] == ["missed", "succeeded"]
+
+
+def test_a_follower_does_not_poll_past_a_due_time_that_its_inputs_edit_has_brought_forward(quick_stage):
+    def apply(hour):
+        stage.apply(jobs(export=f'schedule = "0 {hour} * * *"', fetch='after = ["export"], poll = "2h"'))
+
+    stage = quick_stage
+    apply(1)
+    assert ran(stage, at(1, 1), failing=["fetch"]) == ["export", "fetch"]
+    apply(3)
+    assert ran(stage, at(1, 3)) == ["export", "fetch"]
+    assert [run.state for run in stage.runs("fetch")] == ["missed", "succeeded"]
