@@ -28,6 +28,8 @@ class Model:
         #: The requests that `maintenance end --skip` may have left to a person.
         self.unsure = set()
         self.gap_since = {}
+        #: The moment that each request is for.
+        self.asked_for = {}
 
     def starts(self, piece, is_retry):
         assert piece in self.pieces, f"{piece} has started, and is no due time and no request"
@@ -40,11 +42,14 @@ class Model:
         elif self.outcomes[piece] or piece in self.excused:
             assert self.asked[piece] > 0, f"{piece} runs again, or runs although it was left out"
             self.asked[piece] -= 1
+        self.check_inputs(piece, is_retry)
+        self.running.add(piece)
+        self.gap_since.pop(piece, None)  # it may fail again before the next check
+
+    def check_inputs(self, piece, is_retry):
         for name in self.jobs[piece[0]].get("after", ()) if not is_request(piece) else ():
             earlier = [each for each in self.done if each[0] == name and not is_request(each)]
             assert any(each[1] <= piece[1] for each in earlier), f"{piece} starts before {name} is done"
-        self.running.add(piece)
-        self.gap_since.pop(piece, None)  # it may fail again before the next check
 
     def ends(self, piece, state, is_backfill, is_last):
         name, due = piece
@@ -57,6 +62,12 @@ class Model:
         elif state != "cancelled" and is_last:
             self.excused.discard(piece)
             self.excusable.discard(piece)
+
+    def marks_done(self, piece):
+        self.done.add(piece)
+
+    def may_be_excused(self, piece):
+        return piece in self.excusable
 
     def may_be_made_up(self, piece):
         return not is_request(piece) and self.jobs[piece[0]]["catch_up"] != "all"
@@ -72,7 +83,7 @@ class Model:
             if piece in self.done or piece in live or piece in self.excused:
                 assert not gap, f"{piece} is done, open or excused, and is listed as {gap}"
             elif not gap:
-                assert piece in self.excusable, f"{piece} is neither done, open, excused nor listed"
+                assert self.may_be_excused(piece), f"{piece} is neither done, open, excused nor listed"
             else:
                 assert bool(gap["closed"]) == self.is_made_up(piece), f"{piece} is listed as {gap}"
                 self._check_cause(piece, gap)
@@ -119,6 +130,12 @@ class Model:
         for incident in incidents:
             name = incident.job.name
             assert incident.closed_at or name in troubled | inactive, f"{name} has no gap: {incident.message}"
+
+
+def inputs_of(keys):
+    """The name of each job in `after`, with what is needed of it."""
+    links = keys.get("after", ())
+    return [(link, "all") if isinstance(link, str) else (link["job"], link["needs"]) for link in links]
 
 
 def is_request(piece):

@@ -12,32 +12,44 @@ from django.utils import timezone
 from scheduling import catalog, nodes
 from scheduling.models import Incident, Job, Run
 from scheduling.monitoring.periodic_checks import Watch
-from tests.scheduling.trial.model import Model, is_request
+from tests.scheduling.trial.model import Model, inputs_of, is_request
 
 MINUTE = timedelta(minutes=1)
 REASON = ("--reason", "because")
 
 
 class Player:
+    model_class, minutes = Model, 60
+
     def __init__(self, stage, seed):
         self.stage, self.dice, self.watch = stage, random.Random(seed), Watch()
         self.jobs, self.grids, self.tally = {}, {}, Counter()
-        self.model = Model(self.jobs)
+        self.model = self.model_class(self.jobs)
         self.minute = self.quiet_since = stage.time(0)
         self.paused, self.held, self.unseen = set(), None, set()
         #: Each running run, with its piece, the minute of its end and its outcome.
         self.going = {}
         self.tokens = map("request {}".format, itertools.count())
+        self.add_jobs()
+
+    def add_jobs(self):
         for number in range(3):
             self.add_job(f"job{number}")
         if self.jobs["job0"]["mode"] != "single" and self.dice.random() < 0.4:
             self.add_job("follower", after=["job0"])
 
     def add_job(self, name, **more):
+        self.jobs[name] = self.pick_keys(may_run_once=not more) | more
+        if more:
+            catalog.define(name, self.jobs[name])
+        else:
+            self.set_schedule(name)
+
+    def pick_keys(self, may_run_once):
         pick = self.dice.choice
-        keys = {
+        return {
             "shell": "true",
-            "mode": pick(["next", "next", "asap", "fixed", *([] if more else ["single"])]),
+            "mode": pick(["next", "next", "asap", "fixed", *["single"] * may_run_once]),
             "catch_up": pick(["latest", "all", "none"]),
             "stop_on_error": pick([None, False, False]),
             "alert_after": pick([1, 1, 3]),
@@ -45,20 +57,22 @@ class Player:
             "max_backlog": pick([3, 1000]),
             "start_deadline": pick([None, None, None, "4m"]),
         }
-        self.jobs[name] = keys | more
-        if more:
-            catalog.define(name, self.jobs[name])
-        else:
-            self.set_schedule(name)
 
-    def set_schedule(self, name):
-        period = 60 if self.jobs[name]["mode"] == "single" else self.dice.choice([1, 2, 5, 10, 20])
-        self.grids[name] = period, (offset := self.dice.randrange(period) or period - 1)
+    def set_schedule(self, name, periods=(1, 2, 5, 10, 20)):
+        period = 60 if self.jobs[name]["mode"] == "single" else self.dice.choice(periods)
+        self.grids[name] = period, self.dice.randrange(period) or period - 1
+        self.define_on_grid(name)
+
+    def define_on_grid(self, name):
+        period, offset = self.grids[name]
         schedule = f"{offset} 0 1 3 *" if period == 60 else f"{offset}-59/{period} * * * *"
         catalog.define(name, self.jobs[name] | {"schedule": schedule, "start_at": "2027-03-01"})
 
-    def play(self, minutes):
-        for _ in range(minutes):
+    def grid_of(self, name):
+        return self.grids.get(name) or self.grid_of(inputs_of(self.jobs[name])[0][0])
+
+    def play(self):
+        for _ in range(self.minutes):
             if self.dice.random() < 0.04:
                 self.outage(self.dice.choice([2, 3, 12, 25]))
             self.live_a_minute()
@@ -74,7 +88,7 @@ class Player:
         self.stage.go(self.minute)
         planned = {(run.job.name, run.due_at) for run in self.live_runs() if run.origin == "schedule"}
         for name in self.jobs:
-            period, offset = self.grids.get(name) or self.grids["job0"]
+            period, offset = self.grid_of(name)
             if self.minute.minute % period == offset and not (period == 60 and self.minute.hour):
                 self.note_due_time((name, self.minute), planned)
 
@@ -111,49 +125,45 @@ class Player:
             self.stage.tick()
 
     def start_runs(self):
-        started = self.stage.start()
-        for run in started:
-            self.model.starts(piece := self.piece_of(run), run.attempt > 1)
+        started = [claim for claim in map(self.stage.claim, self.stage.runs(state="queued")) if claim]
+        for claim in started:
+            self.note_start(claim, piece := self.piece_of(run := claim.run))
             length = self.dice.choices([0, 1, 3, 14], [10, 4, 2, 1])[0] * MINUTE
             state = self.dice.choices(["succeeded", "failed", "lost"], [16, 3, 1])[0]
             self.going[run] = piece, self.minute + length, state
             self.tally["start"] += 1
         return len(started)
 
+    def note_start(self, claim, piece):
+        self.model.starts(piece, claim.run.attempt > 1)
+
     def end_runs(self):
         ending = [(run, piece, state) for run, (piece, at, state) in self.going.items() if at <= self.minute]
         for run, piece, state in ending:
             del self.going[run]
             was_active, live = self.state_of(piece[0]) != "stopped", self.live_pieces(piece[0])
-            assert self.stage.end(run, state) is True
-            is_last = state != "failed" or run.attempt > len(self.jobs[piece[0]]["retries"])
-            self.model.ends(piece, state, run.origin == "backfill", is_last)
+            is_last = self.end_run(run, piece, state)
             if was_active and self.state_of(piece[0]) == "stopped":
                 self.paused.discard(piece[0])
             if piece[0] in self.paused and not is_last:
                 self.model.excusable |= live
         return len(ending)
 
+    def end_run(self, run, piece, state):
+        """Says whether that was its last attempt."""
+        assert self.stage.end(run, state) is True
+        return self.note_end(run, piece, state)
+
+    def note_end(self, run, piece, state):
+        is_last = state != "failed" or run.attempt > len(self.jobs[piece[0]]["retries"])
+        self.model.ends(piece, state, run.origin == "backfill", is_last)
+        return is_last
+
     # The person
 
-    def ask(self):
+    def ask(self, wish=None):
         self.stage.go(timezone.now() + timedelta(seconds=1, microseconds=1))
-        wish = self.dice.choice(
-            [
-                *(self.pause, self.resume, self.resume, self.edit, self.backfill, self.run_now, self.run_now),
-                *(
-                    self.run_due,
-                    self.request,
-                    self.one_off,
-                    self.cancel,
-                    self.again,
-                    self.mark_done,
-                    self.skip,
-                ),
-                *(self.skip_next, self.end_maintenance, self.end_maintenance, self.acknowledge),
-                self.begin_maintenance if self.dice.random() < 0.3 else self.settle_a_gap,
-            ]
-        )
+        wish = wish or self.dice.choice(self.wishes())
         try:
             wish(self.dice.choice(list(self.jobs)))
             self.tally[wish.__name__] += 1
@@ -161,6 +171,14 @@ class Player:
             self.tally["refused"] += 1
         self.stage.tick()
         self.work()
+
+    def wishes(self):
+        return [
+            *(self.pause, self.resume, self.resume, self.edit, self.backfill, self.run_now, self.run_now),
+            *(self.run_due, self.request, self.one_off, self.cancel, self.again, self.mark_done, self.skip),
+            *(self.skip_next, self.end_maintenance, self.end_maintenance, self.acknowledge),
+            self.begin_maintenance if self.dice.random() < 0.3 else self.settle_a_gap,
+        ]
 
     def pause(self, name):
         live = self.live_pieces(name)
@@ -173,9 +191,11 @@ class Player:
         self.paused.discard(name)
 
     def edit(self, name):
-        has_skips = Job.objects.filter(stored_skips__isnull=False).exists()  # an edit would move past them
-        if name in self.grids and self.jobs[name]["mode"] != "single" and not has_skips:
+        if name in self.grids and self.jobs[name]["mode"] != "single" and self.may_move():
             self.set_schedule(name)
+
+    def may_move(self):
+        return not Job.objects.filter(stored_skips__isnull=False).exists()  # an edit would move past them
 
     def backfill(self, name):
         first, last = sorted(self.minute - self.dice.randrange(20) * MINUTE for _ in range(2))
@@ -203,12 +223,16 @@ class Player:
 
     def request(self, name):
         self.stage.call("jobs", "run", name, "--param", f"token={(token := next(self.tokens))}")
-        self.model.pieces.add((name, token))
+        self.note_request((name, token), timezone.now())
 
     def one_off(self, name):
         at, token = timezone.now() + self.dice.randrange(8) * MINUTE, next(self.tokens)
         self.stage.call("jobs", "run", name, "--at", at, "--param", f"token={token}")
-        self.model.pieces.add((name, token))
+        self.note_request((name, token), at)
+
+    def note_request(self, piece, at):
+        self.model.pieces.add(piece)
+        self.model.asked_for[piece] = at
 
     def cancel(self, name):
         run = self.dice.choice(self.live_runs(name))
@@ -225,7 +249,7 @@ class Player:
     def mark_done(self, name):
         piece = self.dice.choice(self.due_times(name)[-6:])
         self.stage.call("jobs", "mark-done", name, "--due", piece[1], *REASON)
-        self.model.done.add(piece)
+        self.model.marks_done(piece)
 
     def skip(self, name):
         pieces = self.due_times(name)[-self.dice.randrange(1, 9) :][: self.dice.randrange(1, 5)]
@@ -302,6 +326,7 @@ class Player:
         inactive = {job.name for job in Job.objects.filter(state__in=("paused", "stopped"))}
         model.check_no_false_alarm(listed, live, incidents, inactive)
         self.tally["minute"] += 1
+        return live, listed, inactive
 
     def listed(self):
         found = {}

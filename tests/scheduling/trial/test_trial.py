@@ -2,19 +2,28 @@ from contextlib import contextmanager
 
 import pytest
 
+from scheduling.engine.after import polling
+from scheduling.engine.after.upstream import FOREVER, Upstream, Upstreams
+from scheduling.engine.approvals import rules
 from scheduling.engine.core import gates
 from scheduling.engine.work import gaps, lookup, recovery, turns
 from scheduling.engine.work.overdue import Judge
+from scheduling.models import Approval
 from scheduling.operations import candidates
 from tests.scheduling.conftest import staging
+from tests.scheduling.trial.batch_player import BatchPlayer
 from tests.scheduling.trial.player import Player
 
-MINUTES = 60
+#: Without `--seeds`. Between them, these have each `needs`, polls, approvals and listed exit statuses.
+BATCH_SEEDS = (2, 3)
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.function is test_each_piece_of_work_is_accounted_for:
+    if "seed" in metafunc.fixturenames:
         seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        were_asked_for = any(arg.startswith("--seeds") for arg in metafunc.config.invocation_params.args)
+        if metafunc.function is test_a_batch_starts_when_it_may and not were_asked_for:
+            seeds = BATCH_SEEDS
         metafunc.parametrize("seed", seeds, ids="seed{}".format)
 
 
@@ -24,7 +33,12 @@ def _someone_to_tell(settings):
 
 
 def test_each_piece_of_work_is_accounted_for(stage, seed, record_property):
-    (player := Player(stage, seed)).play(MINUTES)
+    (player := Player(stage, seed)).play()
+    record_property("tally", dict(player.tally, pieces=len(player.model.pieces)))
+
+
+def test_a_batch_starts_when_it_may(stage, seed, record_property):
+    (player := BatchPlayer(stage, seed)).play()
     record_property("tally", dict(player.tally, pieces=len(player.model.pieces)))
 
 
@@ -36,8 +50,27 @@ def by_todays_schedule(job, first, last, most):
     return list(lookup.todays(job).between(first, last))
 
 
+def any_approval_of_the_job_will_do(upstreams, run, job, now):
+    was_approved = Approval.objects.filter(job=job, decision=Approval.Decision.APPROVED).exists()
+    return None if was_approved else rules.awaits_approval(upstreams, run, job, now)
+
+
+def only_a_success_will_do(upstream):
+    return upstream.has_succeeded or bool(upstream.has_nothing)
+
+
 #: Each rule, what stands in for it, what the model then says, and a seed that soon shows it.
-MUTATIONS = {
+OF_BATCHES = {
+    "the period counts": (Upstreams, "missing_in", lambda *_: {}, "its period is complete", 19),
+    "an end is enough": (Upstream, "is_met", property(only_a_success_will_do), "nothing holds", 2),
+    "idle inputs excuse": (Upstream, "had_nothing_to_do", False, "had nothing to do", 3),
+    "runs await approval": (gates, "awaits_approval", lambda *_: None, "without an approval", 0),
+    "each run is approved": (gates, "awaits_approval", any_approval_of_the_job_will_do, "without an", 0),
+    "approvals have terms": (rules.Terms, "digest", "any", "from before an edit", 0),
+    "polls go on": (polling, "put_back", lambda *_: False, "stopped polling", 2),
+    "polls give up": (polling, "_last_chance", lambda job, run: FOREVER, "polls past its end", 2),
+}
+MUTATIONS = OF_BATCHES | {
     "done work is left out": (candidates, "_left_out", only_open_work_is_left_out, "again unasked", 0),
     "the past is read": (lookup, "past_due_times", by_todays_schedule, "is no due time|are no work", 6),
     "due times go next": (turns, "OWN", (*turns.OWN, "backfill", "person", "one_off"), "gave way", 7),
@@ -57,7 +90,7 @@ def test_the_model_notices_a_rule_that_is_taken_out(make_cluster, redis_server, 
     def play():
         for seed in range(first_seed, first_seed + 25):
             with contextmanager(staging)(make_cluster, "sqlite", redis_server) as stage:
-                Player(stage, seed).play(MINUTES)
+                (BatchPlayer if rule in OF_BATCHES else Player)(stage, seed).play()
 
     with pytest.raises(AssertionError, match=complaint):
         play()
