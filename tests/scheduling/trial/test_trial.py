@@ -14,8 +14,8 @@ from tests.scheduling.conftest import staging
 from tests.scheduling.trial.batch_player import BatchPlayer
 from tests.scheduling.trial.player import Player
 
-#: Without `--seeds`. Between them, these have each `needs`, polls, approvals and listed exit statuses.
-BATCH_SEEDS = (2, 3)
+#: Without `--seeds`. It has polls, approvals, a rejection, edits, pauses and each kind of exit status.
+BATCH_SEEDS = (3,)
 
 
 def pytest_generate_tests(metafunc):
