@@ -2,17 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice, pairwise
 
 from scheduling import access, batches, engine
 from scheduling.catalog.applying import Applying
 from scheduling.db import sql
-from scheduling.definitions import Bundle, Entry, JobDefinition
+from scheduling.definitions import Bundle, Entry, JobDefinition, Timing
 from scheduling.definitions.job import WIDEST_BATCH
 from scheduling.models import Calendar, Job, Revision
-from scheduling.timetables import calendars, defaults
+from scheduling.timetables import Timetables, calendars, defaults
 
 DEEPEST_BATCH = 1000
 COMPARED_DUE_TIMES = 400
@@ -150,12 +150,8 @@ class _Batches:
         return is_just_after
 
     def _due_times(self, definition: JobDefinition) -> list[object]:
-        """The coming due times, and how many there are in the next years."""
         if (timing := defaults.of(definition)) not in self.due_times:
-            timetable, now = self.applying.timetables.of(definition), self.tx.now
-            coming = [due.timestamp() for due in islice(timetable.after(now), COMPARED_DUE_TIMES)]
-            count = timetable.count_in(now, now.replace(year=now.year + 4, day=1))
-            self.due_times[timing] = [bool(definition.schedule), count, *coming]
+            self.due_times[timing] = compared_due_times(definition, self.applying.timetables, self.tx.now)
         return self.due_times[timing]
 
     def _borrow(self, job: Job) -> None:
@@ -185,3 +181,10 @@ class _Batches:
     def _name(self, job: Job) -> str:
         is_seen = access.jobs(self.applying.actor.user).filter(pk=job.pk).exists()
         return job.name if is_seen else "a job that is not shared with you"
+
+
+def compared_due_times(timing: Timing, timetables: Timetables, now: datetime) -> list[object]:
+    """What two jobs must share to count as having the same due times: the coming ones, and four years' count."""
+    timetable = timetables.of(timing)
+    coming = [due.timestamp() for due in islice(timetable.after(now), COMPARED_DUE_TIMES)]
+    return [bool(timing.schedule), timetable.count_in(now, now.replace(year=now.year + 4, day=1)), *coming]

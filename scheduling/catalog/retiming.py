@@ -6,11 +6,10 @@ A follower without a schedule needs all its inputs to have the same due times, s
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
 
 from scheduling import access, batches
 from scheduling.access.users import Viewer
-from scheduling.catalog.batches import COMPARED_DUE_TIMES
+from scheduling.catalog.batches import compared_due_times
 from scheduling.db import clock, sql
 from scheduling.definitions import Entry, JobDefinition, Timing
 from scheduling.errors import InvalidError, Problem
@@ -50,8 +49,8 @@ def move(job: Job, entry: Entry[JobDefinition], user: Viewer) -> Move:
     if not job.followed or old.borrows_timing or entry.definition.borrows_timing or timetables.problem(old):
         return Move(entry)
     new = defaults.complete(entry, old, timetables, now)
-    wanted = _due_times(new, timetables, now)
-    tied = _tied_to(job) if wanted != _due_times(old, timetables, now) else []
+    wanted = compared_due_times(new, timetables, now)
+    tied = _tied_to(job) if wanted != compared_due_times(old, timetables, now) else []
     # The check of a batch passes over an input that cannot be read, too.
     others = [each for each in tied if not timetables.problem(each.written)]
     if not others:
@@ -80,12 +79,6 @@ def _tied_to(job: Job) -> list[Job]:
     return sorted(found, key=lambda each: (each.name, each.pk))
 
 
-def _due_times(timing: Timing, timetables: Timetables, now: datetime) -> list[object]:
-    timetable = timetables.of(timing)
-    count = timetable.count_in(now, now.replace(year=now.year + 4, day=1))
-    return [bool(timing.schedule), count, *islice(timetable.after(now), COMPARED_DUE_TIMES)]
-
-
 def _retimed(
     job: Job, like: JobDefinition, wanted: list[object], timetables: Timetables, now: datetime
 ) -> Entry[JobDefinition]:
@@ -93,7 +86,7 @@ def _retimed(
     timing = {key: getattr(like, key) for key in Timing.model_fields}
     own = job.current_definition
     new = own.model_copy(update=timing | {"start_at": own.start_at})
-    if new.start_at != like.start_at and _due_times(new, timetables, now) != wanted:
+    if new.start_at != like.start_at and compared_due_times(new, timetables, now) != wanted:
         new = own.model_copy(update=timing)
     entry = Entry.read(JobDefinition, job.name, new.stored())
     return replace(entry, id=job.pk, seen=access.version_of(job))

@@ -77,6 +77,7 @@ def borrow_timing(
             tx.record(actor, past.RETIMED, job, old, past.timing_keys(job))
         reschedule_job(tx, job, actor, timetables)
         timers.reset(tx, job)
+        tx.wake([job.pk])  # a run that polls may now be past its job's next due time
     tx.set(job, zone=job.definition.timezone)
     return not is_same
 

@@ -146,8 +146,7 @@ class _Planner:
                 quarantine.stop(self.tx, job, problem)
             else:
                 self._plan_job(job, self.timetables.of(definition))
-        self.tx.flush()
-        gaps.after_planning(self.tx, self.passed_over)
+        self._open_gaps()
         for job in self.jobs:
             if job.stored_skips:
                 self.tx.set_skips(job, (skip for skip in job.skips if skip.last > job.accounted_until))
@@ -155,6 +154,11 @@ class _Planner:
                 self.tx.set(job, passed_over_id=span.pk)
             if not job.next_due_at:
                 endings.finish_if_done(self.tx, job)
+
+    def _open_gaps(self) -> None:
+        self.tx.flush()
+        gaps.after_planning(self.tx, self.passed_over)
+        self.passed_over = []
 
     def _plan_job(self, job: Job, timetable: Timetable) -> None:
         cursor, now = job.next_due_at, self.until
@@ -179,6 +183,8 @@ class _Planner:
     def _offer(self, job: Job, due: datetime, outage: bool) -> datetime | None:
         """Run this due time, or pass over it and the later ones for lack of room. Returns the next one."""
         in_the_way = self.in_the_way[job.pk]
+        if self.passed_over and any(run.reason == Reason.AFTER for run in in_the_way):
+            self._open_gaps()  # whether such a run leaves a gap depends on the gaps of the jobs before it
         offer = offers.offer(job, due, self.until, self.gates, in_the_way, self.backlog[job.pk], outage)
         # Only once in a pass do runs that wait for other jobs give way, however many due times the job has.
         self.in_the_way[job.pk] = [run for run in in_the_way if run.reason != Reason.AFTER]
