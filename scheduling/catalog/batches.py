@@ -184,7 +184,7 @@ class _Batches:
 
 
 def compared_due_times(timing: Timing, timetables: Timetables, now: datetime) -> list[object]:
-    """What two jobs must share to count as having the same due times: the coming ones, and four years' count."""
+    """Two jobs have the same due times if the coming ones match, and their number within four years does."""
     timetable = timetables.of(timing)
     coming = [due.timestamp() for due in islice(timetable.after(now), COMPARED_DUE_TIMES)]
     return [bool(timing.schedule), timetable.count_in(now, now.replace(year=now.year + 4, day=1)), *coming]
