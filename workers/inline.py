@@ -67,7 +67,7 @@ def perform(run: Run) -> list[int]:
 
 
 class _Steps:
-    """Stands in for the guard's channel, through which a class with hooks gets a resident's steps."""
+    """Stands in for the pool process, from which a class with hooks gets a resident's steps."""
 
     def __init__(self, resident: Run | None) -> None:
         self._resident = resident
@@ -92,7 +92,7 @@ class _Steps:
         return Request.of(step) if step else None
 
 
-def _perform(claim: Claim, guard: Any) -> None:
+def _perform(claim: Claim, pool: Any) -> None:
     request, output = Request.of(claim), Capture()
     launch = request.launch
     if KINDS[claim.definition.kind].is_program:
@@ -105,7 +105,7 @@ def _perform(claim: Claim, guard: Any) -> None:
             redirect_stdout(printed := io.StringIO()),
             redirect_stderr(printed),
         ):
-            outcome = kinds.perform(request, guard)
+            outcome = kinds.perform(request, pool)
         output.add(printed.getvalue())
         outcome = verdicts.of_result(Result(output, outcome), claim.definition)
     _settle(claim, outcome, output)

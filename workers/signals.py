@@ -11,7 +11,7 @@ from celery.concurrency import get_implementation
 
 from workers import shutdown
 from workers.kinds import celery_task
-from workers.main import consumer, inspection, main_process
+from workers.main import claiming, consumer, inspection, main_process
 from workers.pool import pool_process
 from workers.transport import broker
 
@@ -76,10 +76,23 @@ def _on_pool_process_init(**_: Any) -> None:
         os._exit(1)
 
 
+@signals.worker_process_shutdown.connect
+def _on_pool_process_shutdown(**_: Any) -> None:
+    if pool_process.current:
+        pool_process.current.leave()
+
+
+@signals.task_received.connect
+def claim(sender: Any, request: Any, **_: Any) -> None:
+    if request.type == broker.TASK and main_process.current:
+        sender.claims.add(request)
+
+
 @signals.task_prerun.connect
 def admit(sender: Any, task_id: str, args: list[Any], **_: Any) -> None:
     if sender.name == broker.TASK and pool_process.current:
-        pool_process.current.admit(args[0], args[1], task_id, sender.request.hostname)
+        request = sender.request
+        pool_process.current.admit(args[0], args[1], task_id, request.hostname, claiming.ticket_of(request))
 
 
 @signals.task_postrun.connect

@@ -18,7 +18,7 @@ def run(bench: Bench) -> Iterator[Row]:
     count = bench.size(50)
     work = f"{count} jobs due each second, lateness"
     late = bench.medians({work: partial(_lateness, bench, count)})[work]
-    yield under(f"{work}: median", late["median"], 0.1)
+    yield under(f"{work}: median", late["median"], 0.06)
     yield under(f"{work}: 99th percentile", late["p99"], 0.5)
 
 

@@ -7,10 +7,12 @@ import math
 import sys
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 
-from benchmarks import jobs, peers, stock
+from benchmarks import jobs, peers
 from benchmarks.bench import PATIENCE, Bench, WrongResultError, expect, sleep_until, start_horolog
+from benchmarks.peers import noting
 from benchmarks.report import Row, seconds, speed, under
 from scheduling.models import Run, RunState
 from tests.rig.cluster import Cluster
@@ -19,17 +21,19 @@ from tests.rig.waiting import wait_for
 CONCURRENCY = 32
 HOROLOG = "Horolog"
 #: How many times as fast as each peer Horolog is to be.
-TARGETS = {"Procrastinate": 1, "DBOS": round(1 / 1.2, 2)}
+TARGETS = {"Procrastinate": 2, "DBOS": 2}
 #: The time that each gets to start and load its schedules: seconds, and further seconds for each job.
-HOROLOG_LEAD, PEER_LEAD = (3, 0.0003), (8, 0.002)
+HOROLOG_LEAD, PEER_LEAD = (5, 0.0007), (8, 0.002)
+PYTHON, SHELL = "Python", "shell"
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for count in (bench.size(1000), bench.size(10_000)):
-        work = f"{count:,} jobs due at once, until the"
-        trials = {HOROLOG: partial(_horolog, bench, count)}
+    for full, kind in ((1000, PYTHON), (10_000, PYTHON), (1000, SHELL)):
+        count = bench.size(full)
+        work = f"{count:,} {kind} jobs due at once, until the"
+        trials = {HOROLOG: partial(_horolog, bench, count, kind)}
         if bench.with_peers:
-            trials |= {peer: partial(_peer, bench, peer, count) for peer in TARGETS}
+            trials |= {peer: partial(_peer, bench, peer, count, kind) for peer in TARGETS}
         medians = bench.medians({f"{name}, {work} last start": trial for name, trial in trials.items()})
         ours, *others = medians.values()
         yield under(f"{work} first has started", ours["first"], 0.15)
@@ -43,21 +47,28 @@ def run(bench: Bench) -> Iterator[Row]:
             yield speed(f"{work} last has started", *times, ratio, least)
 
 
-def _horolog(bench: Bench, count: int) -> dict[str, float]:
-    with bench.cluster(stock.template(bench, count, sqlite=False, python="note")) as cluster:
+def _horolog(bench: Bench, count: int, kind: str) -> dict[str, float]:
+    """The jobs are applied from a file to a running installation, and nothing else is done for them."""
+    with bench.cluster() as cluster:
         start_horolog(cluster, CONCURRENCY)
-        stock.make_due(due := _after(HOROLOG_LEAD, count), kinds=1)
+        moment = datetime.fromtimestamp(due := _after(HOROLOG_LEAD, count), UTC)
+        work = (
+            'python = "note"' if kind == PYTHON else f"shell = '{noting.SCRIPT.format('$HOROLOG_JOB', due)}'"
+        )
+        keys = f'{work}, schedule = "{moment.second} {moment.minute} {moment.hour} * * ?", timezone = "UTC"'
+        cluster.apply("\n".join(f"jobs.job-{n} = {{ {keys}, params.number = {n} }}" for n in range(count)))
         times = _watch(cluster, count, due)
         succeeded = Run.objects.filter(state=RunState.SUCCEEDED)
         wait_for(lambda: succeeded.count() == count, what="the runs' records")
         return times
 
 
-def _peer(bench: Bench, peer: str, count: int) -> dict[str, float]:
+def _peer(bench: Bench, peer: str, count: int, kind: str) -> dict[str, float]:
     with bench.cluster() as cluster:
         arguments = map(str, (count, due := _after(PEER_LEAD, count), CONCURRENCY))
         command = [sys.executable, "-m", f"benchmarks.peers.for_{peer.lower()}", *arguments]
-        cluster.start(peer, command, ready_text=peers.READY).wait_ready()
+        env = {noting.BY_SHELL: "on"} if kind == SHELL else {}
+        cluster.start(peer, command, env=env, ready_text=peers.READY).wait_ready()
         return _watch(cluster, count, due)
 
 

@@ -15,7 +15,7 @@ CONCURRENCIES = (draining.CONCURRENCY, 8)
 def run(bench: Bench) -> Iterator[Row]:
     for concurrency in CONCURRENCIES:
         work = f"No-op runs through a worker of {concurrency}, recorded"
-        peers = {BARE: 0.25, WITH_RESULTS: 1} if bench.with_peers else {}
+        peers = {BARE: 0.4, WITH_RESULTS: 1} if bench.with_peers else {}
         trials = {work: partial(draining.horolog, bench, concurrency)}
         for peer in peers:
             trials[f"{peer}, {concurrency}"] = partial(

@@ -3,7 +3,7 @@
 import json
 import reprlib
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -68,9 +68,25 @@ class Definition(Part):
         """Why this is only a stand-in for a stored definition, if it is."""
         return None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each run's definition passes between processes. Without its defaults, that is much quicker."""
+        values = vars(self)
+        return _unpickled, (type(self), {name: values[name] for name in self.model_fields_set}, self.problem)
+
     def stored(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as JSON values."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _unpickled(model: type[Definition], values: dict[str, Any], problem: str | None) -> Definition:
+    definition, state = model.__new__(model), _defaults(model) | values | {"problem": problem}
+    definition.__setstate__({"__dict__": state, "__pydantic_fields_set__": set(values)})
+    return definition
+
+
+@cache
+def _defaults(model: type[Definition]) -> dict[str, Any]:
+    return vars(model.model_construct())
 
 
 class Shorthand(Part):

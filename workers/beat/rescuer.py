@@ -5,9 +5,11 @@ import time
 from datetime import datetime
 
 from scheduling import conf, engine
+from scheduling.engine import Busy, Settlement
 from scheduling.models import Run
 from workers import kinds
-from workers.transport import slots
+from workers.background import logging_failures
+from workers.transport import slots, stash
 from workers.transport.witness import Witness
 
 CLAIM_SECONDS = 2
@@ -21,6 +23,7 @@ class Rescuer:
     def __init__(self) -> None:
         self._witness = Witness()
         self._without_slots: set[str] = set()
+        self._stashed: set[str] = set()
         self._watching_since = self._last_pass = time.monotonic()
 
     def __call__(self, now: datetime) -> None:
@@ -30,21 +33,35 @@ class Rescuer:
             running = {run.holder: run for run in Run.objects.holders()}
             silent = list(engine.silent_holders(lease)) if running else []
             heard = slots.heard_within(lease, self._witness.client())
+            stashed = stash.read()
             watched = self._watch(lease)
         except Exception:
             self._witness.forget()
             raise
+        self._settle_stashed(stashed, now)
         slots.free_leaked(held, running, CLAIM_SECONDS)
         # A run that begins or settles seems to lack its slots for a moment. Restoring would leak them.
-        earlier, self._without_slots = self._without_slots, running.keys() - held.keys()
+        earlier, self._without_slots = self._without_slots, running.keys() - held.keys() - stashed.keys()
         for token in earlier & self._without_slots:
             slots.restore(running[token])
         if any(run.heartbeat_at is None for run in running.values()):
             engine.start_clocks()
         for run in silent if watched >= lease else ():
             # Waiting for a job that an outside transaction holds would delay every other rescue.
-            if run.holder not in heard and not engine.locked_jobs([run.job_id]):
+            if run.holder not in heard | stashed.keys() and not engine.locked_jobs([run.job_id]):
                 self._rescue(run, lease, now)
+
+    def _settle_stashed(self, stashed: dict[str, Settlement], now: datetime) -> None:
+        """Settle the outcomes that were there at the last pass too. A live worker is far quicker."""
+        left, self._stashed = (
+            [each for token, each in stashed.items() if token in self._stashed],
+            set(stashed),
+        )
+        for each in left:
+            with logging_failures("settling_stashed"):
+                slots.free([each.token])
+                if engine.settle([each], now) != [Busy.BUSY]:
+                    stash.remove([each.token])
 
     def _watch(self, lease: float) -> float:
         """For how long both stores have answered, and Redis has forgotten nothing."""

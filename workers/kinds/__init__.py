@@ -78,10 +78,10 @@ def lack(definition: JobDefinition) -> str | None:
     return None
 
 
-def perform(request: Request, guard: Channel) -> Outcome:
+def perform(request: Request, pool: Channel) -> Outcome:
     """Do a run's work in the runner."""
     run = run_of(request.definition.kind)
-    return reporting(request, lambda context: run(request, context, guard))
+    return reporting(request, lambda context: run(request, context, pool))
 
 
 def abort_stored(run: Run) -> str:

@@ -15,7 +15,7 @@ LOGGED_CHARACTERS = 4000
 KEPT_BYTES = 64_000  # far more than is logged, so that no secret is cut in two before it is masked
 
 
-def run(request: Request, context: Context, guard: Channel) -> Outcome:
+def run(request: Request, context: Context, pool: Channel) -> Outcome:
     http = request.definition.http
     assert http
     masked = request.masker

@@ -23,8 +23,8 @@ TRUE = r"t|true|y|yes|ok|success|0*[1-9][0-9]*(\.0*)?"
 class Verdict(Results):
     """Any row with a `result` or, unless it is an action, a `msg` has a say. The first failure stands."""
 
-    def __init__(self, logger: logging.Logger, guard: Channel) -> None:
-        super().__init__(logger, guard, takes_actions=True)
+    def __init__(self, logger: logging.Logger, pool: Channel) -> None:
+        super().__init__(logger, pool, takes_actions=True)
         self.failure = self.message = ""
 
     def _take(self, row: dict[str, Any]) -> None:
@@ -37,9 +37,9 @@ class Verdict(Results):
             self.message = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
 
 
-def run(request: Request, context: Context, guard: Channel) -> Outcome:
+def run(request: Request, context: Context, pool: Channel) -> Outcome:
     definition = request.definition
-    procedure, verdict = definition.procedure, Verdict(context.logger, guard)
+    procedure, verdict = definition.procedure, Verdict(context.logger, pool)
     assert procedure
     try:
         with session_of(definition, context, verdict) as session:

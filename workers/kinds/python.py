@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -27,10 +28,10 @@ def has_hooks(name: str | None) -> bool:
     return inspect.isclass(registry.registered.get(name or ""))
 
 
-def run(request: Request, context: Context, guard: Channel) -> Outcome:
+def run(request: Request, context: Context, pool: Channel) -> Outcome:
     name = str(request.definition.python)
     if has_hooks(name):
-        return _Hooks(registry.registered[name], request, guard).run(context)
+        return _Hooks(registry.registered[name], request, pool).run(context)
     if name in registry.registered:
         return returned(request, _call(registry.registered[name], context))
     if celery_task.is_named_by(request.definition):
@@ -47,8 +48,8 @@ def _call(function: Callable[..., Any], context: Context) -> Any:
 class _Hooks:
     """Calls init, open, process (once an order; without orders, while it returns True), close and exit."""
 
-    def __init__(self, hooks: Callable[[], object], request: Request, guard: Channel) -> None:
-        self._hooks, self._request, self._guard = hooks, request, guard
+    def __init__(self, hooks: Callable[[], object], request: Request, pool: Channel) -> None:
+        self._hooks, self._request, self._pool = hooks, request, pool
         self._instance: object = None
 
     def run(self, context: Context) -> Outcome:
@@ -83,8 +84,8 @@ class _Hooks:
 
     def _answer(self, outcome: Outcome) -> Any:
         sys.stdout.flush()
-        self._guard.send(Reply(outcome, final=False))
-        return self._guard.receive()
+        self._pool.send(Reply(outcome, time.monotonic(), final=False))
+        return self._pool.receive()
 
     def _refused(self, hook: str) -> Outcome:
         """The outcome when a hook returned False. That is a failure only if orders depend on the job."""
@@ -98,5 +99,5 @@ class _Hooks:
     def _hook(self, name: str, context: Context) -> Any:
         if not (hook := getattr(self._instance, name, None)):
             return None
-        self._guard.send(Hook())
+        self._pool.send(Hook())
         return _call(hook, context)

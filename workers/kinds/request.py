@@ -10,16 +10,16 @@ import traceback
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
 
 from scheduling import conf
 from scheduling.context import Context
 from scheduling.definitions import JobDefinition
 from scheduling.definitions.shell import param_text, param_variable
-from scheduling.engine import Claim
+from scheduling.engine import Claim, Holder
 from scheduling.errors import HorologError
-from scheduling.models import Reason, RunState
+from scheduling.models import Job, Reason, Run, RunState
 from scheduling.models.outcomes import Outcome, storable
 from workers.protocol import masking
 from workers.protocol.masking import Masker
@@ -58,6 +58,8 @@ class Request(NamedTuple):
     first_attempt_id: int
     #: Other jobs come after its job, so what it returns is kept.
     is_followed: bool
+    #: Its start deadline, which holds again if the claim is given back.
+    expires_at: datetime | None = None
     #: How the run was ended from outside. Then the request is only to tell its Celery task of that.
     ending: Outcome | None = None
 
@@ -88,7 +90,15 @@ class Request(NamedTuple):
             run.queue or claim.job.process_class.queue,
             run.first_attempt_id or run.pk,
             claim.job.followed,
+            claim.expires_at,
         )
+
+    @classmethod
+    def sample(cls) -> Self:
+        """One for no stored run, with which a new process warms up."""
+        definition, holder = JobDefinition(python="sample"), Holder("", "")
+        run, job = Run(due_at=datetime.now(UTC), queue="sample"), Job()
+        return cls.of(Claim(run, job, definition, holder, trusted=False))
 
     @property
     def launch(self) -> Launch:

@@ -18,8 +18,8 @@ _brief.maxstring = _brief.maxother = 200
 
 
 class Results:
-    def __init__(self, logger: logging.Logger, guard: Channel, takes_actions: bool) -> None:
-        self._logger, self._guard, self.takes_actions = logger, guard, takes_actions
+    def __init__(self, logger: logging.Logger, pool: Channel, takes_actions: bool) -> None:
+        self._logger, self._pool, self.takes_actions = logger, pool, takes_actions
         self._columns: list[str] = []
         self._count = 0
         self.ledger = Ledger(self._tell)
@@ -56,5 +56,5 @@ class Results:
             self.ledger.add(row)
 
     def _tell(self, news: Asked) -> None:
-        self._guard.send(news)
-        self._guard.flush()
+        self._pool.send(news)
+        self._pool.flush()

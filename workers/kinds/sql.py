@@ -24,9 +24,9 @@ from workers.protocol.messages import Channel
 ABORT_SECONDS = 15
 
 
-def run(request: Request, context: Context, guard: Channel) -> Outcome:
+def run(request: Request, context: Context, pool: Channel) -> Outcome:
     definition = request.definition
-    results, summary = Results(context.logger, guard, definition.actions), ""
+    results, summary = Results(context.logger, pool, definition.actions), ""
     script = (definition.sql or "").removeprefix("\N{BYTE ORDER MARK}")
     try:
         with session_of(definition, context, results) as session:

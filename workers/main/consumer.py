@@ -8,12 +8,15 @@ from typing import Any
 import redis
 from amqp.exceptions import PreconditionFailed
 from celery.app.defaults import DEFAULTS
+from celery.concurrency.asynpool import SCHED_STRATEGY_FAIR
 from celery.utils.imports import symbol_by_name
 from celery.worker import state
 from kombu.exceptions import OperationalError
 from kombu.transport import virtual
 from kombu.transport.redis import QoS as RedisQoS
 
+from workers.main import fetching
+from workers.main.claiming import Claims
 from workers.transport import broker
 
 EVENT_SECONDS = 0.25
@@ -122,20 +125,57 @@ def _redis_qos(task_consumer: Any) -> Any:
     return qos if isinstance(qos, RedisQoS) else None
 
 
-class _Sparing:
-    """On each turn of its loop, Celery stops watching the pipe of every pool process, watched or not."""
+class _Claiming:
+    """Fetches the runs for all free slots at once, and has them claimed before they go to the pool."""
 
     hub: Any
+    pool: Any
+    task_consumer: Any
+
+    def __init__(self, on_task_request: Any, *args: Any, **kwargs: Any) -> None:
+        self.claims = Claims(self, on_task_request)
+        super().__init__(self.claims.receive, *args, **kwargs)  # type: ignore[call-arg]
 
     def on_ready(self) -> None:
-        if hub := self.hub:
-            hub.remove_writer = partial(_remove_writer, hub)
+        self._processes = getattr(self.pool, "_pool", None)  # a solo pool has none
+        if self.hub:
+            self.hub.on_tick.discard(self._processes and self._processes.on_poll_start)
+            self.hub.on_tick.add(self._on_tick)
+        if self.hub and (qos := _redis_qos(self.task_consumer)):
+            channel, can_consume = self.task_consumer.channel, qos.can_consume
+            channel.handlers["BRPOP"] = partial(self._read, channel, channel.handlers["BRPOP"])
+            qos.can_consume = lambda: not self.claims.is_asking and can_consume()
         super().on_ready()  # type: ignore[misc]
 
+    def on_close(self) -> None:
+        self.claims.forget()
+        super().on_close()  # type: ignore[misc]
 
-def _remove_writer(hub: Any, descriptor: Any) -> None:
-    if descriptor in hub.writers or not isinstance(descriptor, int):
-        type(hub).remove_writer(hub, descriptor)
+    def _read(self, channel: Any, read_one: Any, **options: Any) -> Any:
+        found = read_one(**options)
+        if self.claims.has_waiting:
+            fetching.fetch_runs(channel, self.pool.num_processes - len(state.reserved_requests))
+            self.claims.advance()
+        return found
+
+    def _on_tick(self) -> None:
+        self.claims.advance()
+        if self._processes:
+            _hand_out(self._processes, self.hub)
+
+
+def _hand_out(pool: Any, hub: Any) -> None:
+    """Write waiting tasks to idle pool processes. Celery would first have every process's pipe watched."""
+    if not pool.outbound_buffer:
+        return
+    if pool.sched_strategy != SCHED_STRATEGY_FAIR:
+        pool.on_poll_start()
+        return
+    for descriptor in list(pool._fileno_to_inq):
+        if not pool.outbound_buffer:
+            return
+        if descriptor not in pool._busy_workers:
+            hub.consolidate_callback([descriptor])
 
 
 class _Untimed:
@@ -157,5 +197,5 @@ def _set_timers(set_timers: Any, result: Any, soft: float | None, hard: float | 
 
 def extended(consumer: Any) -> type:
     """The project's consumer class, given as itself or by its name, with these extensions."""
-    extensions = (_Reconnecting, _Buffering, _Forgetting, _Unhurried, _Sparing, _Untimed)
+    extensions = (_Reconnecting, _Buffering, _Forgetting, _Unhurried, _Claiming, _Untimed)
     return type("Consumer", (*extensions, symbol_by_name(consumer)), {})

@@ -151,7 +151,7 @@ class MainProcess:
             del self._revoked[celery_id]
         for celery_id, (since, outcome) in list(self._orphaned.items()):
             run = Run.objects.holders().filter(celery_id=celery_id, host=socket.gethostname()).first()
-            if run and not _is_alive(run.pid):  # a guard exits only after its job is gone
+            if run and run.pid and not _is_alive(run.pid):  # a guard exits only after its job is gone
                 if not settling.settle_abandoned(run.holder, outcome):
                     continue
             elif time.monotonic() - since < conf.lease_seconds():  # the writer may yet commit its claim
@@ -165,7 +165,7 @@ def _classes() -> list[ProcessClass]:
     return list(({DEFAULT_CLASS: ProcessClass(queue=DEFAULT_CLASS)} | stored).values())
 
 
-def _is_alive(pid: int | None) -> bool:
+def _is_alive(pid: int) -> bool:
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -14,8 +14,8 @@ from workers.pool import verdicts
 from workers.pool.leases import Lease
 from workers.pool.secrecy import without_secrets
 from workers.protocol.capture import Capture
-from workers.protocol.messages import Cause, Launch, Next, Result, Start, pack
-from workers.supervision.guard_client import GuardClient
+from workers.protocol.messages import Cause, Launch, Result, pack
+from workers.supervision.supervisor import Supervisor
 
 STARTED_AFTER_SECONDS = 1
 HOOK_SECONDS = 5
@@ -36,25 +36,28 @@ class Ending:
 class Execution:
     """Runs `request`: the lease's own run or, within a resident, an order's step."""
 
-    def __init__(self, guard: GuardClient, lease: Lease, request: Request) -> None:
-        self._guard, self._lease, self._request = guard, lease, request
+    def __init__(self, supervisor: Supervisor, lease: Lease, request: Request) -> None:
+        self._supervisor, self._lease, self._request = supervisor, lease, request
         self._definition = request.definition
         self._time_limit = celery_task.time_limit(request.definition)
         self._cancelled_by = ""
 
-    def start(self) -> Ending:
-        """Start the job, and return when it has ended or, as a resident, is ready."""
+    def start(self, packed: bytes = b"") -> Ending:
+        """Start the job, and return when it has ended or, as a resident, is ready.
+
+        `packed` is the request as it came to this process, which saves packing it again.
+        """
         request, launch = self._request, self._request.launch
         if unset := request.unset_secret:
             outcome = Outcome(RunState.FAILED, Reason.EXCEPTION, f"{unset} is not set on this worker.")
             return Ending(outcome, Capture(), time.monotonic())
-        self._guard.log.begin(request.job, request.run_id)
+        self._supervisor.log.begin(request.job, request.run_id)
         if not KINDS[self._definition.kind].is_program:
-            return self._start(launch, request)
+            return self._start(launch, packed or pack(request))
         endings: list[Ending] = []
 
         def start_program(launch: Launch) -> Outcome:
-            endings.append(self._start(launch, None))
+            endings.append(self._start(launch, b""))
             return endings[0].outcome
 
         outcome = kinds.program_of(self._definition.kind)(request, launch, start_program)
@@ -64,12 +67,12 @@ class Execution:
 
     def ask(self, request: object, output: Capture) -> Ending:
         """Give a resident its next request."""
-        self._guard.log.begin(self._request.job, self._request.run_id)
-        return self._ending(self._guard.ask(Next(pack(request), output), self._watch))
+        self._supervisor.log.begin(self._request.job, self._request.run_id)
+        return self._ending(self._supervisor.ask(pack(request), output, self._watch))
 
     def poll(self) -> Ending | None:
         """How an idle resident's process has ended, if it has."""
-        result = self._guard.poll(lambda _: self._watch(None))
+        result = self._supervisor.poll(lambda _: self._watch(None))
         return self._ending(result) if result else None
 
     def interruption(self) -> Outcome | None:
@@ -77,9 +80,9 @@ class Execution:
         cause = Cause.LEASE if self._lease.has_run_out else self._watch(None)
         return self._ended_by(cause) if cause else None
 
-    def _start(self, launch: Launch, request: Request | None) -> Ending:
+    def _start(self, launch: Launch, packed: bytes) -> Ending:
         began = time.monotonic()
-        result = self._guard.start(Start(launch, pack(request), self._time_limit), self._watch)
+        result = self._supervisor.start(launch, packed, self._time_limit, self._watch)
         ending = self._ending(result)
         was_cut_off = result.outcome is None and ending.outcome.state != RunState.LOST
         if was_cut_off and celery_task.is_named_by(self._definition):
@@ -91,7 +94,7 @@ class Execution:
     def _tell_task(self, launch: Launch, ending: Ending) -> Ending:
         """Have a new child store a Celery task's failure and call its hooks. They may ask for a retry."""
         request = self._request._replace(ending=ending.outcome)
-        result = self._guard.start(Start(launch, pack(request), HOOK_SECONDS), lambda _: None)
+        result = self._supervisor.start(launch, pack(request), HOOK_SECONDS, lambda _: None)
         ending.output.add(result.capture.head)
         retry = result.outcome.retry if result.outcome and ending.outcome.state in FAILURES else None
         return replace(ending, outcome=without_secrets(replace(ending.outcome, retry=retry), request))

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -12,7 +13,7 @@ from workers.protocol.capture import Capture
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import Channel
 from workers.writer import heartbeats, sockets
-from workers.writer.requests import Pulse, Standing
+from workers.writer.requests import Pulse, Settle, Standing
 
 #: The job is killed after this share of the lease, so that it is gone before the rescuer may act.
 SAFE_SHARE = 0.75
@@ -36,7 +37,8 @@ class Lease:
 
 
 class Leases:
-    def __init__(self, expiry: Expiry) -> None:
+    def __init__(self, expiry: Expiry, unconfirmed: Callable[[], list[Settle]]) -> None:
+        self._unconfirmed = unconfirmed
         self._expiry, self._seconds = expiry, conf.lease_seconds() * SAFE_SHARE
         self._lease: Lease | None = None
         self._channel: Channel | None = None
@@ -61,18 +63,26 @@ class Leases:
                 with logging_failures("pulse"):
                     if standing := self._pulse(lease):
                         self._renew(lease, standing)
+            with logging_failures("pulse"):
+                for ended in self._unconfirmed():  # or a run would be lost while its outcome waits
+                    if time.monotonic() - ended.ended_at > pause / 4 and ended.frees_slot:
+                        self._send(Pulse(ended.token, ended.run_id, None))
 
     def _pulse(self, lease: Lease) -> Standing | None:
-        """Nothing comes back from a writer that died, and the next pulse goes to its successor."""
-        if not self._channel:
-            self._channel = sockets.connect(sockets.PULSES)
         output = lease.output
         news = None if output is lease.sent else output
         run = lease.request
         may_be_poller = bool(run.definition.min_tasks) and not run.is_resident
-        self._channel.send(Pulse(run.holder, run.run_id, news, may_be_poller))
-        standing: Standing | None = self._channel.receive()
+        standing = self._send(Pulse(run.holder, run.run_id, news, may_be_poller))
         lease.sent = output if standing else None
+        return standing
+
+    def _send(self, pulse: Pulse) -> Standing | None:
+        """Nothing comes back from a writer that died, and the next pulse goes to its successor."""
+        if not self._channel:
+            self._channel = sockets.connect(sockets.PULSES)
+        self._channel.send(pulse)
+        standing: Standing | None = self._channel.receive()
         if not standing:
             self._channel.close()
             self._channel = None

@@ -12,10 +12,12 @@ from workers import background, shutdown
 from workers.pool.execution import Ending, Execution
 from workers.pool.leases import Lease, Leases
 from workers.pool.resident import Resident
-from workers.pool.writer_client import LONGEST_PAUSE, WriterClient
-from workers.protocol.expiry import Expiry
-from workers.supervision.guard_client import GuardClient
+from workers.pool.writer_client import LONGEST_PAUSE, WriterClient, leave_message_to_others
+from workers.protocol.expiry import Deadlines
+from workers.protocol.messages import unpack
+from workers.supervision.supervisor import Supervisor
 from workers.writer import settling
+from workers.writer.requests import Refused, Ticket, new_token
 
 FAILED_SUPERVISION = Outcome(
     RunState.LOST, Reason.WORKER_DIED, "Its pool process failed; see the worker's log."
@@ -24,28 +26,37 @@ FAILED_SUPERVISION = Outcome(
 
 class PoolProcess:
     def __init__(self) -> None:
-        self._guard = GuardClient(expiry := Expiry())
-        self._writer, self._leases = WriterClient(), Leases(expiry)
+        self._pid, self._host = os.getpid(), socket.gethostname()
+        self._supervisor = Supervisor(deadlines := Deadlines())
+        self._writer = WriterClient()
+        self._leases = Leases(deadlines.lease, self._writer.unconfirmed)
         self._lease: Lease | None = None
+        self._packed = b""
         self._ending: Ending | None = None
         self._allow_termination: Callable[[], None] = lambda: None
 
-    def admit(self, run_id: int, queue: str, celery_id: str, worker: str) -> None:
-        self._allow_termination = shutdown.defer_termination()
-        holder = Holder(
-            os.urandom(16).hex(), socket.gethostname(), self._guard.ensure_guard(), celery_id, worker
-        )
-        if request := self._writer.admit(run_id, queue, holder):
-            self._lease = self._leases.begin(request)
+    def admit(self, run_id: int, queue: str, celery_id: str, worker: str, ticket: Ticket | None) -> None:
+        """Take over the claim that the main process has got for the run, or else ask the writer for one."""
+        token, answer = ticket or Ticket(new_token())
+        self._allow_termination, self._packed = shutdown.defer_termination(), b""
+        if answer is Refused.DRAINED:
+            leave_message_to_others()
+        if answer in (None, Refused.DRAINED) or shutdown.has_begun():
+            return
+        pid = self._supervisor.guard.ensure_guard()
+        if isinstance(answer, bytes) and self._writer.redeem(claim := unpack(answer), pid):
+            self._lease, self._packed = self._leases.begin(claim), answer
+        elif claim := self._writer.admit(run_id, queue, Holder(token, self._host, pid, celery_id, worker)):
+            self._lease = self._leases.begin(claim)
 
     def execute(self) -> Outcome | None:
         """Run what was admitted, if anything was: Celery swallows the exceptions of `task_prerun`."""
         if not (lease := self._lease):
             return None
         if lease.request.is_resident:
-            self._ending = Resident(self._guard, self._writer, lease).run()
+            self._ending = Resident(self._supervisor, self._writer, lease).run()
         else:
-            self._ending = Execution(self._guard, lease, lease.request).start()
+            self._ending = Execution(self._supervisor, lease, lease.request).start(self._packed)
         return self._ending.outcome
 
     def settle(self) -> None:
@@ -59,8 +70,13 @@ class PoolProcess:
             self._leases.end()
             self._allow_termination()
 
+    def leave(self) -> None:
+        """Before this process exits. A runner is a copy of it, and sends the same signal."""
+        if os.getpid() == self._pid:
+            self._writer.flush()
+
     def _abandon(self, lease: Lease) -> None:
-        self._guard.abandon()
+        self._supervisor.guard.abandon()
         with background.own_connection():
             while not settling.settle_abandoned(lease.request.holder, FAILED_SUPERVISION):
                 time.sleep(LONGEST_PAUSE)

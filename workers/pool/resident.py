@@ -13,7 +13,7 @@ from workers.pool.execution import Ending, Execution
 from workers.pool.leases import Lease
 from workers.pool.writer_client import OutageError, WriterClient
 from workers.protocol.capture import Capture
-from workers.supervision.guard_client import GuardClient
+from workers.supervision.supervisor import Supervisor
 from workers.transport import dispatch
 from workers.writer.requests import NextStep
 
@@ -23,9 +23,10 @@ LOOK_SECONDS = 0.4
 class Resident:
     """Takes steps until it has reason to end. Only a class with hooks keeps a process between them."""
 
-    def __init__(self, guard: GuardClient, writer: WriterClient, lease: Lease) -> None:
-        self._guard, self._writer, self._lease, self._request = guard, writer, lease, lease.request
-        self._own = Execution(guard, lease, lease.request)
+    def __init__(self, supervisor: Supervisor, writer: WriterClient, lease: Lease) -> None:
+        self._supervisor, self._writer = supervisor, writer
+        self._lease, self._request = lease, lease.request
+        self._own = Execution(supervisor, lease, lease.request)
         self._has_process = python.has_hooks(lease.request.definition.python)
         self._output = Capture()
         self._did_work = False
@@ -70,7 +71,7 @@ class Resident:
 
     def _process(self, step: Request) -> Ending | None:
         """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
-        execution = Execution(self._guard, self._lease, step)
+        execution = Execution(self._supervisor, self._lease, step)
         ending = execution.ask(step, Capture()) if self._has_process else execution.start()
         self._writer.settle(step, ending)
         outcome = ending.outcome

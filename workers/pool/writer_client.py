@@ -1,23 +1,32 @@
-"""A pool process's end of the writer: it asks, and waits until the answer is committed."""
+"""A pool process's end of the writer: it asks for claims and steps, and hands in outcomes."""
 
 import logging
 import math
 import random
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from typing import cast
 
 from scheduling import conf
 from scheduling.engine import Busy, Holder
-from scheduling.models import Reason, RunState
-from scheduling.models.outcomes import Outcome
 from workers import background, shutdown
 from workers.kinds.request import Request
 from workers.pool.execution import Ending
-from workers.protocol.messages import Channel
+from workers.protocol.messages import Channel, wait
 from workers.writer import sockets
-from workers.writer.requests import Admit, Answer, Failure, Refused, Settle, WriterRequest
+from workers.writer.requests import (
+    Admit,
+    Answer,
+    Confirmed,
+    Failure,
+    Refused,
+    Settle,
+    Started,
+    WriterRequest,
+    ticket_seconds,
+)
 
 RETRY_SECONDS = 0.5
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.1
@@ -36,9 +45,22 @@ class OutageError(RequestError):
 
 
 class WriterClient:
+    """The pool process's main thread calls this. Only `unconfirmed` is for another thread."""
+
     def __init__(self) -> None:
         self._channel: Channel | None = None
-        self._stale_after = conf.lease_seconds() / 4
+        self._stale_after, self._ticket_seconds = conf.lease_seconds() / 4, ticket_seconds()
+        #: By run id, the outcomes that a new writer has to be given again.
+        self._unconfirmed: dict[int, Settle] = {}
+        self._using = threading.Lock()
+
+    def redeem(self, claim: Request, pid: int) -> bool:
+        """Take over a claim that the main process has got. False if the writer may give it back."""
+        with self._using, suppress(OSError):
+            channel = self._connected()
+            channel.send(Started(claim.holder, pid))
+            return channel.has_sent_all and time.monotonic() - claim.claimed_at < self._ticket_seconds
+        return False
 
     def admit(self, run_id: int, queue: str, holder: Holder) -> Request | None:
         """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
@@ -46,28 +68,51 @@ class WriterClient:
         def attempt(patience: float) -> Request | None:
             answer = self._insist(lambda: Admit(run_id, queue, holder, shutdown.has_begun()), patience)
             if answer is Refused.DRAINED:
-                time.sleep(LONGEST_PAUSE)  # until the consumer knows, so that others get the message
+                leave_message_to_others()
             return answer if isinstance(answer, Request) else None
 
-        claim = None if shutdown.has_begun() else attempt(LOCKED_SECONDS)
+        claim = attempt(LOCKED_SECONDS)
         is_stale = claim and time.monotonic() - claim.claimed_at > self._stale_after
         return attempt(math.inf) if is_stale else claim
 
     def settle(self, run: Request, ending: Ending) -> None:
+        """Hand in the outcome. Unless it is a plain success, wait until it is committed.
+
+        The slot may go on at once, because the writer secures all outcomes before it claims another run.
+        """
         printed = ending.output.parts() if ending.output.length else None
         request = Settle(
             run.job_id, run.run_id, run.holder, ending.outcome, ending.at, printed, not run.is_within_resident
         )
-        try:
-            is_recorded = self._insist(lambda: request)
-        except OutageError:
-            raise
-        except RequestError as error:
-            message = f"It ended as {ending.outcome.state}, but its results could not be stored: {error}"
-            failure = Outcome(RunState.FAILED, Reason.EXCEPTION, message, ending.outcome.exit_code)
-            is_recorded = self._insist(lambda: replace(request, outcome=failure))
-        if not is_recorded:
-            logger.warning("run_settled_already run=%s outcome=%s", run.run_id, ending.outcome.state)
+        with self._using:
+            self._unconfirmed[run.run_id] = request
+            if channel := self._channel:
+                channel.send(request)
+        if not (channel and channel.has_sent_all and request.may_be_stashed):
+            self.flush()
+
+    def flush(self) -> None:
+        """Wait until every outcome is confirmed, or the worker's time to shut down is over."""
+        began = time.monotonic()
+        while self.unconfirmed(waits=True):
+            if _is_too_late(began):
+                self._unconfirmed.clear()
+                raise OutageError("The worker has shut down, and the run's end was not recorded.")
+            if self._channel and self._channel.is_open:
+                wait([self._channel], LONGEST_PAUSE)
+            else:
+                time.sleep(RETRY_SECONDS)
+
+    def unconfirmed(self, waits: bool = False) -> list[Settle]:
+        """The outcomes that could still be lost. If the writer has died, its successor is given them."""
+        if self._unconfirmed and self._using.acquire(blocking=waits):
+            try:
+                self._connected()
+            except OSError as error:
+                logger.warning("writer_unreachable error=%s", error)
+            finally:
+                self._using.release()
+        return list(self._unconfirmed.values())
 
     def ask_once(self, request: WriterRequest[Answer]) -> Answer | None:
         """Return the writer's answer, or None if the writer met a locked row."""
@@ -110,15 +155,37 @@ class WriterClient:
         return answer
 
     def _exchange(self, request: WriterRequest[Answer]) -> Answer | Busy | Failure:
-        if not (self._channel and self._channel.is_open):
-            self._channel = sockets.connect(sockets.COMMITS)
-        self._channel.send(request)
-        began = time.monotonic()
-        while not (reply := self._channel.receive(RETRY_SECONDS)):
-            if not self._channel.is_open or _is_too_late(began):
-                self._channel.close()
-                raise OutageError("The writer gave no answer.")
+        with self._using:
+            channel, began = self._connected(), time.monotonic()
+            channel.send(request)
+            while not (reply := channel.receive(RETRY_SECONDS)) or self._is_confirmation(reply):
+                if not reply and (not channel.is_open or _is_too_late(began)):
+                    channel.close()
+                    raise OutageError("The writer gave no answer.")
         return cast("Answer | Busy | Failure", reply[0])
+
+    def _connected(self) -> Channel:
+        """A channel whose writer was alive a moment ago, and has been sent each unconfirmed outcome."""
+        for message in self._channel.exchange() if self._channel else ():
+            self._is_confirmation(message)
+        if not (self._channel and self._channel.is_open):
+            if self._channel:
+                self._channel.close()
+            self._channel = sockets.connect(sockets.COMMITS)
+            for request in self._unconfirmed.values():
+                self._channel.send(request)
+        return self._channel
+
+    def _is_confirmation(self, message: object) -> bool:
+        """If it is one, its outcome is forgotten."""
+        if isinstance(message, Confirmed):
+            self._unconfirmed.pop(message.run_id, None)
+        return isinstance(message, Confirmed)
+
+
+def leave_message_to_others() -> None:
+    """Pause until the consumer of a drained worker knows of that, so that others get the message."""
+    time.sleep(LONGEST_PAUSE)
 
 
 def _is_past_shutdown() -> bool:

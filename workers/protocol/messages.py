@@ -1,18 +1,22 @@
 """What the pool process, the guard and the runner say to each other."""
 
+import errno
+import os
 import pickle
 import select
 import socket
 import struct
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from scheduling.models.outcomes import Outcome
 from workers.protocol.capture import Capture
 
 _LENGTH = struct.Struct("!I")
+MOST_DESCRIPTORS = 2
 
 
 class Cause(Enum):
@@ -40,44 +44,39 @@ class Launch:
     secrets: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
+    """Asks the guard for a child in place of the one that it has. Children are numbered as they come.
+
+    With it go the child's ends of its output pipe and, for a runner, of its socket to the pool process.
+    """
+
+    number: int
     launch: Launch
-    #: Packed, as the guard only passes it on.
-    request: bytes
-    timeout: float | None
-
-
-@dataclass(frozen=True)
-class Next:
-    """A further request for a runner that has answered and waits; its output is added to `capture`."""
-
-    request: bytes
-    capture: Capture
 
 
 @dataclass(frozen=True)
 class Ping:
-    """Asks for progress."""
+    """Has the guard look at the deadlines. The guard sends it back."""
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(NamedTuple):
     cause: Cause
 
 
-@dataclass(frozen=True)
-class Progress:
-    """The answer to a ping, with the output if there is more of it."""
-
-    capture: Capture | None
+class NotStarted(NamedTuple):
+    number: int
+    error: OSError | ValueError
 
 
-@dataclass(frozen=True)
-class Printed:
-    """All that the job has just printed, for the worker's log."""
+class Ended(NamedTuple):
+    """The guard's word that no process of this child is left."""
 
-    text: str
+    number: int
+    status: int | None = None
+    #: Why the guard has ended it, and when, on the monotonic clock.
+    cause: Cause | None = None
+    caused_at: float = 0
+    had_leftovers: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Hook:
 class Asked:
     """Outer actions by their numbers, each with whether its work is surely committed. None withdraws one.
 
-    The runner tells the guard of each change, so that they outlive it.
+    The runner tells its pool process of each change, so that they outlive the runner.
     """
 
     actions: dict[int, tuple[dict[str, Any], bool] | None] = field(default_factory=dict)
@@ -104,11 +103,12 @@ class Asked:
         return replace(outcome, actions=sure, doubtful_actions=doubtful)
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     """After a `final` reply the runner exits, unless it is `reusable`."""
 
     outcome: Outcome
+    #: On the monotonic clock.
+    at: float
     final: bool = True
     reusable: bool = False
 
@@ -130,18 +130,28 @@ def pack(message: object) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
 
-class Channel:
-    """Messages over a socket. Nothing blocks but `receive`, so a frozen peer cannot hold up a deadline."""
+def unpack(data: bytes) -> Any:
+    return pickle.loads(data[_LENGTH.size :])
 
-    def __init__(self, end: socket.socket) -> None:
+
+class Channel:
+    """Messages over a socket. `send` and `exchange` never wait, so a frozen peer holds up no deadline."""
+
+    def __init__(self, end: socket.socket, takes_descriptors: bool = False) -> None:
         end.setblocking(False)
         self._socket = end
+        self._descriptors: list[int] | None = [] if takes_descriptors else None
         self._incoming, self.outgoing = bytearray(), bytearray()
         self._messages: deque[Any] = deque()
-        self.is_open = True
+        self.is_open, self.has_failed = True, False
 
     def fileno(self) -> int:
         return self._socket.fileno()
+
+    @property
+    def has_sent_all(self) -> bool:
+        """Whether the peer can read all that was sent."""
+        return self.is_open and not (self.outgoing or self.has_failed)
 
     def close(self) -> None:
         self.is_open = False
@@ -153,6 +163,24 @@ class Channel:
     def send_packed(self, data: bytes) -> None:
         self.outgoing += data
         self._write()
+
+    def send_with(self, message: object, descriptors: Sequence[int]) -> None:
+        """Send the message, and with it copies of these descriptors. It waits until the peer has room."""
+        self.flush()
+        data = pack(message)
+        try:
+            self.outgoing += data[socket.send_fds(self._socket, [data], descriptors) :]
+        except ConnectionError:
+            self.is_open = False
+
+    def take_descriptors(self, count: int) -> list[int]:
+        """Those that came with the last message. The kernel drops the ones for which there was no room."""
+        taken, self._descriptors = self._descriptors or [], []
+        if len(taken) != count:
+            for descriptor in taken:
+                os.close(descriptor)
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return taken
 
     def exchange(self) -> list[Any]:
         """Write and read what can be without waiting, and return the messages that are whole."""
@@ -184,11 +212,21 @@ class Channel:
             pass
         except OSError:
             self.outgoing.clear()
+            self.has_failed = True
+
+    def _receive_some(self) -> bytes:
+        if self._descriptors is None:
+            return self._socket.recv(1 << 16)
+        data, descriptors, *_ = socket.recv_fds(self._socket, 1 << 16, MOST_DESCRIPTORS)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self._descriptors += descriptors
+        return data
 
     def _read(self) -> None:
         try:
             while self.is_open:
-                self._incoming += (data := self._socket.recv(1 << 16))
+                self._incoming += (data := self._receive_some())
                 self.is_open = bool(data)
                 if len(data) < 1 << 16:
                     break

@@ -1,26 +1,21 @@
 """Starts a job's process, and finds and signals all that descend from it."""
 
-import codecs
 import ctypes
 import os
 import signal
-import socket
 import stat
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from typing import NoReturn
 
 import psutil
 
-from scheduling import conf, shortages
-from workers.protocol.masking import Masker
-from workers.protocol.messages import Channel, Launch
+from scheduling import shortages
+from workers.protocol.messages import Launch
 
 PR_SET_CHILD_SUBREAPER = 36
 CAUGHT_SIGNALS = (
@@ -33,101 +28,27 @@ CAUGHT_SIGNALS = (
 )
 
 
-@dataclass
-class Child:
-    launch: Launch
-    pid: int
-    output: int | None
-    channel: Channel | None = None
-    status: int | None = None
-    decoder: codecs.IncrementalDecoder = field(
-        default_factory=partial(codecs.getincrementaldecoder("utf-8"), errors="replace")
-    )
-
-    def __post_init__(self) -> None:
-        self.masker = Masker(self.launch.secrets.values())
-
-    def read(self) -> str:
-        """What is in the pipe now. One read empties it, so a flood cannot keep the guard from its clock."""
-        if self.output is None:
-            return ""
-        try:
-            data = os.read(self.output, 1 << 20)
-        except BlockingIOError:
-            return ""
-        if not data:
-            os.close(self.output)
-            self.output = None
-        return self.masker.feed(self.decoder.decode(data, final=not data))
-
-    def close(self) -> None:
-        if self.output is not None:
-            os.close(self.output)
-        if self.channel:
-            self.channel.close()
-
-
-def start(launch: Launch, runner: Callable[[Channel], NoReturn]) -> Child:
-    reading, writing = os.pipe()
-    os.set_blocking(reading, False)
-    try:
-        return (
-            _execute(launch, launch.argv, reading, writing)
-            if launch.argv
-            else _fork(launch, runner, reading, writing)
-        )
-    except BaseException:
-        os.close(reading)
-        raise
-    finally:
-        os.close(writing)
-
-
-def _execute(launch: Launch, argv: list[str], reading: int, writing: int) -> Child:
-    with tempfile.TemporaryFile() if launch.stdin else open(os.devnull, "r+b") as stdin:  # noqa: PTH123
-        stdin.write(launch.stdin.encode())
-        stdin.seek(0)
+def execute(launch: Launch, argv: list[str], output: int) -> int:
+    """Start a program, and return its process id."""
+    with tempfile.TemporaryFile() if launch.stdin else open(os.devnull, "r+b", 0) as stdin:  # noqa: PTH123
+        if launch.stdin:
+            stdin.write(launch.stdin.encode())
+            stdin.seek(0)
         process = subprocess.Popen(
             argv,
             stdin=stdin,
-            stdout=writing,
-            stderr=writing,
+            stdout=output,
+            stderr=output,
             env=launch.env,
             cwd=launch.cwd,
             start_new_session=True,
-            preexec_fn=None if launch.nice is None else partial(_set_nice, launch.nice),
+            preexec_fn=None if launch.nice is None else partial(set_nice, launch.nice),
         )
     process.returncode = 0  # the guard reaps it; Popen must not try to
-    return Child(launch, process.pid, reading)
+    return process.pid
 
 
-def _fork(launch: Launch, runner: Callable[[Channel], NoReturn], reading: int, writing: int) -> Child:
-    if launch.cwd:
-        os.close(os.open(launch.cwd, os.O_RDONLY | os.O_DIRECTORY))  # fail here, as Popen would
-    ours, theirs = socket.socketpair()
-    if pid := os.fork():
-        theirs.close()
-        return Child(launch, pid, reading, Channel(ours))
-    try:
-        os.setsid()
-        signal.set_wakeup_fd(-1)
-        for number in CAUGHT_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        os.dup2(writing, 1)
-        os.dup2(writing, 2)
-        let_go_of_inherited(keep=[1, 2, theirs.fileno()])
-        become_subreaper()
-        conf.forget_secrets(but=launch.secrets.values())
-        os.environ.update(launch.env)
-        os.chdir(launch.cwd or ".")
-        if launch.nice is not None:
-            _set_nice(launch.nice)
-        runner(Channel(theirs))
-    finally:
-        os._exit(70)
-
-
-def _set_nice(nice: int) -> None:
+def set_nice(nice: int) -> None:
     try:
         os.setpriority(os.PRIO_PROCESS, 0, nice)
     except OSError as error:
@@ -172,10 +93,15 @@ def reap() -> tuple[dict[int, int], bool]:
     return ended, True
 
 
-def wait_for_exit(child: Child, seconds: float) -> None:
+def wait_for_exit(pid: int, seconds: float) -> bool:
+    """Reap this child if it ends that soon."""
     give_up = time.monotonic() + seconds
-    while child.pid not in reap()[0] and time.monotonic() < give_up:
-        time.sleep(0.002)
+    with suppress(ChildProcessError):
+        while not os.waitpid(pid, os.WNOHANG)[0]:
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.002)
+    return True
 
 
 def signal_descendants(group: int, number: int) -> bool:

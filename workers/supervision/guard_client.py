@@ -1,25 +1,21 @@
-"""The pool process's end of the guard: it starts sessions and waits for their results."""
+"""The pool process's end of the guard: it forks the guard, asks it for children, and hears of their ends."""
 
 import logging
 import os
 import signal
 import socket
 import subprocess
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
 from django.db import connections
 
-from workers.protocol.capture import Capture
-from workers.protocol.expiry import Expiry
-from workers.protocol.messages import Cause, Channel, Next, Ping, Printed, Result, Start, Stop
+from workers.protocol.expiry import Deadlines
+from workers.protocol.messages import Cause, Channel, Ended, Launch, NotStarted, Ping, Start, Stop
 from workers.supervision import children
 from workers.supervision.guard import Guard
-from workers.supervision.output_log import OutputLog
 
-PING_SECONDS = 0.25
 UNANSWERED_PINGS = 120
 
 # It reads process groups from the guard. Being no Python process, it survives `pkill -9 -f celery`.
@@ -34,65 +30,50 @@ for stat in /proc/[0-9]*/stat; do
 done
 """
 
-#: Asked at every ping, with any new output: whether to end the job.
-Watcher = Callable[[Capture | None], Cause | None]
-
 logger = logging.getLogger(__name__)
 
 
 class GuardClient:
     """Forks a guard and talks to it. Make it early: the guard, and every runner, is a copy of the process."""
 
-    def __init__(self, expiry: Expiry) -> None:
-        self._expiry, self.log = expiry, OutputLog()
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines, self._number = deadlines, 0
         self._fork_guard()
 
     def ensure_guard(self) -> int:
         """The guard's process id; a new one's, if the old one was killed."""
-        self._channel.exchange()
-        if not self._channel.is_open:
-            self._bury_guard()
+        self.listen()
+        if not self.channel.is_open:
             self._fork_guard()
         return self._pid
 
-    def start(self, start: Start, watcher: Watcher) -> Result:
-        self._unanswered, self._pinged_at = 0, time.monotonic()
-        return self.ask(start, watcher)
+    def start(self, launch: Launch, descriptors: Sequence[int]) -> None:
+        """Have the guard replace its child with one that has these descriptors."""
+        self._number += 1
+        self.channel.send_with(Start(self._number, launch), descriptors)
+        self.ending = None if self.channel.is_open else Ended(self._number, cause=Cause.GUARD_DIED)
 
-    def ask(self, message: Start | Next, watcher: Watcher) -> Result:
-        self._channel.send(message)
-        self._latest = Capture()
-        while not (result := self.poll(watcher, PING_SECONDS)):
-            pass
-        return result
+    def stop(self, cause: Cause) -> None:
+        self.channel.send(Stop(cause))
 
-    def poll(self, watcher: Watcher, seconds: float = 0) -> Result | None:
-        """Pass on what the watcher says, and return the session's result if there is one."""
-        output, message, ping_at = None, None, time.monotonic() + PING_SECONDS
-        while time.monotonic() < ping_at and (message := self._channel.receive(seconds)):
-            if isinstance(message, Result):
-                self.log.finish()
-                return message
-            self._unanswered, seconds = 0, 0
-            if isinstance(message, Printed):
-                self.log.add(message.text)
-            else:
-                output = message.capture or output
-        self._latest = output or self._latest
-        if (not self._channel.is_open and not message) or self._unanswered > UNANSWERED_PINGS:
+    def ping(self) -> None:
+        self._unanswered += 1
+        self.channel.send(Ping())
+        if self._unanswered > UNANSWERED_PINGS:
             self._bury_guard()
-            return Result(self._latest, cause=Cause.GUARD_DIED)
-        cause = watcher(output)
-        if time.monotonic() - self._pinged_at >= PING_SECONDS:
-            self._unanswered, self._pinged_at = self._unanswered + 1, time.monotonic()
-            self._channel.send(Ping())
-            if cause:
-                self._channel.send(Stop(cause))
-        return None
+
+    def listen(self) -> None:
+        """Take in what the guard has said, without waiting."""
+        for message in self.channel.exchange():
+            self._unanswered = 0
+            if not isinstance(message, Ping) and message.number == self._number:
+                self.ending = message
+        if not self.channel.is_open:
+            self._bury_guard()
 
     def abandon(self) -> None:
         """End whatever runs. The next session gets a new guard."""
-        self._channel.close()
+        self.channel.close()
         self._bury_guard(kill=False)
 
     def _fork_guard(self) -> None:
@@ -108,9 +89,10 @@ class GuardClient:
             descriptors.enter_context(theirs)
             self._pid = os.fork()
             if not self._pid:
-                _be_guard(theirs, writing, self._expiry)
-        self._channel, self._latest = Channel(ours), Capture()
-        self._unanswered, self._pinged_at, self._buried = 0, 0.0, False
+                _be_guard(theirs, writing, self._deadlines)
+        self.channel, self._unanswered, self._buried = Channel(ours), 0, False
+        #: What has become of the latest child. None while that is there.
+        self.ending: Ended | NotStarted | None = Ended(self._number)
 
     def _bury_guard(self, kill: bool = True) -> None:
         if not self._buried:
@@ -119,14 +101,15 @@ class GuardClient:
                 os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
             self._backstop.wait()
-            self._channel.close()
+            self.channel.close()
+            self.ending = self.ending or Ended(self._number, cause=Cause.GUARD_DIED)
 
 
-def _be_guard(end: socket.socket, backstop: int, expiry: Expiry) -> NoReturn:
+def _be_guard(end: socket.socket, backstop: int, deadlines: Deadlines) -> NoReturn:
     try:
         os.setsid()
         children.let_go_of_inherited(keep=[2, end.fileno(), backstop])
-        Guard(Channel(end), backstop, expiry).serve()
+        Guard(Channel(end, takes_descriptors=True), backstop, deadlines).serve()
     except BaseException:
         logger.exception("guard_failed")
     finally:

@@ -2,8 +2,12 @@
 
 import logging
 import re
+from concurrent.futures import ThreadPoolExecutor
+
+from scheduling import conf
 
 LONGEST_LINE = 16_000
+LARGEST_BACKLOG = 16_000_000
 
 logger = logging.getLogger("horolog.output")
 logger.setLevel(logging.INFO)  # whatever the worker's level, since the setting has asked for these
@@ -12,23 +16,48 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class OutputLog:
-    """Makes one record of each line, with its job and its run."""
+    """Makes one record of each line, with its job and its run.
+
+    A thread does the logging, which may block, so that a slow log holds up no job.
+    """
 
     def __init__(self) -> None:
+        self._is_on = conf.is_on("HOROLOG_LOG_OUTPUT")
+        self._thread = ThreadPoolExecutor(1, "output_log")
         self._job, self._run_id, self._unfinished = "", 0, ""
+        #: Counts of characters. Only the thread changes the second.
+        self._added = self._logged = self._dropped = 0
 
     def begin(self, job: str, run_id: int) -> None:
         self.finish()
         self._job, self._run_id = job, run_id
 
     def add(self, text: str) -> None:
+        if not (text and self._is_on):
+            return
+        if self._added - self._logged >= LARGEST_BACKLOG:
+            self._dropped += len(text)
+            return
+        if self._dropped:
+            text = f"\n[horolog] The log was too slow for {self._dropped:,} characters.\n{text}"
+        self._added, self._dropped = self._added + len(text), 0
+        self._thread.submit(self._log, text)
+
+    def finish(self) -> None:
+        """Wait until all is logged."""
+        if self._logged < self._added or self._unfinished:
+            self._thread.submit(self._end_line).result()
+        self._dropped = 0
+
+    def _log(self, text: str) -> None:
         *lines, self._unfinished = (self._unfinished + text).split("\n")
         for line in lines:
             self._write(line)
         if len(self._unfinished) >= LONGEST_LINE:
-            self.finish()
+            self._end_line()
+        self._logged += len(text)
 
-    def finish(self) -> None:
+    def _end_line(self) -> None:
         if self._unfinished:
             self._write(self._unfinished)
             self._unfinished = ""

@@ -64,6 +64,10 @@ class ProcessState:
         except (OSError, ValueError, AttributeError, psutil.Error):  # a folder or a stream is gone
             return False
 
+    def close(self) -> None:
+        if self._linux:
+            os.close(self._linux.oom_score)
+
     def _restore(self) -> None:
         for timer in TIMERS:
             signal.setitimer(timer, 0)
@@ -102,7 +106,7 @@ class _Linux:
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._variables = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-        self._oom_score = os.open("/proc/self/oom_score_adj", os.O_RDONLY)
+        self.oom_score = os.open("/proc/self/oom_score_adj", os.O_RDONLY)
 
     def settings(self) -> list[object]:
         return [
@@ -111,7 +115,7 @@ class _Linux:
             os.sched_getaffinity(0),
             os.sched_getscheduler(0),
             self._process.ionice(),
-            os.pread(self._oom_score, 16, 0),
+            os.pread(self.oom_score, 16, 0),
         ]
 
 

@@ -2,40 +2,119 @@
 
 import logging
 import os
+import signal
+import socket
 import sys
+import time
 from contextlib import suppress
 from typing import NoReturn
 
 from django.db import connections
 
+from scheduling import conf
 from workers import kinds
 from workers.kinds import celery_task
-from workers.protocol.messages import Channel, Reply
-from workers.supervision import multiprocess
+from workers.kinds.request import Request, reporting, returned
+from workers.protocol.messages import Channel, Launch, Reply, pack, unpack, wait
+from workers.supervision import children, multiprocess
 from workers.supervision.process_state import ProcessState
 
 MOST_RUNS = 10_000
 
 
-def serve(guard: Channel) -> NoReturn:
+class Spare:
+    """A runner that has been forked ahead of its first job, and has had no job's settings yet.
+
+    A fork copies each page of memory at its first use, which would make a first run ten times as slow as the
+    next. So a spare goes through the motions of a run while it waits.
+    """
+
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._channel = Channel(ours)
+            self.pid = os.fork()
+            if not self.pid:
+                ours.close()
+                _be_runner(theirs)
+
+    def launch(self, launch: Launch, descriptors: list[int]) -> None:
+        """Give it its settings, its output pipe and its socket to the pool process."""
+        self._channel.send_with(launch, descriptors)
+        self._channel.flush()
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def discard(self) -> None:
+        self.close()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+
+
+def _be_runner(end: socket.socket) -> NoReturn:
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in children.CAUGHT_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        children.let_go_of_inherited(keep=[end.fileno()])
+        children.become_subreaper()
+        multiprocess.allow()
+        _do_without_pools()
+        guard = Channel(end, takes_descriptors=True)
+        if not wait([guard], 0):
+            _warm_up()
+        if launch := guard.receive():
+            pool = _take_on(launch, *guard.take_descriptors(2))
+            guard.close()
+            _serve(pool)
+    finally:
+        os._exit(70)
+
+
+def _warm_up() -> None:
     _print_to_pipe()
-    multiprocess.allow()
-    _do_without_pools()
+    state, request = ProcessState(), unpack(pack(Request.sample()))
+    for _ in range(2):
+        os.environ.update(request.variables)
+        outcome = reporting(request, lambda context: returned(request, None))
+        pack(Reply(outcome, time.monotonic(), reusable=state.recover()))
+    state.close()
+
+
+def _take_on(launch: Launch, output: int, pool: int) -> Channel:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    _print_to_pipe()
+    conf.forget_secrets(but=launch.secrets.values())
+    os.environ.update(launch.env)
+    os.chdir(launch.cwd or ".")
+    if launch.nice is not None:
+        children.set_nice(launch.nice)
+    return Channel(socket.socket(fileno=pool))
+
+
+def _serve(pool: Channel) -> NoReturn:
     pipe, state = sys.stdout, ProcessState()
     for served in range(1, MOST_RUNS + 1):
-        if not (request := guard.receive()):
+        if not (request := pool.receive()):
             break
         if celery_task.is_named_by(request.definition) and celery_task.prepare_runner():
+            state.close()
             state = ProcessState()
         _drop_dead_connections()
         os.environ.update(request.variables)
-        outcome = kinds.perform(request, guard)
+        outcome = kinds.perform(request, pool)
         for stream in (sys.stdout, sys.stderr, pipe):
             with suppress(OSError, ValueError, AttributeError):  # the job may have closed or replaced it
                 stream.flush()
         reusable = state.recover() and outcome.state == "succeeded" and served < MOST_RUNS
-        guard.send(Reply(outcome, reusable=reusable))
-        guard.flush()
+        pool.send(Reply(outcome, time.monotonic(), reusable=reusable))
+        pool.flush()
         if not reusable:
             break
     celery_task.end_runner()

@@ -36,7 +36,8 @@ def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
             bids.append(bid)
     if bids:
         answers |= _claim(bids, runs)
-    for claim in [each for each in answers.values() if isinstance(each, Claim)][-1:]:
+    # A claim for the main process has no guard yet. It may be given back, so it is marked when it starts.
+    for claim in [each for each in answers.values() if isinstance(each, Claim) and each.holder.pid][-1:]:
         restore_marks.note(claim.run.pk, claim.holder.token, has_ended=False)
     found = (answers.get(request.holder.token) for request in requests)
     return [Request.of(answer) if isinstance(answer, Claim) else answer for answer in found]

@@ -1,98 +1,123 @@
 """The writer's main loop: whatever came in during one commit makes the next group."""
 
-import logging
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, NoReturn, cast
 
 from django.db import connection
 
-from scheduling import shortages
-from scheduling.db import sql, timeouts
 from scheduling.engine import Busy
-from scheduling.errors import one_line
 from workers.background import Loop
-from workers.protocol.messages import Channel
-from workers.writer import admitting, resident_steps, settling
-from workers.writer.requests import Admit, Failure, Handler, NextStep, Settle, WriterRequest
+from workers.kinds.request import Request
+from workers.protocol.messages import Channel, pack, wait
+from workers.writer import admitting, halving, resident_steps
+from workers.writer.outcomes import Outcomes
+from workers.writer.requests import Admit, AdmitGroup, Failure, NextStep, Settle, Started
 from workers.writer.sockets import RequestServer
+from workers.writer.tickets import Tickets
 
-LARGEST_GROUP = 64
 #: The longest wait for a row lock, which holds up all of the worker's runs.
 LOCK_SECONDS = 0.2
-#: Each call to a store has a shorter limit, so work that takes this long will never end.
-STUCK_SECONDS = 45
 IDLE_SECONDS = 2
+#: After a group that has filled the worker, the writer listens only to the main process for this long.
+HURRY_SECONDS = 0.02
+#: Once the worker is gone, the writer tries for this long to commit what it has.
+FAREWELL_SECONDS = 3
 
-logger = logging.getLogger(__name__)
-_working_since = math.inf
-
-
-def is_stuck() -> bool:
-    """Whether the loop hangs in one piece of work, as on a lock that was taken when the writer was forked."""
-    return time.monotonic() - _working_since > STUCK_SECONDS
-
-
-def serve(server: RequestServer[WriterRequest[Any]], loop: Loop) -> NoReturn:
-    """Settlements go first, as they free slots. Residents get one answer a round, so they delay no group."""
-    residents: deque[tuple[Channel, WriterRequest[Any]]] = deque()
-    grouped = dict([Settle.handled_by(settling.settle), Admit.handled_by(admitting.admit)])
-    _, next_steps = NextStep.handled_by(resident_steps.next_steps)
-    _stay_connected(loop)
-    while True:
-        waited_from = time.monotonic()
-        asked = server.requests(0 if residents else IDLE_SECONDS)
-        if not asked and time.monotonic() - waited_from >= IDLE_SECONDS:
-            _stay_connected(loop)
-        for kind, handler in grouped.items():
-            alike = [each for each in asked if isinstance(each[1], kind)]
-            for begin in range(0, len(alike), LARGEST_GROUP):
-                _answer(handler, alike[begin : begin + LARGEST_GROUP], loop)
-        residents.extend(each for each in asked if isinstance(each[1], NextStep))
-        if residents and (first := residents.popleft())[0].is_open:
-            [answer] = _answer(next_steps, [first], loop)
-            while residents and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
-                residents.popleft()[0].send((answer,))
+_, _ADMIT = Admit.handled_by(admitting.admit)
+_, _NEXT_STEPS = NextStep.handled_by(resident_steps.next_steps)
 
 
-def answers(handler: Handler, requests: Sequence[Any]) -> Sequence[object]:
-    """Handle all these requests at once. If that fails, the one at fault is found by halving."""
-    global _working_since
-    _working_since = time.monotonic()
-    try:
-        sql.refresh_plans()
-        return handler(requests)
-    except Exception as error:
-        is_busy = timeouts.is_lock_timeout(error)
-        timeouts.recover_from(error)
-        if (isinstance(error, timeouts.UNREACHABLE) and not is_busy) or shortages.is_shortage(error):
-            logger.warning("database_unreachable error=%s", one_line(error))
-            return [Failure(str(error), is_outage=True)] * len(requests)
-        if middle := len(requests) // 2:
-            return [*answers(handler, requests[:middle]), *answers(handler, requests[middle:])]
-        if is_busy:
-            return [Busy.BUSY]
-        logger.exception("request_failed kind=%s", type(requests[0]).__name__)
-        return [Failure(str(error), is_outage=False)]
-    finally:
-        _working_since = math.inf
+class Writer:
+    """In a burst, claims go first. Outcomes then wait in Redis, and are committed in larger groups."""
 
+    def __init__(
+        self,
+        main: RequestServer[AdmitGroup],
+        pool: RequestServer[Admit | Started | Settle | NextStep],
+        loop: Loop,
+    ) -> None:
+        self._main, self._pool, self._loop = main, pool, loop
+        self._outcomes, self._tickets = Outcomes(loop), Tickets(loop)
+        self._residents: deque[tuple[Channel, NextStep]] = deque()
+        self._hurry_until = 0.0
 
-def _answer(handler: Handler, asked: Sequence[tuple[Channel, Any]], loop: Loop) -> Sequence[object]:
-    loop.begin()
-    found = answers(handler, [request for _, request in asked])
-    if all(isinstance(answer, Failure) for answer in found):
-        loop.fail(cast(Failure, found[0]).message)
-    else:
-        loop.complete()
-    for (channel, _), answer in zip(asked, found, strict=True):
-        channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
-    return found
+    def serve(self, lifeline: int) -> None:
+        """Work until the `lifeline` is closed, which it is when the main process and its pool are gone."""
+        self._stay_connected()
+        while lifeline not in self._wait(lifeline):
+            self._round()
+        give_up = time.monotonic() + FAREWELL_SECONDS
+        self._read_pool()
+        while (self._outcomes or self._tickets) and time.monotonic() < give_up:
+            self._outcomes.commit()
+            self._tickets.review(math.inf)
+            time.sleep(0.01)
 
+    def _wait(self, lifeline: int) -> set[int]:
+        now, sources = time.monotonic(), [lifeline, *self._main.sources]
+        if now < self._hurry_until:
+            return wait(sources, self._hurry_until - now)
+        work_at = now if self._residents else min(self._outcomes.next_attempt(), self._tickets.next_attempt())
+        ready = wait([*sources, *self._pool.sources], min(work_at - now, IDLE_SECONDS))
+        if not ready and time.monotonic() - now >= IDLE_SECONDS:
+            self._stay_connected()
+        return ready
 
-def _stay_connected(loop: Loop) -> None:
-    """Connect before a run needs that, since the server may admit nobody by then."""
-    with loop.attempt():
-        connection.ensure_connection()
+    def _round(self) -> None:
+        """The pool is read after the main process, so each slot to be filled has its outcome here."""
+        groups = [each for each in self._main.requests(0) if each[0].is_open]
+        read_at, admits = time.monotonic(), self._read_pool()
+        if groups or admits:
+            self._outcomes.secure()
+        for channel, group in groups:
+            self._admit_group(channel, group)
+        answers = halving.in_groups(_ADMIT, [request for _, request in admits], self._loop)
+        for (channel, _), answer in zip(admits, answers, strict=True):
+            channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
+        if time.monotonic() >= self._hurry_until or self._residents:
+            self._outcomes.commit()
+        self._tickets.review(read_at)
+        self._answer_a_resident()
+
+    def _read_pool(self) -> list[tuple[Channel, Admit]]:
+        asked, admits = self._pool.requests(0), []
+        self._tickets.note_started([request for _, request in asked if isinstance(request, Started)])
+        for channel, request in asked:
+            if isinstance(request, Settle):
+                self._tickets.forget(request.token)
+                self._outcomes.add(request, channel)
+            elif isinstance(request, Admit) and channel.is_open:
+                self._tickets.forget(request.holder.token)
+                admits.append((channel, request))
+            elif isinstance(request, NextStep):
+                self._residents.append((channel, request))
+        return admits
+
+    def _admit_group(self, channel: Channel, group: AdmitGroup) -> None:
+        answers = halving.in_groups(_ADMIT, group.requests, self._loop)
+        channel.send([self._for_ticket(answer) for answer in answers])
+        if group.fills_worker:
+            self._hurry_until = time.monotonic() + HURRY_SECONDS
+
+    def _for_ticket(self, answer: object) -> object:
+        if isinstance(answer, Request):
+            self._tickets.issue(answer)
+            return pack(answer)
+        return Busy.BUSY if isinstance(answer, Failure) else answer
+
+    def _answer_a_resident(self) -> None:
+        """Residents get one answer a round, so that they delay no group."""
+        residents = self._residents
+        if not (residents and (first := residents.popleft())[0].is_open):
+            return
+        self._tickets.store_guards()  # a step takes its resident's
+        [answer] = halving.in_groups(_NEXT_STEPS, [first[1]], self._loop)
+        first[0].send((answer,))
+        while residents and isinstance(answer, Failure) and answer.is_outage:  # each would wait as long
+            residents.popleft()[0].send((answer,))
+
+    def _stay_connected(self) -> None:
+        """Connect before a run needs that, since the server may admit nobody by then."""
+        with self._loop.attempt():
+            connection.ensure_connection()

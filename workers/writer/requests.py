@@ -1,14 +1,20 @@
-"""What a pool process asks of the writer. Each request is safe to repeat."""
+"""What the main process and the pool processes ask of the writer. Each request is safe to repeat."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from scheduling import conf
 from scheduling.engine import Busy, Holder
+from scheduling.models import RunState
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request
 from workers.protocol.capture import Capture
+
+#: A success that has printed more than this many characters is committed before its slot goes on.
+LONGEST_STASHED_OUTPUT = 2000
 
 Answer = TypeVar("Answer")
 Handler = Callable[[Sequence[Any]], Sequence[object]]
@@ -38,9 +44,41 @@ class Admit(WriterRequest[Request | Refused | None]):
     is_withdrawn: bool = False
 
 
+class AdmitGroup(NamedTuple):
+    """The main process asks for a claim for each of its free slots. It gets the answers of their tickets."""
+
+    requests: list[Admit]
+    #: No slot is left, so more runs are likely to be waiting.
+    fills_worker: bool
+
+
+class Ticket(NamedTuple):
+    """What the main process has learnt of a run, on its way to a pool process."""
+
+    token: str
+    #: The packed `Request`. None if the run is not to start, and `BUSY` if the pool process has to ask.
+    answer: bytes | Refused | Busy | None = Busy.BUSY
+
+
+class Started(NamedTuple):
+    """Tells the writer that a ticket has reached a pool process, whose guard has this process id."""
+
+    token: str
+    pid: int
+
+
+def new_token() -> str:
+    return os.urandom(16).hex()
+
+
+def ticket_seconds() -> float:
+    """For how long after its claim a ticket may start its run. Later, the pool process asks the writer."""
+    return min(1, conf.lease_seconds() / 8)
+
+
 @dataclass
-class Settle(WriterRequest[bool]):
-    """Asks for a run's end to be recorded. The answer is False if another end was recorded before."""
+class Settle:
+    """Asks for a run's end to be recorded. The writer sends `Confirmed` once that is sure to happen."""
 
     job_id: int
     run_id: int
@@ -51,6 +89,20 @@ class Settle(WriterRequest[bool]):
     printed: tuple[str, int, str] | None = None
     #: False for a step, whose resident keeps the slot.
     frees_slot: bool = True
+
+    @property
+    def may_be_stashed(self) -> bool:
+        """Whether Redis may keep the outcome for a while: it is small, and no decision waits for it."""
+        outcome, printed = self.outcome, self.printed
+        has_more = outcome.params or outcome.actions or outcome.doubtful_actions or outcome.lingering
+        is_short = not printed or len(printed[0]) <= LONGEST_STASHED_OUTPUT
+        return outcome.state == RunState.SUCCEEDED and self.frees_slot and is_short and not has_more
+
+
+class Confirmed(NamedTuple):
+    """This run's outcome is committed, or else it is in Redis, from where a Beat would settle it."""
+
+    run_id: int
 
 
 @dataclass

@@ -24,19 +24,25 @@ def settle(requests: Sequence[Settle]) -> list[bool | Busy]:
     restore_marks.check()
     with suppress(redis.RedisError):  # Beat frees what is left
         slots.free([request.token for request in requests if request.frees_slot])
-    now, monotonic = clock.now(), time.monotonic()
-    ends = [now - timedelta(seconds=monotonic - request.ended_at) for request in requests]
-    settlements = [
-        Settlement(each.job_id, each.run_id, each.token, each.outcome, ended_at, each.printed)
-        for each, ended_at in zip(requests, ends, strict=True)
-    ]
-    answers = engine.settle(settlements, now)
+    clock.now()  # so that the estimate is fresh
+    settlements = settlements_of(requests)
+    answers = engine.settle(settlements, clock.estimate())
     for settled in [each for each, answer in zip(settlements, answers, strict=True) if answer is True][-1:]:
         # After another outcome the run may linger, and so still be running.
         restore_marks.note(
             settled.run_id, settled.token, has_ended=settled.outcome.state == RunState.SUCCEEDED
         )
     return answers
+
+
+def settlements_of(requests: Sequence[Settle]) -> list[Settlement]:
+    """With their ends on the database's clock, which need not be asked."""
+    zero = clock.estimate() - timedelta(seconds=time.monotonic())
+    ends = (zero + timedelta(seconds=request.ended_at) for request in requests)
+    return [
+        Settlement(each.job_id, each.run_id, each.token, each.outcome, ended_at, each.printed)
+        for each, ended_at in zip(requests, ends, strict=True)
+    ]
 
 
 def settle_abandoned(token: str, outcome: Outcome) -> bool:

@@ -1,4 +1,4 @@
-"""The writer's two sockets. The main process owns them, so requests queue up while a writer is replaced."""
+"""The writer's sockets. The main process owns them, so requests queue up while a writer is replaced."""
 
 import os
 import socket
@@ -12,20 +12,21 @@ from workers.protocol.messages import Channel, wait
 
 # The environment reaches pool processes whether they are forked or spawned.
 VARIABLE = "_HOROLOG_WRITER_FOLDER"
-COMMITS, PULSES = "commits", "pulses"
+#: For the main process, for the pool processes, and for their pulses.
+CLAIMS, COMMITS, PULSES = "claims", "commits", "pulses"
 LONGEST_PARENT = 70
 
 Asked = TypeVar("Asked")
 
 
 class Listeners:
-    """The two sockets, in a folder that only this user can enter. A socket's path must be short."""
+    """The sockets, in a folder that only this user can enter. A socket's path must be short."""
 
     def __init__(self) -> None:
         is_short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_PARENT
         os.environ[VARIABLE] = tempfile.mkdtemp(prefix="horolog-", dir=None if is_short else "/tmp")
         self.folder = Path(os.environ[VARIABLE])
-        self.sockets = {name: _listen(name) for name in (COMMITS, PULSES)}
+        self.sockets = {name: _listen(name) for name in (CLAIMS, COMMITS, PULSES)}
 
     def deleted(self) -> list[str]:
         """Those that a clean-up of the temporary folder has taken."""
@@ -68,18 +69,20 @@ class RequestServer(Generic[Asked]):
         self._listener = listener
         self._channels: dict[int, Channel] = {}
 
+    @property
+    def sources(self) -> list[Channel | int]:
+        return [self._listener.fileno(), *self._channels.values()]
+
     def requests(self, seconds: float | None) -> list[tuple[Channel, Asked]]:
-        """All that has come from pool processes that are still there, waiting so long for the first."""
-        found = []
-        for descriptor in wait([self._listener.fileno(), *self._channels.values()], seconds):
-            if descriptor not in self._channels:
-                channel = Channel(self._listener.accept()[0])
-                self._channels[channel.fileno()] = channel
-                continue
+        """All that has come, also from a process that has since gone. It waits so long for the first."""
+        found, ready = [], wait(self.sources, seconds)
+        while self._listener.fileno() in ready:
+            channel = Channel(self._listener.accept()[0])
+            self._channels[channel.fileno()] = channel
+            ready = wait(self.sources, 0)
+        for descriptor in ready:
             channel = self._channels[descriptor]
-            messages = channel.exchange()
-            if channel.is_open:
-                found += [(channel, message) for message in messages]
-            else:
+            found += [(channel, message) for message in channel.exchange()]
+            if not channel.is_open:
                 self._channels.pop(descriptor).close()
         return found

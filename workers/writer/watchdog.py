@@ -6,6 +6,7 @@ It also puts back what a clean-up of the temporary folder takes: the sockets and
 import atexit
 import faulthandler
 import logging
+import math
 import os
 import shutil
 import signal
@@ -23,7 +24,7 @@ from workers.background import Loop
 from workers.protocol.expiry import Expiry
 from workers.protocol.messages import wait
 from workers.supervision import children
-from workers.writer import grouping, heartbeats, sockets
+from workers.writer import grouping, halving, heartbeats, sockets
 from workers.writer.heartbeats import Heartbeats
 from workers.writer.requests import Pulse, Standing
 from workers.writer.sockets import RequestServer
@@ -93,7 +94,7 @@ class Watchdog:
         if not self._pid:
             _exit_after(self._run_writer)
 
-    def _run_writer(self) -> NoReturn:
+    def _run_writer(self) -> None:
         os.setsid()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
@@ -104,14 +105,20 @@ class Watchdog:
         with timeouts.using(
             timeouts.limited_connection(background.DATABASE_CALL_SECONDS, grouping.LOCK_SECONDS)
         ):
-            grouping.serve(RequestServer(ends[sockets.COMMITS]), self._committing)
+            grouping.Writer(
+                RequestServer(ends[sockets.CLAIMS]), RequestServer(ends[sockets.COMMITS]), self._committing
+            ).serve(self._lifeline)
+        shutil.rmtree(self._listeners.folder, ignore_errors=True)
 
     def _answer_pulses(self) -> None:
         """This thread waits for no store, so it is the one that shows that the writer is alive."""
         server = RequestServer[Pulse](self._listeners.sockets[sockets.PULSES])
         beats = Heartbeats(self._heartbeat_loops)
-        while not wait([self._lifeline], 0):
-            if grouping.is_stuck():
+        give_up = math.inf
+        while time.monotonic() < give_up:
+            if give_up == math.inf and wait([self._lifeline], 0):
+                give_up = time.monotonic() + grouping.FAREWELL_SECONDS  # the main loop may hang in a store
+            if halving.is_stuck():
                 faulthandler.dump_traceback(2)  # not through logging, whose lock may be the one
                 return
             self._renew_deadline()
@@ -122,7 +129,8 @@ class Watchdog:
 
     def _close(self) -> None:
         if os.getpid() == self._owner and self._replacing.acquire(timeout=LEAST_SILENCE):
-            if self._pid:
+            os.close(self._held_end)
+            if self._pid and not children.wait_for_exit(self._pid, grouping.FAREWELL_SECONDS):
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
             shutil.rmtree(self._listeners.folder, ignore_errors=True)

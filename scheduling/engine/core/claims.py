@@ -17,7 +17,7 @@ from scheduling.engine.core.gates import Gates, lacking_grant, misfit
 from scheduling.engine.core.transitions import Holder, Transaction
 from scheduling.engine.orders import steps
 from scheduling.models import Job, OrderState, Output, Reason, Revision, Run, RunState, output
-from scheduling.models.outcomes import Outcome
+from scheduling.models.outcomes import Outcome, cancellation
 
 SEND_AGAIN = timedelta(seconds=1)
 
@@ -83,6 +83,8 @@ class Claim:
     previous_due_at: datetime | None = None
     #: The names of the jobs before it that are not done, which only `needs = "end"` lets pass.
     failed_inputs: tuple[str, ...] = ()
+    #: The start deadline that the run had.
+    expires_at: datetime | None = None
     #: On the monotonic clock, and before the commit: the rescuer's count of silence cannot begin earlier.
     made_at: float = field(default_factory=time.monotonic)
 
@@ -147,7 +149,8 @@ def _claim(tx: Transaction, gates: Gates, job: Job, bid: Bid) -> Claim | None:
         return None
     gates.slots.forget(run)
     tx.take_place(run, job)
-    started = start(tx, run, job, bid.holder)
+    expires_at, started = run.expires_at, start(tx, run, job, bid.holder)
+    started.expires_at = expires_at
     gates.slots.note(run)
     if run.tries:
         Output.objects.filter(run=run).delete()  # that of its last try
@@ -175,6 +178,26 @@ def start(tx: Transaction, run: Run, job: Job, holder: Holder) -> Claim:
     order = locking.lock_order(run.order_id)
     steps.set_state(tx, order, OrderState.RUNNING)
     return Claim(run, job, definition, holder, trusted, order.name, order.chain.name)
+
+
+def give_back(
+    job_id: int, run_id: int, token: str, expires_at: datetime | None, now: datetime
+) -> Busy | None:
+    """Undo a claim whose job has surely not started. The run then goes before the gates again."""
+    with committing.transaction(now) as tx:
+        if not (job := locking.lock_free_jobs([job_id]).get(job_id)):
+            return Busy.BUSY
+        if not (run := Run.objects.running().filter(pk=run_id, holder=token).first()):
+            return None
+        if run.order_id:
+            steps.set_state(tx, locking.lock_order(run.order_id), OrderState.WAITING)
+        message = "A worker had taken it, but did not start it."
+        tx.put_back(run, job, Wait(Reason.SLOT, message, until=now, keeps_place=True, awaits_locks=True))
+        tx.set(run, expires_at=expires_at)
+        tx.wake_run(run)
+        if run.cancelled_by:
+            endings.end(tx, job, run, cancellation(run.cancelled_by))
+    return None
 
 
 def turn_away(bid: Bid, now: datetime) -> Busy | None:

@@ -33,6 +33,14 @@ def heartbeat(run_ids: Mapping[str, int]) -> None:
     runs.update(heartbeat_at=Now())
 
 
+def note_guards(guards: Collection[tuple[int, str, int]]) -> None:
+    """Store the process id of each run's guard, given the run's id and holder. A locked row is left out."""
+    free = f"SELECT id FROM scheduling_run WHERE id = %s AND holder = %s{sql.SKIP_LOCKED}"
+    with sql.atomic():
+        for run_id, token, pid in guards:
+            sql.execute(f"UPDATE scheduling_run SET pid = %s WHERE id IN ({free})", pid, run_id, token)
+
+
 def holder_records(tokens: Collection[str]) -> dict[str, HolderRecord]:
     """What the rows say of each of these holders that still has a run."""
     held = Run.objects.running().filter(holder__in=list(tokens)).annotate(silence=Now() - F("heartbeat_at"))

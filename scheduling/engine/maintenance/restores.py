@@ -32,7 +32,6 @@ def doubt_file(tx: Transaction, order: Order, changed_at: datetime) -> None:
     """Have a skip drop the order of a file that was there in a time that may have been forgotten."""
     if any(each.doubted_until and changed_at <= each.doubted_until for each in Maintenance.in_force(tx.now)):
         tx.set(order, due_at=min(changed_at, order.due_at))
-        # FLUSH
         Run.objects.live().filter(order=order).update(origin=DOUBTFUL_FILE, due_at=order.due_at)
 
 

@@ -1,8 +1,8 @@
 """Each kind of job is told its due date, its previous due time and its failed inputs."""
 
 import json
+import math
 import os
-import signal
 from datetime import UTC, date, datetime
 
 import pytest
@@ -16,7 +16,9 @@ from workers import inline, kinds
 from workers.kinds import shell
 from workers.kinds.request import Request
 from workers.protocol.capture import Capture
-from workers.supervision import children, runner
+from workers.protocol.expiry import Deadlines
+from workers.protocol.messages import pack
+from workers.supervision.supervisor import Supervisor
 
 pytestmark = pytest.mark.usefixtures("unblocked")
 
@@ -78,15 +80,16 @@ def test_a_function_gets_them_in_its_context(monkeypatch):
 
 def in_one_runner(name, *runs):
     """What each of these runs finds in its environment."""
-    child, answers = children.start(request({}, python=name).launch, runner.serve), []
+    supervisor, answers = Supervisor(deadlines := Deadlines()), []
+    deadlines.lease.at = math.inf
     try:
         for facts in runs:
-            child.channel.send(request(facts, python=name))
-            answers.append(json.loads(child.channel.receive(60).outcome.message))
+            asked = request(facts, python=name)
+            result = supervisor.start(asked.launch, pack(asked), 60, lambda _: None)
+            assert result.status is None, "the runner has not stayed"
+            answers.append(json.loads(result.outcome.message))
     finally:
-        os.kill(child.pid, signal.SIGKILL)
-        os.waitpid(child.pid, 0)
-        child.close()
+        supervisor.guard.abandon()
     return answers
 
 

@@ -18,7 +18,7 @@ from scheduling.models import Gap, Run
 from scheduling.models.outcomes import Outcome
 from workers.kinds.request import Request
 from workers.transport import slots
-from workers.writer import admitting, grouping, settling
+from workers.writer import admitting, grouping, halving, settling
 from workers.writer.requests import Admit, Failure, Settle
 
 SUCCEEDED = Outcome("succeeded")
@@ -31,7 +31,7 @@ def ask(name, **keys):
 
 def admit(*runs):
     requests = [Admit(run.pk, run.queue, Holder(uuid.uuid4().hex, "host")) for run in runs]
-    return grouping.answers(admitting.admit, requests)
+    return halving.answers(admitting.admit, requests)
 
 
 def settle(*claimed, outcomes=()):
@@ -39,7 +39,7 @@ def settle(*claimed, outcomes=()):
         Settle(each.job_id, each.run_id, each.holder, outcome, time.monotonic())
         for each, outcome in zip(claimed, outcomes or [SUCCEEDED] * len(claimed), strict=True)
     ]
-    return grouping.answers(settling.settle, requests)
+    return halving.answers(settling.settle, requests)
 
 
 def states():

@@ -1,0 +1,48 @@
+"""Takes a message from Redis for each free slot in one call. kombu takes one on each turn of its loop."""
+
+from typing import Any
+
+import redis
+from kombu.utils.json import loads
+
+from workers.transport import broker
+
+#: Within a text in JSON, these quotes would be escaped.
+_IS_A_RUN = f'"task": "{broker.TASK}"'
+
+# KEYS has the lists by priority, and within each priority in the order of the queues' turns. It takes from
+# them in kombu's order, and stops at any other task: a run's message may be lost, but not that task's.
+_TAKE = """
+local room, queues, found = tonumber(ARGV[1]), tonumber(ARGV[2]), {}
+for first = 1, #KEYS, queues do
+    repeat
+        local before = #found
+        for queue = 0, queues - 1 do
+            local message = redis.call('LINDEX', KEYS[first + queue], -1)
+            if message then
+                if #found == 2 * room or not string.find(message, ARGV[3], 1, true) then return found end
+                redis.call('RPOP', KEYS[first + queue])
+                table.insert(found, queue)
+                table.insert(found, message)
+            end
+        end
+    until #found == before
+end
+return found
+"""
+
+
+def fetch_runs(channel: Any, room: int) -> None:
+    """Deliver up to so many further runs' messages to the consumer of this channel."""
+    if room <= 0 or not (queues := channel._queue_cycle.consume(len(channel.active_queues))):
+        return
+    keys = [
+        broker.key(channel._q_for_pri(queue, step)) for step in channel.priority_steps for queue in queues
+    ]
+    try:
+        found = broker.messages().eval(_TAKE, len(keys), *keys, room, len(queues), _IS_A_RUN)
+    except redis.RedisError:
+        return  # kombu's next call meets the same trouble, and Beat sends again what was lost
+    for index, text in zip(found[::2], found[1::2], strict=True):
+        channel._queue_cycle.rotate(queues[index])
+        channel.connection._deliver(loads(text), queues[index])

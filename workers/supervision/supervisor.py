@@ -1,0 +1,238 @@
+"""The pool process's end of a job's process: it sends requests, and collects the output and the result."""
+
+import codecs
+import errno
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from copy import copy
+from dataclasses import dataclass, field
+from typing import cast
+
+from scheduling import shortages
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome
+from workers.protocol.capture import Capture
+from workers.protocol.expiry import Deadlines
+from workers.protocol.masking import Masker
+from workers.protocol.messages import (
+    Asked,
+    Cause,
+    Channel,
+    Ended,
+    Hook,
+    Launch,
+    NotStarted,
+    Reply,
+    Result,
+    wait,
+)
+from workers.supervision.guard_client import GuardClient
+from workers.supervision.output_log import OutputLog
+
+PING_SECONDS = 0.25
+
+#: Asked at every ping, with the output if there is more of it: whether to end the job.
+Watcher = Callable[[Capture | None], Cause | None]
+
+_Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class _Child:
+    """This process's ends of a child's output pipe and, if the child is a runner, of its socket."""
+
+    def __init__(self, launch: Launch, guard: GuardClient) -> None:
+        self.launch, self.masker = launch, Masker(launch.secrets.values())
+        self._decoder = _Decoder(errors="replace")
+        self.channel: Channel | None = None
+        with ExitStack() as theirs, ExitStack() as ours:
+            self.output, writing = os.pipe()
+            ours.callback(os.close, self.output)
+            theirs.callback(os.close, writing)
+            os.set_blocking(self.output, False)
+            descriptors = [writing]
+            if not launch.argv:
+                own_end, other_end = socket.socketpair()
+                self.channel = Channel(ours.enter_context(own_end))
+                descriptors.append(theirs.enter_context(other_end).fileno())
+            guard.start(launch, descriptors)
+            self.close = ours.pop_all().close
+        self.is_printing = True
+
+    def read(self) -> str:
+        """What is in the pipe now. One read empties it, so a flood cannot put off a cancel."""
+        try:
+            data = os.read(self.output, 1 << 20)
+        except BlockingIOError:
+            return ""
+        self.is_printing = bool(data)
+        return self.masker.feed(self._decoder.decode(data, final=not data))
+
+
+@dataclass
+class _Session:
+    """One job's time in a child. A resident's has many requests."""
+
+    child: _Child
+    timeout: float | None
+    ping_at: float = 0
+    capture: Capture = field(default_factory=Capture)
+    reported: int = 0
+    reply: Reply | None = None
+    is_stopped: bool = False
+    asked: Asked = field(default_factory=Asked)
+
+    def plan_ping(self, deadline: float) -> None:
+        """A ping has the guard look at the deadline, which the guard may not have seen yet."""
+        now = time.monotonic()
+        self.ping_at = min(now + PING_SECONDS, deadline) if deadline > now else now + PING_SECONDS
+
+
+class Supervisor:
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines, self.guard, self.log = deadlines, GuardClient(deadlines), OutputLog()
+        self._child: _Child | None = None
+
+    def start(self, launch: Launch, request: bytes, timeout: float | None, watcher: Watcher) -> Result:
+        """Start a job, and wait for its result. A runner gets the packed `request`."""
+        give_up = time.monotonic() + shortages.WAIT_SECONDS
+        while True:
+            found = self._start(launch, timeout) or self._exchange(request, watcher)
+            if isinstance(found, Result):
+                return found
+            if not shortages.is_shortage(found) or time.monotonic() > give_up:
+                return Result(outcome=_not_started(launch, found))
+            time.sleep(shortages.PAUSE_SECONDS)
+
+    def ask(self, request: bytes, output: Capture, watcher: Watcher) -> Result:
+        """Give a runner that has answered and waits a further request. Its output is added to `output`."""
+        session = self._session
+        session.capture, session.reported = output, 0
+        self._deadlines.restart(session.timeout)
+        return cast(Result, self._exchange(request, watcher))
+
+    def poll(self, watcher: Watcher) -> Result | None:
+        """The result of a runner that waits for a further request, if that runner has ended."""
+        self.guard.listen()
+        result = self._collect(watcher)
+        return result or (self._result(ending) if isinstance(ending := self.guard.ending, Ended) else None)
+
+    def _start(self, launch: Launch, timeout: float | None) -> Result | Exception | None:
+        """Begin a session, in the idle runner if that fits. Returns what has prevented that, if any."""
+        is_kept, child = self._deadlines.begin(timeout), self._child
+        if time.monotonic() >= self._deadlines.lease.at:
+            self._forget_child()
+            return Result(cause=Cause.LEASE)
+        if child and is_kept and child.launch == launch and not self.guard.ending:
+            child.read()  # what an idle runner has printed is no part of this run
+        else:
+            try:
+                child = _Child(launch, self.guard)
+            except OSError as error:
+                self._forget_child()
+                return error
+            if self._child:
+                self._child.close()
+        self._child, self._session = child, _Session(child, timeout)
+        return None
+
+    def _exchange(self, request: bytes, watcher: Watcher) -> Result | Exception:
+        """Send the request and wait for the result, or for the error with which the child did not start."""
+        session, guard, child = self._session, self.guard, self._session.child
+        if child.channel:
+            child.channel.send_packed(request)
+        session.plan_ping(self._deadlines.timeout.at)
+        while not guard.ending:
+            sources: list[Channel | int] = (
+                [guard.channel, child.output] if child.is_printing else [guard.channel]
+            )
+            if child.channel and child.channel.is_open:
+                sources.append(child.channel)
+            if guard.channel.fileno() in wait(sources, session.ping_at - time.monotonic()):
+                guard.listen()
+            if result := self._collect(watcher):
+                return result
+        if isinstance(guard.ending, NotStarted):
+            self._forget_child()
+            return guard.ending.error
+        return self._result(guard.ending)
+
+    def _collect(self, watcher: Watcher) -> Result | None:
+        """Take in what has come. Returns a result only if the runner has replied and stays."""
+        session = self._session
+        if self.guard.ending:
+            return None
+        if not (reply := self._read()) or session.is_stopped or (reply.final and not reply.reusable):
+            self._ping(watcher)
+            return None
+        if not (self._deadlines.end() if reply.final else self._deadlines.pause()):
+            self._stop(Cause.TIMEOUT if time.monotonic() < self._deadlines.lease.at else Cause.LEASE)
+            return None
+        self.log.finish()
+        result = Result(session.capture, reply.outcome, final=reply.final)
+        session.capture, session.reported, session.reply = Capture(), 0, None
+        return result
+
+    def _read(self) -> Reply | None:
+        """Output is read after the replies, so that none that came before them is missed."""
+        session, child, reply = self._session, self._session.child, None
+        for message in child.channel.exchange() if child.channel else ():
+            if isinstance(message, Asked):
+                session.asked.update(message)
+            elif isinstance(message, Hook):
+                self._deadlines.restart(session.timeout)
+            else:
+                reply = session.reply = message
+        self._keep(child.read() + (child.masker.flush() if reply else ""))
+        return reply
+
+    def _keep(self, text: str) -> None:
+        if text:
+            self._session.capture.add(text)
+            self.log.add(text)
+
+    def _ping(self, watcher: Watcher) -> None:
+        session = self._session
+        if time.monotonic() < session.ping_at:
+            return
+        has_grown, session.reported = session.capture.length > session.reported, session.capture.length
+        if cause := watcher(copy(session.capture) if has_grown else None):
+            self._stop(cause)
+        self.guard.ping()
+        session.plan_ping(self._deadlines.timeout.at)
+
+    def _stop(self, cause: Cause) -> None:
+        self._session.is_stopped = True
+        self.guard.stop(cause)
+
+    def _result(self, ending: Ended) -> Result:
+        """A runner that had replied before the guard began to end it keeps its outcome."""
+        session, child = self._session, self._session.child
+        self._read()
+        self._keep(child.read() + child.masker.flush())
+        self._forget_child()
+        self.log.finish()
+        if ending.had_leftovers:
+            session.capture.note("Processes that the job left behind were ended.")
+        reply = session.reply
+        has_replied_first = reply and (reply.at < ending.caused_at or ending.cause == Cause.GUARD_DIED)
+        cause = None if has_replied_first else ending.cause
+        return Result(session.capture, reply and reply.outcome, ending.status, cause, asked=session.asked)
+
+    def _forget_child(self) -> None:
+        if self._child:
+            self._child.close()
+        self._child = None
+        self._deadlines.end()
+
+
+def _not_started(launch: Launch, error: Exception) -> Outcome:
+    reason, cause = Reason.EXCEPTION, str(error)
+    if isinstance(error, OSError) and launch.argv:
+        if error.errno == errno.E2BIG:  # a low stack limit leaves less room than definitions allow
+            reason, cause = Reason.TOO_LARGE, "its parameters and variables are too large for this worker."
+        elif error.filename == launch.argv[0]:
+            cause = f"this worker cannot run its interpreter {error.filename} ({error.strerror})."
+    return Outcome(RunState.FAILED, reason, f"It could not start: {cause}")

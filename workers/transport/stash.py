@@ -1,0 +1,42 @@
+"""Keeps in Redis the successes that a worker has yet to commit. If that worker dies, a Beat settles them."""
+
+import json
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from scheduling.engine import Settlement
+from scheduling.models import RunState
+from scheduling.models.outcomes import Outcome
+from workers.transport import broker
+
+KEY = "horolog:outcomes"
+
+
+def put(settlements: Collection[Settlement]) -> None:
+    texts = {each.token: _written(each) for each in settlements}
+    broker.store().hset(broker.key(KEY), mapping=texts)  # type: ignore[arg-type]
+
+
+def remove(tokens: Collection[str]) -> None:
+    if tokens:
+        broker.store().hdel(broker.key(KEY), *tokens)
+
+
+def read() -> dict[str, Settlement]:
+    """By their holders' tokens."""
+    texts = broker.store().hgetall(broker.key(KEY))
+    return {str(token): _parsed(str(token), text) for token, text in texts.items()}
+
+
+def _written(settlement: Settlement) -> str:
+    outcome, at = settlement.outcome, settlement.finished_at.timestamp()
+    success = [outcome.reason, outcome.message, outcome.exit_code, outcome.did_work]
+    return json.dumps([settlement.job_id, settlement.run_id, at, settlement.printed, *success])
+
+
+def _parsed(token: str, text: str | bytes) -> Settlement:
+    job_id, run_id, at, printed, reason, message, exit_code, did_work = json.loads(text)
+    outcome = Outcome(RunState.SUCCEEDED, reason, message, exit_code, did_work=did_work)
+    return Settlement(
+        job_id, run_id, token, outcome, datetime.fromtimestamp(at, UTC), printed and tuple(printed)
+    )

@@ -1,0 +1,62 @@
+"""Handles a group of requests in one transaction, so that no bad request fails the others."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from scheduling import shortages
+from scheduling.db import sql, timeouts
+from scheduling.engine import Busy
+from scheduling.errors import one_line
+from workers.background import Loop
+from workers.writer.requests import Failure, Handler
+
+#: Each call to a store has a shorter limit, so work that takes this long will never end.
+STUCK_SECONDS = 45
+LARGEST_GROUP = 128
+
+logger = logging.getLogger(__name__)
+_working_since = math.inf
+
+
+def is_stuck() -> bool:
+    """Whether the writer hangs in one group, as on a lock that was taken when the writer was forked."""
+    return time.monotonic() - _working_since > STUCK_SECONDS
+
+
+def in_groups(handler: Handler, requests: Sequence[Any], loop: Loop) -> list[object]:
+    """The answers to any number of requests. `loop` learns whether the writer gets its work done."""
+    found: list[object] = []
+    for begin in range(0, len(requests), LARGEST_GROUP):
+        loop.begin()
+        found += (group := answers(handler, requests[begin : begin + LARGEST_GROUP]))
+        if len(failures := [each for each in group if isinstance(each, Failure)]) == len(group):
+            loop.fail(failures[0].message)
+        else:
+            loop.complete()
+    return found
+
+
+def answers(handler: Handler, requests: Sequence[Any]) -> Sequence[object]:
+    """Handle all these requests at once. If that fails, the one at fault is found by halving."""
+    global _working_since
+    _working_since = time.monotonic()
+    try:
+        sql.refresh_plans()
+        return handler(requests)
+    except Exception as error:
+        is_busy = timeouts.is_lock_timeout(error)
+        timeouts.recover_from(error)
+        if (isinstance(error, timeouts.UNREACHABLE) and not is_busy) or shortages.is_shortage(error):
+            logger.warning("database_unreachable error=%s", one_line(error))
+            return [Failure(str(error), is_outage=True)] * len(requests)
+        if middle := len(requests) // 2:
+            return [*answers(handler, requests[:middle]), *answers(handler, requests[middle:])]
+        if is_busy:
+            return [Busy.BUSY]
+        logger.exception("request_failed kind=%s", type(requests[0]).__name__)
+        return [Failure(str(error), is_outage=False)]
+    finally:
+        _working_since = math.inf

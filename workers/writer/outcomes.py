@@ -1,0 +1,116 @@
+"""The outcomes that pool processes have handed in, and that the writer has yet to commit."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import redis
+
+from scheduling.models import Reason, RunState
+from scheduling.models.outcomes import Outcome
+from workers.background import Loop
+from workers.protocol.messages import Channel
+from workers.transport import stash
+from workers.writer import halving, settling
+from workers.writer.requests import Confirmed, Failure, Settle
+
+#: While further runs are waiting to start, an outcome may wait this long to be committed with others.
+LONGEST_DELAY = 0.2
+FIRST_PAUSE, LONGEST_PAUSE, OUTAGE_PAUSE = 0.002, 0.1, 0.5
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Entry:
+    request: Settle
+    channel: Channel
+    received_at: float
+    is_stashed: bool = False
+    #: The database has refused the outcome, so a failure that says so has taken its place.
+    is_replaced: bool = False
+    #: After an attempt to commit it has failed: the pause, and when that ends.
+    pause: float = 0
+    retry_at: float = 0
+
+    def confirm(self) -> None:
+        if not self.is_stashed:
+            self.channel.send(Confirmed(self.request.run_id))
+
+
+class Outcomes:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._entries: list[_Entry] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def add(self, request: Settle, channel: Channel) -> None:
+        self._entries.append(_Entry(request, channel, time.monotonic()))
+
+    def next_attempt(self) -> float:
+        """When `commit` has work to do, on the monotonic clock."""
+        return min((each.retry_at for each in self._entries), default=math.inf)
+
+    def secure(self) -> None:
+        """Put each outcome where it outlasts this worker, before its slot is given to another run."""
+        unsafe = [each for each in self._entries if not (each.is_stashed or each.retry_at)]
+        is_late = any(each.received_at + LONGEST_DELAY < time.monotonic() for each in self._due()[:1])
+        if is_late or not all(each.request.may_be_stashed for each in unsafe) or not self._stash(unsafe):
+            self.commit()
+
+    def commit(self) -> None:
+        """Settle all outcomes, except those whose pause after a failed attempt is not over."""
+        due = self._due()
+        answers = halving.in_groups(settling.settle, [each.request for each in due], self._loop)
+        settled, failed = [], []
+        for entry, answer in zip(due, answers, strict=True):
+            is_hopeless = entry.is_replaced and isinstance(answer, Failure) and not answer.is_outage
+            if isinstance(answer, bool) or is_hopeless:  # a run that is not heard of again becomes lost
+                settled.append(entry)
+                entry.confirm()
+            else:
+                failed.append(entry)
+                _plan_retry(entry, answer)
+            if answer is False and not entry.is_stashed:
+                logger.warning(
+                    "run_settled_already run=%s outcome=%s", entry.request.run_id, entry.request.outcome.state
+                )
+        gone = set(map(id, settled))
+        self._entries = [each for each in self._entries if id(each) not in gone]
+        with suppress(redis.RedisError):  # Beat removes what is left
+            stash.remove([each.request.token for each in settled if each.is_stashed])
+        self._stash([each for each in failed if each.request.may_be_stashed])
+
+    def _due(self) -> list[_Entry]:
+        now = time.monotonic()
+        return [each for each in self._entries if each.retry_at <= now]
+
+    def _stash(self, entries: Collection[_Entry]) -> bool:
+        """False if Redis has not taken them."""
+        try:
+            if entries:
+                stash.put(settling.settlements_of([each.request for each in entries]))
+        except redis.RedisError:
+            return False
+        for entry in entries:
+            entry.confirm()
+            entry.is_stashed = True
+        return True
+
+
+def _plan_retry(entry: _Entry, answer: object) -> None:
+    entry.pause = min(entry.pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
+    pause, outcome = entry.pause, entry.request.outcome
+    if isinstance(answer, Failure) and answer.is_outage:
+        pause = OUTAGE_PAUSE * random.uniform(0.5, 1.5)  # so that one which is refused leaves its group
+    elif isinstance(answer, Failure):
+        message = f"It ended as {outcome.state}, but its results could not be stored: {answer.message}"
+        failure = Outcome(RunState.FAILED, Reason.EXCEPTION, message, outcome.exit_code)
+        entry.request, entry.is_replaced = replace(entry.request, outcome=failure), True
+    entry.retry_at = time.monotonic() + pause

@@ -1,0 +1,101 @@
+"""Follows the claims that the writer has made for the main process, until a pool process has each.
+
+A claim can fail to get there: the worker shuts down or loses its broker, or the task is revoked. Its run has
+then not started, and must not end as lost. So the writer gives the claim back.
+
+A pool process sends `Started` and only then checks that its ticket is young. The writer waits for twice that
+age, and reads all that was sent before it decides. So it never gives back a claim whose job has started.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import redis
+
+from scheduling import engine
+from scheduling.db import clock
+from scheduling.engine import Busy
+from workers.background import Loop
+from workers.kinds.request import Request
+from workers.transport import slots
+from workers.writer import halving, restore_marks
+from workers.writer.requests import Started, ticket_seconds
+
+#: A run that ends sooner than this is not worth a commit for the process id of its guard.
+YOUNG_SECONDS = 0.05
+RETRY_SECONDS = 0.5
+
+
+class _Guard(NamedTuple):
+    run_id: int
+    token: str
+    pid: int
+    store_at: float
+
+
+class Tickets:
+    """Times are on the monotonic clock."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop, self._patience = loop, 2 * ticket_seconds()
+        #: By token: each claim that no pool process has, and when to give it back.
+        self._open: dict[str, tuple[Request, float]] = {}
+        self._guards: dict[str, _Guard] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def issue(self, claim: Request) -> None:
+        self._open[claim.holder] = claim, time.monotonic() + self._patience
+
+    def note_started(self, news: Sequence[Started]) -> None:
+        store_at, latest = time.monotonic() + YOUNG_SECONDS, None
+        for token, pid in news:
+            if found := self._open.pop(token, None):
+                latest = found[0]
+                self._guards[token] = _Guard(latest.run_id, token, pid, store_at)
+        if latest:
+            restore_marks.note(latest.run_id, latest.holder, has_ended=False)
+
+    def forget(self, token: str) -> None:
+        """The holder has ended its run, or asks for its claim by itself."""
+        self._open.pop(token, None)
+        self._guards.pop(token, None)
+
+    def next_attempt(self) -> float:
+        """When `review` has work to do."""
+        times = [*(at for _, at in self._open.values()), *(each.store_at for each in self._guards.values())]
+        return min(times, default=math.inf)
+
+    def review(self, read_at: float) -> None:
+        """Do what had fallen due by `read_at`. All that the pool had sent by then must have been read."""
+        if any(each.store_at <= read_at for each in self._guards.values()):
+            self.store_guards()
+        for claim in [claim for claim, at in self._open.values() if at <= read_at]:
+            if halving.in_groups(_give_back, [claim], self._loop) == [None]:
+                del self._open[claim.holder]
+            else:
+                self._open[claim.holder] = claim, time.monotonic() + RETRY_SECONDS
+
+    def store_guards(self) -> None:
+        """With a guard's process id, the main process can tell when a dead pool process's job is gone."""
+        guards, retry_at = list(self._guards.values()), time.monotonic() + RETRY_SECONDS
+        answers = zip(guards, halving.in_groups(_store, guards, self._loop), strict=True)
+        self._guards = {each.token: each._replace(store_at=retry_at) for each, failure in answers if failure}
+
+
+def _store(guards: Sequence[_Guard]) -> list[None]:
+    engine.note_guards([each[:3] for each in guards])
+    return [None] * len(guards)
+
+
+def _give_back(claims: Sequence[Request]) -> list[Busy | None]:
+    with suppress(redis.RedisError):
+        slots.free([each.holder for each in claims])
+    return [
+        engine.give_back(each.job_id, each.run_id, each.holder, each.expires_at, clock.now())
+        for each in claims
+    ]
