@@ -45,6 +45,7 @@ class RunForm(Question):
     def note_refusal(self, error: HorologError) -> None:
         if isinstance(error, RepeatError):
             self.data = {key: self.data[key] for key in self.data} | {"last_seen": error.run_id}
+            self.cleaned_data["last_seen"] = error.run_id  # the preview is that of sending the form again
 
     def _last_before_recent(self) -> int:
         """An id below those of the runs that must not be repeated unasked.

@@ -105,7 +105,7 @@ def _of_state(old: Job, new: Job, change: JobChange, user: Viewer) -> Iterator[s
     if new.state == JobState.ACTIVE and new.is_inactive:
         yield f"Nothing starts yet. {new.inactivity.message}"
     elif new.state == JobState.ACTIVE and change.gaps_after:
-        yield Remark(f"{change.gaps_after:,} gap(s) stay open.")
+        yield Remark(f"{change.gaps_after:,} gap(s) stay open: what failed does not run again by itself.")
     elif new.is_inactive:
         held = new.followed and batches.listing(batches.downstream([new.pk]), access.jobs(user))
         yield Remark(f"That holds up {held}." if held else "")

@@ -351,7 +351,7 @@ def test_thresholds_and_follow_ups_are_translated_and_a_broken_file_stops_no_oth
     follow_up = '<commands on_exit_code="success"><start_job job="b"/></commands>'
     files = job_with(f"<run_time>{AT_SIX}</run_time>{follow_up}", 'warn_if_longer_than="00:45"')
     printed = moved_in(files | {"b.job.xml": f"<job>{SCRIPT}</job>", "c.job.xml": "<job>"})
-    assert (stored("a").definition.warn_after, stored("b").definition.after) == (2700, ("a",))
+    assert (stored("a").definition.warn_after, stored("b").definition.after_names) == (2700, ["a"])
     assert "c.job.xml:1: bad XML" in printed.err
     assert printed.err.endswith("3 entries read: 2 active, 0 paused, 1 left out.\n")
 

@@ -88,6 +88,7 @@ def test_a_form_opened_after_a_run_asks_before_it_repeats_that_run_for_an_hour(c
     assert ("was just started" in corrected.text, Run.objects.count()) == (True, 1)
     clock.shift(2 * 60)
     sam.submit(address, params__amount="7")
+    end(start(refund))
     sam.submit(address, params__amount="8")
     assert Run.objects.count() == 3
 

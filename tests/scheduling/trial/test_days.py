@@ -18,6 +18,8 @@ FIRST = date(2027, 3, 1)
 
 
 class Comparing(Player):
+    minutes = 20
+
     def check(self):
         super().check()
         if self.minute.minute % 4:
@@ -49,5 +51,5 @@ def test_the_days_add_up_to_the_status_of_each_due_time(stage, seed, monkeypatch
     settings.HOROLOG_ALERTS = "ops@example.com"
     short_days = SimpleNamespace(span=lambda day, timing: (stage.time(0) + (day - FIRST).days * DAY, None))
     monkeypatch.setattr(days, "moments", short_days)
-    (player := Comparing(stage, seed)).play(20)
+    (player := Comparing(stage, seed)).play()
     assert {"GAP", "OPEN", "SUCCEEDED"} <= player.tally.keys()
