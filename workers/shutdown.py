@@ -1,5 +1,6 @@
 """Tells pool processes that their worker is shutting down, which Celery's warm shutdown does not."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each answer, which is slow
 import atexit
 import math
 import os
@@ -84,8 +85,8 @@ def defer_termination() -> Callable[[], None]:
 
     def restore() -> None:
         global _terminated_at
-        signal.signal(signal.SIGTERM, former)
+        _signal.signal(signal.SIGTERM, former)
         _terminated_at = None
 
-    former = signal.signal(signal.SIGTERM, note)
+    former = _signal.signal(signal.SIGTERM, note)
     return restore

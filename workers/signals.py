@@ -12,7 +12,7 @@ from celery.concurrency import get_implementation
 from workers import shutdown
 from workers.kinds import celery_task
 from workers.main import claiming, consumer, inspection, main_process
-from workers.pool import pool_process
+from workers.pool import django_hooks, pool_process
 from workers.transport import broker
 
 POOLS = ("celery.concurrency.prefork", "celery.concurrency.solo")
@@ -69,6 +69,7 @@ def _on_pool_process_init(**_: Any) -> None:
         return
     try:
         pool_process.current = pool_process.PoolProcess()
+        django_hooks.skip_for_runs()
     except (OSError, RuntimeError):
         # Celery would swallow the error, and keep a process that takes messages and starts no run.
         logger.exception("pool_process_failed")

@@ -50,6 +50,11 @@ def select(model: type[M], clauses: str, *values: Any, **annotations: str) -> li
     return found
 
 
+def whole(rows: "models.QuerySet[M]") -> list[M]:
+    """The same as `list(rows)` for a queryset of plain rows, but about twice as fast."""
+    return light(rows, *_shape(rows.model, connections[DEFAULT_DB_ALIAS].vendor)[0])
+
+
 def light(rows: "models.QuerySet[M]", *columns: str) -> list[M]:
     """These rows with only those columns, as `only` gives them, but several times as fast."""
     return [_instance(rows.model, zip(columns, row, strict=True)) for row in rows.values_list(*columns)]

@@ -34,6 +34,8 @@ class Part(BaseModel):
 
 class Definition(Part):
     section: ClassVar[str]
+    #: Cached properties that need not be worked out again in another process.
+    pickled_properties: ClassVar[tuple[str, ...]] = ("problem",)
 
     @classmethod
     def read(cls, name: str, keys: Mapping[str, Any], place: str = "") -> Self:
@@ -71,15 +73,16 @@ class Definition(Part):
     def __reduce__(self) -> tuple[Any, ...]:
         """Each run's definition passes between processes. Without its defaults, that is much quicker."""
         values = vars(self)
-        return _unpickled, (type(self), {name: values[name] for name in self.model_fields_set}, self.problem)
+        derived = {name: getattr(self, name) for name in self.pickled_properties}
+        return _unpickled, (type(self), {name: values[name] for name in self.model_fields_set}, derived)
 
     def stored(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as JSON values."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-def _unpickled(model: type[Definition], values: dict[str, Any], problem: str | None) -> Definition:
-    definition, state = model.__new__(model), _defaults(model) | values | {"problem": problem}
+def _unpickled(model: type[Definition], values: dict[str, Any], derived: dict[str, Any]) -> Definition:
+    definition, state = model.__new__(model), _defaults(model) | values | derived
     definition.__setstate__({"__dict__": state, "__pydantic_fields_set__": set(values)})
     return definition
 

@@ -78,6 +78,7 @@ def _process_class(name: str) -> list[Resource]:
 class JobDefinition(Definition, Timing):
     model_config = ConfigDict(defer_build=False)  # or the first due time would wait for it
     section = "job"
+    pickled_properties = ("problem", "kind", "secrets")
 
     title: Annotated[Line, Key(Topic.MAIN)] = Field("", description="One line that says what the job is for.")
     shell: Annotated[

@@ -25,7 +25,6 @@ from scheduling.engine.core.claims import (
     give_back,
     hand_back,
     is_claimable,
-    is_drained,
     leave_to_others,
     settle,
     turn_away,

@@ -137,7 +137,7 @@ class Job(Owned):
     def definition(self) -> JobDefinition:
         """The definition that is in force: the written one, with any timing that it borrows."""
         written = Revision.definition(self.revision_id)
-        if not (self.timing_revision_id and written.borrows_timing):
+        if not (written.after and self.timing_revision_id and written.borrows_timing):
             return written
         lender = Revision.definition(self.timing_revision_id)
         return lender if lender.problem else _with_timing(self.revision_id, self.timing_revision_id)

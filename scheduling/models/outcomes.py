@@ -1,7 +1,7 @@
 """How a run ended, as its worker or the rescuer reports it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex
 
 from scheduling.models.states import Reason, RunState
 
@@ -35,6 +35,13 @@ class Outcome:
     lingering: str = ""
     #: Nobody chose to leave the work out, although its reason is one that a person chooses otherwise.
     leaves_gap: bool = False
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """The usual outcome passes between processes by its name."""
+        return "SUCCESS" if self is SUCCESS else object.__reduce_ex__(self, protocol)
+
+
+SUCCESS = Outcome(RunState.SUCCEEDED)
 
 
 def cancellation(by: str) -> Outcome:

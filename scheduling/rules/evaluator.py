@@ -114,12 +114,15 @@ def first_due(parts: Iterable[Part], zone: Zone, instant: int, end: int) -> int 
 
 
 def last_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int | None:
-    """The latest due time from `instant` up to `end`, found by halving."""
-    latest = first_due(parts, zone, instant, end)
-    while latest is not None and latest + 1 < end:
-        middle = (latest + 1 + end) // 2
+    """The latest due time from `instant` up to `end`. It looks back ever further, and then halves."""
+    for reach in (3601, DAY + 3601, 32 * DAY, end - instant):
+        begin = max(instant, end - reach)
+        if (latest := first_due(parts, zone, begin, end)) is not None or begin == instant:
+            break
+    while latest is not None and (following := first_due(parts, zone, latest + 1, end)) is not None:
+        middle = (following + 1 + end) // 2
         due = first_due(parts, zone, middle, end)
-        latest, end = (latest, middle) if due is None else (due, end)
+        latest, end = (following, middle) if due is None else (due, end)
     return latest
 
 

@@ -30,14 +30,15 @@ class Timetable:
     def __init__(self, rule: Rule | None, end: datetime | None) -> None:
         self.rule = rule
         self._end = end or datetime.max.replace(tzinfo=UTC)
+        # The last question and its answer. In a burst, every job that shares this timetable asks the same.
         self._asked: tuple[datetime, datetime | None] | None = None
+        self._asked_back: tuple[datetime, datetime | None] | None = None
 
     @cached_property
     def warnings(self) -> list[str]:
         return self.rule.warnings() if self.rule else []
 
     def next_after(self, instant: datetime) -> datetime | None:
-        # In a burst, every job that shares this timetable asks the same question.
         if not (asked := self._asked) or asked[0] != instant:
             due = self.rule.next_after(instant) if self.rule else None
             asked = self._asked = instant, due if due and due <= self._end else None
@@ -53,7 +54,9 @@ class Timetable:
 
     def latest(self, instant: datetime) -> datetime | None:
         """The last due time up to that instant."""
-        return self.last_in(LONG_AGO, instant)
+        if not (asked := self._asked_back) or asked[0] != instant:
+            asked = self._asked_back = instant, self.last_in(LONG_AGO, instant)
+        return asked[1]
 
     def count_in(self, first: datetime, last: datetime) -> int:
         last = min(last, self._end)
@@ -87,8 +90,9 @@ class Timetables:
             return f"Its schedule cannot be used: {error} Mend it or its calendar, and save it again."
         return definition.problem
 
-    def of(self, timing: Timing) -> Timetable:
-        key = (timing.schedule, timing.dialect, timing.timezone or "UTC", timing.start_at, timing.end_at)
+    def of(self, timing: Timing, other_start: datetime | None = None) -> Timetable:
+        start = other_start or timing.start_at
+        key = (timing.schedule, timing.dialect, timing.timezone or "UTC", start, timing.end_at)
         if not (timetable := self._made.get(key)):
             timetable = self._made[key] = _without_calendars(*key) or _make(self.calendars, *key)
         return timetable

@@ -13,15 +13,13 @@ from typing import Any
 from scheduling import registry
 from scheduling.context import Context
 from scheduling.models import Reason, RunState
-from scheduling.models.outcomes import Outcome
+from scheduling.models.outcomes import SUCCESS, Outcome
 from workers.kinds import celery_task
 from workers.kinds.request import Request, reporting, returned
 from workers.protocol.messages import Channel, Hook, Reply
 
 #: Sent to a resident in place of a further order.
 NO_MORE_ORDERS = "end"
-
-SUCCEEDED = Outcome(RunState.SUCCEEDED)
 
 
 def has_hooks(name: str | None) -> bool:
@@ -72,12 +70,12 @@ class _Hooks:
         return returned(self._request, value)
 
     def _take_orders(self, context: Context) -> Outcome:
-        log, outcome = context.logger.handlers, SUCCEEDED
+        log, outcome = context.logger.handlers, SUCCESS
         while (request := self._answer(outcome)) not in (None, NO_MORE_ORDERS):
             os.environ.update(request.variables)
             outcome = reporting(request, partial(self._process, request))
             context.logger.handlers = log
-        return SUCCEEDED
+        return SUCCESS
 
     def _process(self, request: Request, context: Context) -> Outcome:
         return returned(request, self._hook("process", context))

@@ -3,12 +3,13 @@
 import json
 import logging
 import os
+import pickle
 import re
 import reprlib
 import sys
 import traceback
 from collections.abc import Callable
-from copy import deepcopy
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
@@ -20,11 +21,12 @@ from scheduling.definitions.shell import param_text, param_variable
 from scheduling.engine import Claim, Holder
 from scheduling.errors import HorologError
 from scheduling.models import Job, Reason, Run, RunState
-from scheduling.models.outcomes import Outcome, storable
+from scheduling.models.outcomes import SUCCESS, Outcome, storable
 from workers.protocol import masking
 from workers.protocol.masking import Masker
 from workers.protocol.messages import Launch
 
+NO_MASKER = Masker(())
 LARGEST_REPORT = 25_000_000
 LARGEST_RETURN = 1_000_000
 UNSTORABLE = (TypeError, ValueError, RecursionError)
@@ -121,13 +123,14 @@ class Request(NamedTuple):
 
     @property
     def masker(self) -> Masker:
-        return Masker(self.secrets.values())
+        return Masker(self.secrets.values()) if self.definition.secrets else NO_MASKER
 
     @property
     def unset_secret(self) -> str | None:
-        return next(
-            (_setting(name) for name in self.definition.secrets if _setting(name) not in self.secrets), None
-        )
+        for name in self.definition.secrets:
+            if _setting(name) not in self.secrets:
+                return _setting(name)
+        return None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -183,7 +186,7 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
         request.run_id,
         request.attempt,
         request.due_at,
-        deepcopy(request.params),
+        pickle.loads(pickle.dumps(request.params)),  # a deep copy, several times as fast
         logger,
         request.definition.order,
         request.order_id,
@@ -192,7 +195,7 @@ def reporting(request: Request, work: Callable[[Context], Outcome]) -> Outcome:
         previous_due_at=request.previous_due_at,
         failed_inputs=request.failed_inputs,
     )
-    with masking.in_logs(request.masker):
+    with masking.in_logs(masker) if (masker := request.masker) else nullcontext():
         outcome = _catching(work, context)
     if log.error and request.definition.fail_on_error_log and outcome.state == RunState.SUCCEEDED:
         outcome = replace(outcome, state=RunState.FAILED, reason=Reason.ERROR_LOG, message=log.error)
@@ -230,7 +233,7 @@ def _catching(work: Callable[[Context], Outcome], context: Context) -> Outcome:
         return Outcome(RunState.FAILED, Reason.EXCEPTION, str(error))
     except SystemExit as error:
         if not error.code:
-            return Outcome(RunState.SUCCEEDED)
+            return SUCCESS
         code = error.code & 0xFF if isinstance(error.code, int) else 1
         return Outcome(RunState.FAILED, Reason.EXIT_CODE, f"sys.exit({error.code!r})", exit_code=code)
     except BaseException as error:
@@ -247,7 +250,7 @@ def returned(request: Request, value: object) -> Outcome:
     if value is False and request.step:
         return Outcome(RunState.FAILED, Reason.DECLINED, "It returned False.")
     if value is None or isinstance(value, bool):
-        return Outcome(RunState.SUCCEEDED)
+        return SUCCESS
     if masker := request.masker:  # before any cut, which might leave half of a secret
         message = masker(value if isinstance(value, str) else repr(value))[:2000]
     else:

@@ -1,10 +1,12 @@
 """Shell jobs: their script, their environment, and the parameters that they hand on."""
 
+import atexit
 import os
 import shutil
+import stat
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from io import BytesIO, TextIOWrapper
@@ -27,6 +29,9 @@ from workers.transport import broker
 OURS = ("HOROLOG_", "_HOROLOG_", "CELERY_", "FLOWER_", "DJANGO_")
 HARMLESS = ("HOROLOG_HOME", "HOROLOG_TIME_ZONE")
 
+_untouched: list[tuple[BinaryIO, list[object]]] = []
+os.register_at_fork(after_in_child=_untouched.clear)
+
 
 def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]) -> Outcome:
     """Have `start` run the script. It gets a file in which to hand parameters to its order or batch."""
@@ -46,11 +51,11 @@ def program(request: Request, launch: Launch, start: Callable[[Launch], Outcome]
             if script := with_shebang(str(definition.shell)):
                 # The interpreter is started, and not the file, whose folder may be mounted noexec.
                 argv = [*script.command, files.enter_context(_private_file("script", script.text)).name]
-            returns = files.enter_context(_private_file("return", ""))
+            returns = files.enter_context(_return_file())
         except OSError as error:
             return Outcome(RunState.FAILED, Reason.EXCEPTION, f"It could not start: {error}")
         env["HOROLOG_RETURN_FILE"] = returns.name
-        outcome = start(replace(launch, env=env, argv=argv, stdin=definition.stdin))
+        outcome = start(launch._replace(env=env, argv=argv, stdin=definition.stdin))
         return _with_returned(outcome, returns, request.masker)
 
 
@@ -71,13 +76,52 @@ def inherited() -> dict[str, str]:
 
 @contextmanager
 def _private_file(name: str, text: str) -> Iterator[BinaryIO]:
-    with shortages.waiting_out(lambda: _create(name)) as file:
-        try:
-            file.write(text.encode())
-            file.flush()
-            yield file
-        finally:
-            shutil.rmtree(Path(file.name).parent, ignore_errors=True)
+    file = shortages.waiting_out(lambda: _create(name))
+    try:
+        file.write(text.encode())
+        file.flush()
+        yield file
+    finally:
+        _remove(file)
+
+
+@contextmanager
+def _return_file() -> Iterator[BinaryIO]:
+    """Making one costs as much as starting a shell. So one that its job has not touched serves the next."""
+    file, as_made = _untouched.pop() if _untouched else (None, None)
+    if file and _traces(file) != as_made:
+        _remove(file)
+        file = None
+    if not file:
+        file = shortages.waiting_out(lambda: _create("return"))
+        as_made = _traces(file)
+    try:
+        yield file
+    finally:
+        if as_made and _traces(file) == as_made:
+            _untouched.append((file, as_made))
+        else:
+            _remove(file)
+
+
+@atexit.register
+def remove_files() -> None:
+    while _untouched:
+        _remove(_untouched.pop()[0])
+
+
+def _traces(file: BinaryIO) -> list[object]:
+    """What a change to the file or its folder would alter. Nothing if one of them is gone."""
+    try:
+        found = os.lstat(file.name), os.lstat(os.path.dirname(file.name))  # noqa: PTH120
+    except OSError:
+        return []
+    return [(each.st_ino, each.st_uid, each.st_mode, each.st_size, each.st_ctime_ns) for each in found]
+
+
+def _remove(file: BinaryIO) -> None:
+    file.close()
+    shutil.rmtree(Path(file.name).parent, ignore_errors=True)
 
 
 def _create(name: str) -> BinaryIO:
@@ -94,17 +138,20 @@ def _create(name: str) -> BinaryIO:
 
 def _content(file: BinaryIO, most: int) -> bytes:
     """The open file outlasts a clean-up of the temporary folder. But the job may have replaced it."""
-    path = Path(file.name)
-    if path.is_file() and not os.path.samestat(path.stat(), os.fstat(file.fileno())):
-        with shortages.waiting_out(lambda: path.open("rb")) as replacement:
-            return replacement.read(most)
-    return os.pread(file.fileno(), min(most, os.fstat(file.fileno()).st_size), 0)
+    own = os.fstat(file.fileno())
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if stat.S_ISREG((named := os.stat(file.name)).st_mode) and not os.path.samestat(named, own):  # noqa: PTH116
+            with shortages.waiting_out(lambda: Path(file.name).open("rb")) as replacement:
+                return replacement.read(most)
+    return os.pread(file.fileno(), min(most, own.st_size), 0)
 
 
 def _with_returned(outcome: Outcome, file: BinaryIO, masker: Masker) -> Outcome:
     """The outcome with the file's parameters, or a failure if they cannot be taken."""
     try:
-        if len(content := _content(file, LARGEST_RETURN + 1)) <= LARGEST_RETURN:
+        if not (content := _content(file, LARGEST_RETURN + 1)):
+            return outcome
+        if len(content) <= LARGEST_RETURN:
             # The codec utf-8-sig is imported at its first use, for which there may be no descriptor.
             text = TextIOWrapper(BytesIO(content.removeprefix(BOM_UTF8)), "utf-8", "replace").read()
             return replace(outcome, params=_returned(text, masker))

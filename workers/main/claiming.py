@@ -15,6 +15,7 @@ from celery.worker import state
 
 from scheduling.engine import Holder
 from workers import shutdown
+from workers.main.pacing import Pacer
 from workers.protocol.messages import Channel
 from workers.writer import sockets
 from workers.writer.requests import Admit, AdmitGroup, Ticket, new_token
@@ -23,6 +24,8 @@ from workers.writer.requests import Admit, AdmitGroup, Ticket, new_token
 TICKET = "horolog_ticket"
 #: A writer that takes longer is not waited for, since the project's own tasks may be next in turn.
 PATIENCE_SECONDS = 0.5
+#: The next group is asked for when claimed runs are waiting for no more than this share of the slots.
+LOW_SHARE = 0.25
 
 logger = logging.getLogger(__name__)
 
@@ -41,16 +44,19 @@ class Claims:
 
     def __init__(self, consumer: Any, hand_over: Callable[[Any], None]) -> None:
         self._consumer, self._hand_over, self._host = consumer, hand_over, socket.gethostname()
+        self._pacer = Pacer(consumer, hand_over)
         self._channel: Channel | None = None
         self._waiting: deque[Any] = deque()
         #: The requests whose runs the writer is claiming, and since when it owes an answer.
         self._group: list[Any] = []
         self._asked_at: float | None = None
         self._timer: Any = None
+        self.broker_has_more = False
 
     @property
-    def is_asking(self) -> bool:
-        return bool(self._group)
+    def has_enough(self) -> bool:
+        """Whether the next group can wait, and so grow. It should be claimed as the last one runs out."""
+        return bool(self._group) or len(self._pacer) > self._consumer.pool.num_processes * LOW_SHARE
 
     @property
     def has_waiting(self) -> bool:
@@ -60,28 +66,33 @@ class Claims:
         """Give a run's request its holder's token. It gets none if there is no event loop."""
         _run_id, _queue = request.args
         if self._consumer.hub:
-            request.request_dict[TICKET] = Ticket(new_token())
+            # So that the pool process searches for no custom headers, and need not decode the body again.
+            request.request_dict.update({TICKET: Ticket(new_token()), "headers": {}})
+            request._body, request._content_type = (request.args, {}, None), None
 
     def receive(self, request: Any) -> None:
         """Takes the place of Celery's call that hands a request to the pool."""
-        if self._waiting or self._group or ticket_of(request.request_dict):
+        if self._waiting or self._group or self._pacer or ticket_of(request.request_dict):
             self._waiting.append(request)
         else:
             self._hand_over(request)
 
     def advance(self) -> None:
-        """On each turn of the event loop: ask for the next group's claims, if that is possible."""
-        if self._group or not self._waiting:
+        """On each turn of the event loop: start claimed runs, and ask for the next group's claims."""
+        self._pacer.advance()
+        if not self._waiting or self.has_enough:
             return
         free = self._consumer.pool.num_processes - len(state.reserved_requests) + len(self._waiting)
         self._group = [self._waiting.popleft() for _ in range(min(free, len(self._waiting)))]
+        more_are_waiting = self.broker_has_more or bool(self._waiting)
         requests = [self._admit(each) for each in self._runs()]
-        if not (requests and self._ask(AdmitGroup(requests, 1 < len(self._group) == free))):
+        if self._group and not (requests and self._ask(AdmitGroup(requests, more_are_waiting))):
             self._finish([])
 
     def forget(self) -> None:
         """Celery has lost its connection, and with it these requests. The writer gives their claims back."""
         self._waiting.clear()
+        self._pacer.clear()
         self._group = []
         self._disconnect()
 
@@ -129,12 +140,14 @@ class Claims:
                 self._finish([])
 
     def _finish(self, answers: Sequence[Any]) -> None:
-        """Hand the group to the pool, with the writer's answers if there are any."""
+        """Pass the group on, with the writer's answers if there are any."""
         for request, answer in zip(self._runs(), answers, strict=False):
             request.request_dict[TICKET] = request.request_dict[TICKET]._replace(answer=answer)
         group, self._group = self._group, []
-        for request in group:
-            self._hand_over(request)
+        if answers:
+            self._pacer.add(group)
+        else:
+            self._pacer.skip(group)
 
     def _disconnect(self) -> None:
         if self._channel:

@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import redis
 from amqp.exceptions import PreconditionFailed
 from celery.app.defaults import DEFAULTS
-from celery.concurrency.asynpool import SCHED_STRATEGY_FAIR
+from celery.concurrency.asynpool import SCHED_STRATEGY_FAIR  # type: ignore[attr-defined]
 from celery.utils.imports import symbol_by_name
 from celery.worker import state
 from kombu.exceptions import OperationalError
@@ -20,6 +21,7 @@ from workers.main.claiming import Claims
 from workers.transport import broker
 
 EVENT_SECONDS = 0.25
+MOST_BUFFERED_EVENTS = 300
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +59,13 @@ class _Buffering:
 
     hub: Any
     _flush_events: Any
+    event_dispatcher: Any
     _flush_at = 0.0
+
+    def on_ready(self) -> None:
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = MOST_BUFFERED_EVENTS
+        super().on_ready()  # type: ignore[misc]
 
     def on_send_event_buffered(self) -> None:
         if self.hub and time.monotonic() >= self._flush_at:
@@ -134,43 +142,54 @@ class _Claiming:
 
     def __init__(self, on_task_request: Any, *args: Any, **kwargs: Any) -> None:
         self.claims = Claims(self, on_task_request)
+        #: What kombu does on each turn of the loop: it asks Redis for a message, unless it has asked.
+        self._polls: set[Callable[[], None]] = set()
         super().__init__(self.claims.receive, *args, **kwargs)  # type: ignore[call-arg]
 
     def on_ready(self) -> None:
-        self._processes = getattr(self.pool, "_pool", None)  # a solo pool has none
-        if self.hub:
-            self.hub.on_tick.discard(self._processes and self._processes.on_poll_start)
-            self.hub.on_tick.add(self._on_tick)
-        if self.hub and (qos := _redis_qos(self.task_consumer)):
-            channel, can_consume = self.task_consumer.channel, qos.can_consume
+        processes = getattr(self.pool, "_pool", None)  # a solo pool has none
+        self._processes = (
+            processes if getattr(processes, "sched_strategy", 0) == SCHED_STRATEGY_FAIR else None
+        )
+        if hub := self.hub:
+            self._polls = {
+                each for each in hub.on_tick if getattr(each, "__module__", "") == RedisQoS.__module__
+            }
+            hub.on_tick -= self._polls
+            if self._processes:
+                hub.on_tick.discard(self._processes.on_poll_start)
+            hub.on_tick.add(self._on_tick)
+        if hub and _redis_qos(self.task_consumer):
+            channel = self.task_consumer.channel
             channel.handlers["BRPOP"] = partial(self._read, channel, channel.handlers["BRPOP"])
-            qos.can_consume = lambda: not self.claims.is_asking and can_consume()
         super().on_ready()  # type: ignore[misc]
 
     def on_close(self) -> None:
         self.claims.forget()
+        self._polls = set()
         super().on_close()  # type: ignore[misc]
 
     def _read(self, channel: Any, read_one: Any, **options: Any) -> Any:
         found = read_one(**options)
         if self.claims.has_waiting:
-            fetching.fetch_runs(channel, self.pool.num_processes - len(state.reserved_requests))
+            room = self.pool.num_processes - len(state.reserved_requests)
+            self.claims.broker_has_more = fetching.fetch_runs(channel, room)
             self.claims.advance()
         return found
 
     def _on_tick(self) -> None:
         self.claims.advance()
-        if self._processes:
+        if self._processes and self._processes.outbound_buffer:
             _hand_out(self._processes, self.hub)
+        for poll in () if self.claims.has_enough else self._polls:
+            poll()
 
 
 def _hand_out(pool: Any, hub: Any) -> None:
-    """Write waiting tasks to idle pool processes. Celery would first have every process's pipe watched."""
-    if not pool.outbound_buffer:
-        return
-    if pool.sched_strategy != SCHED_STRATEGY_FAIR:
-        pool.on_poll_start()
-        return
+    """Write waiting tasks to the first idle pool processes, whose memory is likeliest to be in the caches.
+
+    Celery would have the pipes of all processes watched for one turn of the loop, and then take any.
+    """
     for descriptor in list(pool._fileno_to_inq):
         if not pool.outbound_buffer:
             return

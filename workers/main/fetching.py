@@ -20,7 +20,8 @@ for first = 1, #KEYS, queues do
         for queue = 0, queues - 1 do
             local message = redis.call('LINDEX', KEYS[first + queue], -1)
             if message then
-                if #found == 2 * room or not string.find(message, ARGV[3], 1, true) then return found end
+                if not string.find(message, ARGV[3], 1, true) then return {0, found} end
+                if #found == 2 * room then return {1, found} end
                 redis.call('RPOP', KEYS[first + queue])
                 table.insert(found, queue)
                 table.insert(found, message)
@@ -28,21 +29,24 @@ for first = 1, #KEYS, queues do
         end
     until #found == before
 end
-return found
+return {0, found}
 """
 
 
-def fetch_runs(channel: Any, room: int) -> None:
-    """Deliver up to so many further runs' messages to the consumer of this channel."""
-    if room <= 0 or not (queues := channel._queue_cycle.consume(len(channel.active_queues))):
-        return
+def fetch_runs(channel: Any, room: int) -> bool:
+    """Deliver up to so many further runs' messages to the channel's consumer. True if more are waiting."""
+    if not (queues := channel._queue_cycle.consume(len(channel.active_queues))):
+        return False
     keys = [
         broker.key(channel._q_for_pri(queue, step)) for step in channel.priority_steps for queue in queues
     ]
     try:
-        found = broker.messages().eval(_TAKE, len(keys), *keys, room, len(queues), _IS_A_RUN)
+        has_more, found = broker.messages().eval(
+            _TAKE, len(keys), *keys, max(room, 0), len(queues), _IS_A_RUN
+        )
     except redis.RedisError:
-        return  # kombu's next call meets the same trouble, and Beat sends again what was lost
+        return False  # kombu's next call meets the same trouble, and Beat sends again what was lost
     for index, text in zip(found[::2], found[1::2], strict=True):
         channel._queue_cycle.rotate(queues[index])
         channel.connection._deliver(loads(text), queues[index])
+    return bool(has_more)

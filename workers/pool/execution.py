@@ -23,7 +23,7 @@ SHUTDOWN_NOTICE_SECONDS = 0.3
 SHUTDOWN_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ending:
     outcome: Outcome
     output: Capture
@@ -87,7 +87,7 @@ class Execution:
         was_cut_off = result.outcome is None and ending.outcome.state != RunState.LOST
         if was_cut_off and celery_task.is_named_by(self._definition):
             ending = self._tell_task(launch, ending)
-        if time.monotonic() - began < STARTED_AFTER_SECONDS:
+        if self._definition.min_tasks and time.monotonic() - began < STARTED_AFTER_SECONDS:
             return replace(ending, outcome=replace(ending.outcome, did_work=False))
         return ending
 
@@ -115,7 +115,7 @@ class Execution:
         at, outcome = time.monotonic(), self._outcome(result)
         run = self._request
         was_cut_off = result.outcome is None and not run.is_resident
-        if result.asked.actions:
+        if result.asked and result.asked.actions:
             outcome = result.asked.added_to(outcome)
         if was_cut_off:
             outcome = replace(outcome, lingering=kinds.abort(self._definition, run.run_id, run.holder))

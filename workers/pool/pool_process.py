@@ -9,6 +9,7 @@ from scheduling.engine import Holder
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers import background, shutdown
+from workers.kinds import shell
 from workers.pool.execution import Ending, Execution
 from workers.pool.leases import Lease, Leases
 from workers.pool.resident import Resident
@@ -41,13 +42,14 @@ class PoolProcess:
         self._allow_termination, self._packed = shutdown.defer_termination(), b""
         if answer is Refused.DRAINED:
             leave_message_to_others()
-        if answer in (None, Refused.DRAINED) or shutdown.has_begun():
+        if answer in (None, Refused.DRAINED):
             return
         pid = self._supervisor.guard.ensure_guard()
         if isinstance(answer, bytes) and self._writer.redeem(claim := unpack(answer), pid):
             self._lease, self._packed = self._leases.begin(claim), answer
-        elif claim := self._writer.admit(run_id, queue, Holder(token, self._host, pid, celery_id, worker)):
-            self._lease = self._leases.begin(claim)
+        elif not shutdown.has_begun():
+            claim = self._writer.admit(run_id, queue, Holder(token, self._host, pid, celery_id, worker))
+            self._lease = claim and self._leases.begin(claim)
 
     def execute(self) -> Outcome | None:
         """Run what was admitted, if anything was: Celery swallows the exceptions of `task_prerun`."""
@@ -73,6 +75,7 @@ class PoolProcess:
     def leave(self) -> None:
         """Before this process exits. A runner is a copy of it, and sends the same signal."""
         if os.getpid() == self._pid:
+            shell.remove_files()
             self._writer.flush()
 
     def _abandon(self, lease: Lease) -> None:

@@ -111,7 +111,7 @@ def in_logs(masker: Masker) -> Iterator[None]:
             record.exc_info = None
         return record
 
-    logging.setLogRecordFactory(masked if masker else make)
+    logging.setLogRecordFactory(masked)
     try:
         yield
     finally:

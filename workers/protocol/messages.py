@@ -30,18 +30,17 @@ class Cause(Enum):
     GUARD_DIED = auto()
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """How to start a child. Without `argv` it is a runner, which the next run with an equal launch reuses."""
 
     env: dict[str, str]
     cwd: str | None
     nice: int | None
     owner_id: int | None
+    #: The values of the secrets that it is given, by their settings' names.
+    secrets: dict[str, str]
     argv: list[str] | None = None
     stdin: str = ""
-    #: The values of the secrets that it is given, by their settings' names.
-    secrets: dict[str, str] = field(default_factory=dict)
 
 
 class Start(NamedTuple):
@@ -113,7 +112,7 @@ class Reply(NamedTuple):
     reusable: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     """With a `final` result, no process of the job is left."""
 
@@ -122,7 +121,7 @@ class Result:
     status: int | None = None
     cause: Cause | None = None
     final: bool = True
-    asked: Asked = field(default_factory=Asked)
+    asked: Asked | None = None
 
 
 def pack(message: object) -> bytes:

@@ -36,6 +36,9 @@ logger = logging.getLogger(__name__)
 class GuardClient:
     """Forks a guard and talks to it. Make it early: the guard, and every runner, is a copy of the process."""
 
+    #: What has become of the latest child. None while that is there.
+    ending: Ended | NotStarted | None
+
     def __init__(self, deadlines: Deadlines) -> None:
         self._deadlines, self._number = deadlines, 0
         self._fork_guard()
@@ -91,8 +94,7 @@ class GuardClient:
             if not self._pid:
                 _be_guard(theirs, writing, self._deadlines)
         self.channel, self._unanswered, self._buried = Channel(ours), 0, False
-        #: What has become of the latest child. None while that is there.
-        self.ending: Ended | NotStarted | None = Ended(self._number)
+        self.ending = Ended(self._number)
 
     def _bury_guard(self, kill: bool = True) -> None:
         if not self._buried:

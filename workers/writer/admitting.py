@@ -19,15 +19,14 @@ from workers.writer.requests import Admit, Refused
 def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
     """Give each holder its run's slot and row, or nothing."""
     restore_marks.check()
-    is_drained = engine.is_drained(requests[0].holder)
-    runs = engine.delivered({request.run_id for request in requests})
+    runs = engine.delivered({request.run_id for request in requests}, requests[0].holder)
     answers: dict[str, Claim | Busy | Refused | None] = {}
     bids = []
     for request in requests:
         if not (run := runs.get(request.run_id)) or not _is_wanted(request, run):
             continue
         bid = Bid(run.job_id, request.run_id, request.queue, request.holder)
-        if not run.holder and is_drained:
+        if not run.holder and run.is_refused:
             answers[bid.holder.token] = engine.hand_back(bid, clock.now()) or Refused.DRAINED
         elif not run.holder and (lack := kinds.lack(run.definition)):
             where = f"on {bid.holder.host}, {lack}"

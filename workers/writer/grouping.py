@@ -19,8 +19,8 @@ from workers.writer.tickets import Tickets
 #: The longest wait for a row lock, which holds up all of the worker's runs.
 LOCK_SECONDS = 0.2
 IDLE_SECONDS = 2
-#: After a group that has filled the worker, the writer listens only to the main process for this long.
-HURRY_SECONDS = 0.02
+#: While further runs wait, the writer listens only to the main process, for this long after each group.
+HURRY_SECONDS = 0.05
 #: Once the worker is gone, the writer tries for this long to commit what it has.
 FAREWELL_SECONDS = 3
 
@@ -75,8 +75,11 @@ class Writer:
         answers = halving.in_groups(_ADMIT, [request for _, request in admits], self._loop)
         for (channel, _), answer in zip(admits, answers, strict=True):
             channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
-        if time.monotonic() >= self._hurry_until or self._residents:
+        if time.monotonic() >= self._hurry_until or self._residents or self._outcomes.is_ripe:
+            began = time.monotonic()
             self._outcomes.commit()
+            if began < self._hurry_until:
+                self._hurry_until += time.monotonic() - began
         self._tickets.review(read_at)
         self._answer_a_resident()
 
@@ -97,8 +100,7 @@ class Writer:
     def _admit_group(self, channel: Channel, group: AdmitGroup) -> None:
         answers = halving.in_groups(_ADMIT, group.requests, self._loop)
         channel.send([self._for_ticket(answer) for answer in answers])
-        if group.fills_worker:
-            self._hurry_until = time.monotonic() + HURRY_SECONDS
+        self._hurry_until = time.monotonic() + HURRY_SECONDS if group.more_are_waiting else 0
 
     def _for_ticket(self, answer: object) -> object:
         if isinstance(answer, Request):

@@ -20,6 +20,8 @@ from workers.writer.requests import Confirmed, Failure, Settle
 
 #: While further runs are waiting to start, an outcome may wait this long to be committed with others.
 LONGEST_DELAY = 0.2
+#: The next claim waits while outcomes are committed, so not many more than this go together.
+LARGEST_BACKLOG = 96
 FIRST_PAUSE, LONGEST_PAUSE, OUTAGE_PAUSE = 0.002, 0.1, 0.5
 
 logger = logging.getLogger(__name__)
@@ -57,11 +59,18 @@ class Outcomes:
         """When `commit` has work to do, on the monotonic clock."""
         return min((each.retry_at for each in self._entries), default=math.inf)
 
+    @property
+    def is_ripe(self) -> bool:
+        """Whether they are to be committed although further runs are waiting to start."""
+        due = self._due()
+        return bool(due) and (
+            len(due) >= LARGEST_BACKLOG or due[0].received_at + LONGEST_DELAY < time.monotonic()
+        )
+
     def secure(self) -> None:
         """Put each outcome where it outlasts this worker, before its slot is given to another run."""
         unsafe = [each for each in self._entries if not (each.is_stashed or each.retry_at)]
-        is_late = any(each.received_at + LONGEST_DELAY < time.monotonic() for each in self._due()[:1])
-        if is_late or not all(each.request.may_be_stashed for each in unsafe) or not self._stash(unsafe):
+        if not all(each.request.may_be_stashed for each in unsafe) or not self._stash(unsafe):
             self.commit()
 
     def commit(self) -> None:

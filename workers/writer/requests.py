@@ -48,8 +48,8 @@ class AdmitGroup(NamedTuple):
     """The main process asks for a claim for each of its free slots. It gets the answers of their tickets."""
 
     requests: list[Admit]
-    #: No slot is left, so more runs are likely to be waiting.
-    fills_worker: bool
+    #: Further runs are waiting for a slot of this worker.
+    more_are_waiting: bool
 
 
 class Ticket(NamedTuple):

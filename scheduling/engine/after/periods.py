@@ -45,9 +45,7 @@ def by_schedule(definition: Timing, due: datetime, timetables: Timetables) -> da
         return previous
     first = timetable.next_after(due - INSTANT)
     if definition.start_at.year > 1970:
-        early = timetables.of(
-            definition.model_copy(update={"start_at": definition.start_at - CALENDAR_CYCLE})
-        )
+        early = timetables.of(definition, definition.start_at - CALENDAR_CYCLE)
         if early.next_after(due - INSTANT) == first:  # an interval counts from its start, and so may differ
             return early.latest(due - INSTANT)
     second = first and timetable.next_after(first)

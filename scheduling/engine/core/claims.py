@@ -21,7 +21,8 @@ from scheduling.models.outcomes import Outcome, cancellation
 
 SEND_AGAIN = timedelta(seconds=1)
 
-_DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.text
+_DELIVERED = """SELECT run.id, run.holder, job.id, revision.digest, revision.text,
+        EXISTS (SELECT 1 FROM scheduling_drain WHERE name IN (%s, %s))
     FROM scheduling_run run
     JOIN scheduling_job job ON job.id = run.job_id
     JOIN scheduling_revision revision ON revision.digest = job.revision_id
@@ -48,6 +49,8 @@ class Delivered(NamedTuple):
     definition: JobDefinition
     #: The token of whoever has claimed it already.
     holder: str
+    #: The worker that it came to is drained, and so must leave it to others.
+    is_refused: bool
 
 
 class Bid(NamedTuple):
@@ -97,20 +100,14 @@ def is_claimable(run: Run, queue: str) -> bool:
     return run.queue == queue and (run.state == RunState.QUEUED or run.reason == Reason.SLOT)
 
 
-def delivered(run_ids: Collection[int]) -> dict[int, Delivered]:
+def delivered(run_ids: Collection[int], to: Holder) -> dict[int, Delivered]:
     """Those of these runs that are live. The others' messages are stale."""
     places, values = sql.listed(run_ids)
-    rows = sql.execute(_DELIVERED.format(runs=places), *values)
+    rows = sql.execute(_DELIVERED.format(runs=places), to.worker, to.host, *values)
     return {
-        run_id: Delivered(job_id, Revision.definition(digest, text), holder)
-        for run_id, holder, job_id, digest, text in rows
+        run_id: Delivered(job_id, Revision.definition(digest, text), holder, bool(is_drained))
+        for run_id, holder, job_id, digest, text, is_drained in rows
     }
-
-
-def is_drained(holder: Holder) -> bool:
-    return bool(
-        sql.execute("SELECT 1 FROM scheduling_drain WHERE name IN (%s, %s)", holder.worker, holder.host)
-    )
 
 
 def hand_back(bid: Bid, now: datetime) -> Busy | None:

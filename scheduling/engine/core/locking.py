@@ -14,7 +14,7 @@ from scheduling.models import Job, Lock, Order, ProcessClass
 
 def lock_jobs(jobs: QuerySet[Job], skip_locked: bool = False) -> list[Job]:
     """Lock jobs and attach their classes. A join would drop a job whose class changed during the wait."""
-    locked = list(jobs.select_for_update(no_key=True, skip_locked=skip_locked, of=["self"]))
+    locked = sql.whole(jobs.select_for_update(no_key=True, skip_locked=skip_locked, of=["self"]))
     classes = ProcessClass.objects.in_bulk({job.process_class_id for job in locked})
     for job in locked:
         job.process_class = classes[job.process_class_id]

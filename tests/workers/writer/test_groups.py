@@ -104,4 +104,4 @@ def test_a_request_whose_answer_was_lost_gets_the_same_claim_also_during_a_shutd
     admitting.admit([first])
     again, new = admitting.admit([replace(each, is_withdrawn=True) for each in (first, second)])
     assert (again.run_id, new, states()) == (first.run_id, None, ["running", "queued"])
-    assert claims.delivered([first.run_id])[first.run_id].holder == "a"
+    assert claims.delivered([first.run_id], first.holder)[first.run_id].holder == "a"

@@ -1,0 +1,72 @@
+"""Starts a group of claimed runs a few at a time.
+
+Quick runs that all start at once only take turns on the cores. They push each other out of the caches, and
+keep the writer from claiming the next group. So only one young run is under way for each core.
+
+A run that is no longer young is probably waiting for something. It makes room for two more, so the pacing
+of a group soon ends if its jobs are not quick.
+"""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from celery.worker import state
+
+YOUNG_SECONDS = 0.008
+CORES = os.cpu_count() or 1
+
+
+class Pacer:
+    def __init__(self, consumer: Any, hand_over: Callable[[Any], None]) -> None:
+        self._consumer, self._hand_over = consumer, hand_over
+        self._ready: deque[Any] = deque()
+        #: The latest requests that went to the pool, each with the time until which it is young.
+        self._young: list[tuple[Any, float]] = []
+        self._most_young, self._has_timer = CORES, False
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def add(self, requests: Iterable[Any]) -> None:
+        self._count_young(time.monotonic())
+        self._most_young = CORES
+        self._ready.extend(requests)
+        self.advance()
+        self._set_timer()
+
+    def skip(self, requests: Iterable[Any]) -> None:
+        """Hand these over without pacing, and before them all that waits."""
+        self._ready.extend(requests)
+        while self._ready:
+            self._hand_over(self._ready.popleft())
+
+    def advance(self) -> None:
+        if not self._ready:
+            return
+        now = time.monotonic()
+        self._count_young(now)
+        while self._ready and len(self._young) < self._most_young:
+            self._young.append((request := self._ready.popleft(), now + YOUNG_SECONDS))
+            self._hand_over(request)
+
+    def clear(self) -> None:
+        self._ready.clear()
+        self._has_timer = False
+
+    def _count_young(self, now: float) -> None:
+        earlier, self._young = self._young, []
+        for request, until in earlier:
+            if request in state.reserved_requests and now < until:
+                self._young.append((request, until))
+            elif request in state.reserved_requests:
+                self._most_young += 1
+
+    def _set_timer(self, has_fired: bool = False) -> None:
+        """Keep the event loop turning while requests wait."""
+        self._has_timer = self._has_timer and not has_fired
+        if self._ready and not self._has_timer:
+            self._has_timer = True
+            self._consumer.hub.call_later(YOUNG_SECONDS, self._set_timer, True)
