@@ -18,6 +18,7 @@ import django
 from tests.faults import checker, injection, workload
 
 SHOWN = 10
+BURST_JOBS, BURST_SLOTS, BURST_KILLS = 1000, 32, 3
 
 
 def main():
@@ -44,36 +45,57 @@ def main():
 
 
 def run(options):
-    from tests.faults.harness import HARDENED, SETTINGS, Trial
+    from tests.faults.harness import HARDENED, SETTINGS
     from tests.rig.brokers import Failover, RabbitMQ
     from tests.rig.cluster import Cluster
     from tests.rig.servers import Postgres, Redis, RestrictedRedis
 
-    dice, began = random.Random(options.seed), time.monotonic()
+    dice = random.Random(options.seed)
     faults = injection.plan(dice, options.faults, options.pause, options.only, options.broker)
     one_redis = RestrictedRedis if options.hardened else Redis
     with (
         Postgres(options=HARDENED if options.hardened else None) as postgres,
         Failover() if options.broker == "sentinel" else one_redis() as redis,
         RabbitMQ() if options.broker == "rabbitmq" else nullcontext() as rabbitmq,
-        Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster,
     ):
-        trial = Trial(cluster)
-        trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults), cluster.folder))
-        trial.suffer(faults, options.at_once, tell)
-        evidence = trial.finish(patience=180)
-        print(f"\nSeed {options.seed}: {len(faults)} faults in {time.monotonic() - began:.0f} s")
-        report(faults, evidence, sum(entry["count"] for entry in trial.journal.read("doubled")))
-        found = checker.violations(evidence)
-        for check in checker.CHECKS:
-            lines = found.get(check.__name__, [])
-            print(f"{'BROKEN' if lines else 'held':7} {check.__name__.replace('_', ' ')}")
-            print("".join(f"          {line}\n" for line in lines[:SHOWN]), end="")
-        if found:
-            kept = shutil.copytree(
-                cluster.folder, tempfile.mkdtemp(prefix="horolog-faults-"), dirs_exist_ok=True
-            )
-            print(f"The logs and the journal are in {kept}")
+        with Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster:
+            is_broken = run_trial(cluster, options, dice, faults)
+        with Cluster(postgres, redis, env=SETTINGS, rabbitmq=rabbitmq) as cluster:
+            return kill_in_mid_burst(cluster) or is_broken
+
+
+def kill_in_mid_burst(cluster):
+    from tests.faults import burst
+
+    cluster.start_beat().wait_ready()
+    found = [
+        burst.suffer(cluster, burst.kill_everything, BURST_JOBS, BURST_SLOTS) for _ in range(BURST_KILLS)
+    ]
+    print(f"Kills of a worker of {BURST_SLOTS} in a burst of {BURST_JOBS}:")
+    for each in found:
+        print(f"          {listed(each.states)}; {each.finished_but_lost} of the lost had finished")
+    is_broken = any(each.finished_but_lost > BURST_SLOTS or each.done_twice for each in found)
+    print(f"{'BROKEN' if is_broken else 'held':7} a kill loses at most one finished run for each slot")
+    return is_broken
+
+
+def run_trial(cluster, options, dice, faults):
+    from tests.faults.harness import Trial
+
+    began, trial = time.monotonic(), Trial(cluster)
+    trial.begin(workload.mixed(dice, sum(fault.pause for fault in faults), cluster.folder))
+    trial.suffer(faults, options.at_once, tell)
+    evidence = trial.finish(patience=180)
+    print(f"\nSeed {options.seed}: {len(faults)} faults in {time.monotonic() - began:.0f} s")
+    report(faults, evidence, sum(entry["count"] for entry in trial.journal.read("doubled")))
+    found = checker.violations(evidence)
+    for check in checker.CHECKS:
+        lines = found.get(check.__name__, [])
+        print(f"{'BROKEN' if lines else 'held':7} {check.__name__.replace('_', ' ')}")
+        print("".join(f"          {line}\n" for line in lines[:SHOWN]), end="")
+    if found:
+        kept = shutil.copytree(cluster.folder, tempfile.mkdtemp(prefix="horolog-faults-"), dirs_exist_ok=True)
+        print(f"The logs and the journal are in {kept}")
     return bool(found)
 
 

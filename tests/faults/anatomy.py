@@ -9,6 +9,9 @@ from pathlib import Path
 
 import psutil
 
+from scheduling.models import Run
+from tests.rig.waiting import wait_for
+
 
 def main(worker):
     return psutil.Process(worker.pid)
@@ -29,7 +32,9 @@ def guards(worker):
 
 
 def guard(run):
-    return psutil.Process(run.pid)
+    """A run gets its guard's process id a moment after its start."""
+    stored = Run.objects.filter(pk=run.pk).values_list("pid", flat=True)
+    return psutil.Process(wait_for(stored.first, what="the process id of a run's guard"))
 
 
 def supervisor(run):

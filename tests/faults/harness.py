@@ -18,6 +18,7 @@ from tests.faults.dials import Dial
 from tests.faults.witness import Journal
 from tests.faults.workload import CATCHING_UP, PULSE, Workload
 from tests.rig.waiting import DEADLINE, wait_for
+from workers.transport import stash
 from workers.transport.slots import HOLDERS, SLOT_PREFIX
 
 SETTINGS = {
@@ -180,7 +181,7 @@ class Trial:
 
     def _slots(self):
         with self.cluster.redis.client() as client:
-            return [*client.keys(f"{SLOT_PREFIX}*"), *client.hkeys(HOLDERS)]
+            return [*client.keys(f"{SLOT_PREFIX}*"), *client.hkeys(HOLDERS), *client.hkeys(stash.KEY)]
 
     def _survivors(self, patience):
         """End only the main processes: all else, also from the workers' earlier lives, must go by itself."""

@@ -17,6 +17,12 @@ def function(context):
 
 
 @scheduling.job
+def quick(context):
+    """For bursts: it only notes that it has done its work."""
+    Journal().write("done", run=context.run_id)
+
+
+@scheduling.job
 class Resident:
     def init(self, context):
         self.life = ExitStack()

@@ -68,8 +68,9 @@ def test_a_pool_process_without_a_free_descriptor_keeps_its_jobs_alive(stage):
     """The other pool process is kept busy. This one has had a run, but has sent no pulse yet."""
     [other] = stage.start(other=HELD_SHELL)
     stage.define(quick={"shell": "true"}, long=HELD_PYTHON)
-    quick = stage.ended(stage.ask("quick"))
-    with anatomy.without_descriptors(stage.worker, [anatomy.supervisor(quick)]):
+    stage.ended(stage.ask("quick"))
+    idle = set(anatomy.pool(stage.worker)) - {anatomy.supervisor(other)}
+    with anatomy.without_descriptors(stage.worker, idle):
         run = stage.ask("long")
         time.sleep(2)
     assert_outlast_the_lease(stage, [other, stage.started(run)])

@@ -5,12 +5,11 @@ import time
 from datetime import datetime
 
 from scheduling import conf, engine
-from scheduling.engine import Busy, Settlement
 from scheduling.models import Run
 from workers import kinds
-from workers.background import logging_failures
 from workers.transport import slots, stash
 from workers.transport.witness import Witness
+from workers.writer import settling
 
 CLAIM_SECONDS = 2
 
@@ -38,7 +37,9 @@ class Rescuer:
         except Exception:
             self._witness.forget()
             raise
-        self._settle_stashed(stashed, now)
+        # A writer that is alive commits its outcomes long before a second pass sees them.
+        settling.settle_stashed([each for token, each in stashed.items() if token in self._stashed])
+        self._stashed = set(stashed)
         slots.free_leaked(held, running, CLAIM_SECONDS)
         # A run that begins or settles seems to lack its slots for a moment. Restoring would leak them.
         earlier, self._without_slots = self._without_slots, running.keys() - held.keys() - stashed.keys()
@@ -50,18 +51,6 @@ class Rescuer:
             # Waiting for a job that an outside transaction holds would delay every other rescue.
             if run.holder not in heard | stashed.keys() and not engine.locked_jobs([run.job_id]):
                 self._rescue(run, lease, now)
-
-    def _settle_stashed(self, stashed: dict[str, Settlement], now: datetime) -> None:
-        """Settle the outcomes that were there at the last pass too. A live worker is far quicker."""
-        left, self._stashed = (
-            [each for token, each in stashed.items() if token in self._stashed],
-            set(stashed),
-        )
-        for each in left:
-            with logging_failures("settling_stashed"):
-                slots.free([each.token])
-                if engine.settle([each], now) != [Busy.BUSY]:
-                    stash.remove([each.token])
 
     def _watch(self, lease: float) -> float:
         """For how long both stores have answered, and Redis has forgotten nothing."""

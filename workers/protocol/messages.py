@@ -237,8 +237,9 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(self._incoming)[0]
             if len(self._incoming) < end:
                 break
-            self._messages.append(pickle.loads(self._incoming[_LENGTH.size : end]))
-            del self._incoming[:end]
+            data = self._incoming[_LENGTH.size : end]
+            del self._incoming[:end]  # first, so that a message which cannot be read is not tried for ever
+            self._messages.append(pickle.loads(data))
 
 
 def wait(sources: list[Channel | int], seconds: float | None) -> set[int]:

@@ -7,10 +7,11 @@ from collections import deque
 from django.db import connection
 
 from scheduling.engine import Busy
-from workers.background import Loop
+from workers.background import Loop, logging_failures
 from workers.kinds.request import Request
 from workers.protocol.messages import Channel, pack, wait
-from workers.writer import admitting, halving, resident_steps
+from workers.transport import stash
+from workers.writer import admitting, halving, resident_steps, settling
 from workers.writer.outcomes import Outcomes
 from workers.writer.requests import Admit, AdmitGroup, Failure, NextStep, Settle, Started
 from workers.writer.sockets import RequestServer
@@ -45,6 +46,8 @@ class Writer:
     def serve(self, lifeline: int) -> None:
         """Work until the `lifeline` is closed, which it is when the main process and its pool are gone."""
         self._stay_connected()
+        with logging_failures("settling_stashed"):  # a predecessor's, for which no Beat may be running
+            settling.settle_stashed(stash.read().values())
         while lifeline not in self._wait(lifeline):
             self._round()
         give_up = time.monotonic() + FAREWELL_SECONDS

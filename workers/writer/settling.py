@@ -1,7 +1,7 @@
 """Settles a group of runs: it frees their slots, and records the outcomes that their holders report."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -14,7 +14,8 @@ from scheduling.engine import Busy, Settlement
 from scheduling.models import Run, RunState
 from scheduling.models.outcomes import Outcome
 from workers import kinds
-from workers.transport import slots
+from workers.background import logging_failures
+from workers.transport import slots, stash
 from workers.writer import restore_marks
 from workers.writer.requests import Settle
 
@@ -43,6 +44,15 @@ def settlements_of(requests: Sequence[Settle]) -> list[Settlement]:
         Settlement(each.job_id, each.run_id, each.token, each.outcome, ended_at, each.printed)
         for each, ended_at in zip(requests, ends, strict=True)
     ]
+
+
+def settle_stashed(settlements: Iterable[Settlement]) -> None:
+    """Settle outcomes that a writer has left in Redis. One whose job is locked stays there."""
+    for each in settlements:
+        with logging_failures("settling_stashed"):
+            slots.free([each.token])
+            if engine.settle([each], clock.now()) != [Busy.BUSY]:
+                stash.remove([each.token])
 
 
 def settle_abandoned(token: str, outcome: Outcome) -> bool:

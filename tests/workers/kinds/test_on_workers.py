@@ -3,7 +3,6 @@
 import threading
 from dataclasses import replace
 
-import psutil
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core.cache import cache
@@ -11,6 +10,7 @@ from django.core.cache import cache
 from scheduling import catalog, cron, operations
 from scheduling.access.audit import SCHEDULER
 from scheduling.models import Action, Grant, Incident, Notification, Output, Revision, Run
+from tests.faults import anatomy
 from tests.rig.cluster import ROOT, wait_for
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 
@@ -132,7 +132,7 @@ def test_a_statement_that_cannot_be_ended_keeps_its_place_until_it_is_gone(live,
         wait_for(stuck)
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         try:
-            [runner] = psutil.Process(Run.objects.get(pk=run.pk).pid).children()
+            [runner] = anatomy.guard(run).children()
             runner.kill()
             incident = wait_for(Incident.objects.filter(kind="lingering").first)
             assert ([each.state for each in live.runs("stuck")], stuck()) == (["running"], 1)
@@ -178,7 +178,7 @@ def test_after_a_workers_death_its_statements_and_its_request_are_gone(live, pos
 def test_after_a_pool_process_dies_the_statement_is_gone(live, postgres):
     run = start("orphan", sql=postgres.sleep("orphan"), connection="postgres")
     wait_for(lambda: postgres.is_running("orphan"))
-    pool_process = psutil.Process(Run.objects.get(pk=run.pk).pid).parent()
+    pool_process = anatomy.guard(run).parent()
     assert pool_process in live.worker.tree()
     pool_process.kill()
     assert (ended(run).state in ("lost", "killed"), postgres.is_running("orphan")) == (True, False)

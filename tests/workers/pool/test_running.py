@@ -11,6 +11,7 @@ from django.db import connection
 
 from scheduling import catalog, operations
 from scheduling.access.audit import Actor
+from tests.faults import anatomy
 from tests.rig.cluster import DATABASES, wait_for
 from tests.workers.conftest import ended, is_gone, listed, log, run_once, started
 
@@ -93,7 +94,7 @@ def test_a_listed_exit_status_is_no_success_if_a_shutdown_caused_it(cluster, nam
     row = catalog.define(name, {"shell": script, "ok_exit_codes": [status]})
     run = operations.run_now(row, Actor.local("python"))
     shell = int(wait_for(lambda: log(run)))
-    pool_process = psutil.Process(cluster.runs(name)[0].pid).ppid()
+    pool_process = anatomy.supervisor(cluster.runs(name)[0]).pid
     for pid in (pool_process, shell):  # as systemd signals a worker's whole group
         os.kill(pid, signal.SIGTERM)
     assert (ended(run).state, run.exit_code) == ("interrupted", status)
