@@ -3,6 +3,7 @@
 import shutil
 import time
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 import redis
@@ -114,12 +115,12 @@ def test_an_outcome_that_cannot_be_stored_becomes_a_failure_that_says_so(worker)
 
 
 def test_a_claim_that_reaches_no_pool_process_is_given_back_with_its_deadline(short_tickets, worker):
-    run = ask("a", start_deadline="1h")
+    run = ask("a")
+    Run.objects.update(expires_at=(deadline := timezone.now() + timedelta(hours=1)))
     [claim] = worker.claim(run)
     worker.outwait_tickets()
     again = Run.objects.get()
-    assert (again.state, again.started_at, again.expires_at) == ("queued", None, run.expires_at)
-    assert run.expires_at
+    assert (again.state, again.started_at, again.expires_at) == ("queued", None, deadline)
     assert not slots.holders()
     assert not WriterClient().redeem(claim, 1)
     assert worker.claim(again)[0].run_id == run.pk
