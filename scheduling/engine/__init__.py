@@ -14,6 +14,7 @@ from scheduling.engine.approvals.deciding import (
 )
 from scheduling.engine.approvals.requests import note_askers, reconsider_followers
 from scheduling.engine.core import offers
+from scheduling.engine.core.ahead import PlanningAhead
 from scheduling.engine.core.claims import (
     Bid,
     Busy,

@@ -46,6 +46,7 @@ class Scheduler(celery.beat.Scheduler):
         self._started = self._ticking = self._is_leaving = False
         self._loops = {name: Loop(name) for name in ("check_clock", "report", "resend_lost")}
         self._tick_loop = Loop("tick", LONG_PASS_SECONDS)
+        self._planning_ahead = engine.PlanningAhead()
         self._done_at: dict[str, float] = {}
         background.check_settings()
         periodic_tasks.refuse_rival(self.app)
@@ -72,7 +73,7 @@ class Scheduler(celery.beat.Scheduler):
             self._every("report", nodes.REPORT_SECONDS, self._report)
             if agenda.has_queued or self._loops["resend_lost"].has_failed:
                 self._every("resend_lost", LONGEST_SLEEP, resending.resend_lost)
-            return _seconds_until(agenda.first)
+            return min(self._plan_ahead(agenda), _seconds_until(agenda.first))
         return LONGEST_SLEEP
 
     def _tick_or_say_why_not(self) -> Agenda:
@@ -85,6 +86,13 @@ class Scheduler(celery.beat.Scheduler):
                 with suppress(Error):
                     nodes.report(Node.Role.BEAT, NAME, problem=f"it cannot plan: {timeouts.describe(error)}")
             raise
+
+    def _plan_ahead(self, agenda: Agenda) -> float:
+        """Returns how long Beat may sleep. Nothing else must come first, as Beat waits for that due time."""
+        if agenda.due_time == agenda.first:
+            with logging_failures("planning_ahead"):
+                return self._planning_ahead(agenda.due_time)
+        return LONGEST_SLEEP
 
     def _plan_burst(self, now: datetime) -> None:
         """Plan all that is due at `now`, and go on reporting meanwhile.

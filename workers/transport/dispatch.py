@@ -15,6 +15,8 @@ from scheduling.engine import Delivery
 from workers.transport import broker, queues
 
 SENT_HEADER = "horolog_sent"
+#: So many messages go in one call. Workers can begin with the first while the rest are being made.
+BATCH = 100
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ def publish(deliveries: Sequence[Delivery], **_: Any) -> None:
     addresses = {key: _address(*key) for key in {(each.queue, each.gives_way) for each in deliveries}}
     try:
         # kombu before 5.7 has no batches.
-        with broker.producing() as producer, getattr(producer, "batch", nullcontext)():
+        with broker.producing() as producer, getattr(producer, "batch", nullcontext)(BATCH):
             for delivery in deliveries:
                 _publish_one(producer, delivery, addresses[delivery.queue, delivery.gives_way])
     except broker.BrokerError as error:
