@@ -33,7 +33,7 @@ INSTALLED_APPS = [
     "workers",
     "django_celery_beat",
     "axes",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",  # urls.py loads the pages, which no command needs
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

@@ -2,8 +2,10 @@
 
 import sys
 from contextlib import closing, suppress
+from importlib import import_module
 
 from django.conf import settings
+from django.contrib import admin
 from django.core.wsgi import get_wsgi_application
 from django.db import connection
 
@@ -16,6 +18,9 @@ BOOT_ERROR = 3  # after any other exit status, gunicorn would start the process 
 settings.DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 application = get_wsgi_application()
+# Or the first request would wait for these.
+admin.autodiscover()
+import_module("workers.transport.dispatch")
 timeouts.limit_calls(30)
 try:
     with suppress(*timeouts.UNREACHABLE), closing(connection):  # /healthz must be able to say that it is down

@@ -5,10 +5,13 @@ from pathlib import Path
 from django.apps import AppConfig, apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models.signals import pre_delete
-from django.utils.module_loading import autodiscover_modules
+from django.utils.module_loading import autodiscover_modules, module_has_submodule
 
 from scheduling import conf
 from scheduling.db import routing
+from scheduling.loading import Deferred
+
+_before_group_is_deleted = Deferred("scheduling.access.grants.before_group_is_deleted")
 
 
 class SchedulingConfig(AppConfig):
@@ -26,12 +29,13 @@ class SchedulingConfig(AppConfig):
         super().import_models()
 
     def ready(self) -> None:
-        from scheduling.access import grants
-
         routing.install()
-        pre_delete.connect(grants.before_group_is_deleted, sender=apps.get_model("auth", "Group"))
+        pre_delete.connect(_before_group_is_deleted, sender=apps.get_model("auth", "Group"))
         autodiscover_modules("jobs")
-        autodiscover_modules("tasks")
+        for app in apps.get_app_configs():
+            # Horolog's own task is for a worker to load.
+            if app.name != "workers" and module_has_submodule(app.module, "tasks"):
+                import_module(f"{app.name}.tasks")
         for module in conf.words("HOROLOG_IMPORTS"):
             try:
                 import_module(module)

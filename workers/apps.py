@@ -1,10 +1,16 @@
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from celery import signals
 from django.apps import AppConfig
+from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+
+#: By its main process, and by a pool process that was spawned.
+LOADED_BY_A_WORKER = ("celery.apps.worker", "celery.concurrency.prefork")
 
 
 class WorkersConfig(AppConfig):
@@ -15,13 +21,30 @@ class WorkersConfig(AppConfig):
         _require_our_scheduling()
 
     def ready(self) -> None:
-        from scheduling import registry
-        from workers.transport import broker, queues
+        """Wire the app in by name: most processes need neither the broker nor a worker's code."""
+        from scheduling import loading, registry
+        from scheduling.loading import Deferred
 
-        for module in ("checks", "signals", "transport.dispatch"):
-            import_module(f"workers.{module}")
-        registry.task_sources.append(broker.user_tasks)
-        registry.routers.append(queues.route_of)
+        import_module("workers.transport.project_app")
+        checks.register(check_settings, "horolog")
+        registry.task_sources.append(Deferred("workers.transport.broker.user_tasks"))
+        registry.routers.append(Deferred("workers.transport.queues.route_of"))
+        loading.receiving_modules.append("workers.transport.dispatch")
+        # A worker sends import_modules before its other signals, but may be loading Django within that one.
+        signals.import_modules.connect(_load_worker)
+        if any(module in sys.modules for module in LOADED_BY_A_WORKER):
+            _load_worker()
+
+
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    from workers.checks import check_settings
+
+    return check_settings()
+
+
+def _load_worker(**_: Any) -> None:
+    for module in ("signals", "tasks", "transport.dispatch"):
+        import_module(f"workers.{module}")
 
 
 def _require_our_scheduling() -> None:

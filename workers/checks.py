@@ -34,7 +34,6 @@ NUMBERS = (
 )
 
 
-@checks.register("horolog")
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
     return [*_own_settings(), *_database(), *_routers(), *_broker(), *_celery(), *_namesakes()]
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from scheduling.alerts.reacting import close_job, report_job
 from scheduling.db import sql
-from scheduling.definitions.values import format_duration
+from scheduling.definitions.durations import format_duration
 from scheduling.models import Incident, Job, Revision, Run
 
 Kind = Incident.Kind

@@ -1,4 +1,4 @@
-"""The subcommands, each module with its parsers and handlers.
+"""The commands' handlers. Their parsers are in `scheduling.management`.
 
 They translate arguments, call a layer below, and decide nothing.
 """

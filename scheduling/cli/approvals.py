@@ -5,34 +5,16 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from scheduling import previews
 from scheduling.access.audit import Actor
 from scheduling.cli.runs import find
-from scheduling.cli.terminal import Terminal, add_dry_run, count
+from scheduling.cli.terminal import Terminal
 from scheduling.models import Approval
 from scheduling.monitoring import approvals as shown
 from scheduling.operations import approvals
 
 COLUMNS = ["run", "job", "due_at", "asked_by", "params"]
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("approvals", help="list the runs that wait for an approval")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_waiting)
-
-    for operation, purpose in (
-        (approvals.approve, "let a run start that waits for an approval"),
-        (approvals.reject, "skip a run that waits for an approval"),
-    ):
-        parser = subparsers.add_parser(operation.__name__, help=purpose)
-        parser.add_argument("id", metavar="ID", type=count)
-        parser.add_argument("--reason", default="", metavar="TEXT", help="it is kept with the decision")
-        parser.add_argument("--seen", default="", metavar="VERSION", help="refuse if it has changed since")
-        add_dry_run(parser)
-        parser.set_defaults(handler=partial(decide, operation))
 
 
 def list_waiting(options: argparse.Namespace, terminal: Terminal) -> None:
@@ -43,7 +25,15 @@ def list_waiting(options: argparse.Namespace, terminal: Terminal) -> None:
     terminal.rows(rows, COLUMNS, options.json)
 
 
-def decide(operation: Callable[..., Approval], options: argparse.Namespace, terminal: Terminal) -> None:
+def approve(options: argparse.Namespace, terminal: Terminal) -> None:
+    _decide(approvals.approve, options, terminal)
+
+
+def reject(options: argparse.Namespace, terminal: Terminal) -> None:
+    _decide(approvals.reject, options, terminal)
+
+
+def _decide(operation: Callable[..., Approval], options: argparse.Namespace, terminal: Terminal) -> None:
     run, actor = find(options.id), replace(Actor.local("command"), seen=options.seen)
     carry_out = previews.preview if options.dry_run else previews.perform
     report = carry_out(partial(operation, run, actor, options.reason), None)

@@ -1,25 +1,10 @@
 """The `cron` subcommands."""
 
 import argparse
-from typing import Any
 
 from scheduling.access.audit import Actor
 from scheduling.cli.terminal import Terminal
 from scheduling.cron import installing
-
-CONNECTION = "the <NAME> of a HOROLOG_CONNECTION_<NAME>"
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("install", help="create the schema cron in a database, or upgrade it")
-    parser.add_argument("connection", metavar="CONNECTION", type=str.lower, help=CONNECTION)
-    parser.add_argument("--timezone", metavar="ZONE", help="for calls without one; at first the project's")
-    parser.set_defaults(handler=install)
-
-    parser = subparsers.add_parser("uninstall", help="drop the schema with its rows, and retire their jobs")
-    parser.add_argument("connection", metavar="CONNECTION", type=str.lower, help=CONNECTION)
-    parser.add_argument("--keep-schema", action="store_true", help="leave the database alone; it may be gone")
-    parser.set_defaults(handler=uninstall)
 
 
 def install(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -4,8 +4,6 @@ import argparse
 import io
 import sys
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import rich.console
 from django.utils import timezone
@@ -25,46 +23,7 @@ from scheduling.importers.output import Output
 from scheduling.importers.takeover import Takeover, hand_back
 
 
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("apply", help="store the definitions of job files: all of them, or none")
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
-    parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
-    parser.add_argument("--prune", action="store_true", help="retire what these files once defined")
-    parser.add_argument(
-        "--source", metavar="NAME", help="what --prune knows these files by, wherever they are"
-    )
-    parser.add_argument(
-        "--force", action="store_true", help="let --prune retire most of the jobs, or drop waiting one-offs"
-    )
-    parser.add_argument(
-        "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
-    )
-    parser.set_defaults(handler=_apply)
-
-    parser = subparsers.add_parser(
-        "hand-back", help="undo --take-over: retire the jobs, and enable their rows"
-    )
-    parser.add_argument("names", metavar="NAME", nargs="*", help="by default all that were imported")
-    parser.set_defaults(handler=_hand_back)
-
-    subparsers.add_parser("export", help="print all definitions as a job file").set_defaults(handler=_export)
-
-    parser = subparsers.add_parser("import", help="print another scheduler's jobs as a job file")
-    parser.add_argument("format", choices=formats.FORMATS)
-    parser.add_argument("path", metavar="PATH", nargs="?", type=Path, help="a file or a folder")
-    parser.add_argument("--timezone", metavar="ZONE", help="the zone in which that scheduler read its times")
-    parser.add_argument(
-        "--connection", metavar="NAME", help="where SQL jobs run; without a PATH, also where cron.job is read"
-    )
-    parser.add_argument("--user", metavar="NAME", help="whose crontab it is, if not yours")
-    parser.set_defaults(handler=_import, needs_database=False)
-
-    subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(
-        handler=_schema, needs_database=False
-    )
-
-
-def _apply(options: argparse.Namespace, terminal: Terminal) -> None:
+def apply(options: argparse.Namespace, terminal: Terminal) -> None:
     if options.source is not None:
         check_name("source", options.source)
     files = JobFiles(options.paths)
@@ -98,17 +57,17 @@ def _store(files: JobFiles, options: argparse.Namespace) -> catalog.Report:
         )
 
 
-def _hand_back(options: argparse.Namespace, terminal: Terminal) -> None:
+def hand_jobs_back(options: argparse.Namespace, terminal: Terminal) -> None:
     told = hand_back(options.names, Actor.local("command"))
     terminal.out("\n".join(told) or "No job was imported from a periodic task.")
 
 
-def _export(options: argparse.Namespace, terminal: Terminal) -> None:
+def export_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
     tables = export(timezone.now(), lambda text: terminal.err(f"Warning: {text}"))
     _print_as_utf8("\n\n".join(tables), terminal)
 
 
-def _import(options: argparse.Namespace, terminal: Terminal) -> None:
+def import_jobs(options: argparse.Namespace, terminal: Terminal) -> None:
     now = timezone.now()
     translation = formats.translate(
         options.format,
@@ -131,5 +90,5 @@ def _print_as_utf8(text: str, terminal: Terminal) -> None:
     terminal.out(text)
 
 
-def _schema(options: argparse.Namespace, terminal: Terminal) -> None:
+def show_schema(options: argparse.Namespace, terminal: Terminal) -> None:
     terminal.out(job_file_schema())

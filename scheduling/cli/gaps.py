@@ -10,66 +10,13 @@ from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
 from scheduling.cli.previewing import carry_out
-from scheduling.cli.terminal import Terminal, add_dry_run, count, parameter
+from scheduling.cli.terminal import Terminal
 from scheduling.engine import Skipped, status
 from scheduling.models import Job, JobState, Run
 from scheduling.monitoring import gap_lists
 from scheduling.operations import work
 
 COLUMNS = ["job", "work", "due_at", "covers", "run", "state", "reason"]
-TIME = "a day, a minute or a second with one due time in it, local to the job; or `latest`"
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("gaps", help="list the work that was neither done nor excused")
-    parser.add_argument("name", metavar="NAME", nargs="?", help="by default all jobs")
-    parser.add_argument("--all", action="store_true", help="also those that a later success made up for")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_gaps)
-
-    parser = subparsers.add_parser("mark-done", help="record that a person did the work of due times")
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--due", metavar="TIME", help=TIME)
-    _add_range(parser)
-    _add_marking_options(parser, mark_done)
-
-    parser = subparsers.add_parser("skip", help="excuse a gap, a waiting run or a coming due time")
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--due", metavar="TIME", help=f"{TIME} or `next`")
-    _add_range(parser)
-    _add_reason(parser, skip)
-
-    parser = subparsers.add_parser("unskip", help="take back the skips of coming due times")
-    parser.add_argument("name", metavar="NAME")
-    parser.set_defaults(handler=unskip)
-
-
-def register_runs(subparsers: Any) -> None:
-    parser = subparsers.add_parser("mark-done", help="record that a person did this run's work")
-    parser.add_argument("id", metavar="ID", type=count)
-    _add_marking_options(parser, mark_run_done)
-
-    parser = subparsers.add_parser("skip", help="excuse this run's work")
-    parser.add_argument("id", metavar="ID", type=count)
-    _add_reason(parser, skip_run)
-
-
-def _add_range(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--from", dest="first", metavar="TIME", help="with --to, in place of --due")
-    parser.add_argument("--to", dest="last", metavar="TIME", help="included; a date means its end")
-
-
-def _add_marking_options(parser: argparse.ArgumentParser, handler: Any) -> None:
-    parser.add_argument(
-        "--param", action="append", type=parameter, default=[], metavar="K=V", help="a value for what follows"
-    )
-    _add_reason(parser, handler)
-
-
-def _add_reason(parser: argparse.ArgumentParser, handler: Any) -> None:
-    parser.add_argument("--reason", required=True, help="for whoever wonders later")
-    add_dry_run(parser)
-    parser.set_defaults(handler=handler)
 
 
 def list_gaps(options: argparse.Namespace, terminal: Terminal) -> None:

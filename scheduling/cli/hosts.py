@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from typing import Any
 
 from scheduling import operations
 from scheduling.access.audit import Actor
@@ -11,22 +10,6 @@ from scheduling.monitoring import hosts
 
 POLL_SECONDS = 0.3
 COLUMNS = ["name", "role", "host", "state", "version", "queues", "running", "clock", "seen_at", "problem"]
-NAME_HELP = "a worker's Celery name, or a host's name for all its workers"
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("list", help="list the Beats and workers of the last day")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_hosts)
-
-    parser = subparsers.add_parser("drain", help="have a worker finish its runs and take no more")
-    parser.add_argument("name", metavar="NAME", help=NAME_HELP)
-    parser.add_argument("--wait", action="store_true", help="return when its last run has ended")
-    parser.set_defaults(handler=drain)
-
-    parser = subparsers.add_parser("resume", help="let a drained worker take runs again")
-    parser.add_argument("name", metavar="NAME", help=NAME_HELP)
-    parser.set_defaults(handler=resume)
 
 
 def list_hosts(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
 
 from django.db import Error
 from django.utils import timezone
@@ -11,35 +10,13 @@ from django.utils import timezone
 from scheduling import operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, count
+from scheduling.cli.terminal import Terminal
 from scheduling.db import schema
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Incident
 from scheduling.monitoring import health, installation, summaries
 
 COLUMNS = ["id", "kind", "subject", "opened_at", "acknowledged_by"]
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("list", help="list the open incidents, newest first")
-    parser.add_argument("--all", action="store_true", help="also closed ones")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_incidents, needs_database=False)
-
-    parser = subparsers.add_parser("ack", help="acknowledge incidents, so that they no longer fail `status`")
-    parser.add_argument("ids", metavar="ID", nargs="+", type=count)
-    parser.set_defaults(handler=acknowledge)
-
-    parser = subparsers.add_parser("trust-clock", help="let jobs go on although the clock has gone back")
-    parser.set_defaults(handler=trust_clock)
-
-
-def register_alerts(subparsers: Any) -> None:
-    parser = subparsers.add_parser("test", help="send a test alert, and show each channel's result")
-    parser.add_argument(
-        "names", metavar="NAME", nargs="*", help="a channel or a mail address; by default all that are set"
-    )
-    parser.set_defaults(handler=try_channels)
 
 
 def list_incidents(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -1,76 +1,20 @@
 """The `jobs` subcommands that list and control jobs, and the `classes` ones."""
 
 import argparse
-from datetime import datetime
 from functools import partial
-from typing import Any
 
 from scheduling import access, operations
 from scheduling.access.audit import Actor
 from scheduling.cli import runs
 from scheduling.cli.paging import paged
 from scheduling.cli.previewing import add_runs, carry_out
-from scheduling.cli.terminal import Terminal, add_dry_run, moment, parameter
+from scheduling.cli.terminal import Terminal
 from scheduling.errors import HorologError, NotFoundError, suggestion
 from scheduling.models import Job, ProcessClass, Revision
 from scheduling.monitoring import summaries
 from scheduling.operations import backfill
 from scheduling.operations.wishes import Wish
 from scheduling.timetables import Timetables, in_project_zone, localise
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("list", help="list jobs with their state and next due time")
-    parser.add_argument("--all", action="store_true", help="also hidden and retired jobs")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_jobs)
-
-    parser = _named(subparsers, "run", run, "start a run now, also while the job is paused or stopped")
-    runs.add_start_options(parser)
-    parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
-    parser.add_argument("--due", metavar="TIME", help="for this past due time, or a day's only one")
-    parser.add_argument("--again", action="store_true", help="also if that due time is done")
-    parser.add_argument(
-        "--at", type=moment, metavar="TIME", help="wait until then, and obey pauses and windows"
-    )
-    parser.add_argument("--key", help="move the run that has this key, if it has not started")
-
-    _add_pause_options(_named(subparsers, "pause", pause, "skip the job's due times until it is resumed"))
-    add_dry_run(_named(subparsers, "resume", resume, "make a paused or stopped job active"))
-
-    parser = _named(subparsers, "backfill", backfill_job, "run the job for past due times")
-    parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
-    parser.add_argument("--to", dest="last", type=_end, required=True, help="included; a date means its end")
-    parser.add_argument("--again", action="store_true", help="also due times that succeeded")
-    parser.add_argument("--downstream", action="store_true", help="also all that comes after it")
-    parser.add_argument("--dry-run", action="store_true", help="only show the due times")
-
-
-def register_classes(subparsers: Any) -> None:
-    parser = subparsers.add_parser("list", help="list process classes")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_classes)
-    _add_pause_options(_named(subparsers, "pause", pause_class, "pause all the jobs of a class"))
-    add_dry_run(_named(subparsers, "resume", resume_class, "end the pause of a class"))
-
-
-def _named(subparsers: Any, name: str, handler: Any, help: str) -> Any:
-    parser = subparsers.add_parser(name, help=help)
-    parser.add_argument("name", metavar="NAME")
-    parser.set_defaults(handler=handler)
-    return parser
-
-
-def _add_pause_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--reason", default="", help="shown with every due time that is skipped")
-    parser.add_argument("--until", type=moment, help="resume by itself at this local time")
-    parser.add_argument("--shorten", action="store_true", help="even if that ends an earlier pause sooner")
-    add_dry_run(parser)
-
-
-def _end(text: str) -> datetime:
-    is_date = len(text.strip()) <= len("2027-03-01")
-    return moment(text).replace(hour=23, minute=59, second=59) if is_date else moment(text)
 
 
 def list_jobs(options: argparse.Namespace, terminal: Terminal) -> None:

@@ -5,13 +5,12 @@ import time
 from dataclasses import asdict, fields, replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
 from scheduling.cli.previewing import add_runs, carry_out
-from scheduling.cli.terminal import Terminal, add_dry_run, count, duration
+from scheduling.cli.terminal import Terminal
 from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
 from scheduling.models import Job, Output, Revision, Run
@@ -24,42 +23,6 @@ POLL_SECONDS = 0.2
 SAY_WHY_AFTER_SECONDS = 3
 BULKY = ("params", "args", "returned", "received")
 COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("list", help="list runs, newest first")
-    parser.add_argument("--job", metavar="NAME")
-    parser.add_argument("--limit", type=count, metavar="N", help="default: 50 in a table, all in JSON")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_runs)
-
-    parser = subparsers.add_parser("log", help="print a run's output")
-    parser.add_argument("id", metavar="ID", type=count)
-    parser.add_argument("--follow", action="store_true", help="go on until the run ends")
-    parser.set_defaults(handler=log)
-
-    parser = subparsers.add_parser("again", help="start a new run with this one's due time and parameters")
-    parser.add_argument("id", metavar="ID", type=count)
-    add_start_options(parser)
-    parser.set_defaults(handler=again)
-
-    parser = subparsers.add_parser("cancel", help="end a waiting or running run")
-    parser.add_argument("id", metavar="ID", type=count)
-    add_dry_run(parser)
-    parser.set_defaults(handler=cancel)
-
-    parser = subparsers.add_parser("stats", help="show each job's count, failures and durations")
-    parser.add_argument("--job", metavar="NAME")
-    parser.add_argument("--period", type=duration, default=stats.WEEK, help="how far back (7d)")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=show_stats)
-
-
-def add_start_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--wait", action="store_true", help="wait for it; fail unless it succeeds")
-    parser.add_argument("--downstream", action="store_true", help="also run all that comes after it")
-    parser.add_argument("--force", action="store_true", help="start it also during maintenance")
-    add_dry_run(parser)
 
 
 def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:

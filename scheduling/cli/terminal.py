@@ -12,9 +12,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
-from scheduling.db import schema, timeouts
-from scheduling.definitions.values import parse_duration
+from scheduling.definitions.durations import parse_duration
 from scheduling.errors import HorologError
+from scheduling.loading import Deferred
 from scheduling.rules import RuleError
 
 WIDEST_CELL = 100
@@ -85,7 +85,10 @@ def _cell(value: object, whole: bool) -> str:
 
 
 class TerminalCommand(BaseCommand):
-    """Runs the `handler` that its parser, or the chosen subcommand's, has as a default."""
+    """Runs the `handler` that its parser, or the chosen subcommand's, has as a default.
+
+    `horolog` prints help without setting Django up, so building a parser must import no model.
+    """
 
     requires_system_checks: list[str] = []
     subcommands: Sequence[Callable[[Any], None]] = ()
@@ -96,18 +99,27 @@ class TerminalCommand(BaseCommand):
             register(subparsers)
 
     def run_from_argv(self, argv: list[str]) -> None:
+        from scheduling.db import timeouts
+
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot show
         timeouts.limit_calls(DATABASE_CALL_SECONDS)
         super().run_from_argv(argv)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        from scheduling.db import schema
+
         try:
             if options.get("needs_database", True):
                 schema.require_current()
             options["handler"](argparse.Namespace(**options), Terminal(self.stdout, self.stderr))
         except (HorologError, RuleError) as error:
             raise CommandError(harmless(str(error))) from None
+
+
+def handler(path: str) -> Deferred:
+    """The function at this path within `scheduling.cli`. Only the chosen subcommand's module is imported."""
+    return Deferred(f"scheduling.cli.{path}")
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:

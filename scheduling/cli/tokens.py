@@ -8,30 +8,12 @@ from django.contrib.auth import get_user_model
 from scheduling import access
 from scheduling.access.audit import Actor
 from scheduling.cli.paging import paged
-from scheduling.cli.terminal import Terminal, count
+from scheduling.cli.terminal import Terminal
 from scheduling.errors import NotFoundError
 from scheduling.models import Token
 from scheduling.operations import tokens
 
 COLUMNS = ["id", "kind", "name", "prefix", "user", "job", "last_used_at", "revoked_at"]
-
-
-def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("create", help="print a new token, which cannot be shown again")
-    parser.add_argument("name", metavar="NAME", help="what it is for")
-    parser.add_argument("--user", help="whose rights it has; an API token needs one")
-    kinds = parser.add_mutually_exclusive_group()
-    kinds.add_argument("--job", help="make a trigger key, which can only start this job")
-    kinds.add_argument("--metrics", action="store_true", help="make a token that can only read /metrics")
-    parser.set_defaults(handler=create)
-
-    parser = subparsers.add_parser("list", help="list tokens with their last use")
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
-    parser.set_defaults(handler=list_tokens)
-
-    parser = subparsers.add_parser("revoke", help="end a token for good")
-    parser.add_argument("id", metavar="ID", type=count)
-    parser.set_defaults(handler=revoke)
 
 
 def create(options: argparse.Namespace, terminal: Terminal) -> None:

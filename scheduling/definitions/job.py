@@ -11,11 +11,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_v
 
 from scheduling.definitions import values
 from scheduling.definitions.base import Definition, FieldError
+from scheduling.definitions.durations import format_duration, parse_duration
 from scheduling.definitions.inputs import Input, InputName, read
+from scheduling.definitions.kinds import KINDS
 from scheduling.definitions.shell import LONGEST_SCRIPT, Excess, excess, param_variable
 from scheduling.definitions.tables import CronJob, Http, Link, LockUse, Procedure, Requirement
 from scheduling.definitions.timing import Timing
-from scheduling.definitions.traits import Affects, Example, Key, Kind, Resource, Topic, marked
+from scheduling.definitions.traits import Affects, Example, Key, Resource, Topic, marked
 from scheduling.definitions.values import Count, Duration, Line, LowerCase, Name, OneOrMany, Text
 from scheduling.definitions.windows import Clock, Window
 
@@ -40,11 +42,7 @@ def _visibility(value: object) -> object:
 
 
 def _idle_timeout(value: object) -> str:
-    return (
-        "never"
-        if str(value).strip().lower() == "never"
-        else values.format_duration(values.parse_duration(value))
-    )
+    return "never" if str(value).strip().lower() == "never" else format_duration(parse_duration(value))
 
 
 def _pause(value: object) -> object:
@@ -82,22 +80,20 @@ class JobDefinition(Definition, Timing):
     title: Annotated[Line, Key(Topic.MAIN)] = Field("", description="One line that says what the job is for.")
     shell: Annotated[
         str | None,
-        Kind("Shell", is_program=True),
         Key(Topic.MAIN, Affects.WORK),
         Example("./backup --to /srv/backups", is_long=True),
     ] = Field(None, description="A shell command or script.")
-    python: Annotated[Line | None, Kind("Python"), Key(Topic.MAIN, Affects.WORK)] = Field(
+    python: Annotated[Line | None, Key(Topic.MAIN, Affects.WORK)] = Field(
         None, description="A function registered with @scheduling.job, or a Celery task."
     )
-    sql: Annotated[
-        str | None, Kind("SQL", has_session=True), Key(Topic.MAIN, Affects.WORK), Example(is_long=True)
-    ] = Field(None, description="SQL statements, run in autocommit.")
-    procedure: Annotated[
-        Procedure | None, Kind("Procedure", has_session=True), Key(Topic.MAIN, Affects.WORK)
-    ] = Field(None, description="A code, which calls sync_<code>.")
+    sql: Annotated[str | None, Key(Topic.MAIN, Affects.WORK), Example(is_long=True)] = Field(
+        None, description="SQL statements, run in autocommit."
+    )
+    procedure: Annotated[Procedure | None, Key(Topic.MAIN, Affects.WORK)] = Field(
+        None, description="A code, which calls sync_<code>."
+    )
     http: Annotated[
         Http | None,
-        Kind("HTTP", calls_hosts=True, default_timeout=180),
         Key(Topic.MAIN, Affects.WORK, needs=_secrets),
     ] = Field(None, description="An address to request.")
     connection: Annotated[
@@ -346,7 +342,7 @@ class JobDefinition(Definition, Timing):
 
     @property
     def idle_limit(self) -> float | None:
-        return None if self.idle_timeout == "never" else values.parse_duration(self.idle_timeout)
+        return None if self.idle_timeout == "never" else parse_duration(self.idle_timeout)
 
     @property
     def nice(self) -> int | None:
@@ -485,8 +481,7 @@ class JobDefinition(Definition, Timing):
         return self
 
 
-#: The table of kinds, and the traits of every key. Both come from the annotations above.
-KINDS = marked(JobDefinition, Kind)
+#: The traits of every key, from the annotations above.
 KEYS = marked(JobDefinition, Key)
 
 

@@ -51,20 +51,6 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Marks the key that says what a job runs. `workers.kinds` has a module of the same name."""
-
-    label: str
-    #: A program starts afresh for each run. The other kinds run in a Python child that is reused.
-    is_program: bool = False
-    #: It works in a session on the job's `connection`, which must be ended if the run is killed.
-    has_session: bool = False
-    #: It calls out, to any host only if the job's owner is trusted.
-    calls_hosts: bool = False
-    default_timeout: float | None = None
-
-
-@dataclass(frozen=True)
 class Example:
     """How a value is typed, for the admin's form."""
 

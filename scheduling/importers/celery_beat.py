@@ -15,7 +15,7 @@ from django.apps import apps
 from scheduling import registry
 from scheduling.definitions import DEFAULT_CLASS
 from scheduling.definitions.bundle import valid_name
-from scheduling.definitions.values import format_duration
+from scheduling.definitions.durations import format_duration
 from scheduling.errors import HorologError
 from scheduling.importers.translation import (
     CARRY_ON_AFTER_ERRORS,

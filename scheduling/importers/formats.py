@@ -13,8 +13,6 @@ from scheduling.importers.pg_cron.rows import Server
 from scheduling.importers.translation import Translation
 from scheduling.rules import parse_zone
 
-FORMATS = ("crontab", "system-crontab", "django-celery-beat", "pg_cron", "lightdb", "jobscheduler")
-
 
 def translate(
     source: str,

@@ -1,4 +1,4 @@
 """Django's entry points for the commands.
 
-They name the subcommands in `cli`, and decide nothing.
+They declare the arguments and name each handler in `cli`, which they do not import.
 """

@@ -1,12 +1,14 @@
 """Requests for approval, the groups that decide them, and the mail that asks their members."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import JobDefinition
+from scheduling import definitions
 from scheduling.models.job import Job
 from scheduling.models.outbox import Outgoing
 from scheduling.models.revision import Revision
@@ -86,7 +88,7 @@ class Approval(models.Model):
         return f"request for run {self.run_id} of {self.job.full_name}"
 
     @property
-    def definition(self) -> JobDefinition:
+    def definition(self) -> definitions.JobDefinition:
         return Revision.definition(self.revision_id)
 
     @property

@@ -1,5 +1,7 @@
 """Jobs, and the links between them."""
 
+from __future__ import annotations
+
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -7,7 +9,8 @@ from typing import NamedTuple, Self
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import KINDS, JobDefinition, Timing
+from scheduling import definitions
+from scheduling.definitions import KINDS
 from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar, Lock, ProcessClass
 from scheduling.models.revision import Revision
@@ -129,12 +132,12 @@ class Job(Owned):
         ]
 
     @property
-    def written(self) -> JobDefinition:
+    def written(self) -> definitions.JobDefinition:
         """The definition as it was saved. Show `current_definition`: names in this one may be outdated."""
         return Revision.definition(self.revision_id)
 
     @property
-    def definition(self) -> JobDefinition:
+    def definition(self) -> definitions.JobDefinition:
         """The definition that is in force: the written one, with any timing that it borrows."""
         written = Revision.definition(self.revision_id)
         if not (self.timing_revision_id and written.borrows_timing):
@@ -143,7 +146,7 @@ class Job(Owned):
         return lender if lender.problem else _with_timing(self.revision_id, self.timing_revision_id)
 
     @property
-    def current_definition(self) -> JobDefinition:
+    def current_definition(self) -> definitions.JobDefinition:
         """The written definition with the present names of its owner, its groups and other jobs."""
         definition = self._with_current_sharing(self.written)
         if definition.approvers:
@@ -212,9 +215,9 @@ class Job(Owned):
 
 
 @lru_cache(maxsize=4096)
-def _with_timing(digest: str, lender_digest: str) -> JobDefinition:
+def _with_timing(digest: str, lender_digest: str) -> definitions.JobDefinition:
     own, lender = Revision.definition(digest), Revision.definition(lender_digest)
-    timing = {key: getattr(own, key) or getattr(lender, key) for key in Timing.model_fields}
+    timing = {key: getattr(own, key) or getattr(lender, key) for key in definitions.Timing.model_fields}
     return own.model_copy(update=timing)
 
 

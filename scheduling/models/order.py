@@ -1,11 +1,13 @@
 """Chains and orders. Only `scheduling.engine` moves an order."""
 
+from __future__ import annotations
+
 from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
 
-from scheduling.definitions import ChainDefinition, OrderDefinition, Step, versions
+from scheduling import definitions
 from scheduling.models.job import Job
 from scheduling.models.owned import Owned
 from scheduling.models.resources import Calendar
@@ -16,11 +18,11 @@ class Chain(Owned):
     jobs = models.ManyToManyField(Job, related_name="chains", editable=False)
 
     @cached_property
-    def definition(self) -> ChainDefinition:
-        return versions.load(ChainDefinition, self.keys)
+    def definition(self) -> definitions.ChainDefinition:
+        return definitions.versions.load(definitions.ChainDefinition, self.keys)
 
     @property
-    def current_definition(self) -> ChainDefinition:
+    def current_definition(self) -> definitions.ChainDefinition:
         """The definition with the present names of its owner and its groups."""
         return self._with_current_sharing(self.definition)
 
@@ -76,15 +78,15 @@ class Order(models.Model):
         return self.name
 
     @cached_property
-    def definition(self) -> OrderDefinition:
-        return versions.load(OrderDefinition, self.keys)
+    def definition(self) -> definitions.OrderDefinition:
+        return definitions.versions.load(definitions.OrderDefinition, self.keys)
 
     @property
-    def entry_step(self) -> Step:
+    def entry_step(self) -> definitions.Step:
         chain = self.chain.definition
         return chain.step(self.definition.step) if self.definition.step else chain.steps[0]
 
-    def step_after(self, step: Step) -> Step | None:
+    def step_after(self, step: definitions.Step) -> definitions.Step | None:
         """Where a success at that step takes the order."""
         return None if step.label == self.definition.end_step else self.chain.definition.after(step)
 

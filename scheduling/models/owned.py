@@ -1,5 +1,7 @@
 """What jobs and chains have in common: an owner, and groups that share them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -7,10 +9,10 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q, prefetch_related_objects
 
-from scheduling.definitions import ChainDefinition, JobDefinition
+from scheduling import definitions
 from scheduling.models.resources import Defined
 
-D = TypeVar("D", JobDefinition, ChainDefinition)
+D = TypeVar("D", "definitions.JobDefinition", "definitions.ChainDefinition")
 
 
 class Owned(Defined):
@@ -41,7 +43,7 @@ class Owned(Defined):
         return f"{self.owner_name}/{self.name}" if self.owner_id else self.name
 
     @staticmethod
-    def load_owners(rows: Iterable["Owned"]) -> None:
+    def load_owners(rows: Iterable[Owned]) -> None:
         """Fetch the owners of many rows with one query."""
         prefetch_related_objects([row for row in rows if row.owner_id], "owner")
 

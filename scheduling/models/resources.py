@@ -1,16 +1,12 @@
 """What jobs share: process classes, calendars and locks, and the grants that open them to groups."""
 
+from __future__ import annotations
+
 from functools import cached_property
 
 from django.db import models
 
-from scheduling.definitions import (
-    DEFAULT_CLASS,
-    CalendarDefinition,
-    ClassDefinition,
-    LockDefinition,
-    versions,
-)
+from scheduling import definitions
 
 
 class Defined(models.Model):
@@ -40,13 +36,17 @@ class ProcessClass(Defined):
         constraints = [models.UniqueConstraint(fields=["name"], name="class_name_unique")]
 
     @classmethod
-    def default(cls) -> "ProcessClass":
-        return cls.objects.get_or_create(name=DEFAULT_CLASS, defaults={"queue": DEFAULT_CLASS})[0]
+    def default(cls) -> ProcessClass:
+        return cls.objects.get_or_create(
+            name=definitions.DEFAULT_CLASS, defaults={"queue": definitions.DEFAULT_CLASS}
+        )[0]
 
     @property
-    def definition(self) -> ClassDefinition:
+    def definition(self) -> definitions.ClassDefinition:
         queue = None if self.queue == self.name else self.queue
-        return ClassDefinition(queue=queue, max_processes=self.max_processes, dedicated=self.dedicated)
+        return definitions.ClassDefinition(
+            queue=queue, max_processes=self.max_processes, dedicated=self.dedicated
+        )
 
 
 class Lock(Defined):
@@ -57,8 +57,8 @@ class Lock(Defined):
         constraints = [models.UniqueConstraint(fields=["name"], name="lock_name_unique")]
 
     @property
-    def definition(self) -> LockDefinition:
-        return LockDefinition(max_shared=self.max_shared)
+    def definition(self) -> definitions.LockDefinition:
+        return definitions.LockDefinition(max_shared=self.max_shared)
 
 
 class Calendar(Defined):
@@ -71,8 +71,8 @@ class Calendar(Defined):
         constraints = [models.UniqueConstraint(fields=["name"], name="calendar_name_unique")]
 
     @cached_property
-    def definition(self) -> CalendarDefinition:
-        return versions.load(CalendarDefinition, self.keys)
+    def definition(self) -> definitions.CalendarDefinition:
+        return definitions.versions.load(definitions.CalendarDefinition, self.keys)
 
 
 class Grant(models.Model):

@@ -1,5 +1,7 @@
 """The immutable revisions that hold jobs' definitions."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections import deque
@@ -11,8 +13,8 @@ from weakref import WeakValueDictionary
 from django.db import models
 from django.utils import timezone
 
+from scheduling import definitions
 from scheduling.db import sql
-from scheduling.definitions import JobDefinition, versions
 from scheduling.models.owned import Owned
 
 if TYPE_CHECKING:
@@ -24,8 +26,8 @@ R = TypeVar("R", "Job", "Run")
 CACHED_DEFINITIONS = 5_000
 
 #: A definition is cached while it is among the last ones read, or a preloaded row holds it.
-_cache: WeakValueDictionary[str, JobDefinition] = WeakValueDictionary()
-_last_read: deque[JobDefinition] = deque(maxlen=CACHED_DEFINITIONS)
+_cache: WeakValueDictionary[str, definitions.JobDefinition] = WeakValueDictionary()
+_last_read: deque[definitions.JobDefinition] = deque(maxlen=CACHED_DEFINITIONS)
 
 
 class Revision(models.Model):
@@ -39,8 +41,8 @@ class Revision(models.Model):
         return self.digest
 
     @classmethod
-    def of(cls, definition: JobDefinition) -> Self:
-        text = json.dumps(versions.dump(definition))
+    def of(cls, definition: definitions.JobDefinition) -> Self:
+        text = json.dumps(definitions.versions.dump(definition))
         return cls(hashlib.blake2b(text.encode(), digest_size=16).hexdigest(), text)
 
     @classmethod
@@ -53,23 +55,26 @@ class Revision(models.Model):
         )
 
     @classmethod
-    def definition(cls, digest: str, text: str = "") -> JobDefinition:
+    def definition(cls, digest: str, text: str = "") -> definitions.JobDefinition:
         """The definition with this digest, or its unreadable stand-in. Pass its `text` if that is at hand."""
         if not (definition := _cache.get(digest)):
             text = text or "".join(row.text for row in sql.select(cls, "WHERE digest = %s", digest))
-            definition = versions.load_text(JobDefinition, text)
+            definition = definitions.versions.load_text(definitions.JobDefinition, text)
             cls.remember({digest: definition})
         return definition
 
     @classmethod
-    def preload(cls, rows: Iterable["Job | Run"], cached: bool = True) -> None:
+    def preload(cls, rows: Iterable[Job | Run], cached: bool = True) -> None:
         """Read the definitions of these rows with one query. They stay cached while the rows last."""
         rows = list(rows)
         wanted = {row.revision_id for row in rows}
         found = {digest: known for digest in wanted if cached and (known := _cache.get(digest))}
         if missing := wanted - found.keys():
             texts = dict(cls.objects.filter(pk__in=sql.among(missing)).values_list("digest", "text"))
-            found |= {digest: versions.load_text(JobDefinition, texts.get(digest, "")) for digest in missing}
+            found |= {
+                digest: definitions.versions.load_text(definitions.JobDefinition, texts.get(digest, ""))
+                for digest in missing
+            }
             cls.remember(found)
         for row in rows:
             vars(row)["held_definition"] = found[row.revision_id]
@@ -86,9 +91,9 @@ class Revision(models.Model):
             yield from batch
 
     @staticmethod
-    def remember(definitions: dict[str, JobDefinition]) -> None:
+    def remember(found: dict[str, definitions.JobDefinition]) -> None:
         """Cache these. An unreadable one is read anew each time, since another process may mend it."""
-        for digest, definition in definitions.items():
+        for digest, definition in found.items():
             if definition.problem:
                 _cache.pop(digest, None)
             else:

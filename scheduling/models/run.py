@@ -1,5 +1,7 @@
 """Runs. Only `scheduling.engine.core.transitions` changes a run's state."""
 
+from __future__ import annotations
+
 import secrets
 from collections.abc import Collection
 from datetime import datetime, timedelta, tzinfo
@@ -9,8 +11,8 @@ from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Coalesce
 
+from scheduling import definitions
 from scheduling.db import sql
-from scheduling.definitions import JobDefinition
 from scheduling.models.job import Job
 from scheduling.models.line import Line, LineKind
 from scheduling.models.revision import Revision
@@ -101,13 +103,13 @@ class RunQuerySet(models.QuerySet["Run"]):
         """The ended records of due times that reach into that span, less the plain successes."""
         return self.alias(end=_END).filter(_OUT_OF_THE_ORDINARY, end__gte=first, due_at__lte=last)
 
-    def span_over(self, job: Job, due: datetime) -> "Run | None":
+    def span_over(self, job: Job, due: datetime) -> Run | None:
         """The span in which this due time of the job was passed over, if it was."""
         planned = self.dated().filter(job=job, trigger=Trigger.SCHEDULE, due_at__lte=due)
         span = planned.order_by("-due_at").first()
         return span if span and span.role == Role.SPAN and (span.last_due_at or span.due_at) >= due else None
 
-    def record_of(self, job: Job, due: datetime) -> "Run | None":
+    def record_of(self, job: Job, due: datetime) -> Run | None:
         """The latest record of this due time of the job."""
         runs = self.dated().filter(job=job, due_at=due, piece=SCHEDULED)
         return max(runs, key=lambda run: run.pk, default=None) or self.span_over(job, due)
@@ -277,7 +279,7 @@ class Run(models.Model):
         return f"run {self.pk}"
 
     @property
-    def definition(self) -> JobDefinition:
+    def definition(self) -> definitions.JobDefinition:
         return Revision.definition(self.revision_id)
 
     @property

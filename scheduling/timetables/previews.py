@@ -9,7 +9,7 @@ from itertools import islice
 from scheduling import conf
 from scheduling.db import clock
 from scheduling.definitions import JobDefinition, Timing
-from scheduling.definitions.values import format_duration
+from scheduling.definitions.durations import format_duration
 from scheduling.errors import HorologError
 from scheduling.rules import RuleError
 from scheduling.timetables import defaults, starts

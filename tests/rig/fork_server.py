@@ -18,8 +18,8 @@ from pathlib import Path
 
 #: Only what a start imports anyway. What Horolog imports late, it must import late here too.
 LIBRARIES = """
-    celery.app.amqp celery.app.control celery.app.events celery.app.log celery.apps.beat celery.apps.worker
-    celery.bin.celery celery.concurrency.prefork celery.fixups.django celery.worker.autoscale
+    celery.app.amqp celery.app.control celery.app.events celery.app.log celery.apps.beat
+    celery.bin.celery celery.concurrency.asynpool celery.fixups.django celery.worker.autoscale
     celery.worker.components celery.worker.consumer celery.worker.strategy kombu.transport.redis
     django.contrib.admin django.contrib.auth.hashers django.core.mail django.core.management.commands.check
     django.db.backends.sqlite3.base django.db.migrations.executor django.template.defaulttags

@@ -4,7 +4,7 @@ import signal
 from dataclasses import replace
 
 from scheduling.definitions import KINDS, JobDefinition
-from scheduling.definitions.values import format_duration
+from scheduling.definitions.durations import format_duration
 from scheduling.models import Reason, RunState
 from scheduling.models.outcomes import Outcome
 from workers.protocol.messages import Result

@@ -9,7 +9,6 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import celery
 import kombu
 import redis
 from celery.utils.functional import maybe_list
@@ -19,7 +18,7 @@ from redis.retry import Retry
 from scheduling import conf
 from scheduling.errors import one_line
 from scheduling.monitoring.periodic_checks import Refusal
-from workers.transport import clients
+from workers.transport import clients, project_app
 
 TASK = "horolog.run"
 #: The guard keeps the deadlines. `None` would mean the project's default limit.
@@ -29,8 +28,7 @@ CALL_SECONDS = 2
 REDIS_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
 RABBITMQ_LIMITS = {"read_timeout": CALL_SECONDS, "write_timeout": CALL_SECONDS}
 
-# Celery's current app is local to the thread that made it, which is the one that loads Django.
-app: celery.Celery = celery.current_app._get_current_object()  # type: ignore[attr-defined]
+app = project_app.app
 
 
 class BrokerError(ConnectionError):

@@ -1,27 +1,9 @@
 import argparse
-import fcntl
-import io
-import os
-import secrets
-from pathlib import Path
 from typing import Any
 
-from django.conf import settings
-from django.contrib.auth.models import User
-from django.core.management import BaseCommand, CommandError, CommandParser, call_command
-from django.db import connections
-from redis import Redis
+from django.core.management import BaseCommand, CommandParser
 
-import project
-from project import environment, home, programs, running
-from project.supervisor import StartError, say
-from scheduling import conf
-from scheduling.db import schema
-from scheduling.models import Job
-
-DEMO = Path(project.__file__).with_name("demo.toml")
-SHUTDOWN_SECONDS = "3"  # someone is waiting at the terminal
-SETTLING_SECONDS = 15
+from scheduling.loading import Deferred
 
 
 class Command(BaseCommand):
@@ -35,74 +17,5 @@ class Command(BaseCommand):
         parser.add_argument("--concurrency", type=int, default=8, metavar="N", help="runs at once (8)")
         parser.add_argument("--welcome", action="store_true", help=argparse.SUPPRESS)
 
-    def handle(self, *, port: int, flower_port: int, concurrency: int, **options: Any) -> None:
-        if concurrency < 1:
-            raise CommandError(f"--concurrency must be at least 1, not {concurrency}.")
-        _default("HOROLOG_URL", f"http://{programs.LOOPBACK}:{port}")
-        _default("HOROLOG_FLOWER_URL", f"http://{programs.LOOPBACK}:{flower_port}")
-        _default("HOROLOG_SHUTDOWN_SECONDS", SHUTDOWN_SECONDS)
-        if options["welcome"]:
-            _welcome(port, flower_port, demo=options["demo"], demo_if_new=options["demo_if_new"])
-            return
-        try:
-            _keep_others_out(settings.HOROLOG_HOME)
-            programs.check_ports({"--port": port, "--flower-port": flower_port})
-            redis_socket = _redis_socket()
-            schema.refuse_newer()
-        except (StartError, schema.SchemaError) as error:
-            raise CommandError(error) from error
-        call_command("migrate", interactive=False, verbosity=0)
-        connections.close_all()
-        demo = [f"--{name.replace('_', '-')}" for name in ("demo", "demo_if_new") if options[name]]
-        welcome = ["up", "--welcome", f"--port={port}", f"--flower-port={flower_port}", *demo]
-        stop_seconds = conf.shutdown_seconds() + conf.kill_grace_seconds() + SETTLING_SECONDS
-        folder = str(settings.HOROLOG_HOME)
-        running.become(
-            running.Plan(folder, redis_socket, port, flower_port, concurrency, stop_seconds, welcome)
-        )
-
-
-def _default(name: str, value: str) -> None:
-    os.environ[name] = os.environ.get(name) or value
-
-
-def _keep_others_out(folder: Path) -> None:
-    """Take the folder's lock. The supervisor inherits it, and keeps it until it ends."""
-    lock = os.open(folder / "up.lock", os.O_WRONLY | os.O_CREAT, 0o600)
-    os.set_inheritable(lock, True)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise StartError(f"`up` already runs on {folder}. Stop it, or set another HOROLOG_HOME.") from None
-
-
-def _redis_socket() -> str | None:
-    """Where to start a Redis, unless one is configured. Either is checked now."""
-    if not environment.is_set("HOROLOG_REDIS_URL"):
-        programs.redis_program()
-        return str(home.redis_socket(settings.HOROLOG_HOME))
-    with Redis.from_url(settings.HOROLOG_REDIS_URL, **environment.REDIS_TIMEOUTS) as client:
-        client.ping()
-    return None
-
-
-def _welcome(port: int, flower_port: int, *, demo: bool, demo_if_new: bool) -> None:
-    """Called once all parts answer, so that a start that fails cannot swallow the admin's password."""
-    first_start = not User.objects.exists()
-    if demo or (demo_if_new and first_start and not Job.objects.exists()):
-        call_command("jobs", "apply", str(DEMO), stdout=io.StringIO(), stderr=io.StringIO())
-    admin_login = "a lost password: changepassword admin"
-    flower_login = f"login in {settings.HOROLOG_HOME / home.FLOWER_LOGIN}"
-    if first_start:
-        password = secrets.token_hex(10)
-        User.objects.create_superuser("admin", password=password)
-        admin_login = f"user admin, password {password} (shown only this once)"
-    if environment.is_set("HOROLOG_FLOWER_AUTH"):
-        flower_login = "login in HOROLOG_FLOWER_AUTH"
-    elif first_start:
-        flower_login = "user {}, password {}".format(*settings.HOROLOG_FLOWER_AUTH.split(":", 1))
-    say(
-        f"\nHorolog is up, with its data in {settings.HOROLOG_HOME}. Ctrl-C stops it.\n"
-        f"  Admin   http://{programs.LOOPBACK}:{port}/admin/  {admin_login}\n"
-        f"  Flower  http://{programs.LOOPBACK}:{flower_port}/        {flower_login}\n"
-    )
+    def handle(self, **options: Any) -> None:
+        Deferred("project.starting.up")(**options)

@@ -12,7 +12,7 @@ from django.db.models import Count, Q
 
 from scheduling import access
 from scheduling.db import sql
-from scheduling.definitions.values import format_duration
+from scheduling.definitions.durations import format_duration
 from scheduling.engine.core import committing, endings, locking, offers, quarantine, release, slots
 from scheduling.engine.core.gates import Gates
 from scheduling.engine.core.transitions import Transaction

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from django.db.transaction import on_commit
-from django.dispatch import Signal
 
 from scheduling.definitions.windows import earliest_start
 from scheduling.engine.core.decisions import Ending
 from scheduling.engine.core.transitions import Transaction
+from scheduling.loading import Signal
 from scheduling.models import Job, Line, Reason, Role, Run, RunState, Trigger, WakeReason
 
 LONGEST_BACKOFF = timedelta(minutes=5)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from scheduling.definitions.values import format_duration, parse_duration
+from scheduling.definitions.durations import format_duration, parse_duration
 from scheduling.importers.jobscheduler import scripts
 from scheduling.importers.jobscheduler.elements import BOOLEANS, Element
 from scheduling.importers.jobscheduler.run_time import RunTime

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
-from scheduling.definitions.values import format_duration, parse_duration
+from scheduling.definitions.durations import format_duration, parse_duration
 from scheduling.definitions.windows import WEEKDAYS as WEEKDAY_NAMES
 from scheduling.importers.jobscheduler.calendar_strings import WEEKDAYS, DayRule, calendar_strings, clock
 from scheduling.importers.jobscheduler.elements import Element

@@ -1,8 +1,6 @@
 import argparse
 
-from scheduling import forecast
 from scheduling.cli.terminal import Terminal, TerminalCommand, moment
-from scheduling.timetables import in_project_zone
 
 COLUMNS = ["job", "due_at", "starts_at", "ends_at", "wait", "reason", "finish_by", "in_time"]
 
@@ -18,6 +16,9 @@ class Command(TerminalCommand):
 
 
 def show(options: argparse.Namespace, terminal: Terminal) -> None:
+    from scheduling import forecast
+    from scheduling.timetables import in_project_zone
+
     found = forecast.between(in_project_zone(options.first), in_project_zone(options.last), None)
     terminal.rows((each._asdict() for each in found.runs), COLUMNS, options.json)
     for note in found.notes:

@@ -1,7 +1,136 @@
-from scheduling.cli import files, gaps, jobs, why
-from scheduling.cli.terminal import TerminalCommand
+import argparse
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from scheduling.cli.options import (
+    add_marking_options,
+    add_named,
+    add_pause_options,
+    add_reason,
+    add_start_options,
+)
+from scheduling.cli.terminal import TerminalCommand, add_dry_run, handler, moment, parameter
+from scheduling.importers import FORMATS
+
+TIME = "a day, a minute or a second with one due time in it, local to the job; or `latest`"
+
+
+def _add_files(subparsers: Any) -> None:
+    parser = subparsers.add_parser("apply", help="store the definitions of job files: all of them, or none")
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a job file, or a folder of them")
+    parser.add_argument("--dry-run", action="store_true", help="print what would change, and store nothing")
+    parser.add_argument("--prune", action="store_true", help="retire what these files once defined")
+    parser.add_argument(
+        "--source", metavar="NAME", help="what --prune knows these files by, wherever they are"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="let --prune retire most of the jobs, or drop waiting one-offs"
+    )
+    parser.add_argument(
+        "--take-over", action="store_true", help="disable the django-celery-beat rows that these jobs replace"
+    )
+    parser.set_defaults(handler=handler("files.apply"))
+
+    parser = subparsers.add_parser(
+        "hand-back", help="undo --take-over: retire the jobs, and enable their rows"
+    )
+    parser.add_argument("names", metavar="NAME", nargs="*", help="by default all that were imported")
+    parser.set_defaults(handler=handler("files.hand_jobs_back"))
+
+    subparsers.add_parser("export", help="print all definitions as a job file").set_defaults(
+        handler=handler("files.export_jobs")
+    )
+
+    parser = subparsers.add_parser("import", help="print another scheduler's jobs as a job file")
+    parser.add_argument("format", choices=FORMATS)
+    parser.add_argument("path", metavar="PATH", nargs="?", type=Path, help="a file or a folder")
+    parser.add_argument("--timezone", metavar="ZONE", help="the zone in which that scheduler read its times")
+    parser.add_argument(
+        "--connection", metavar="NAME", help="where SQL jobs run; without a PATH, also where cron.job is read"
+    )
+    parser.add_argument("--user", metavar="NAME", help="whose crontab it is, if not yours")
+    parser.set_defaults(handler=handler("files.import_jobs"), needs_database=False)
+
+    subparsers.add_parser("schema", help="print the JSON Schema of job files").set_defaults(
+        handler=handler("files.show_schema"), needs_database=False
+    )
+
+
+def _add_controls(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list jobs with their state and next due time")
+    parser.add_argument("--all", action="store_true", help="also hidden and retired jobs")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("jobs.list_jobs"))
+
+    parser = add_named(
+        subparsers, "run", "jobs.run", "start a run now, also while the job is paused or stopped"
+    )
+    add_start_options(parser)
+    parser.add_argument("--param", action="append", type=parameter, default=[], metavar="K=V")
+    parser.add_argument("--due", metavar="TIME", help="for this past due time, or a day's only one")
+    parser.add_argument("--again", action="store_true", help="also if that due time is done")
+    parser.add_argument(
+        "--at", type=moment, metavar="TIME", help="wait until then, and obey pauses and windows"
+    )
+    parser.add_argument("--key", help="move the run that has this key, if it has not started")
+
+    add_pause_options(
+        add_named(subparsers, "pause", "jobs.pause", "skip the job's due times until it is resumed")
+    )
+    add_dry_run(add_named(subparsers, "resume", "jobs.resume", "make a paused or stopped job active"))
+
+    parser = add_named(subparsers, "backfill", "jobs.backfill_job", "run the job for past due times")
+    parser.add_argument("--from", dest="first", type=moment, required=True, help="local to the job")
+    parser.add_argument("--to", dest="last", type=_end, required=True, help="included; a date means its end")
+    parser.add_argument("--again", action="store_true", help="also due times that succeeded")
+    parser.add_argument("--downstream", action="store_true", help="also all that comes after it")
+    parser.add_argument("--dry-run", action="store_true", help="only show the due times")
+
+
+def _add_gaps(subparsers: Any) -> None:
+    parser = subparsers.add_parser("gaps", help="list the work that was neither done nor excused")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="by default all jobs")
+    parser.add_argument("--all", action="store_true", help="also those that a later success made up for")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("gaps.list_gaps"))
+
+    parser = subparsers.add_parser("mark-done", help="record that a person did the work of due times")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--due", metavar="TIME", help=TIME)
+    _add_range(parser)
+    add_marking_options(parser, "gaps.mark_done")
+
+    parser = subparsers.add_parser("skip", help="excuse a gap, a waiting run or a coming due time")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--due", metavar="TIME", help=f"{TIME} or `next`")
+    _add_range(parser)
+    add_reason(parser, "gaps.skip")
+
+    parser = subparsers.add_parser("unskip", help="take back the skips of coming due times")
+    parser.add_argument("name", metavar="NAME")
+    parser.set_defaults(handler=handler("gaps.unskip"))
+
+
+def _add_why(subparsers: Any) -> None:
+    parser = subparsers.add_parser("why", help="say why a job did or did not run")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument(
+        "--at", metavar="TIME", help="a day, minute or second, local to the job; by default its last due time"
+    )
+    parser.set_defaults(handler=handler("why.explain"))
+
+
+def _add_range(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--from", dest="first", metavar="TIME", help="with --to, in place of --due")
+    parser.add_argument("--to", dest="last", metavar="TIME", help="included; a date means its end")
+
+
+def _end(text: str) -> datetime:
+    is_date = len(text.strip()) <= len("2027-03-01")
+    return moment(text).replace(hour=23, minute=59, second=59) if is_date else moment(text)
 
 
 class Command(TerminalCommand):
     help = "Apply, list, run, pause and resume jobs."
-    subcommands = (files.register, jobs.register, gaps.register, why.register)
+    subcommands = (_add_files, _add_controls, _add_gaps, _add_why)

@@ -1,7 +1,24 @@
-from scheduling.cli import maintenance
-from scheduling.cli.terminal import TerminalCommand
+from typing import Any
+
+from scheduling.cli.terminal import TerminalCommand, add_dry_run, handler, moment
+
+
+def _add_subcommands(subparsers: Any) -> None:
+    parser = subparsers.add_parser("begin", help="let no run start, from now or from a time")
+    parser.add_argument("--reason", default="", help="shown in the banner")
+    parser.add_argument("--at", type=moment, metavar="TIME", help="by default now")
+    parser.add_argument("--until", type=moment, metavar="TIME", help="by default a person ends it")
+    parser.set_defaults(handler=handler("maintenance.begin"))
+
+    parser = subparsers.add_parser("end", help="let runs start again, or call off a planned maintenance")
+    parser.add_argument(
+        "--skip", action="store_true", help="run none of its due times, whatever catch_up says"
+    )
+    parser.add_argument("--catch-up", action="store_true", help="after a restore: repeat the forgotten work")
+    add_dry_run(parser)
+    parser.set_defaults(handler=handler("maintenance.end"))
 
 
 class Command(TerminalCommand):
     help = "Begin, plan and end a time in which no run starts."
-    subcommands = (maintenance.register,)
+    subcommands = (_add_subcommands,)

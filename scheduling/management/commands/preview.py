@@ -1,8 +1,7 @@
 import argparse
 
-from scheduling.cli.terminal import Terminal, TerminalCommand, count, moment
+from scheduling.cli.terminal import TerminalCommand, count, handler, moment
 from scheduling.rules import DIALECTS
-from scheduling.timetables import previews
 
 
 class Command(TerminalCommand):
@@ -18,19 +17,4 @@ class Command(TerminalCommand):
         parser.add_argument("--spread", metavar="DURATION", help="also show each start; needs --name")
         parser.add_argument("--name", default="", help="the job's name or owner/name")
         parser.add_argument("--finish-by", metavar="HH:MM", help="also show each deadline")
-        parser.set_defaults(handler=show, needs_database=False)
-
-
-def show(options: argparse.Namespace, terminal: Terminal) -> None:
-    keys = {"schedule": options.schedule, "dialect": options.dialect, "timezone": options.tz}
-    keys |= {"start_at": options.start, "spread": options.spread, "finish_by": options.finish_by}
-    found = previews.preview(keys, options.after, options.count, options.name)
-    terminal.out(f"{found.words} ({found.dialect}, {found.timezone})")
-    for warning in found.warnings:
-        terminal.out(f"Warning: {warning}")
-    for due, times in zip(found.times, found.starts, strict=True):
-        start = f"  starts {times['at']:%H:%M:%S}" if options.spread else ""
-        deadline = f"  finish by {times['finish_by']:%a %H:%M}" if times["finish_by"] else ""
-        terminal.out(f"{due:%a} {due.isoformat()}{start}{deadline}")
-    for note in found.notes:
-        terminal.out(note)
+        parser.set_defaults(handler=handler("preview.show"), needs_database=False)

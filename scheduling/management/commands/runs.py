@@ -1,7 +1,80 @@
-from scheduling.cli import actions, approvals, gaps, runs
-from scheduling.cli.terminal import TerminalCommand
+from typing import Any
+
+from scheduling.cli.options import (
+    add_marking_options,
+    add_reason,
+    add_start_options,
+)
+from scheduling.cli.terminal import TerminalCommand, add_dry_run, count, duration, handler
+
+
+def _add_runs(subparsers: Any) -> None:
+    parser = subparsers.add_parser("list", help="list runs, newest first")
+    parser.add_argument("--job", metavar="NAME")
+    parser.add_argument("--limit", type=count, metavar="N", help="default: 50 in a table, all in JSON")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("runs.list_runs"))
+
+    parser = subparsers.add_parser("log", help="print a run's output")
+    parser.add_argument("id", metavar="ID", type=count)
+    parser.add_argument("--follow", action="store_true", help="go on until the run ends")
+    parser.set_defaults(handler=handler("runs.log"))
+
+    parser = subparsers.add_parser("again", help="start a new run with this one's due time and parameters")
+    parser.add_argument("id", metavar="ID", type=count)
+    add_start_options(parser)
+    parser.set_defaults(handler=handler("runs.again"))
+
+    parser = subparsers.add_parser("cancel", help="end a waiting or running run")
+    parser.add_argument("id", metavar="ID", type=count)
+    add_dry_run(parser)
+    parser.set_defaults(handler=handler("runs.cancel"))
+
+    parser = subparsers.add_parser("stats", help="show each job's count, failures and durations")
+    parser.add_argument("--job", metavar="NAME")
+    parser.add_argument("--period", type=duration, default="7d", help="how far back (7d)")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("runs.show_stats"))
+
+
+def _add_marking(subparsers: Any) -> None:
+    parser = subparsers.add_parser("mark-done", help="record that a person did this run's work")
+    parser.add_argument("id", metavar="ID", type=count)
+    add_marking_options(parser, "gaps.mark_run_done")
+
+    parser = subparsers.add_parser("skip", help="excuse this run's work")
+    parser.add_argument("id", metavar="ID", type=count)
+    add_reason(parser, "gaps.skip_run")
+
+
+def _add_approvals(subparsers: Any) -> None:
+    parser = subparsers.add_parser("approvals", help="list the runs that wait for an approval")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("approvals.list_waiting"))
+
+    for name, purpose in (
+        ("approve", "let a run start that waits for an approval"),
+        ("reject", "skip a run that waits for an approval"),
+    ):
+        parser = subparsers.add_parser(name, help=purpose)
+        parser.add_argument("id", metavar="ID", type=count)
+        parser.add_argument("--reason", default="", metavar="TEXT", help="it is kept with the decision")
+        parser.add_argument("--seen", default="", metavar="VERSION", help="refuse if it has changed since")
+        add_dry_run(parser)
+        parser.set_defaults(handler=handler(f"approvals.{name}"))
+
+
+def _add_actions(subparsers: Any) -> None:
+    parser = subparsers.add_parser("actions", help="list a run's outer actions, or decide on unsent ones")
+    parser.add_argument("id", metavar="ID", type=count)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--send", action="store_true", help="send the undecided and the failed ones")
+    choice.add_argument("--discard", action="store_true", help="never send them")
+    choice.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.add_argument("--only", metavar="ACTION", type=count, nargs="+", help="decide on these ids alone")
+    parser.set_defaults(handler=handler("actions.list_or_decide"))
 
 
 class Command(TerminalCommand):
     help = "List runs, read their output, and cancel them."
-    subcommands = (runs.register, gaps.register_runs, approvals.register, actions.register)
+    subcommands = (_add_runs, _add_marking, _add_approvals, _add_actions)

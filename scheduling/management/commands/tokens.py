@@ -1,7 +1,26 @@
-from scheduling.cli import tokens
-from scheduling.cli.terminal import TerminalCommand
+from typing import Any
+
+from scheduling.cli.terminal import TerminalCommand, count, handler
+
+
+def _add_subcommands(subparsers: Any) -> None:
+    parser = subparsers.add_parser("create", help="print a new token, which cannot be shown again")
+    parser.add_argument("name", metavar="NAME", help="what it is for")
+    parser.add_argument("--user", help="whose rights it has; an API token needs one")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--job", help="make a trigger key, which can only start this job")
+    kinds.add_argument("--metrics", action="store_true", help="make a token that can only read /metrics")
+    parser.set_defaults(handler=handler("tokens.create"))
+
+    parser = subparsers.add_parser("list", help="list tokens with their last use")
+    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    parser.set_defaults(handler=handler("tokens.list_tokens"))
+
+    parser = subparsers.add_parser("revoke", help="end a token for good")
+    parser.add_argument("id", metavar="ID", type=count)
+    parser.set_defaults(handler=handler("tokens.revoke"))
 
 
 class Command(TerminalCommand):
     help = "Create, list and revoke API tokens, trigger keys and metrics tokens."
-    subcommands = (tokens.register,)
+    subcommands = (_add_subcommands,)

@@ -1,0 +1,111 @@
+"""Django's commands, with ours first and errors in one line."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import (
+    BaseCommand,
+    CommandError,
+    ManagementUtility,
+    find_commands,
+    load_command_class,
+)
+
+from scheduling.cli.terminal import harmless
+
+ROOT = Path(__file__).parents[1]
+#: Each of our commands, with its app.
+OURS = {
+    name: app for app in ("project", "scheduling") for name in find_commands(str(ROOT / app / "management"))
+}
+HELP_FLAGS = {"--help", "-h"}
+MISSING_SCHEMA = ("no such table", "no such column", "has no column", "UndefinedTable", "UndefinedColumn")
+
+
+class Commands(ManagementUtility):
+    def execute(self) -> None:
+        """Our own help needs no settings, and so neither Celery nor the apps."""
+        match self.argv[1:]:
+            case _ if "DJANGO_AUTO_COMPLETE" in os.environ:  # the shell asks with no arguments
+                pass
+            case [] | ["help" | "--help" | "-h"]:
+                print(self.main_help_text())
+                return
+            case ["help", name] if name in OURS:
+                load_command_class(OURS[name], name).print_help(self.prog_name, name)
+                return
+            case [name, *arguments] if name in OURS and HELP_FLAGS.intersection(arguments):
+                with suppress(CommandError):  # Django reports the mistake below
+                    load_command_class(OURS[name], name).create_parser(self.prog_name, name).parse_args(
+                        arguments
+                    )
+        import_module("project.celery")
+        super().execute()
+
+    def fetch_command(self, subcommand: str) -> BaseCommand:
+        command = super().fetch_command(subcommand)
+        gc.freeze()  # or each collection, and the exit, would search all that was loaded
+        gc.enable()
+        return command
+
+    def main_help_text(self, commands_only: bool = False) -> str:
+        if commands_only:
+            return super().main_help_text(commands_only)
+        summaries = [
+            f"  {name:<13}{_first_line(load_command_class(app, name).help)}"
+            for name, app in sorted(OURS.items())
+        ]
+        return "\n".join(
+            [
+                f"usage: {self.prog_name} COMMAND [ARGS]\n",
+                *summaries,
+                f"\n`{self.prog_name} COMMAND --help` explains one. Django's commands work too, such as",
+                f"migrate, createsuperuser and changepassword; `{self.prog_name} help --commands` lists all.",
+            ]
+        )
+
+
+def run() -> None:
+    try:
+        Commands().execute()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # `| head`; without the redirection Python complains again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        if "--traceback" in sys.argv:
+            raise
+        sys.exit(harmless(explain(error)))
+
+
+def explain(error: Exception) -> str:
+    # Slow imports, which only a failure needs.
+    import kombu.exceptions
+    from redis import RedisError
+
+    from scheduling.db import timeouts
+
+    cause = _first_line(str(error))
+    if isinstance(error, db.Error) and any(sign in repr(error.__cause__) for sign in MISSING_SCHEMA):
+        return f"The database is not migrated ({cause}). Run `{Path(sys.argv[0]).name} migrate`."
+    if isinstance(error, db.OperationalError | db.InterfaceError):
+        cause = timeouts.describe(error)
+        return f"Cannot use the database ({cause}). Check HOROLOG_DATABASE_URL and the server."
+    if isinstance(error, RedisError | kombu.exceptions.OperationalError):
+        return f"Cannot use Redis ({cause}). Start `up`, or check HOROLOG_REDIS_URL and the server."
+    if isinstance(error, ImproperlyConfigured):
+        return cause
+    return f"{type(error).__name__}: {cause} (--traceback shows where)"
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]

@@ -1,0 +1,21 @@
+"""The `preview` command."""
+
+import argparse
+
+from scheduling.cli.terminal import Terminal
+from scheduling.timetables import previews
+
+
+def show(options: argparse.Namespace, terminal: Terminal) -> None:
+    keys = {"schedule": options.schedule, "dialect": options.dialect, "timezone": options.tz}
+    keys |= {"start_at": options.start, "spread": options.spread, "finish_by": options.finish_by}
+    found = previews.preview(keys, options.after, options.count, options.name)
+    terminal.out(f"{found.words} ({found.dialect}, {found.timezone})")
+    for warning in found.warnings:
+        terminal.out(f"Warning: {warning}")
+    for due, times in zip(found.times, found.starts, strict=True):
+        start = f"  starts {times['at']:%H:%M:%S}" if options.spread else ""
+        deadline = f"  finish by {times['finish_by']:%a %H:%M}" if times["finish_by"] else ""
+        terminal.out(f"{due:%a} {due.isoformat()}{start}{deadline}")
+    for note in found.notes:
+        terminal.out(note)

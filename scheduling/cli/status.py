@@ -1,0 +1,70 @@
+"""The `status` command."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import Error
+from django.utils import timezone
+
+from scheduling.alerts.recipients import NOBODY, Directory
+from scheduling.cli.terminal import Terminal
+from scheduling.db import clock, schema
+from scheduling.errors import HorologError
+from scheduling.models import Incident
+from scheduling.monitoring import health, installation, summaries
+from scheduling.monitoring.health import Survey
+
+
+def show(options: argparse.Namespace, terminal: Terminal) -> None:
+    try:
+        schema.require_current()
+        survey = health.survey(writing=True)
+        rows, counts = list(_rows(survey)), survey.counts
+    except Error as error:
+        refusal = installation.database_refusal(error, timezone.now())
+        rows, counts = [_incident_row(refusal)], {refusal.kind: 1}
+    terminal.rows(rows, ["kind", "name", "message"], options.json, whole=["message"])
+    if found := [f"{kind} ({count:,})" for kind, count in counts.items() if count]:
+        raise HorologError(f"A person is needed: {', '.join(found)}.")
+    if not options.json:
+        terminal.out("Nothing needs a person.")
+
+
+def _rows(survey: Survey) -> Iterator[dict[str, Any]]:
+    for node in (*survey.beats, *survey.workers):
+        serves = f", {node.concurrency} at once from {', '.join(node.queues)}" if node.concurrency else ""
+        facts = {"host": node.host, "queues": node.queues, "seen_at": node.seen_at}
+        yield _row(node.role, node.name, f"Process {node.pid} on {node.host}{serves}.", **facts)
+    for node in survey.unable:
+        yield _row("unable", node.name, f"Process {node.pid} on {node.host} is there, but {node.problem}.")
+    for queue in survey.queues:
+        message = f"{queue.queued:,} queued, {queue.workers} worker(s)."
+        yield _row("queue", queue.name, message, queued=queue.queued, workers=queue.workers)
+    counts = {"pending": survey.pending, "queued": survey.queued, "running": survey.running}
+    yield _row(
+        "backlog", "", ", ".join(f"{count:,} {state}" for state, count in counts.items()) + ".", **counts
+    )
+    if survey.maintenance:
+        yield _row("maintenance", "", summaries.of_maintenance(survey.maintenance, clock.now()))
+    if not Directory().operators():
+        yield _row("alerts", "", NOBODY)
+    if survey.undelivered:
+        yield _row("alerts", "", f"{survey.undelivered:,} not delivered yet.")
+    if survey.acknowledged:
+        yield _row(
+            "incidents", "", f"{survey.acknowledged:,} open but acknowledged; `incidents list` has them."
+        )
+    yield from map(_incident_row, survey.incidents)
+    for kind, more in (Counter(survey.counts) - Counter(each.kind for each in survey.incidents)).items():
+        yield _row(kind, "", f"And {more:,} more.", needs_person=True, more=more)
+
+
+def _incident_row(incident: Incident) -> dict[str, Any]:
+    facts = {"needs_person": True, "id": incident.pk, "run": incident.run_id}
+    return _row(incident.kind, incident.subject, incident.message, **facts)
+
+
+def _row(kind: str, name: str, message: str, **facts: object) -> dict[str, Any]:
+    return {"kind": kind, "name": name, "message": message, "needs_person": False, **facts}
