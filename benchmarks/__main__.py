@@ -30,6 +30,7 @@ CASES = (
     "previews",
     "one_offs",
     "applying",
+    "commands",
     "residents",
     "batches",
     "forecast",

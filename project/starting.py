@@ -4,6 +4,7 @@ import fcntl
 import io
 import os
 import secrets
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,20 @@ def up(*, port: int, flower_port: int, concurrency: int, **options: Any) -> None
         schema.refuse_newer()
     except (StartError, schema.SchemaError) as error:
         raise CommandError(error) from error
+    _show_progress("Bringing the database up to date ...")
     call_command("migrate", interactive=False, verbosity=0)
     connections.close_all()
     demo = [f"--{name.replace('_', '-')}" for name in ("demo", "demo_if_new") if options[name]]
     welcome = ["up", "--welcome", f"--port={port}", f"--flower-port={flower_port}", *demo]
     stop_seconds = conf.shutdown_seconds() + conf.kill_grace_seconds() + SETTLING_SECONDS
     folder = str(settings.HOROLOG_HOME)
+    _show_progress("Starting Beat, a worker, the admin and Flower ...")
     running.become(running.Plan(folder, redis_socket, port, flower_port, concurrency, stop_seconds, welcome))
+
+
+def _show_progress(text: str) -> None:
+    if sys.stdout.isatty():
+        say(text)
 
 
 def _default(name: str, value: str) -> None:

@@ -4,20 +4,17 @@ It is timed inside this process, because Python's start-up in both figures would
 """
 
 import io
-import os
-import pty
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import redirect_stderr, suppress
+from contextlib import redirect_stderr
 from functools import partial
 from pathlib import Path
 
 import tomli_w
 
-from benchmarks import stock
+from benchmarks import stock, terminal
 from benchmarks.bench import Bench, expect
 from benchmarks.report import Row, growth
 from scheduling.models import Job
@@ -52,13 +49,6 @@ def _on_a_terminal(bench: Bench, jobs: int) -> bytes:
     """What the command writes to standard error."""
     with bench.cluster() as cluster:
         command = [sys.executable, ROOT / "manage.py", "jobs", "apply", _job_file(cluster, jobs)]
-        screen, terminal = pty.openpty()
-        env, written = cluster.environment({"TERM": "xterm"}), b""
-        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=terminal):
-            os.close(terminal)
-            with suppress(OSError):  # Linux's way to say that the other side has closed
-                while chunk := os.read(screen, 65536):
-                    written += chunk
-        os.close(screen)
+        written = terminal.shown_by(list(map(str, command)), cluster.environment())
         expect("stored jobs", Job.objects.count(), jobs)
         return written

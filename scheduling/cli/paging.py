@@ -1,6 +1,6 @@
 """Reads a list of any length in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from django.db.models import Model, Q, QuerySet
@@ -8,7 +8,9 @@ from django.db.models import Model, Q, QuerySet
 M = TypeVar("M", bound=Model)
 
 
-def paged(rows: QuerySet[M], by: str = "pk", size: int = 500) -> Iterator[M]:
+def paged(
+    rows: QuerySet[M], by: str = "pk", size: int = 500, read: Callable[[QuerySet[M]], list[M]] = list
+) -> Iterator[M]:
     """Yield the rows in the order of a field, such as `name` or `-pk`, with one whole query for each page.
 
     `QuerySet.iterator` would keep its cursor, and so SQLite's read lock, for as long as the reader takes.
@@ -16,7 +18,7 @@ def paged(rows: QuerySet[M], by: str = "pk", size: int = 500) -> Iterator[M]:
     field = by.removeprefix("-")
     beyond, by_key = ("gt", "pk") if field == by else ("lt", "-pk")
     remaining = rows = rows.order_by(by, by_key)
-    while page := list(remaining[:size]):
+    while page := read(remaining[:size]):
         yield from page
         if len(page) < size:
             return

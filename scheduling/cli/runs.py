@@ -8,12 +8,13 @@ from itertools import islice
 
 from scheduling import access, nodes, operations
 from scheduling.access.audit import Actor
+from scheduling.cli import run_pages
 from scheduling.cli.paging import paged
 from scheduling.cli.previewing import add_runs, carry_out
 from scheduling.cli.terminal import Terminal
 from scheduling.db import clock
 from scheduling.errors import HorologError, NotFoundError
-from scheduling.models import Job, Output, Revision, Run
+from scheduling.models import Job, Output, Run
 from scheduling.models.states import DONE
 from scheduling.monitoring import stats, summaries
 from scheduling.operations import runs
@@ -21,19 +22,16 @@ from scheduling.operations.wishes import Wish
 
 POLL_SECONDS = 0.2
 SAY_WHY_AFTER_SECONDS = 3
-BULKY = ("params", "args", "returned", "received")
 COLUMNS = ["id", "job", "state", "due_at", "covers", "attempt", "duration", "message"]
 
 
 def list_runs(options: argparse.Namespace, terminal: Terminal) -> None:
-    rows = Run.objects.select_related("job", "order").defer(*BULKY, "order__params", "order__keys")
+    rows = Run.objects.all()
     if options.job:
         rows = rows.filter(job=access.find(Job.objects.all(), options.job))
-    found = islice(paged(rows, "-pk"), options.limit or (None if options.json else 50))
+    found = islice(paged(rows, "-pk", read=run_pages.read), options.limit or (None if options.json else 50))
     served = nodes.served_queues()
-    terminal.rows(
-        (summaries.run_summary(run, served) for run in Revision.preloading(found)), COLUMNS, options.json
-    )
+    terminal.rows((summaries.run_summary(run, served) for run in found), COLUMNS, options.json)
 
 
 def show_stats(options: argparse.Namespace, terminal: Terminal) -> None:

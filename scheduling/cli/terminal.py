@@ -5,10 +5,11 @@ import io
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
@@ -17,8 +18,12 @@ from scheduling.errors import HorologError
 from scheduling.loading import Deferred
 from scheduling.rules import RuleError
 
+T = TypeVar("T")
+
 WIDEST_CELL = 100
 ALIGNED_LINES = 1000
+ENCODED_LINES = 50
+QUIET_SECONDS = 1.0
 DATABASE_CALL_SECONDS = 30
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -55,18 +60,39 @@ class Terminal:
         whole: Sequence[str] = (),
     ) -> None:
         """Print rows as they come. JSON has every key; the table has `columns`, cut unless `whole`."""
+        rows = self._counted(rows)
         if as_json:
             self._array(rows)
         else:
             self._table(columns, ([_cell(row[key], whole=key in whole) for key in columns] for row in rows))
 
     def _array(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        encoder, is_empty = json.JSONEncoder(indent=2, default=datetime.isoformat), True
-        for row in rows:
-            item = encoder.encode(row).replace("\n", "\n  ")
-            self._stdout.write(f"{'[' if is_empty else ','}\n  {item}", ending="")
-            is_empty = False
-        self.out("[]" if is_empty else "\n]")
+        """Print a row to a line: with `indent`, Python encodes several times as slowly."""
+        encoded, before = map(json.JSONEncoder(default=datetime.isoformat).encode, rows), "["
+        while batch := list(islice(encoded, ENCODED_LINES)):
+            self._stdout.write(f"{before}\n  " + ",\n  ".join(batch), ending="")
+            before = ","
+        self.out("[]" if before == "[" else "\n]")
+
+    def _counted(self, rows: Iterable[T]) -> Iterator[T]:
+        """Count a long list's rows on the terminal, unless the rows themselves go there."""
+        if self._stdout.isatty() or not self._stderr.isatty():
+            yield from rows
+            return
+        # By the processor's clock, which stands still while a pager has the screen and reads nothing.
+        quiet_until, shown = time.process_time() + QUIET_SECONDS, ""
+        try:
+            for number, row in enumerate(rows, 1):
+                if number % ALIGNED_LINES == 0 and time.process_time() >= quiet_until:
+                    self._overwrite(shown := f"{number:,} rows")
+                yield row
+        finally:
+            if shown:
+                self._overwrite(" " * len(shown) + "\r")
+
+    def _overwrite(self, text: str) -> None:
+        self._stderr.write(f"\r{text}", style_func=str, ending="")
+        self._stderr.flush()
 
     def _table(self, columns: Sequence[str], cells: Iterable[list[str]]) -> None:
         """Print a table whose columns widen if a later batch of lines needs it."""
@@ -80,7 +106,8 @@ def _cell(value: object, whole: bool) -> str:
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     text = "-" if value in (None, "", {}) else json.dumps(value) if isinstance(value, dict) else str(value)
-    text = "".join(character if character.isprintable() else " " for character in text)
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else " " for character in text)
     return text if whole or len(text) <= WIDEST_CELL else text[: WIDEST_CELL - 3] + "..."
 
 

@@ -2,18 +2,21 @@
 
 import io
 import json
+import re
 import tomllib
+from datetime import datetime
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.core.management.base import OutputWrapper
 from django.db import connection
-from django.db.models.signals import post_init
 from django.utils import timezone
 
-from scheduling import operations
-from scheduling.cli import runs as cli_runs
+from scheduling import operations, orders
+from scheduling.cli import runs as cli_runs, terminal
 from scheduling.cli.paging import paged
 from scheduling.models import Chain, Incident, Job, Order, Run, Token
+from scheduling.monitoring import summaries
 from tests.scheduling.support import OPERATOR, call, define, job, pass_hours, run_once, user
 
 ESCAPES = "a\x1b]0;title\x07\x9b2J\rb"
@@ -87,27 +90,64 @@ def many(model):
 @pytest.mark.parametrize("model", [Run, Job, Order, Incident, Token])
 def test_a_list_is_printed_as_it_is_read_and_holds_nothing_meanwhile(clock, model, flags):
     model.objects.bulk_create(many(model))
-    loaded, printed = [], io.StringIO()
+    pages, printed = [], io.StringIO()
 
-    def note(instance, **_):
-        loaded.append(instance.pk)
+    def note(execute, sql, *arguments):
+        if sql.startswith(f'SELECT "{model._meta.db_table}"."id"') and (
+            limit := re.search(r"LIMIT (\d+)$", sql)
+        ):
+            pages.append(int(limit[1]))
+        return execute(sql, *arguments)
 
     class Reader(io.StringIO):
         def write(self, text):
             if not printed.tell():
-                assert len(loaded) <= 1010
+                assert 0 < sum(pages) <= 1010
                 assert_nothing_is_held()
             printed.write(text)
 
-    post_init.connect(note, model)
     limit = ["--limit", MANY] if model is Run else []
-    call_command(f"{model.__name__.lower()}s", "list", *limit, *flags, stdout=Reader())
+    with connection.execute_wrapper(note):
+        call_command(f"{model.__name__.lower()}s", "list", *limit, *flags, stdout=Reader())
     lines = (
         [json.dumps(row) for row in json.loads(printed.getvalue())]
         if flags
         else printed.getvalue().splitlines()
     )
     assert MANY <= len(set(lines)) == len(lines) < MANY + 5
+
+
+def test_the_run_list_has_the_summaries_of_the_whole_rows_at_a_few_queries(
+    clock, django_assert_max_num_queries
+):
+    for number in range(5):
+        run_once(job(f"job-{number}", owner=user(f"user-{number}").username, timezone="Asia/Tokyo"), "failed")
+    job("hourly", schedule="0 * * * *", spread="10m")
+    job("follower", after="hourly")
+    job("pack", order=True)
+    define("chains", "line", steps=[{"job": "pack"}])
+    orders.add("line", "parcel")
+    pass_hours(clock, 30)
+    whole = [summaries.run_summary(run, set()) for run in Run.objects.order_by("-pk")]
+    assert {"parcel", None} == {row["order"] for row in whole}
+    with django_assert_max_num_queries(10):
+        listed = call("runs", "list", "--json")
+    assert json.loads(listed) == json.loads(json.dumps(whole, default=datetime.isoformat))
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr", "shown"),
+    [
+        (io.StringIO, Screen, "\r1,000 rows\r2,000 rows\r          \r"),
+        (Screen, Screen, ""),
+        (io.StringIO, io.StringIO, ""),
+    ],
+)
+def test_a_long_list_is_counted_on_a_terminal_that_does_not_get_its_rows(monkeypatch, stdout, stderr, shown):
+    monkeypatch.setattr(terminal, "QUIET_SECONDS", 0)
+    out, err = stdout(), stderr()
+    terminal.Terminal(OutputWrapper(out), OutputWrapper(err)).rows([{"a": 1}] * MANY, ["a"], as_json=True)
+    assert (len(json.loads(out.getvalue())), err.getvalue()) == (MANY, shown)
 
 
 def assert_nothing_is_held():
