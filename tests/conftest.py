@@ -19,6 +19,7 @@ from importlib import import_module
 from unittest import mock
 
 import pytest
+from django.contrib import admin
 from django.contrib.auth.models import Permission
 from django.contrib.contenttypes.models import ContentType
 from django.core.management.commands import flush
@@ -32,6 +33,8 @@ from tests.rig.processes import Process
 from tests.rig.receivers import HttpReceiver, SmtpReceiver
 from tests.rig.servers import MariaDB, Postgres, Redis
 from tests.workers.kinds.support import Database
+
+admin.autodiscover()  # the project leaves it to its URLs, but tests may list the pages first
 
 LOG_TAIL = 6000
 #: xdist hands out files in this order. Long ones that mostly wait lead, and short ones fill the end.

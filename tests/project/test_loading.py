@@ -4,10 +4,13 @@ import argparse
 import sys
 
 import pytest
+from django.contrib import admin
+from django.core import checks
 from django.core.management import load_command_class
 
 from project.commands import OURS
 from scheduling.loading import Deferred
+from scheduling.models import Job
 from tests.rig import forking
 from tests.rig.cluster import ROOT
 from tests.rig.processes import clean_environment
@@ -76,3 +79,8 @@ def test_every_handler_that_a_parser_names_exists():
     ]
     assert len(named) > 40
     assert all(callable(handler.load()) for handler in named)
+
+
+def test_the_pages_pass_the_admins_checks_which_see_only_loaded_pages():
+    assert admin.site.is_registered(Job)
+    assert checks.run_checks(tags=[checks.Tags.admin]) == []
