@@ -3,10 +3,12 @@
 import gc
 import sys
 
+#: Loading makes many objects and little garbage. With the default, Python searches them again and again.
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 def main() -> None:
-    # Loading makes many objects and little garbage. `Commands` turns the collector on before a command runs.
-    gc.disable()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     if sys.argv[1:] in (["--version"], ["version"]):
         from importlib.metadata import version
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from django import db
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import (
-    BaseCommand,
     CommandError,
     ManagementUtility,
     find_commands,
@@ -49,12 +48,6 @@ class Commands(ManagementUtility):
         import_module("project.celery")
         super().execute()
 
-    def fetch_command(self, subcommand: str) -> BaseCommand:
-        command = super().fetch_command(subcommand)
-        gc.freeze()  # or each collection, and the exit, would search all that was loaded
-        gc.enable()
-        return command
-
     def main_help_text(self, commands_only: bool = False) -> str:
         if commands_only:
             return super().main_help_text(commands_only)
@@ -85,6 +78,10 @@ def run() -> None:
         if "--traceback" in sys.argv:
             raise
         sys.exit(harmless(explain(error)))
+    finally:
+        # Spares the exit its search for garbage. After `shell` or the like, that may flush a file.
+        if OURS.keys() & sys.argv[1:2]:
+            gc.freeze()
 
 
 def explain(error: Exception) -> str:

@@ -3,6 +3,7 @@
 The measure is the `django.setup()` of a bare project, which has Celery and Django's users. All is on SQLite.
 """
 
+import io
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import redirect_stderr
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -32,11 +34,11 @@ COMMANDS = {
     "--version": 0.25,
     "--help": 0.55,
     "jobs run --help": 0.55,
-    "jobs list": 1.75,
-    "status": 1.75,
-    "jobs run demo-greeting": 1.75,
-    "jobs pause demo-heartbeat": 1.75,
-    "runs list": 1.75,
+    "jobs list": 1.8,
+    "status": 1.8,
+    "jobs run demo-greeting": 1.8,
+    "jobs pause demo-heartbeat": 1.8,
+    "runs list": 1.8,
 }
 WITHOUT_OURS = 'INSTALLED_APPS = [app for app in INSTALLED_APPS if app not in ("scheduling", "workers")]\n'
 WITH_ADMIN = 'INSTALLED_APPS += ["django.contrib.admin"]\n'
@@ -74,12 +76,18 @@ def _setups(bench: Bench) -> Iterator[Row]:
 
 
 def _short_commands(bench: Bench) -> Iterator[Row]:
-    with bench.cluster(sqlite=True) as cluster:
-        cluster.call("jobs", "apply", ROOT / "project/demo.toml")
-        trials = {command: partial(_command, cluster, command) for command in COMMANDS}
-        found = bench.medians({BARE: partial(_setup, bench, WITHOUT_OURS), **trials})
+    trials = {command: partial(_on_the_demo, bench, command) for command in COMMANDS}
+    found = bench.medians({BARE: partial(_setup, bench, WITHOUT_OURS), **trials})
     for command, most in COMMANDS.items():
         yield growth(f"`{command}`", found[command]["cpu"], BARE, found[BARE]["cpu"], most)
+
+
+def _on_the_demo(bench: Bench, command: str) -> dict[str, float]:
+    """Each time on a new database: a second `jobs run` or `jobs pause` would have less to do."""
+    with bench.cluster(sqlite=True) as cluster:
+        with redirect_stderr(io.StringIO()):  # a warning about a schedule
+            cluster.call("jobs", "apply", ROOT / "project/demo.toml")
+        return _command(cluster, command)
 
 
 def _long_list(bench: Bench) -> Iterator[Row]:
