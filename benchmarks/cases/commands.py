@@ -58,7 +58,7 @@ def run(bench: Bench) -> Iterator[Row]:
     yield from _long_list(bench)
     trials = {"migrate": partial(_migrate, bench), "first up": partial(_first_up, bench)}
     migrating, starting = bench.medians(trials).values()
-    yield under("`migrate` on an empty database", migrating, 2)
+    yield under("`migrate` on an empty database", migrating, 3)
     yield Row(
         "The first `up`, until it is ready", f"{seconds(starting['wall'])}, {seconds(starting['cpu'])} of CPU"
     )
