@@ -31,6 +31,7 @@ from workers.alert_loop import AlertLoop
 from workers.background import Chore, logging_failures
 from workers.main.folders import Folders
 from workers.main.queue_selection import QueueSelection
+from workers.transport import broker
 from workers.writer import settling
 from workers.writer.watchdog import Watchdog
 
@@ -69,6 +70,7 @@ class MainProcess:
     def prepare_forks(self) -> None:
         """Fork the writer, before the pool. A fork's first collection copies all that is not frozen."""
         kinds.preload()
+        broker.keep_url()
         gc.collect()
         gc.freeze()
         try:

@@ -31,6 +31,9 @@ RABBITMQ_LIMITS = {"read_timeout": CALL_SECONDS, "write_timeout": CALL_SECONDS}
 app = project_app.app
 
 
+_worker_url = ""
+
+
 class BrokerError(ConnectionError):
     """RabbitMQ, or kombu on its way to Redis, failed. Their errors have no common class."""
 
@@ -48,8 +51,14 @@ def is_user_task(name: str) -> bool:
 
 def url() -> str:
     """The broker's address, or its addresses with `;` between them."""
-    given = app.conf.broker_write_url or ""
+    given = _worker_url or app.conf.broker_write_url or ""
     return given if isinstance(given, str) else ";".join(given)
+
+
+def keep_url() -> None:
+    """Look the address up for the last time. A worker needs it for each call, and Celery finds it slowly."""
+    global _worker_url
+    _worker_url = url()
 
 
 def secrets() -> set[str]:
