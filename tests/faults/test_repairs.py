@@ -108,7 +108,7 @@ def test_a_claim_whose_commit_outlasted_the_lease_is_renewed_and_not_lost(stage)
         """)
     client, began = WriterClient(), time.monotonic()
     client._ask = lambda request: admitting.admit([request])[0]
-    assert client.admit(run.pk, "default", Holder("token", "host")).claimed_at > began + SHORT_LEASE
+    assert client.admit(run.pk, "default", Holder("token", "host", 1)).claimed_at > began + SHORT_LEASE
 
 
 def test_silence_proves_nothing_while_redis_keeps_forgetting(stage):

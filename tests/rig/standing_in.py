@@ -1,5 +1,6 @@
 """A test stands in for a worker, and claims or settles one run."""
 
+import os
 import uuid
 
 from django.utils import timezone
@@ -25,5 +26,5 @@ def settle(run, outcome, printed=None):
 
 def admit(run):
     """Claim the run with its slot in Redis, as the writer does."""
-    [answer] = admitting.admit([Admit(run.pk, "default", Holder(uuid.uuid4().hex, "host"))])
+    [answer] = admitting.admit([Admit(run.pk, "default", Holder(uuid.uuid4().hex, "host", os.getpid()))])
     return answer

@@ -113,10 +113,11 @@ def remove_files() -> None:
 def _traces(file: BinaryIO) -> list[object]:
     """What a change to the file or its folder would alter. Nothing if one of them is gone."""
     try:
-        found = os.lstat(file.name), os.lstat(os.path.dirname(file.name))  # noqa: PTH120
+        folder = os.path.dirname(file.name)  # noqa: PTH120
+        found, names = (os.lstat(file.name), os.lstat(folder)), os.listdir(folder)  # noqa: PTH208
     except OSError:
         return []
-    return [(each.st_ino, each.st_uid, each.st_mode, each.st_size, each.st_ctime_ns) for each in found]
+    return [names, *((each.st_ino, each.st_uid, each.st_mode, each.st_size) for each in found)]
 
 
 def _remove(file: BinaryIO) -> None:

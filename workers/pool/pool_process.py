@@ -47,8 +47,9 @@ class PoolProcess:
         pid = self._supervisor.guard.ensure_guard()
         if isinstance(answer, bytes) and self._writer.redeem(claim := unpack(answer), pid):
             self._lease, self._packed = self._leases.begin(claim), answer
-        elif not shutdown.has_begun():
-            claim = self._writer.admit(run_id, queue, Holder(token, self._host, pid, celery_id, worker))
+        elif ticket or not shutdown.has_begun():  # in a shutdown, only a claim that exists is taken
+            holder = Holder(token, self._host, pid, celery_id, worker)
+            claim = self._writer.admit(run_id, queue, holder, is_claimed=isinstance(answer, bytes))
             self._lease = claim and self._leases.begin(claim)
 
     def execute(self) -> Outcome | None:

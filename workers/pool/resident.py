@@ -71,6 +71,7 @@ class Resident:
 
     def _process(self, step: Request) -> Ending | None:
         """Run and settle the step. Returns the resident's own ending if the step has ended it too."""
+        self._supervisor.guard.listen()  # an idle runner may have ended meanwhile
         execution = Execution(self._supervisor, self._lease, step)
         ending = execution.ask(step, Capture()) if self._has_process else execution.start()
         self._writer.settle(step, ending)

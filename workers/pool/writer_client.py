@@ -62,7 +62,7 @@ class WriterClient:
             return channel.has_sent_all and time.monotonic() - claim.claimed_at < self._ticket_seconds
         return False
 
-    def admit(self, run_id: int, queue: str, holder: Holder) -> Request | None:
+    def admit(self, run_id: int, queue: str, holder: Holder, is_claimed: bool = False) -> Request | None:
         """Claim the run. Its lease counts from before the commit, so claim again if that was held up."""
 
         def attempt(patience: float) -> Request | None:
@@ -71,7 +71,7 @@ class WriterClient:
                 leave_message_to_others()
             return answer if isinstance(answer, Request) else None
 
-        claim = attempt(LOCKED_SECONDS)
+        claim = attempt(math.inf if is_claimed else LOCKED_SECONDS)
         is_stale = claim and time.monotonic() - claim.claimed_at > self._stale_after
         return attempt(math.inf) if is_stale else claim
 

@@ -85,8 +85,9 @@ class Guard:
                 self._end(self._child, message.cause)
 
     def _start(self, start: Start) -> None:
-        launch, descriptors = start.launch, []
+        launch, descriptors, began = start.launch, [], time.monotonic()
         self._discard_child(gently=True)
+        self._deadlines.timeout.at += time.monotonic() - began  # that time is not the new job's
         try:
             descriptors = self._client.take_descriptors(1 if launch.argv else 2)
             if time.monotonic() < self._deadlines.lease.at:
@@ -135,10 +136,11 @@ class Guard:
             if not self._spare and clock >= self._spare_at:
                 self._fork_spare()
             return
-        if clock >= deadlines.lease.at and not deadlines.is_idle:
+        # `is_idle` is read first, since a run that begins sets its deadlines before that.
+        if not deadlines.is_idle and clock >= deadlines.lease.at:
             self._end(child, Cause.LEASE)
             child.kill_at = clock
-        elif clock >= deadlines.timeout.at and not deadlines.is_idle:
+        elif not deadlines.is_idle and clock >= deadlines.timeout.at:
             self._end(child, Cause.TIMEOUT)
         elif clock >= deadlines.idle.at:
             self._discard_child(gently=True)

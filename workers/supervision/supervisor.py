@@ -182,11 +182,18 @@ class Supervisor:
             if isinstance(message, Asked):
                 session.asked.update(message)
             elif isinstance(message, Hook):
-                self._deadlines.restart(session.timeout)
+                self._restart_clock()
             else:
                 reply = session.reply = message
         self._keep(child.read() + (child.masker.flush() if reply else ""))
         return reply
+
+    def _restart_clock(self) -> None:
+        """Give the next hook its own timeout. A job that has caught the guard's TERM gets no new one."""
+        if self._deadlines.pause():
+            self._deadlines.restart(self._session.timeout)
+        else:
+            self._stop(Cause.TIMEOUT)
 
     def _keep(self, text: str) -> None:
         if text:

@@ -26,7 +26,9 @@ def admit(requests: Sequence[Admit]) -> list[Request | Busy | Refused | None]:
         if not (run := runs.get(request.run_id)) or not _is_wanted(request, run):
             continue
         bid = Bid(run.job_id, request.run_id, request.queue, request.holder)
-        if not run.holder and run.is_refused:
+        if run.holder and not request.holder.pid:  # the pool process was quicker, and may have started it
+            answers[bid.holder.token] = Busy.BUSY
+        elif not run.holder and run.is_refused:
             answers[bid.holder.token] = engine.hand_back(bid, clock.now()) or Refused.DRAINED
         elif not run.holder and (lack := kinds.lack(run.definition)):
             where = f"on {bid.holder.host}, {lack}"

@@ -76,7 +76,9 @@ class Writer:
         for channel, group in groups:
             self._admit_group(channel, group)
         answers = halving.in_groups(_ADMIT, [request for _, request in admits], self._loop)
-        for (channel, _), answer in zip(admits, answers, strict=True):
+        for (channel, request), answer in zip(admits, answers, strict=True):
+            if isinstance(answer, Request):  # only now: this very round may have issued its ticket
+                self._tickets.forget(request.holder.token)
             channel.send((answer,))  # wrapped, since `None` is what a silent channel gives
         if time.monotonic() >= self._hurry_until or self._residents or self._outcomes.is_ripe:
             began = time.monotonic()
@@ -94,7 +96,6 @@ class Writer:
                 self._tickets.forget(request.token)
                 self._outcomes.add(request, channel)
             elif isinstance(request, Admit) and channel.is_open:
-                self._tickets.forget(request.holder.token)
                 admits.append((channel, request))
             elif isinstance(request, NextStep):
                 self._residents.append((channel, request))

@@ -51,7 +51,8 @@ def settle_stashed(settlements: Iterable[Settlement]) -> None:
     for each in settlements:
         with logging_failures("settling_stashed"):
             slots.free([each.token])
-            if engine.settle([each], clock.now()) != [Busy.BUSY]:
+            is_open = Run.objects.running().filter(pk=each.run_id, holder=each.token).exists()
+            if not is_open or engine.settle([each], clock.now()) != [Busy.BUSY]:
                 stash.remove([each.token])
 
 

@@ -61,7 +61,7 @@ class Tickets:
             restore_marks.note(latest.run_id, latest.holder, has_ended=False)
 
     def forget(self, token: str) -> None:
-        """The holder has ended its run, or asks for its claim by itself."""
+        """The holder has ended its run, or has got its claim by asking for it."""
         self._open.pop(token, None)
         self._guards.pop(token, None)
 

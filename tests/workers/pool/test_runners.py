@@ -80,7 +80,6 @@ def test_only_an_untouched_return_file_serves_the_next_shell_job(supervisor, cha
         return Path(results[0].capture.head.strip())
 
     first = path_for("true")
-    time.sleep(0.02)  # a file's times are coarse
     assert path_for(change) == first
     second = path_for("true")
     shell.remove_files()

@@ -100,7 +100,7 @@ def test_a_row_that_is_locked_holds_up_no_other_run(pg_cluster, lock):
 
 
 def test_a_request_whose_answer_was_lost_gets_the_same_claim_also_during_a_shutdown(cluster):
-    first, second = (Admit(ask(name).pk, "default", Holder(name, "host")) for name in "ab")
+    first, second = (Admit(ask(name).pk, "default", Holder(name, "host", 1)) for name in "ab")
     admitting.admit([first])
     again, new = admitting.admit([replace(each, is_withdrawn=True) for each in (first, second)])
     assert (again.run_id, new, states()) == (first.run_id, None, ["running", "queued"])

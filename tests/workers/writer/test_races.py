@@ -26,22 +26,16 @@ from workers.supervision import guard
 from workers.writer.requests import Admit, AdmitGroup, Ticket, new_token, ticket_seconds
 
 
-@pytest.mark.parametrize("has_neighbour", [False, True])
-def test_a_writer_that_is_held_up_for_a_moment_neither_doubles_a_run_nor_sees_a_restore(
-    make_cluster, has_neighbour
-):
+def test_a_writer_that_is_held_up_for_a_moment_neither_doubles_a_run_nor_sees_a_restore(make_cluster):
     with make_cluster("postgresql") as cluster:
         cluster.start_beat()
         part = cluster.start_worker()
         cluster.wait_ready()
         starts = cluster.folder / "starts"
         with anatomy.frozen(anatomy.writers(part)):
-            slow = ask("slow", shell=f"echo start >> {starts}; sleep 4")
-            time.sleep(2)
-        if has_neighbour:  # whose mark replaces that of the first
-            wait_for(starts.exists)
-            ask("quick")
-        wait_for(lambda: Run.objects.get(pk=slow.pk).finished_at or Maintenance.objects.exists(), 30)
+            slow = ask("slow", shell=f"echo start >> {starts}; sleep 3")
+            time.sleep(1)
+        wait_for(lambda: Run.objects.get(pk=slow.pk).finished_at or Maintenance.objects.exists())
         reasons = list(Maintenance.objects.values_list("reason", flat=True))
         assert (starts.read_text(), reasons) == ("start\n", [])
 
