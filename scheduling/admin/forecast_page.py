@@ -1,7 +1,7 @@
 """The forecast's page: what runs, what will queue, and which deadlines will be kept."""
 
-from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -11,7 +11,7 @@ from scheduling import forecast
 from scheduling.admin.buttons import Question, moment_field
 from scheduling.admin.console import Console
 from scheduling.errors import HorologError
-from scheduling.forecast import Expected
+from scheduling.forecast import Outlook
 
 MOST_ROWS, MOST_JOBS, CELLS = 50, 200, 192
 
@@ -31,48 +31,38 @@ def show(console: Console, request: HttpRequest) -> HttpResponse:
     try:
         if not form.errors:
             found = forecast.between(first, last, request.user)
-            context |= _tables(found.runs, first, last) | {"notes": found.notes}
+            context |= _tables(found.jobs, first, last) | {"notes": found.notes}
     except HorologError as error:
         context["refusal"] = str(error)
     return console.render(request, "forecast", "Forecast", **context)
 
 
-def _tables(runs: list[Expected], first: datetime, last: datetime) -> dict[str, Any]:
-    by_job = defaultdict(list)
-    for run in runs:
-        by_job[f"{run.owner}/{run.job}" if run.owner else run.job].append(run)
-    deadlines = sorted((run for run in runs if run.finish_by), key=lambda run: bool(run.in_time))
-    held = [(name, _held(own)) for name, own in by_job.items()]
-    lanes = [
-        (name, len(own), own[0], _cells(own, first, last)) for name, own in list(by_job.items())[:MOST_JOBS]
-    ]
+def _tables(jobs: list[Outlook], first: datetime, last: datetime) -> dict[str, Any]:
+    deadlines = [run for job in jobs for run in job.deadlines]
+    deadlines.sort(key=lambda run: (forecast.danger(run), run.moment))
+    held = ((job.full_name, count, job.worst) for job in jobs if (count := job.held))
+    lanes = [(job.full_name, job.starting, job.first, _cells(job, first, last)) for job in jobs[:MOST_JOBS]]
     ticks = [(cell, first + (last - first) * cell / CELLS) for cell in range(0, CELLS, CELLS // 4)]
     return {
         "has_tables": True,
         "deadlines": deadlines[:MOST_ROWS],
-        "held": [(name, len(own), own[0]) for name, own in held if own][:MOST_ROWS],
+        "held": list(islice(held, MOST_ROWS)),
         "lanes": lanes,
         "ticks": ticks,
-        "job_count": len(by_job),
-        "run_count": sum(bool(run.starts_at) for run in runs),
+        "job_count": len(jobs),
+        "run_count": sum(job.starting for job in jobs),
     }
 
 
-def _held(runs: list[Expected]) -> list[Expected]:
-    """Those that wait or do not start, the worst first."""
-    held = [run for run in runs if not run.starts_at or (run.reason and (run.wait or 0) >= 1)]
-    return sorted(held, key=lambda run: (bool(run.starts_at), -(run.wait or 0)))
-
-
-def _cells(runs: list[Expected], first: datetime, last: datetime) -> list[tuple[int, int]]:
+def _cells(job: Outlook, first: datetime, last: datetime) -> list[tuple[int, int]]:
     """Where each bar of a job's lane begins, and its width. Runs that touch are one bar."""
+    first = first.astimezone(UTC)
+    span = max(last - first, timedelta(seconds=1))
     bars: list[tuple[int, int]] = []
-    for run in runs:
-        if not run.starts_at:
-            continue
-        times = (run.starts_at, run.ends_at or last)
-        begin, end = (min(max(int((at - first) / (last - first) * CELLS), 0), CELLS - 1) for at in times)
+    for start, finish in sorted((start, finish or last) for start, finish in job.at_work(span / CELLS)):
+        begin, end = (min(max(int((at - first) / span * CELLS), 0), CELLS - 1) for at in (start, finish))
         if bars and begin <= sum(bars[-1]):
-            begin = bars.pop()[0]
+            begin, width = bars.pop()
+            end = max(end, begin + width - 1)
         bars.append((begin, end - begin + 1))
     return bars

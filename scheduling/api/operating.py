@@ -105,6 +105,14 @@ def read_forecast(request: Call, span: Query[Span]) -> Any:
     return {"runs": [each._asdict() for each in found.runs], "notes": found.notes}
 
 
+@router.get("/forecast/jobs", response=dict[str, Any])
+def read_forecast_by_job(request: Call, span: Query[Span]) -> Any:
+    """One entry in `jobs` for each line of `forecast`, and `notes` on what was assumed."""
+    require_view(request.auth.user, "job")
+    found = forecast.between(in_project_zone(span.first), in_project_zone(span.last), request.auth.user)
+    return {"jobs": [job.summary() for job in found.jobs], "notes": found.notes}
+
+
 def _state(catching_up: list[maintenance.CatchUp]) -> State:
     if not (row := Maintenance.current(now := clock.now())):
         return State(on=False)

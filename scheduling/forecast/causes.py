@@ -42,6 +42,13 @@ class Causes:
         if since < now and run.reason not in (Reason.NEW, Reason.DELAY):
             self._waited[run.pk][self._in_words(run)] += int((now - since).total_seconds() * 1000)
 
+    def last_change(self, run: Run) -> datetime | None:
+        return self._since.get(run.pk)
+
+    def forget(self, run: Run) -> None:
+        for notes in (self._known, self._since, self._waited):
+            notes.pop(run.id, None)
+
     def note_start(self, run: Run, job: Job) -> None:
         """A run that starts goes by its longest wait.
 

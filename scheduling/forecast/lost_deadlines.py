@@ -1,6 +1,6 @@
 """The coming deadlines for which the simulation has no run, because what misses them has happened already."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container
 from datetime import datetime
 
 from scheduling import batches
@@ -11,17 +11,17 @@ from scheduling.models import Job, JobState, Run
 from scheduling.timetables import starts
 
 
-def find(simulation: Simulation, jobs: Iterable[Job], now: datetime) -> Iterator[tuple[Run, Cause]]:
-    """For each such deadline, an unsaved run that stands for the work, and why the work is not done."""
-    for job in jobs:
-        if job.retired_at or not job.definition.finish_by:
-            continue
-        found = (_last_due_time if job.definition.schedule else _halted_line)(simulation, job, now)
-        if found and found[0].due_at <= simulation.until:
-            deadline = starts.deadline(job.definition, found[0].due_at)
-            due_times = (run.due_at for run in simulation.runs.of_job(job))
-            if not any(starts.deadline(job.definition, due) == deadline for due in due_times):
-                yield found
+def find(simulation: Simulation, job: Job, played: Container[datetime]) -> tuple[Run, Cause] | None:
+    """An unsaved run that stands for the work, and why that is not done. `played` deadlines have a run."""
+    if job.retired_at or not job.definition.finish_by:
+        return None
+    found = (_last_due_time if job.definition.schedule else _halted_line)(simulation, job, simulation.began)
+    is_coming = found and found[0].due_at <= simulation.until
+    return (
+        found
+        if found and is_coming and starts.deadline(job.definition, found[0].due_at) not in played
+        else None
+    )
 
 
 def _last_due_time(simulation: Simulation, job: Job, now: datetime) -> tuple[Run, Cause] | None:

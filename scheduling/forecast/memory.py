@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count, takewhile
+from itertools import takewhile
 from typing import Any
 
 from django.db.models import Model
@@ -26,17 +26,22 @@ class UnstoredTransaction(Transaction):
 
     def __init__(self, now: datetime, on_send: Callable[[Run, Job, datetime], None]) -> None:
         super().__init__(now)
-        self._ids, self._on_send = count(FIRST_ID), on_send
+        self.next_id, self.on_send = FIRST_ID, on_send
 
     def add(self, row: Any) -> Any:
-        row.id = next(self._ids)
+        row.id = self.next_id
+        self.next_id += 1
         return row
 
     def set(self, row: Model, **values: Any) -> None:
         vars(row).update(values)
 
     def send(self, run: Run, job: Job) -> None:
-        self._on_send(run, job, self.now)
+        self.on_send(run, job, self.now)
+
+    def let_go(self) -> None:
+        """Drop what a transaction keeps for its commit."""
+        self._created.clear()
 
 
 class Runs(Upstreams):
@@ -44,35 +49,47 @@ class Runs(Upstreams):
 
     def __init__(self, began: datetime) -> None:
         super().__init__()
+        self._began = began
+        self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
+        self._stored_gaps = cache(last_gaps)
+        self.clear()
+
+    def clear(self) -> None:
+        """Begin with no runs."""
+        #: Those of the jobs that are linked by `after`. No rule asks for another run once that has ended.
         self.by_id: dict[int, Run] = {}
+        self.all_live: dict[int, Run] = {}
         #: By job and id, the runs that have not ended.
         self.live: dict[int, dict[int, Run]] = defaultdict(dict)
         self.lines: dict[str, list[Run]] = defaultdict(list)
         #: The ids of the spans that are gaps although their reason is usually an excuse.
         self.unexcused: set[int] = set()
-        self._began = began
         self._attempts: dict[int, list[Run]] = defaultdict(list)
         self._spans: dict[int, list[Run]] = defaultdict(list)
         self._for_due: dict[tuple[int, datetime], list[Run]] = defaultdict(list)
-        self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
-        self._stored_gaps = cache(last_gaps)
 
-    def add(self, run: Run) -> Run:
-        self.by_id[run.pk] = run
-        if run.role == Role.SPAN:
-            insort(self._spans[run.job_id], run, key=_last_due)
-        else:
-            self.live[run.job_id][run.pk] = run
-            self._attempts[run.job_id].append(run)
-            self.note_due_time(run)
+    def add(self, run: Run, is_linked: bool) -> Run:
+        if run.role != Role.SPAN:
+            self.live[run.job_id][run.id] = self.all_live[run.id] = run
+        if is_linked:
+            self.by_id[run.id] = run
+            if run.role == Role.SPAN:
+                insort(self._spans[run.job_id], run, key=_last_due)
+            else:
+                self._attempts[run.job_id].append(run)
+                self.note_due_time(run)
         return run
 
-    def of_job(self, job: Job) -> list[Run]:
-        return self._attempts[job.pk] + self._spans[job.pk]
+    def note_end(self, run: Run) -> None:
+        del self.live[run.job_id][run.id], self.all_live[run.id]
 
     def note_due_time(self, run: Run) -> None:
-        if run.piece == SCHEDULED:
+        if run.piece == SCHEDULED and run.id in self.by_id:
             self._for_due[run.job_id, run.due_at].append(run)
+
+    def jobs_before(self, job: Job) -> list[int]:
+        """The ids of the jobs that it comes right after. 0 is one that its owner does not see."""
+        return [each.job.pk if each.job else 0 for each in self._named_by(job)]
 
     def join_line(self, run: Run) -> None:
         if run.line:

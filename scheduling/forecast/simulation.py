@@ -6,10 +6,10 @@ and the workers do, and carries out the answers on rows that are never stored.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cache, partial
-from itertools import count
+from math import inf
 from typing import Any
 
 from scheduling import batches, engine
@@ -17,7 +17,12 @@ from scheduling.definitions.windows import closing
 from scheduling.engine import Gates, Holder, offers, turns
 from scheduling.errors import HorologError
 from scheduling.forecast.causes import Causes
-from scheduling.forecast.memory import Runs, UnstoredTransaction
+from scheduling.forecast.cycles import Cycle, Cycles
+from scheduling.forecast.events import DUE, END, MAINTENANCE, RESUME, SWEEP, TIMER, WAKE, Events
+from scheduling.forecast.groups import Group, is_linked
+from scheduling.forecast.memory import FIRST_ID, Runs, UnstoredTransaction
+from scheduling.forecast.pollers import Poller, Pollers
+from scheduling.forecast.rhythms import Rhythms
 from scheduling.forecast.worker_pool import Worker, WorkerPool
 from scheduling.models import (
     Job,
@@ -39,14 +44,15 @@ from scheduling.timetables import INSTANT, Timetables, starts
 
 MOST_RUNS = 300_000
 TOO_MANY = f"More than {MOST_RUNS:,} runs are due until then. Choose an earlier end."
-#: The order of what happens at one instant. From RESUME to WAKE these are the steps of Beat's tick, each of
-#: which is one transaction for all jobs.
-MAINTENANCE, END, RESUME, DUE, TIMER, WAKE, SWEEP = range(7)
+#: So many runs end before the caller is given them.
+HANDFUL = 500
 
 
 class Simulation:
-    def __init__(self, jobs: Mapping[int, Job], now: datetime, until: datetime) -> None:
-        self.jobs, self.until = jobs, until
+    """Plays one group of jobs after the other, each from `began`."""
+
+    def __init__(self, jobs: Mapping[int, Job], now: datetime, first: datetime, until: datetime) -> None:
+        self.jobs, self.began, self.until = jobs, now, until
         self.runs, self.workers = Runs(now), WorkerPool()
         self.causes = Causes(self.runs, self.workers.halted)
         self.duration_of = cache(lambda job_id: stats.usual_duration(jobs[job_id]))
@@ -56,6 +62,7 @@ class Simulation:
         self.uncertain: set[int] = set()
         self._is_guessing = False
         self._tx, self._timetables = UnstoredTransaction(now, self.workers.send), Timetables()
+        self.rhythms = Rhythms(self._timetables, now, first, until)
         self._gates = Gates([], now)
         self._gates.slots.max_shared = dict(Lock.objects.values_list("name", "max_shared"))
         self._gates.upstreams = self.runs
@@ -63,41 +70,110 @@ class Simulation:
         followed = [job.pk for job in jobs.values() if job.followed]
         for target, follower in batches.followers(followed).order_by("job").values_list("target", "job"):
             self._followers[target] += [jobs[follower]] if follower in jobs else []
-        self._awaiting_ends = [job for job in jobs.values() if job.definition.awaits_an_end]
-        self._events: list[tuple[datetime, int, Any, int, Callable[[], None]]] = []
-        self._numbers = count()
         self._woken: dict[int, Run] = {}
+        self._ended: list[Run] = []
         #: When each queued run passed the gates. A claim at that very instant need not ask them again.
         self._passed_at: dict[int, datetime] = {}
 
-    def play(self, live: Sequence[Run]) -> None:
-        for run in live:
+    @property
+    def now(self) -> datetime:
+        return self._tx.now
+
+    def play(self, group: Group) -> Iterator[list[Run]]:
+        """Yield the group's runs, a handful at a time, each when nothing more will become of it."""
+        self._begin(group)
+        events, tx, pollers, checked_at = self._events.heap, self._tx, self.pollers, self.began
+        while events:
+            if events[0][1] in (DUE, TIMER) and events[0][0] > checked_at and not pollers.by_job:
+                checked_at = events[0][0]
+                if cycle := self.cycles.find(checked_at, tx.next_id):
+                    self._skip(cycle)
+                    continue
+            tx.now, step, key, _, work, _ = heapq.heappop(events)
+            if pollers.ends and step >= END:
+                pollers.end(tx.now, key if step == END else inf)
+            work()
+            if step in (END, SWEEP) or not events or events[0][:2] != (tx.now, step):
+                self._release()
+            if not events or events[0][0] > tx.now:
+                pollers.end(tx.now)
+                while taken := pollers.play_until_a_run_is_taken(tx):
+                    self._claim(*taken)
+                if len(self._ended) >= HANDFUL or pollers.has_played_a_while():
+                    yield self._hand_over()
+        yield [*self._hand_over(), *self.runs.all_live.values()]
+
+    def _begin(self, group: Group) -> None:
+        self._tx.now, self._events = self.began, Events()
+        self.runs.clear()
+        self._awaiting_ends = [job for job in group.jobs if job.definition.awaits_an_end]
+        self.cycles = Cycles(self.rhythms, self._events, self.runs, self.causes, self.jobs)
+        self.pollers = Pollers(
+            group, self.rhythms, self._events, self.workers, self.uncertain, self._take_back
+        )
+        for run in group.live:
             self._adopt(run)
-        for run in sorted(
-            (run for run in live if run.state == RunState.QUEUED), key=lambda run: run.sent_at or 0
-        ):
+        queued = (run for run in group.live if run.state == RunState.QUEUED)
+        for run in sorted(queued, key=lambda run: run.sent_at or 0):
             self.workers.send(run, self.jobs[run.job_id], run.sent_at or self._tx.now)
-        for job in self.jobs.values():
+        for job in group.jobs:
             self._expect_job(job)
         held = self._timetables.maintenance
         for moment in filter(None, (self._tx.now, *((held.begins_at, held.ends_at) if held else ()))):
             self._at(moment, MAINTENANCE, 0, self._switch_maintenance)
-        while self._events:
-            self._tx.now, step, _, _, work = heapq.heappop(self._events)
-            work()
-            coming = self._events[0][:2] if self._events else None
-            if step in (END, SWEEP) or coming != (self._tx.now, step):
-                self._release()
-            if not self._events or self._events[0][0] > self._tx.now:
-                while taken := self.workers.take():
-                    self._claim(*taken)
 
-    def _at(self, moment: datetime, step: int, key: Any, work: Callable[[], None]) -> None:
-        heapq.heappush(self._events, (max(moment, self._tx.now), step, key, next(self._numbers), work))
+    def _hand_over(self) -> list[Run]:
+        self._tx.let_go()
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _at(
+        self, moment: datetime, step: int, key: Any, work: Callable[[], None], subject: Any = None
+    ) -> None:
+        self._events.add(max(moment, self._tx.now), step, key, work, subject)
+
+    # Runs that are not played one by one
+
+    def _skip(self, cycle: Cycle) -> None:
+        """Put the group as it stands after the repetitions of a cycle."""
+        by = cycle.period * cycle.times
+        for job in cycle.scheduled:
+            assert job.next_due_at and job.last_due_at  # noqa: PT018
+            self._tx.set(job, last_due_at=job.last_due_at + by)
+            self._expect_due(job, job.next_due_at + by)
+        for job in cycle.repeating:
+            self._set_timer(job, job.wake_at and job.wake_at + by)
+        for run in cycle.moving:
+            self._tx.set(
+                run, due_at=run.due_at + by, previous_due_at=run.previous_due_at and run.previous_due_at + by
+            )
+            self.runs.note_due_time(run)
+
+    def _take_back(self, poller: Poller) -> None:
+        """Play a poller's runs one by one again. One that is under way is played up to now."""
+        job, tx, now = poller.job, self._tx, self._tx.now
+        tx.set(job, last_due_at=poller.last_done or job.last_due_at)
+        if poller.due_at:
+            tx.now, tx.on_send = poller.due_at, lambda *_: None
+            self._offer(job, poller.due_at, outage=False)
+            tx.on_send = self.workers.send
+            tx.set(job, last_due_at=poller.due_at)
+            [run] = self.runs.live[job.pk].values()
+            if poller.is_uncertain:
+                self.uncertain.add(run.pk)
+            if poller.started_at:
+                tx.now = poller.started_at
+                poller.worker.free += 1
+                self._claim(run, poller.worker, poller.turn)
+            else:
+                self.workers.readdress(poller, run)
+            tx.now = now
+        assert job.last_due_at
+        self._expect_due(job, self._timetables.of(job.definition).next_after(job.last_due_at))
 
     def _adopt(self, run: Run) -> None:
         """Take a live run as it stands."""
-        self.runs.add(run)
+        self.runs.add(run, is_linked(self.jobs[run.job_id]))
         self._note(run)
         self._expect_wake(run, run.check_at)
         self._expect_wake(run, run.expires_at and run.expires_at + INSTANT)
@@ -115,12 +191,14 @@ class Simulation:
             )
 
     def _switch_maintenance(self) -> None:
+        self.cycles.interrupt()
         held = self._timetables.maintenance
         self._gates.maintenance.current = held if held and held.covers(self._tx.now) else None
         self._expect_sweep(self._tx.now, self.runs.lines)
 
     def _resume(self, job: Job, moment: datetime, of_class: bool) -> None:
         self._plan(job, moment - INSTANT)
+        self.cycles.interrupt()
         if of_class:
             self._tx.set(job.process_class, paused=False)  # each job has an instance of its own
         else:
@@ -134,11 +212,14 @@ class Simulation:
     def _expect_due(self, job: Job, due: datetime | None) -> None:
         self._tx.set(job, next_due_at=due if due and due <= self.until else None)
         if job.next_due_at:
-            self._at(job.next_due_at, DUE, (job.next_due_at, job.pk), lambda: self._plan(job, self._tx.now))
+            self._at(
+                job.next_due_at, DUE, (job.next_due_at, job.pk), lambda: self._plan(job, self._tx.now), job
+            )
 
     def _plan(self, job: Job, now: datetime) -> None:
         if not (due := job.next_due_at) or due > now:
             return
+        self.cycles.note(job)
         timetable, outage = self._timetables.of(job.definition), offers.is_outage(due, now)
         while due and due <= now:
             if left_out := offers.left_out(job, due, now, timetable, self._gates.maintenance, outage):
@@ -185,14 +266,15 @@ class Simulation:
     def _pass_over(self, job: Job, first: datetime, last: datetime, why: Outcome) -> Run:
         span = self._create(job, Trigger.SCHEDULE, {"due_at": first, "last_due_at": last, "role": Role.SPAN})
         self._tx.end(span, job, why)
+        self._ended.append(span)
         if why.leaves_gap:
             self.runs.unexcused.add(span.pk)
         return span
 
     def _create(self, job: Job, trigger: str, values: dict[str, Any]) -> Run:
-        if len(self.runs.by_id) > MOST_RUNS:
+        if self._tx.next_id - FIRST_ID > MOST_RUNS:
             raise HorologError(TOO_MANY)
-        run = self.runs.add(self._tx.create(job, trigger, **values))
+        run = self.runs.add(self._tx.create(job, trigger, **values), is_linked(job))
         self._expect_wake(run, run.expires_at and run.expires_at + INSTANT)
         return run
 
@@ -202,6 +284,7 @@ class Simulation:
     def _set_timer(self, job: Job, moment: datetime | None) -> None:
         def fire() -> None:
             if moment and job.wake_at == moment:
+                self.cycles.note(job)
                 self._tx.set_timer(job, None)
                 if engine.is_repeat_wanted(job, moment) and not self._due_runs(job):
                     self._create(job, Trigger.REPEAT, {"due_at": moment})
@@ -211,7 +294,7 @@ class Simulation:
 
         self._tx.set_timer(job, moment, WakeReason.REPEAT)
         if moment and moment <= self.until:
-            self._at(moment, TIMER, job.pk, fire)
+            self._at(moment, TIMER, job.pk, fire, job)
 
     # Gates and lines
 
@@ -221,7 +304,7 @@ class Simulation:
                 self._woken[run.pk] = run
 
         if moment:
-            self._at(moment, WAKE, 0, wake)
+            self._at(moment, WAKE, 0, wake, run)
 
     def _expect_sweep(self, moment: datetime, lines: Iterable[str]) -> None:
         """Beat sweeps every line each second. The simulation sweeps a line when that may change something."""
@@ -321,7 +404,7 @@ class Simulation:
 
     # Starts and ends
 
-    def _claim(self, run: Run, worker: Worker) -> None:
+    def _claim(self, run: Run, worker: Worker, turn: int | None = None) -> None:
         if run.state != RunState.QUEUED:
             return
         job, now = self.jobs[run.job_id], self._tx.now
@@ -336,9 +419,9 @@ class Simulation:
         if lacks_worker or any(each.run and each.run.pk in self.uncertain for each in before):
             self.uncertain.add(run.pk)
         self._tx.start(run, Holder("", ""))
-        self._occupy(run, worker)
+        self._occupy(run, worker, turn)
 
-    def _occupy(self, run: Run, worker: Worker) -> None:
+    def _occupy(self, run: Run, worker: Worker, turn: int | None = None) -> None:
         """Give a running run its room on a worker. One that `min_tasks` keeps going holds it throughout."""
         assert run.started_at
         worker.free -= 1
@@ -349,19 +432,26 @@ class Simulation:
         if usual is None or run.pk in self.overdue:
             self.uncertain.add(run.pk)
         if run.trigger != Trigger.MIN_TASKS:
-            self._at(ends, END, 0, partial(self._succeed, run, worker))
+            self._at(ends, END, turn or self._events.turn(), partial(self._succeed, run, worker))
 
     def _succeed(self, run: Run, worker: Worker) -> None:
         job = self.jobs[run.job_id]
         if run.pk in self.uncertain:
             self._is_guessing = True
-            self.uncertain.update(each.pk for each in self.workers.next_for(worker))
+            self.pollers.doubt_next(worker)
         worker.free += 1
+        was_sent_at_once = run.trigger == Trigger.SCHEDULE and run.placed_at == run.due_at
         self._finish(run, Outcome(RunState.SUCCEEDED))
         self._tx.set(job, last_outcome=run.state)
         if job.definition.temporary and not (job.definition.repeat or run.is_resident):
             self._tx.set(job, retired_at=self._tx.now, next_due_at=None)
             self._woken |= self.runs.live[job.pk]
+        if (
+            was_sent_at_once
+            and not self.runs.live[job.pk]
+            and self.pollers.take_over(job, run, self.duration_of(job.pk))
+        ):
+            self._expect_due(job, None)
         woken: dict[int, Run] = {}
         for follower in self._followers.get(job.pk, ()):
             if engine.follows_each_success(follower) and (joined := self._arrive(follower, run)):
@@ -374,6 +464,7 @@ class Simulation:
             self._consider(each, each.job_id not in behind)
 
     def _arrive(self, job: Job, success: Run) -> Run | None:
+        self.cycles.interrupt()
         pending = [run for run in self._due_runs(job) if run.state == RunState.PENDING and run.attempt == 1]
         unreleased = [run for run in pending if run.line in ("", Line.of_maintenance())]
         found = engine.arrival(job, success, self._tx.now, unreleased, pending.__len__)
@@ -399,4 +490,5 @@ class Simulation:
         self._gates.slots.forget(run)
         self.runs.leave_line(run)
         self._tx.end(run, job, outcome)
-        del self.runs.live[job.pk][run.pk]
+        self.runs.note_end(run)
+        self._ended.append(run)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
+from typing import Any
 
 from scheduling import nodes
 from scheduling.engine import Delivery
@@ -30,32 +31,43 @@ class WorkerPool:
         self.assumed: set[str] = set()
         #: Whether a missing worker is trouble. In a new installation none may have been started yet.
         self.has_had_workers = Node.objects.filter(role=Node.Role.WORKER).exists()
-        self._messages: dict[str, list[tuple[bool, int, Run]]] = defaultdict(list)
+        self.serving = {
+            queue: [worker for worker in self.by_name.values() if queue in worker.queues] for queue in served
+        }
+        #: Each message is for a run, or for a poller.
+        self._messages: dict[str, list[tuple[bool, int, Any]]] = defaultdict(list)
         self._numbers = count()
 
     def send(self, run: Run, job: Job, now: datetime) -> None:
         if run.queue not in self.halted:
-            message = (Delivery.of(run, job, now).gives_way, next(self._numbers), run)
-            heapq.heappush(self._messages[run.queue], message)
+            self.post(run.queue, run, Delivery.of(run, job, now).gives_way)
 
-    def take(self) -> tuple[Run, Worker] | None:
+    def post(self, queue: str, subject: object, gives_way: bool = False) -> None:
+        heapq.heappush(self._messages[queue], (gives_way, next(self._numbers), subject))
+
+    def readdress(self, subject: object, run: Run) -> None:
+        """Make a message that waits the run's."""
+        messages = self._messages[run.queue]
+        place = next(place for place, message in enumerate(messages) if message[2] is subject)
+        messages[place] = (*messages[place][:2], run)
+
+    def take(self) -> tuple[Any, Worker] | None:
         """Remove the first message for which a worker has room."""
-        for _, queue in sorted(
-            (messages[0], queue) for queue, messages in self._messages.items() if messages
-        ):
-            if worker := self._free_worker(queue):
-                return heapq.heappop(self._messages[queue])[-1], worker
-        return None
+        first, taker = None, None
+        for queue, messages in self._messages.items():
+            if messages and not (first and first[0] < messages[0]):
+                for worker in self.serving.get(queue) or self._assume(queue):
+                    if worker.free > 0:
+                        first, taker = messages, worker
+                        break
+        return (heapq.heappop(first)[2], taker) if first and taker else None
 
-    def next_for(self, worker: Worker) -> list[Run]:
-        """The runs that wait for this worker to get room, and are first in their queues."""
-        return (
-            [] if worker.free > 0 else [each[-1] for key in worker.queues for each in self._messages[key][:1]]
-        )
+    def next_for(self, worker: Worker) -> list[Any]:
+        """What waits for this worker to get room, and is first in its queue."""
+        if worker.free > 0:
+            return []
+        return [messages[0][2] for queue in worker.queues if (messages := self._messages.get(queue))]
 
-    def _free_worker(self, queue: str) -> Worker | None:
-        serving = [worker for worker in self.by_name.values() if queue in worker.queues]
-        if not serving:
-            self.assumed.add(queue)
-            return Worker([queue], 1)
-        return next((worker for worker in serving if worker.free > 0), None)
+    def _assume(self, queue: str) -> list[Worker]:
+        self.assumed.add(queue)
+        return [Worker([queue], 1)]

@@ -1,6 +1,6 @@
 """The evaluator. Every dialect is translated to a union of the two kinds of part in this module."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -125,8 +125,16 @@ def last_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int |
 
 def count_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int:
     """How many due times lie from `instant` up to `end`, counted a day at once."""
-    total = 0
-    counted = count = 0
+    total = counted = count = 0
+    for _, mask in days_due(parts, zone, instant, end):
+        if mask != counted:  # most days are like the one before
+            counted, count = mask, mask.bit_count()
+        total += count
+    return total
+
+
+def days_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> Iterator[tuple[int, int]]:
+    """The due times from `instant` up to `end`, a day at once: an instant, and the seconds due from it."""
     while instant < end:
         span = zone.span(instant)
         day, second = divmod(instant + span.offset, DAY)
@@ -136,11 +144,8 @@ def count_due(parts: Sequence[Part], zone: Zone, instant: int, end: int) -> int:
             mask = mask | part.on(day, span) if mask else part.on(day, span)
         if length < DAY:
             mask = mask >> second & (1 << length) - 1
-        if mask != counted:  # most days are like the one before
-            counted, count = mask, mask.bit_count()
-        total += count
+        yield instant, mask
         following = instant + length if mask else first_due(parts, zone, instant + length, end)
         if following is None:
             break
         instant = following
-    return total

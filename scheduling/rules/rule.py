@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from . import zone_hints
-from .evaluator import Pattern, Reading, count_due, first_due, last_due
+from .evaluator import Pattern, Reading, count_due, days_due, first_due, last_due
 from .surprises import clock_changes
 from .zones import BEGINNING, DAY, END, Zone, instant_of
 
@@ -47,6 +47,12 @@ class Rule:
     def count_between(self, after: datetime, until: datetime) -> int:
         """How many due times are later than `after` and not later than `until`."""
         return count_due(self._parts, self._zone, *self._bounds(after, until))
+
+    def seconds_between(self, after: datetime, until: datetime) -> int:
+        """Those due times as a mask. Bit 0 is the first whole second that is later than `after`."""
+        origin = instant_of(after) + 1
+        days = days_due(self._parts, self._zone, *self._bounds(after, until))
+        return sum(mask << instant - origin for instant, mask in days)
 
     def excluded_by(self, instant: datetime) -> str | None:
         """The calendar whose EXCLUDE or INTERSECT removed this local day, if it would otherwise be due."""

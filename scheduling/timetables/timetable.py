@@ -59,6 +59,11 @@ class Timetable:
         last = min(last, self._end)
         return self.rule.count_between(first - INSTANT, last) if self.rule and first <= last else 0
 
+    def seconds_in(self, first: datetime, last: datetime) -> int:
+        """The due times as a mask. Bit 0 is the first whole second of the span."""
+        last = min(last, self._end)
+        return self.rule.seconds_between(first - INSTANT, last) if self.rule and first <= last else 0
+
 
 class Timetables:
     """Makes timetables for one decision: it reads the calendars once, and only if a schedule names one."""

@@ -72,3 +72,5 @@ def test_maintenance_has_a_banner_shows_what_catches_up_and_is_not_ended_from_a_
 
 def test_the_forecast(ada, extract):
     assert [each["job"] for each in ada("GET", "forecast")["runs"]] == ["extract", "load"]
+    by_job = ada("GET", "forecast/jobs")["jobs"]
+    assert [(each["job"], each["runs"]) for each in by_job] == [("extract", 1), ("load", 1)]

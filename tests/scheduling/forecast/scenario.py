@@ -23,10 +23,12 @@ CHANCES = {"locks": 0.3, "start_deadline": 0.12}
 
 
 class Scenario:
+    ROOMS, SECONDS, JITTER = (2, 3, 50, 50), (5, 20, 40, 100, 200, 400), 20_000
+
     def __init__(self, stage, seed):
         self.stage, self.dice = stage, random.Random(seed)
         self.jobs, self.log = {}, []
-        self.room = self.dice.choice([2, 3, 50, 50])
+        self.room = self.dice.choice(self.ROOMS)
         #: The messages that wait for the worker, and the running runs by their ends.
         self.messages, self.running, self.numbers = [], [], itertools.count()
         for number in range(self.dice.randint(5, 8)):
@@ -35,9 +37,7 @@ class Scenario:
         stage.apply(text)
         self.seconds = {}
         for name in self.jobs:
-            self.seconds[name] = (
-                self.dice.choice([5, 20, 40, 100, 200, 400]) + self.dice.randrange(20_000) / 1000
-            )
+            self.seconds[name] = self.dice.choice(self.SECONDS) + self.dice.randrange(self.JITTER) / 1000
             take(stage, name, self.seconds[name], -DAY)
 
     def __str__(self):

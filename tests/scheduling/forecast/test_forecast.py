@@ -1,15 +1,21 @@
 """`forecast` and `runs stats`. tests/workers/test_operating.py compares a forecast with real workers."""
 
 import json
+import re
 from collections import deque
+from io import StringIO
 
 import pytest
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from scheduling import forecast, nodes
-from scheduling.models import Node, Run, revision
+from scheduling.errors import HorologError
+from scheduling.forecast import simulation
+from scheduling.forecast.simulation import Simulation
+from scheduling.management.commands import forecast as command
+from scheduling.models import Node, Reason, Run, revision
 from tests.scheduling.forecast.support import take
 from tests.scheduling.support import user
 
@@ -68,10 +74,68 @@ def test_other_owners_runs_make_a_user_wait_and_stay_unnamed(quick_stage):
     assert "orders" not in " ".join(found.notes)
 
 
-def test_too_much_is_refused_at_once(quick_stage):
+def test_the_command_prints_one_line_for_each_job(quick_stage):
+    quick_stage.apply(NIGHT + 'jobs.poll = { schedule = "*/10 * * * * *", shell = "true" }')
+    for name, seconds in (("orders", HOUR), ("stock", 2 * HOUR), ("report", 4 * HOUR), ("poll", 15)):
+        take(quick_stage, name, seconds, -DAY)
+    text = quick_stage.call("forecast").replace("2027-03-01 ", "").replace(":00+00:00", "")
+    assert [re.split("  +", line) for line in text.splitlines()] == [
+        ["JOB", "RUNS", "NOT_RUN", "STARTS_AT", "ENDS_AT", "LONGEST_WAIT", "REASON", "FINISH_BY", "IN_TIME"],
+        [
+            "poll",
+            "4320",
+            "4320",
+            "00:00:10+00:00",
+            "00:00:25+00:00",
+            "0.0",
+            Reason.MAX_INSTANCES.label,
+            "-",
+            "-",
+        ],
+        ["orders", "1", "0", "01:00", "02:00", "0.0", "-", "-", "-"],
+        ["stock", "1", "0", "02:00", "04:00", "3600.0", Reason.MAX_PROCESSES.label, "-", "-"],
+        ["report", "1", "0", "04:00", "08:00", "10800.0", "Waiting for stock", "07:00", "False"],
+    ]
+
+
+def test_a_users_forecast_plays_only_the_jobs_that_can_hold_up_theirs(quick_stage, monkeypatch):
+    bob, played, begin = user("bob"), [], Simulation._begin
+    quick_stage.apply(f"""{NIGHT}
+        jobs.unrelated = {{ schedule = "0 1 * * *", shell = "true" }}
+        jobs.mine = {{ schedule = "0 1 * * *", shell = "true", owner = "bob" }}""")
+    monkeypatch.setattr(
+        Simulation, "_begin", lambda self, group: (played.extend(group.jobs), begin(self, group))
+    )
+    for room, others in ((3, set()), (2, {"unrelated", "report", "orders", "stock"})):
+        nodes.report(Node.Role.WORKER, "worker@alpha", ["default"], room)
+        played.clear()
+        forecast.between(None, None, bob)
+        assert {job.name for job in played} == {"mine"} | others
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_forecast_shows_its_progress_on_a_terminal_and_wipes_it(quick_stage, monkeypatch, is_terminal):
+    quick_stage.apply('jobs.poll = { schedule = "0 */6 * * *", shell = "true" }')
+    take(quick_stage, "poll", 1, -DAY)
+    nodes.report(Node.Role.WORKER, "worker@alpha", ["default"], 2)
+    monkeypatch.setattr(command, "QUIET_SECONDS", 0)
+    errors = StringIO()
+    errors.isatty = lambda: is_terminal
+    call_command("forecast", stdout=StringIO(), stderr=errors)
+    assert re.fullmatch(r"(\r *\rForecasting: \d+%)+\r +\r" if is_terminal else "", errors.getvalue())
+
+
+def test_too_much_is_refused_and_runs_that_are_summed_up_do_not_count(quick_stage, monkeypatch):
     quick_stage.apply('jobs.poll = { schedule = "every 1s", shell = "true" }')
-    with pytest.raises(CommandError, match="More than 300,000 runs"):
-        quick_stage.call("forecast", "--to", "2027-03-20")
+    month = forecast.between(None, quick_stage.time(30 * DAY), None)
+    assert [job.starting for job in month.jobs] == [30 * DAY]
+    with pytest.raises(HorologError, match="More than 300,000 runs"):
+        _ = month.runs
+    quick_stage.apply('jobs.slow = { schedule = "every 1s", shell = "true", max_instances = 9 }')
+    take(quick_stage, "slow", 5, -DAY)
+    monkeypatch.setattr(simulation, "MOST_RUNS", 100)
+    with pytest.raises(CommandError, match="Choose an earlier end"):
+        quick_stage.call("forecast")
     with pytest.raises(CommandError, match="within the next 32 days"):
         quick_stage.call("forecast", "--to", "2028-01-01")
 

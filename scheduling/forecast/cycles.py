@@ -1,0 +1,174 @@
+"""Notices that a group stands as it did a while ago, and works out how often that while will repeat.
+
+It compares each moment with one earlier moment, the anchor, which it renews at doubling intervals (Brent's
+method). The last repetition is always left to be played, since a job that comes after these looks at it.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from scheduling.forecast.causes import Causes
+from scheduling.forecast.events import DUE, TIMER, WAKE, Event, Events
+from scheduling.forecast.memory import Runs
+from scheduling.forecast.rhythms import Rhythms
+from scheduling.models import Job, Run
+
+#: A cycle that repeats less often may be a part of a longer one, which is worth more.
+FEWEST_REPETITIONS = 8
+MOST_LIVE = 200
+
+
+class Cycle(NamedTuple):
+    """The runs with these ids happen again, so many times and a period apart."""
+
+    ids: range
+    period: timedelta
+    times: int
+    #: The jobs whose due times move on with it, and those whose timers do.
+    scheduled: list[Job]
+    repeating: list[Job]
+    #: The waiting runs that each due time takes over.
+    moving: list[Run]
+
+
+class _Cursors(NamedTuple):
+    next_due_at: datetime | None
+    last_due_at: datetime | None
+    wake_at: datetime | None
+
+
+@dataclass
+class _Anchor:
+    moment: datetime
+    next_id: int
+    #: Each live run, with its due time and all else that could change.
+    live: list[tuple[Run, datetime, tuple[Any, ...]]]
+    #: How the jobs stood that have been due since.
+    cursors: dict[int, _Cursors] = field(default_factory=dict)
+    age: int = 0
+
+
+class Cycles:
+    def __init__(
+        self, rhythms: Rhythms, events: Events, runs: Runs, causes: Causes, jobs: Mapping[int, Job]
+    ) -> None:
+        self.found: list[Cycle] = []
+        self._rhythms, self._events, self._runs, self._causes, self._jobs = (
+            rhythms,
+            events,
+            runs,
+            causes,
+            jobs,
+        )
+        self._anchor: _Anchor | None = None
+        self._patience = 1
+
+    def note(self, job: Job) -> None:
+        """Call it before a due time or the timer of the job is seen to."""
+        if self._anchor and job.id not in self._anchor.cursors:
+            self._anchor.cursors[job.id] = _Cursors(job.next_due_at, job.last_due_at, job.wake_at)
+
+    def interrupt(self) -> None:
+        """Something has happened that no due time or timer brings about again."""
+        self._anchor = None
+
+    def find(self, now: datetime, next_id: int) -> Cycle | None:
+        """The cycle that ends now, before this instant's first due time. Its events are removed."""
+        anchor, live = self._anchor, self._runs.all_live
+        if anchor and not any(run.finished_at for run, _, _ in anchor.live):
+            if len(live) == len(anchor.live) and (cycle := self._since(anchor, now, next_id)):
+                self.found.append(cycle)
+                self._anchor, self._patience = None, 1
+                return cycle
+            anchor.age += 1
+            if anchor.age < self._patience:
+                return None
+            self._patience *= 2
+        self._anchor = None
+        if len(live) <= MOST_LIVE:
+            self._anchor = _Anchor(
+                now, next_id, [(run, run.due_at, self._standing(run)) for run in live.values()]
+            )
+        return None
+
+    def _standing(self, run: Run) -> tuple[Any, ...]:
+        return run.state, run.reason, run.not_before, run.expires_at, self._causes.last_change(run)
+
+    def _since(self, anchor: _Anchor, now: datetime, next_id: int) -> Cycle | None:
+        period = now - anchor.moment
+        least = now + period * (FEWEST_REPETITIONS + 1)
+        if least > self._rhythms.until or not anchor.cursors:
+            return None
+        cycle = Cycle(range(anchor.next_id, next_id), period, 0, [], [], [])
+        if not self._has_come_round(anchor, cycle):
+            return None
+        passed = self._remove_own_events(cycle)
+        horizon = self._rhythms.until
+        for limit in self._limits(anchor, cycle):
+            if (horizon := min(horizon, limit)) < least:
+                for event in passed:
+                    heapq.heappush(self._events.heap, event)
+                return None
+        return cycle._replace(times=(horizon - now) // period - 1)
+
+    def _has_come_round(self, anchor: _Anchor, cycle: Cycle) -> bool:
+        """Whether all that has changed is a period later than it was. Lists those things in the cycle."""
+
+        def is_later(then: datetime | None, now: datetime | None) -> bool:
+            return bool(then and now and now - then == cycle.period)
+
+        for key, then in anchor.cursors.items():
+            job = self._jobs[key]
+            if job.next_due_at != then.next_due_at:
+                if not (
+                    is_later(then.next_due_at, job.next_due_at)
+                    and is_later(then.last_due_at, job.last_due_at)
+                ):
+                    return False
+                cycle.scheduled.append(job)
+            if job.wake_at != then.wake_at:
+                if job.definition.after or not is_later(then.wake_at, job.wake_at):
+                    return False
+                cycle.repeating.append(job)
+        for run, due, standing in anchor.live:
+            if self._standing(run) != standing or not (run.due_at == due or is_later(due, run.due_at)):
+                return False
+            if run.due_at != due:
+                cycle.moving.append(run)
+        return all(self._keeps_step(job, cycle) for job in cycle.scheduled if job.definition.after)
+
+    def _keeps_step(self, job: Job, cycle: Cycle) -> bool:
+        """Whether the job has the due times of all that it comes after, and so looks at no earlier cycle."""
+        own, seconds = {each.pk: each for each in cycle.scheduled}, self._rhythms.seconds(job)
+        before = [own.get(key) for key in self._runs.jobs_before(job)]
+        return all(
+            each and each.next_due_at == job.next_due_at and self._rhythms.seconds(each) == seconds
+            for each in before
+        )
+
+    def _remove_own_events(self, cycle: Cycle) -> list[Event]:
+        """Take out the events before the first that is no part of the cycle."""
+        heap, passed = self._events.heap, []
+        own = {(DUE, job.id) for job in cycle.scheduled} | {(TIMER, job.id) for job in cycle.repeating}
+        while heap and (subject := heap[0][-1]):
+            if (heap[0][1], subject.id) in own:
+                passed.append(heapq.heappop(heap))
+            elif heap[0][1] == WAKE and subject.finished_at:
+                heapq.heappop(heap)
+            else:
+                break
+        return passed
+
+    def _limits(self, anchor: _Anchor, cycle: Cycle) -> Iterator[datetime]:
+        """The moments from which the cycle may no longer repeat."""
+        if self._events.heap:
+            yield self._events.heap[0][0]
+        for job in cycle.scheduled:
+            assert job.next_due_at
+            yield self._rhythms.breaks_at(job, job.next_due_at - cycle.period, cycle.period)
+        since = min([anchor.moment, *(run.due_at - cycle.period for run in cycle.moving)])
+        for key in anchor.cursors:
+            yield self._rhythms.steady_until(self._jobs[key], since)

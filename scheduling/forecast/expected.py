@@ -1,0 +1,136 @@
+"""The runs of a forecast, singly and in series."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from functools import cached_property
+from itertools import islice
+from operator import sub
+from typing import NamedTuple
+
+from scheduling.forecast.causes import BUSY
+from scheduling.forecast.pollers import Stretch
+
+#: In seconds.
+SHORTEST_HOLD_UP = 1
+
+
+class Expected(NamedTuple):
+    """One run. Without `starts_at` it will not start, and `reason` says why; otherwise, what it waits for."""
+
+    job: str
+    owner: str | None
+    #: The run's id, if it exists already.
+    run: int | None
+    due_at: datetime
+    starts_at: datetime | None
+    ends_at: datetime | None
+    #: In seconds. `duration` is None for a job with no success to go by, which is taken to need no time.
+    wait: float | None
+    duration: float | None
+    reason: str
+    #: The full name of the job that `reason` names, if it names one.
+    waits_for: str | None
+    finish_by: datetime | None
+    #: None without a `finish_by`, or if it depends on a duration or a worker that is not known.
+    in_time: bool | None
+
+    @property
+    def moment(self) -> datetime:
+        return self.starts_at or self.due_at
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it waits for something, or does not start."""
+        return not self.starts_at or bool(self.reason and (self.wait or 0) >= SHORTEST_HOLD_UP)
+
+    def in_zone(self, zone: tzinfo) -> "Expected":
+        """To be shown. Python compares and adds the times of one zone by their wall clocks."""
+        return Expected._make(each.astimezone(zone) if type(each) is datetime else each for each in self)
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """A run that happens so many times, a period apart."""
+
+    first: Expected
+    count: int = 1
+    period: timedelta = timedelta()
+
+    def __iter__(self) -> Iterator[Expected]:
+        yield self.first
+        yield from map(self.at, range(1, self.count))
+
+    def at(self, place: int) -> Expected:
+        run, by = self.first, self.period * place
+        starts_at, ends_at = run.starts_at and run.starts_at + by, run.ends_at and run.ends_at + by
+        return run._replace(due_at=run.due_at + by, starts_at=starts_at, ends_at=ends_at)
+
+    @property
+    def notable(self) -> Sequence[Expected]:
+        """In order, the first run and the earliest of those that fare worst in any way."""
+        return (self.first,)
+
+    @property
+    def held(self) -> int:
+        return self.count * self.first.is_held
+
+    @property
+    def longest_pause(self) -> timedelta:
+        """From one start to the next."""
+        return self.period
+
+
+@dataclass(frozen=True)
+class Polled:
+    """A poller's runs, with the attributes of `Repeated`. A stretch ends before its model's deadline."""
+
+    model: Expected
+    stretch: Stretch
+
+    def __iter__(self) -> Iterator[Expected]:
+        return map(self.at, range(self.count))
+
+    def at(self, place: int) -> Expected:
+        due, start = self.stretch.due_times[place], self.stretch.starts[place]
+        return self.model._replace(
+            run=None,
+            due_at=due,
+            starts_at=start,
+            ends_at=start + self.stretch.length,
+            wait=round((start - due).total_seconds(), 3),
+            reason=BUSY if start > due else "",
+            in_time=True if self.model.finish_by and place not in self.stretch.uncertain else None,
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.stretch.starts)
+
+    @cached_property
+    def first(self) -> Expected:
+        return self.at(0)
+
+    @property
+    def notable(self) -> Sequence[Expected]:
+        waits = self._waits()
+        longest = round(max(waits), 3)
+        worst = next(
+            place for place, wait in enumerate(waits) if wait > longest - 0.001 and round(wait, 3) == longest
+        )
+        return [self.at(place) for place in sorted({0, worst, min(self.stretch.uncertain, default=0)})]
+
+    @property
+    def held(self) -> int:
+        return sum(round(wait, 3) >= SHORTEST_HOLD_UP for wait in self._waits() if wait > 0.999)
+
+    @property
+    def longest_pause(self) -> timedelta:
+        starts = self.stretch.starts
+        return max(map(sub, islice(starts, 1, None), starts), default=timedelta())
+
+    def _waits(self) -> list[float]:
+        return list(map(timedelta.total_seconds, map(sub, self.stretch.starts, self.stretch.due_times)))
+
+
+Series = Repeated | Polled

@@ -1,0 +1,145 @@
+"""Turns a simulation's runs into what one user is told."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime
+
+from scheduling.forecast import lost_deadlines
+from scheduling.forecast.causes import AFTER, Cause
+from scheduling.forecast.expected import Expected, Polled, Repeated, Series
+from scheduling.forecast.groups import Group, is_linked
+from scheduling.forecast.memory import FIRST_ID
+from scheduling.forecast.simulation import Simulation
+from scheduling.models import Job, Reason, Role, Run, RunState
+from scheduling.timetables import starts
+
+MOST_NAMED = 10
+#: A due time that is passed over for another reason is listed only for the sake of a deadline.
+CROWDED_OUT = (Reason.REPLACED, Reason.MAX_INSTANCES, Reason.MAX_BACKLOG)
+
+
+class Findings:
+    """Of the jobs with the ids in `seen`, from `first` on."""
+
+    def __init__(self, simulation: Simulation, seen: Collection[int], first: datetime) -> None:
+        self._simulation, self._seen, self._first = simulation, seen, first
+        #: Each with its first run's id and its job's.
+        self._series: list[tuple[Series, int, int]] = []
+        self._deadlines: dict[int, set[datetime]] = defaultdict(set)
+        self._untimed: set[int] = set()
+        self._overdue: set[int] = set()
+        self._queues: set[str] = set()
+        self._has_steps = False
+
+    def play(self, group: Group) -> Iterator[datetime]:
+        """Add the group's runs, and yield now and then how far the simulation has come."""
+        simulation, jobs = self._simulation, self._simulation.jobs
+        rows: dict[int, tuple[Expected, int]] = {}
+        linked: list[Run] = []
+
+        def add(run: Run) -> None:
+            if run.job_id in self._seen and (
+                row := self._row(run, simulation.causes.of(run, jobs[run.job_id]))
+            ):
+                rows[run.id] = row, run.job_id
+
+        for runs in simulation.play(group):
+            for run in runs:
+                if is_linked(jobs[run.job_id]):
+                    linked.append(run)  # its cause may be that of a run which has yet to end
+                else:
+                    add(run)
+                    simulation.causes.forget(run)
+            yield simulation.now
+        for run in linked:
+            add(run)
+        self._add_series(rows)
+        for job in group.jobs:
+            lost = job.pk in self._seen and lost_deadlines.find(simulation, job, self._deadlines[job.pk])
+            if lost and (row := self._row(*lost)):
+                self._series.append((Repeated(row), 0, job.pk))
+
+    def in_order(self) -> list[tuple[Series, Job]]:
+        self._series.sort(key=lambda each: (each[0].first.moment, each[1]))
+        return [(series, self._simulation.jobs[job_id]) for series, _, job_id in self._series]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if names := self._names(self._untimed):
+            notes.append(f"No duration is known of {names}, which are taken to need no time.")
+        if names := self._names(self._overdue):
+            notes.append(
+                f"Running longer than usual: {names}. Nobody knows the end, which is taken to be now."
+            )
+        if names := ", ".join(sorted(self._simulation.workers.assumed & self._queues)):
+            notes.append(f"No worker serves {names} now. One with room for every run is assumed.")
+        if self._has_steps:
+            notes.append("Of each order, only the step at which it stands is included.")
+        return notes
+
+    def _add_series(self, rows: dict[int, tuple[Expected, int]]) -> None:
+        cycles = self._simulation.cycles.found
+        beginnings = [cycle.ids.start for cycle in cycles]
+        for key, (row, job_id) in rows.items():
+            cycle = cycles[bisect_right(beginnings, key) - 1] if cycles else None
+            series = (
+                Repeated(row, cycle.times + 1, cycle.period) if cycle and key in cycle.ids else Repeated(row)
+            )
+            self._series.append((series, key, job_id))
+        for stretch in self._simulation.pollers.stretches:
+            if stretch.starts and stretch.model_id in rows:
+                model, job_id = rows[stretch.model_id]
+                self._series.append((Polled(model, stretch), stretch.model_id, job_id))
+
+    def _row(self, run: Run, cause: Cause) -> Expected | None:
+        """The run as it is listed, if it is. Takes note of what its times assume."""
+        simulation, job = self._simulation, self._simulation.jobs[run.job_id]
+        definition = job.definition
+        if deadline := starts.deadline(definition, run.due_at) if definition.finish_by else None:
+            self._deadlines[job.id].add(deadline)
+        if not self._is_listed(run, deadline):
+            return None
+        usual = simulation.duration_of(job.id) if run.started_at else None
+        if run.started_at and usual is None:
+            self._untimed.add(job.id)
+        if run.id in simulation.overdue:
+            self._overdue.add(job.id)
+        self._queues.add(run.queue)
+        self._has_steps |= run.is_step
+        if run.is_resident:
+            return None
+        ends_at = run.finished_at if run.state == RunState.SUCCEEDED else None
+        wait = None if (lateness := run.lateness) is None else lateness.total_seconds()
+        if wait == 0:
+            cause = Cause()
+        elif cause.job and cause.job.pk not in self._seen:
+            cause = Cause(AFTER)
+        in_time = bool(ends_at and ends_at <= deadline) if deadline else None
+        return Expected(
+            job=job.name,
+            owner=job.owner_name,
+            run=run.id if run.id and run.id < FIRST_ID else None,
+            due_at=run.due_at.astimezone(UTC),
+            starts_at=run.started_at,
+            ends_at=ends_at,
+            wait=wait and round(wait, 3),
+            duration=None if usual is None else round(usual.total_seconds(), 3),
+            reason=str(cause),
+            waits_for=cause.job.full_name if cause.job else None,
+            finish_by=deadline,
+            in_time=None if in_time and run.id in simulation.uncertain else in_time,
+        )
+
+    def _is_listed(self, run: Run, deadline: datetime | None) -> bool:
+        end = run.finished_at or self._simulation.until
+        if run.started_at:
+            return end >= self._first
+        if deadline and run.reason != Reason.WINDOW:
+            return max(deadline, end) >= self._first
+        return end >= self._first and (run.role != Role.SPAN or run.reason in CROWDED_OUT)
+
+    def _names(self, job_ids: Iterable[int]) -> str:
+        names = sorted(self._simulation.jobs[key].full_name for key in job_ids)
+        more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+        return ", ".join(names[:MOST_NAMED]) + more

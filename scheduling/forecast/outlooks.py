@@ -1,0 +1,89 @@
+"""What a forecast says of one job."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+from scheduling.forecast.expected import Expected, Series
+
+_BY_DANGER = {False: 0, None: 1, True: 2}
+
+
+@dataclass(frozen=True)
+class Outlook:
+    full_name: str
+    zone: tzinfo
+    #: By the times of their first runs.
+    series: list[Series]
+
+    @property
+    def starting(self) -> int:
+        return sum(each.count for each in self.series if each.first.starts_at)
+
+    @property
+    def not_starting(self) -> int:
+        return sum(each.count for each in self.series if not each.first.starts_at)
+
+    @property
+    def held(self) -> int:
+        """How many runs wait, or do not start."""
+        return sum(each.held for each in self.series)
+
+    @property
+    def first(self) -> Expected | None:
+        """The first run that starts."""
+        return next((each.first.in_zone(self.zone) for each in self.series if each.first.starts_at), None)
+
+    @property
+    def worst(self) -> Expected:
+        """The first run that does not start, or else the one that waits longest."""
+        worst = min(self._notable, key=lambda run: (bool(run.starts_at), not run.is_held, -(run.wait or 0)))
+        return worst.in_zone(self.zone)
+
+    @property
+    def deadlines(self) -> list[Expected]:
+        """For each deadline, the first run that puts it in most danger. The worst deadline comes first."""
+        found: dict[datetime | None, Expected] = {}
+        for run in sorted((run for run in self._notable if run.finish_by), key=danger):
+            found.setdefault(run.finish_by, run)
+        return [run.in_zone(self.zone) for run in found.values()]
+
+    def summary(self) -> dict[str, Any]:
+        first, deadline = self.first, next(iter(self.deadlines), None)
+        cause = deadline if deadline and deadline.in_time is False else self.worst
+        return {
+            "job": cause.job,
+            "owner": cause.owner,
+            "runs": self.starting,
+            "not_run": self.not_starting,
+            "starts_at": first and first.starts_at,
+            "ends_at": first and first.ends_at,
+            "longest_wait": max((run.wait for run in self._notable if run.wait is not None), default=None),
+            "reason": cause.reason,
+            "waits_for": cause.waits_for,
+            "finish_by": deadline and deadline.finish_by,
+            "in_time": deadline and deadline.in_time,
+        }
+
+    def at_work(self, blur: timedelta) -> Iterator[tuple[datetime, datetime | None]]:
+        """When runs start and end, in no order. Runs that start within `blur` of each other may be joined."""
+        for each in self.series:
+            if start := each.first.starts_at:
+                if each.count > 1 and each.longest_pause <= blur:
+                    yield start, each.at(each.count - 1).ends_at
+                else:
+                    yield from ((run.moment, run.ends_at) for run in each)
+
+    @cached_property
+    def _notable(self) -> list[Expected]:
+        return sorted(
+            (run for each in self.series for run in each.notable), key=attrgetter("moment", "due_at")
+        )
+
+
+def danger(run: Expected) -> int:
+    """For sorting: a deadline that is missed, then one of which nobody knows, then one that is kept."""
+    return _BY_DANGER[run.in_time]

@@ -1,0 +1,211 @@
+"""Frequent jobs that share only workers with others. Of their runs, just the room that they take is played.
+
+Once the rules have sent a run of such a job at its due time, they will do so for each due time that finds the
+job idle, as long as its rhythm is steady. Whenever either fails, the job is handed back to the simulation.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial, reduce
+from math import inf
+from operator import or_
+
+from scheduling.errors import HorologError
+from scheduling.forecast.events import DUE, HAND_BACK, Events
+from scheduling.forecast.groups import Group, is_linked
+from scheduling.forecast.memory import UnstoredTransaction
+from scheduling.forecast.rhythms import SECOND, Rhythms
+from scheduling.forecast.worker_pool import Worker, WorkerPool
+from scheduling.models import Job, Run
+from scheduling.rules.bits import members_of, ones
+
+MOST_RUNS = 3_000_000
+#: A job is frequent if its due times are closer than this, on average.
+FREQUENT = timedelta(minutes=20)
+#: About how long a group must be played after another job's due time, before it repeats itself again.
+UPSET = timedelta(minutes=10)
+#: The due times of so many seconds are listed at once.
+HOUR = 3600
+
+
+@dataclass
+class Stretch:
+    """Runs that differ from a played one, the model, only in their times."""
+
+    model_id: int
+    length: timedelta
+    due_times: list[datetime] = field(default_factory=list)
+    starts: list[datetime] = field(default_factory=list)
+    #: The places in those lists of the runs whose times rest on a duration that is not known.
+    uncertain: set[int] = field(default_factory=set)
+
+
+class Poller:
+    """A job, and its run that is under way if it has a `due_at`."""
+
+    worker: Worker
+    #: Orders the run's end among those of the same instant.
+    turn: int
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.job_id, self.queue = job, job.pk, job.process_class.queue
+        #: None while the simulation plays the job.
+        self.stretch: Stretch | None = None
+        self.due_at: datetime | None = None
+        self.started_at: datetime | None = None
+        self.is_uncertain = self.is_untimed = False
+
+    @property
+    def last_done(self) -> datetime | None:
+        return self.stretch.due_times[-1] if self.stretch and self.stretch.due_times else None
+
+
+class Pollers:
+    def __init__(
+        self,
+        group: Group,
+        rhythms: Rhythms,
+        events: Events,
+        workers: WorkerPool,
+        uncertain: set[int],
+        take_back: Callable[[Poller], None],
+    ) -> None:
+        self.by_job = {job.pk: Poller(job) for job in choose(group, rhythms)}
+        self.stretches: list[Stretch] = []
+        #: A heap of the runs that have started.
+        self.ends: list[tuple[datetime, int, Poller]] = []
+        self._rhythms, self._events, self._workers = rhythms, events, workers
+        self._uncertain, self._take_back = uncertain, take_back
+        self._is_new_hour = False
+        if self.by_job:
+            self._due_times = self._list_due_times()
+            self._expect_next()
+
+    def take_over(self, job: Job, model: Run, usual: timedelta | None) -> bool:
+        """Stand in for the job's coming runs, if it is a poller. `model` has just left it idle."""
+        if not ((poller := self.by_job.get(job.id)) and job.next_due_at):
+            return False
+        if (until := self._rhythms.steady_until(job, model.due_at)) <= job.next_due_at:
+            return False
+        poller.stretch = stretch = Stretch(model.pk, usual or timedelta())
+        poller.is_untimed = usual is None
+        self.stretches.append(stretch)
+        self._events.add(until, HAND_BACK, 0, partial(self._hand_back, poller, stretch))
+        return True
+
+    def play_until_a_run_is_taken(self, clock: UnstoredTransaction) -> tuple[Run, Worker] | None:
+        """Have the workers take messages, and move the clock on from end to end, up to the next event."""
+        ends, events, take, now = self.ends, self._events.heap, self._workers.take, clock.now
+        while True:
+            while taken := take():
+                poller, worker = taken
+                if type(poller) is not Poller:
+                    clock.now = now
+                    return taken
+                worker.free -= 1
+                poller.started_at, poller.worker, poller.turn = now, worker, self._events.turn()
+                heapq.heappush(ends, (now + poller.stretch.length, poller.turn, poller))  # type: ignore[union-attr]
+            if not ends or (events and events[0][0] <= ends[0][0]):
+                return None
+            self.end(now := ends[0][0])
+
+    def end(self, now: datetime, before_turn: float = inf) -> None:
+        """End the runs that end now."""
+        ends = self.ends
+        while ends and ends[0][0] <= now and ends[0][1] < before_turn:
+            poller = heapq.heappop(ends)[2]
+            stretch = poller.stretch
+            assert stretch and poller.due_at and poller.started_at  # noqa: PT018
+            if poller.is_uncertain:
+                stretch.uncertain.add(len(stretch.starts))
+                self.doubt_next(poller.worker)
+            poller.worker.free += 1
+            stretch.due_times.append(poller.due_at)
+            stretch.starts.append(poller.started_at)
+            poller.due_at = poller.started_at = None
+
+    def doubt_next(self, worker: Worker) -> None:
+        """A run on this worker is about to end, at a time that nobody knows."""
+        for each in self._workers.next_for(worker):
+            if isinstance(each, Poller):
+                each.is_uncertain = True
+            else:
+                self._uncertain.add(each.pk)
+
+    def has_played_a_while(self) -> bool:
+        is_new_hour, self._is_new_hour = self._is_new_hour, False
+        return is_new_hour
+
+    def _list_due_times(self) -> Iterator[tuple[datetime, list[Poller]]]:
+        rhythms = self._rhythms
+        masks = [rhythms.seconds(poller.job) for poller in self.by_job.values()]
+        for first in range(0, max(masks).bit_length(), HOUR):
+            due = defaultdict(list)
+            for poller, mask in zip(self.by_job.values(), masks, strict=True):
+                for second in members_of(mask >> first & ones(HOUR)):
+                    due[second].append(poller)
+            self._is_new_hour = True
+            for second in sorted(due):
+                yield rhythms.origin + SECOND * (first + second), due[second]
+
+    def _expect_next(self) -> None:
+        if coming := next(self._due_times, None):
+            self._expect(*coming)
+
+    def _expect(self, due: datetime, pollers: list[Poller]) -> None:
+        self._events.add(due, DUE, (due, pollers[0].job_id), partial(self._send, due, pollers))
+
+    def _send(self, due: datetime, pollers: list[Poller]) -> None:
+        """Send their runs in the order of their ids, as Beat does. Another job may be due between two."""
+        events, post = self._events.heap, self._workers.post
+        other = events[0][2][1] if events and events[0][:2] == (due, DUE) else inf
+        for place, poller in enumerate(pollers):
+            if poller.job_id > other:
+                self._expect(due, pollers[place:])
+                return
+            if poller.due_at:
+                self._hand_back(poller, poller.stretch)
+                other = poller.job_id
+            elif poller.stretch:
+                poller.due_at, poller.is_uncertain = due, poller.is_untimed
+                post(poller.queue, poller)
+        self._expect_next()
+
+    def _hand_back(self, poller: Poller, stretch: Stretch | None) -> None:
+        if poller.stretch is not stretch:
+            return
+        if poller.started_at:
+            self.ends[:] = [end for end in self.ends if end[2] is not poller]
+            heapq.heapify(self.ends)
+        self._take_back(poller)
+        poller.stretch = poller.due_at = poller.started_at = None
+
+
+def choose(group: Group, rhythms: Rhythms) -> list[Job]:
+    """The group's pollers, unless it will repeat itself so often that its cycles save more."""
+    span = rhythms.until - rhythms.origin
+    if len(group.jobs) == 1 or span <= timedelta():
+        return []
+    counts = {job.pk: rhythms.count(job) for job in group.jobs}
+    frequent = {key: count for key, count in counts.items() if count > span / FREQUENT}
+    pollers = [job for job in group.jobs if job.pk in frequent and _shares_only_workers(job)]
+    if not (saved := sum(frequent[job.pk] for job in pollers)):
+        return []
+    upsets = reduce(
+        or_, (rhythms.seconds(job) for job in group.jobs if job.pk not in frequent), 0
+    ).bit_count()
+    if saved < sum(frequent.values()) * (1 - (upsets + 1) * UPSET / span):
+        return []
+    if saved > MOST_RUNS:
+        raise HorologError(f"More than {MOST_RUNS:,} runs share workers until then. Choose an earlier end.")
+    return pollers
+
+
+def _shares_only_workers(job: Job) -> bool:
+    """Whether a run that has been sent is sure to start, and leaves nothing behind when it ends."""
+    definition = job.definition
+    shares_more = is_linked(job) or definition.locks or job.process_class.max_processes
+    return not (shares_more or definition.start_deadline or definition.repeat or definition.order)

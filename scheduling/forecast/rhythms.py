@@ -1,0 +1,58 @@
+"""For how long a job's due times, and what the rules make of them, go on as they are."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from scheduling.definitions.windows import closing, next_opening
+from scheduling.models import Job
+from scheduling.rules.bits import lowest
+from scheduling.timetables import INSTANT, Timetables, localise, starts
+
+SECOND = timedelta(seconds=1)
+
+
+class Rhythms:
+    """From `began` to `until`. Only what happens from `first` on is shown."""
+
+    def __init__(self, timetables: Timetables, began: datetime, first: datetime, until: datetime) -> None:
+        self._timetables, self._first, self.until = timetables, first, until
+        #: The second that bit 0 of each mask stands for.
+        self.origin = (began - INSTANT).astimezone(UTC).replace(microsecond=0) + SECOND
+        self._seconds_in = cache(lambda timetable: timetable.seconds_in(began, until))
+
+    def seconds(self, job: Job) -> int:
+        """The due times of the job's schedule, as a mask."""
+        definition = job.definition
+        return (
+            0 if self._timetables.problem(definition) else self._seconds_in(self._timetables.of(definition))
+        )
+
+    def count(self, job: Job) -> int:
+        """How many due times the schedule has."""
+        definition = job.definition
+        return (
+            0
+            if self._timetables.problem(definition)
+            else self._timetables.of(definition).count_in(self.origin, self.until)
+        )
+
+    def breaks_at(self, job: Job, due: datetime, period: timedelta) -> datetime:
+        """From this due time on, when the schedule first differs from what it was a period earlier."""
+        seconds = self.seconds(job) >> (due - self.origin) // SECOND
+        return due + period + SECOND * lowest(seconds ^ seconds >> period // SECOND)
+
+    def steady_until(self, job: Job, since: datetime) -> datetime:
+        """Before then, no rule tells one of the job's moments from another by the clock alone."""
+        definition, held = job.definition, self._timetables.maintenance
+        ends = [
+            self.until + INSTANT,
+            starts.deadline(definition, since),
+            definition.end_at and localise(definition.end_at, definition),
+            self._first if since < self._first else None,
+            held.begins_at if held and since < held.begins_at else None,
+            *(skip.first for skip in job.skips if skip.last >= since),
+        ]
+        if windows := definition.windows:
+            closes = closing(windows, definition.zone, since) or since
+            ends += [closes - definition.offset(job.full_name), next_opening(windows, definition.zone, since)]
+        return min(filter(None, ends))
