@@ -26,6 +26,7 @@ CASES = (
     "backlog",
     "housework",
     "pages",
+    "every_page",
     "grid",
     "previews",
     "one_offs",

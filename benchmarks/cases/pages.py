@@ -55,10 +55,14 @@ def visitor(bench: Bench, jobs: int) -> Iterator[tuple[httpx.Client, Cluster]]:
 
 def superuser_of(cluster: Cluster) -> httpx.Client:
     """Start the web process, and log in."""
+    return logged_in(User.objects.create_superuser("admin"), cluster.start_web().url)
+
+
+def logged_in(user: User, url: str) -> httpx.Client:
     browser = Client()
-    browser.force_login(User.objects.create_superuser("admin"), "django.contrib.auth.backends.ModelBackend")
+    browser.force_login(user, "django.contrib.auth.backends.ModelBackend")
     cookies = {name: cookie.value for name, cookie in browser.cookies.items()}
-    return httpx.Client(base_url=cluster.start_web().url, cookies=cookies, timeout=60, trust_env=False)
+    return httpx.Client(base_url=url, cookies=cookies, timeout=60, trust_env=False)
 
 
 def visit(web: httpx.Client, cluster: Cluster, job: str = "") -> dict[str, float]:

@@ -34,6 +34,7 @@ from scheduling.access.visibility import (
     permits,
     required_jobs,
     runs,
+    seen_links,
     seen_with,
     sees_all,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "require_unchanged",
     "required_jobs",
     "runs",
+    "seen_links",
     "seen_with",
     "sees_all",
     "version_of",

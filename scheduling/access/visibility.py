@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from django.contrib.auth.models import Group
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db import connection
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from scheduling.access.users import Viewer
 from scheduling.db import sql
@@ -16,6 +17,7 @@ from scheduling.models.run import RunQuerySet
 Rows = TypeVar("Rows", bound="QuerySet[Any]")
 OwnedT = TypeVar("OwnedT", Job, Chain)
 
+FEW_RUNS = 10_000
 EVERYONES = (
     Incident.Kind.NO_BEAT,
     Incident.Kind.REDIS,
@@ -67,7 +69,11 @@ def of_jobs(rows: Rows, user: Viewer, path: str = "job") -> Rows:
 
 
 def runs(user: Viewer) -> RunQuerySet:
-    return of_jobs(Run.objects.all(), user)
+    """SQLite would read and sort all runs of the user's jobs for any question, which pays only for few."""
+    own = of_jobs(Run.objects.all(), user)
+    if sees_all(user) or connection.vendor != "sqlite" or own[:FEW_RUNS].count() < FEW_RUNS:
+        return own
+    return Run.objects.alias(unindexed_job=F("job") + 0).filter(unindexed_job__in=jobs(user).values("pk"))
 
 
 def live_runs(user: Viewer) -> RunQuerySet:
@@ -170,5 +176,9 @@ def _for_owner(job: Job) -> str:
 
 def dependencies(job: Job, user: Viewer = None) -> QuerySet[Dependency]:
     """The job's links to those jobs that its owner and `user` still see."""
-    links = job.dependencies.select_related("target__owner")
-    return of_jobs(of_jobs(links, job.owner, "target"), user, "target")
+    return of_jobs(seen_links(job.dependencies.all(), job.owner), user, "target")
+
+
+def seen_links(links: QuerySet[Dependency], owner: Viewer) -> QuerySet[Dependency]:
+    """Of these links of one owner's jobs, those to the jobs that the owner still sees."""
+    return of_jobs(links.select_related("target__owner"), owner, "target")

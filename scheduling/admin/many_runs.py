@@ -14,6 +14,11 @@ from scheduling.models import Job
 from scheduling.operations import backfill, runs
 from scheduling.operations.candidates import Candidates
 from scheduling.operations.wishes import Wish
+from scheduling.timetables import Timetables
+
+#: The backfill's page opens with a preview of the first of these spans that has few enough due times.
+SPANS = (timedelta(days=1), timedelta(hours=1), timedelta(minutes=10), timedelta(minutes=1))
+MOST_AT_FIRST = 100
 
 
 class BackfillForm(Question):
@@ -24,8 +29,11 @@ class BackfillForm(Question):
 
     def add_fields(self) -> None:
         definition = self.rows[0].definition
-        now = timezone.localtime(timezone=definition.zone).replace(tzinfo=None, microsecond=0)
-        self.initial = {"first": now - timedelta(days=1), "last": now}
+        now, timetables = timezone.localtime(timezone=definition.zone).replace(microsecond=0), Timetables()
+        spans = SPANS[:1] if timetables.problem(definition) else SPANS
+        fitting = (span for span in spans[:-1] if timetables.of(definition).count_in(now - span, now) <= MOST_AT_FIRST)
+        first = now - next(fitting, spans[-1])
+        self.initial = {"first": first.replace(tzinfo=None), "last": now.replace(tzinfo=None)}
         self.fields["last"].help_text = f"Both are in {definition.timezone}."
         if not self.rows[0].followed:
             del self.fields["downstream"]

@@ -1,8 +1,9 @@
 """Weekly spans of local time in which a job may start."""
 
 import re
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -49,15 +50,19 @@ class Window(Part):
     begin: Clock = "00:00"
     end: Clock = Field("24:00", description="Exclusive. At or before `begin`, it is on the next day.")
 
-    def spans_around(self, instant: datetime, zone: tzinfo) -> Iterator[tuple[datetime, datetime]]:
-        today = datetime.combine(instant.astimezone(zone).date(), time(), zone)
-        # Two weeks, as the next span may lie wholly in the hour that clocks skip.
-        for midnight in (today + timedelta(days=days) for days in range(-1, 15)):
-            if WEEKDAYS[midnight.weekday()][:3] in self.days:
-                end = since_midnight(self.end) + timedelta(days=self.end <= self.begin)
-                opens = (midnight + since_midnight(self.begin)).astimezone(UTC)
-                if opens < (closes := (midnight + end).astimezone(UTC)):
-                    yield opens, closes
+    def spans_around(self, instant: datetime, zone: tzinfo) -> Sequence[tuple[datetime, datetime]]:
+        return _spans_around(self.days, self.begin, self.end, instant.astimezone(zone).date(), zone)
+
+
+@lru_cache(maxsize=1024)
+def _spans_around(days: tuple[str, ...], begin: str, end: str, day: date, zone: tzinfo) -> Sequence[tuple[datetime, datetime]]:
+    today = datetime.combine(day, time(), zone)
+    opens, closes = since_midnight(begin), since_midnight(end) + timedelta(days=end <= begin)
+    # Two weeks, as the next span may lie wholly in the hour that clocks skip.
+    midnights = (today + timedelta(days=number) for number in range(-1, 15))
+    chosen = (midnight for midnight in midnights if WEEKDAYS[midnight.weekday()][:3] in days)
+    spans = (((each + opens).astimezone(UTC), (each + closes).astimezone(UTC)) for each in chosen)
+    return tuple(span for span in spans if span[0] < span[1])
 
 
 def since_midnight(clock: str) -> timedelta:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from itertools import takewhile
@@ -10,8 +10,10 @@ from typing import Any
 
 from django.db.models import Model
 
+from scheduling import access, batches
+from scheduling.access.users import Viewer
 from scheduling.engine import Missing, Standing, Status, Transaction, Upstream, Upstreams, last_gaps
-from scheduling.models import Job, Reason, Role, Run
+from scheduling.models import Dependency, Job, Reason, Role, Run
 from scheduling.models.run import SCHEDULED
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT
@@ -47,8 +49,9 @@ class UnstoredTransaction(Transaction):
 class Runs(Upstreams):
     """The simulation's runs. The rules of `after` see these in place of the stored runs that are live."""
 
-    def __init__(self, began: datetime) -> None:
+    def __init__(self, jobs: Mapping[int, Job], began: datetime) -> None:
         super().__init__()
+        self._jobs, self._links_of_owners = jobs, cache(self._read_links)
         self._began = began
         self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
         self._stored_gaps = cache(last_gaps)
@@ -86,6 +89,17 @@ class Runs(Upstreams):
     def note_due_time(self, run: Run) -> None:
         if run.piece == SCHEDULED and run.id in self.by_id:
             self._for_due[run.job_id, run.due_at].append(run)
+
+    def links_of(self, job: Job) -> list[Dependency]:
+        return self._links_of_owners(job.owner)[job.pk]
+
+    def _read_links(self, owner: Viewer) -> dict[int, list[Dependency]]:
+        found = defaultdict(list)
+        for link in access.seen_links(batches.links().filter(job__owner=owner and owner.pk), owner):
+            if link.job_id in self._jobs:
+                link.job = self._jobs[link.job_id]
+                found[link.job_id].append(link)
+        return found
 
     def jobs_before(self, job: Job) -> list[int]:
         """The ids of the jobs that it comes right after. 0 is one that its owner does not see."""

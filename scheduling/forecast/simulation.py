@@ -53,7 +53,7 @@ class Simulation:
 
     def __init__(self, jobs: Mapping[int, Job], now: datetime, first: datetime, until: datetime) -> None:
         self.jobs, self.began, self.until = jobs, now, until
-        self.runs, self.workers = Runs(now), WorkerPool()
+        self.runs, self.workers = Runs(jobs, now), WorkerPool()
         self.causes = Causes(self.runs, self.workers.halted)
         self.duration_of = cache(lambda job_id: stats.usual_duration(jobs[job_id]))
         #: The running runs that have already taken longer than usual.

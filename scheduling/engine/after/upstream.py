@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from scheduling.engine.after import periods
 from scheduling.engine.core.decisions import Verdict, Wait
 from scheduling.engine.work import status
 from scheduling.engine.work.status import Standing, Status, Work
-from scheduling.models import Job, Reason, Revision, Role, Run, RunState, Trigger
+from scheduling.models import Dependency, Job, Reason, Revision, Role, Run, RunState, Trigger
 from scheduling.models.outcomes import Outcome
 from scheduling.models.run import SCHEDULED, RunQuerySet
 from scheduling.models.states import DONE
@@ -191,6 +191,10 @@ class Upstreams:
             None if self._timetables.problem(definition) else self._timetables.of(definition).latest(moment)
         )
 
+    def links_of(self, job: Job) -> Iterable[Dependency]:
+        """The job's links by `after`. The forecast reads those of all its jobs at once."""
+        return access.dependencies(job).filter(waits=True)
+
     def runs_for(self, job_ids: Collection[int], due: datetime) -> list[Run]:
         """These jobs' runs for that due time. The forecast adds its own to these, and to `asked_runs`."""
         return list(_attempts().filter(job__in=sql.among(job_ids), due_at=due, piece=SCHEDULED))
@@ -311,7 +315,7 @@ class Upstreams:
 
     def _named_by(self, job: Job) -> list[Upstream]:
         if job.pk not in self._links:
-            links = {link.name: link for link in access.dependencies(job).filter(waits=True)}
+            links = {link.name: link for link in self.links_of(job)}
             Revision.preload(link.target for link in links.values())
             self._links[job.pk] = [
                 Upstream(link.current_name, link.target, needs=each.needs or "all")
