@@ -56,7 +56,9 @@ def report_nodes(concurrency: int) -> None:
 
 
 def _frequent(number: int) -> dict[str, Any]:
-    schedule = {0: "every 10s", 5: "every 30s", 10: "every 30s", 15: "every 30s"}.get(number % 20, "* * * * *")
+    schedule = {0: "every 10s", 5: "every 30s", 10: "every 30s", 15: "every 30s"}.get(
+        number % 20, "* * * * *"
+    )
     keys: dict[str, Any] = {"title": schedule, "schedule": schedule}
     if number % 10 == 3:
         keys["windows"] = [{"begin": "06:00", "end": "22:00"}]
@@ -75,7 +77,10 @@ def _rare(number: int) -> dict[str, Any]:
     """Five in a row have one schedule. In every other five, the last two come after those before them."""
     kind = number // 5 % 90
     hours = "*" if kind % 9 == 0 else f"{kind % 3 + 3}-23/6" if kind % 9 < 4 else str(3 + kind % 21)
-    keys: dict[str, Any] = {"schedule": f"{kind * 7 % 60} {hours} * * *", "timezone": ZONES[kind % len(ZONES)]}
+    keys: dict[str, Any] = {
+        "schedule": f"{kind * 7 % 60} {hours} * * *",
+        "timezone": ZONES[kind % len(ZONES)],
+    }
     if kind % 2 and number % 5 >= 3:
         keys = {"after": [f"job-{number - 1}", f"job-{number - 2}"], "finish_by": "07:00"}
     if number % 10 == 0:
@@ -83,7 +88,7 @@ def _rare(number: int) -> dict[str, Any]:
     if number % 20 == 1:
         keys["locks"] = ["ledger"]
     if number % 20 == 2:
-        keys["windows"] = [{"begin": "20:00", "end": "19:00"}]
+        keys["windows"] = [{"begin": "03:00", "end": "24:00"}]
     return keys | {"title": f"Schedule {kind}"}
 
 
@@ -96,14 +101,18 @@ def _shared(number: int) -> dict[str, Any]:
 def _add_history(runs: int) -> None:
     """Two weeks of the rare jobs, and as much of the frequent ones' recent past as makes up the number."""
     now, timetables = timezone.now(), Timetables()
-    Job.objects.update(created_at=now - timedelta(days=DAYS), last_outcome=RunState.SUCCEEDED, last_success_at=now)
+    Job.objects.update(
+        created_at=now - timedelta(days=DAYS), last_outcome=RunState.SUCCEEDED, last_success_at=now
+    )
     by_title: dict[str, list[Job]] = {}
     for job in Job.objects.all():
         by_title.setdefault(job.title, []).append(job)
     due_times = []
     for title, jobs in by_title.items():
         reach = timedelta(days=DAYS if title.startswith("Schedule") else 2)
-        times = takewhile((now - timedelta(minutes=1)).__gt__, timetables.of(jobs[0].definition).after(now - reach))
+        times = takewhile(
+            (now - timedelta(minutes=1)).__gt__, timetables.of(jobs[0].definition).after(now - reach)
+        )
         due_times += [(title.startswith("Schedule"), due.astimezone(now.tzinfo), title) for due in times]
     records, left = [], runs
     for _, due, title in sorted(due_times, reverse=True):

@@ -21,14 +21,26 @@ from benchmarks.report import Row, under
 from scheduling import access, catalog
 from scheduling.api.root import api
 from scheduling.definitions import Bundle, CalendarDefinition, Entry
-from scheduling.models import Calendar, Gap, Grant, Job, GapState, Incident, Lock, Node, Order, ProcessClass, Run
+from scheduling.models import (
+    Calendar,
+    Gap,
+    GapState,
+    Grant,
+    Incident,
+    Job,
+    Lock,
+    Node,
+    Order,
+    ProcessClass,
+    Run,
+)
 from tests.scheduling.admin import support as admin
 from tests.scheduling.api.support import endpoints
 from tests.scheduling.support import silence
 
 LIMIT, SHOWN = 0.2, 4
 #: These say what is wrong by themselves while no Beat is left to do so.
-IN_AN_OUTAGE = ("/admin/", "/healthz", "/metrics")
+IN_AN_OUTAGE = ("/admin/", "/healthz", "/metrics", "/api/incidents")
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -47,17 +59,23 @@ def run(bench: Bench) -> Iterator[Row]:
                     for role in Node.Role:
                         silence(role)
                     for address in IN_AN_OUTAGE:
-                        taken[f"`{address}` for the {user}, with no Beat"] = _time(web, address, bench.repeats)
+                        taken[f"`{address}` for the {user}, with no Beat"] = _time(
+                            web, address, bench.repeats
+                        )
             slowest = sorted(taken, key=taken.__getitem__, reverse=True)
             slow = sum(each >= LIMIT for each in taken.values())
             yield Row(f"Pages timed, {size}", f"{len(taken):,}, of which {slow} are too slow")
-            yield from (under(f"{page}, {database}", taken[page], LIMIT) for page in slowest[: max(SHOWN, slow)])
+            yield from (
+                under(f"{page}, {database}", taken[page], LIMIT) for page in slowest[: max(SHOWN, slow)]
+            )
 
 
 def furnish() -> list[User]:
     """Add what else there are pages of, and return the users."""
     mixed.report_nodes(8)
-    catalog.apply(Bundle(calendars=[Entry.read(CalendarDefinition, "closed", {"dates": ["2020-12-24"]})]), stock.ACTOR)
+    catalog.apply(
+        Bundle(calendars=[Entry.read(CalendarDefinition, "closed", {"dates": ["2020-12-24"]})]), stock.ACTOR
+    )
     return [User.objects.get(username=name) for name in mixed.USERS]
 
 
@@ -71,9 +89,13 @@ def addresses(user: User) -> list[str]:
     found = ["/healthz", "/metrics", "/api/openapi.json", "/api/docs", *admin.autocompletes("job")]
     for job in busy:
         run = Run.objects.filter(job=job).latest("pk")
-        rows = {type(row): row for row in (*small, job, run, *Gap.objects.filter(job=job).order_by("state")[:1])}
+        rows = {
+            type(row): row for row in (*small, job, run, *Gap.objects.filter(job=job).order_by("state")[:1])
+        }
         found += [*admin.addresses(list(rows.values())), *_lists(user, job), *_endpoints(rows)]
-    return [address for address in dict.fromkeys(found) if "forecast" not in address and "logout" not in address]
+    return [
+        address for address in dict.fromkeys(found) if "forecast" not in address and "logout" not in address
+    ]
 
 
 def _lists(user: User, job: Job) -> Iterator[str]:
@@ -100,7 +122,12 @@ def _endpoints(rows: dict[type, Any]) -> Iterator[str]:
             yield address
             for parameter in (each for each in operation["parameters"] if each["in"] == "query"):
                 name, text = parameter["name"], str(parameter["schema"])
-                listed = [value for key, each in schemas.items() if f"/{key}'" in text for value in each.get("enum", ())]
+                listed = [
+                    value
+                    for key, each in schemas.items()
+                    if f"/{key}'" in text
+                    for value in each.get("enum", ())
+                ]
                 values = [job.name] if name == "job" else ["true"] if "'boolean'" in text else listed
                 yield from (f"{address}?{name}={value}" for value in values)
 

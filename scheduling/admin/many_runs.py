@@ -31,7 +31,11 @@ class BackfillForm(Question):
         definition = self.rows[0].definition
         now, timetables = timezone.localtime(timezone=definition.zone).replace(microsecond=0), Timetables()
         spans = SPANS[:1] if timetables.problem(definition) else SPANS
-        fitting = (span for span in spans[:-1] if timetables.of(definition).count_in(now - span, now) <= MOST_AT_FIRST)
+        fitting = (
+            span
+            for span in spans[:-1]
+            if timetables.of(definition).count_in(now - span, now) <= MOST_AT_FIRST
+        )
         first = now - next(fitting, spans[-1])
         self.initial = {"first": first.replace(tzinfo=None), "last": now.replace(tzinfo=None)}
         self.fields["last"].help_text = f"Both are in {definition.timezone}."

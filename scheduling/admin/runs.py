@@ -89,7 +89,8 @@ class RunAdmin(Console):
         if not (term := search_term.strip()):
             return queryset, False
         named = access.jobs(request.user).filter(name__icontains=term).values("pk")
-        return queryset.filter(Q(job__in=named) | Q(pk=whole_number(term) or 0)), False
+        numbered = Q(pk=number) if (number := whole_number(term)) else Q()  # with an OR, every run is read
+        return queryset.filter(Q(job__in=named) | numbered), False
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         explained(Revision.preloading(rows))

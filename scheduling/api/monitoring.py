@@ -29,7 +29,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
     if request.GET.get("only") == "web":
         return _verdict([])
     try:
-        survey = health.survey()
+        survey = health.survey(explained=0)
     except Error as error:
         logger.warning("health_check_failed %r", error)
         return _verdict(["no_database"])

@@ -55,7 +55,9 @@ class Window(Part):
 
 
 @lru_cache(maxsize=1024)
-def _spans_around(days: tuple[str, ...], begin: str, end: str, day: date, zone: tzinfo) -> Sequence[tuple[datetime, datetime]]:
+def _spans_around(
+    days: tuple[str, ...], begin: str, end: str, day: date, zone: tzinfo
+) -> Sequence[tuple[datetime, datetime]]:
     today = datetime.combine(day, time(), zone)
     opens, closes = since_midnight(begin), since_midnight(end) + timedelta(days=end <= begin)
     # Two weeks, as the next span may lie wholly in the hour that clocks skip.

@@ -11,7 +11,6 @@ from typing import Any
 from django.db.models import Model
 
 from scheduling import access, batches
-from scheduling.access.users import Viewer
 from scheduling.engine import Missing, Standing, Status, Transaction, Upstream, Upstreams, last_gaps
 from scheduling.models import Dependency, Job, Reason, Role, Run
 from scheduling.models.run import SCHEDULED
@@ -93,9 +92,9 @@ class Runs(Upstreams):
     def links_of(self, job: Job) -> list[Dependency]:
         return self._links_of_owners(job.owner)[job.pk]
 
-    def _read_links(self, owner: Viewer) -> dict[int, list[Dependency]]:
+    def _read_links(self, owner: Any) -> dict[int, list[Dependency]]:
         found = defaultdict(list)
-        for link in access.seen_links(batches.links().filter(job__owner=owner and owner.pk), owner):
+        for link in access.seen_links(batches.links().filter(job__owner=owner), owner):
             if link.job_id in self._jobs:
                 link.job = self._jobs[link.job_id]
                 found[link.job_id].append(link)

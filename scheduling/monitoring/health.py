@@ -24,6 +24,8 @@ from scheduling.monitoring.installation import Queue
 MOST_LISTED = 50
 MOST_COUNTED = 100_000
 MOST_FOUND_BEHIND = 10
+#: A cause takes some twenty queries.
+EXPLAINED_ON_A_PAGE = 2
 
 Kind = Incident.Kind
 
@@ -61,14 +63,14 @@ class Survey:
         return sum(queue.queued for queue in self.queues if not queue.workers)
 
 
-def survey(user: Viewer = None, writing: bool = False) -> Survey:
+def survey(user: Viewer = None, writing: bool = False, explained: int = MOST_FOUND_BEHIND) -> Survey:
     """Beats and workers are everyone's; the rest is what this user may see."""
     runs, present = access.live_runs(user), list(nodes.present().order_by("name", "pk"))
     beats, workers = (
         [node for node in present if node.role == role and not node.problem] for role in Node.Role
     )
     queues = installation.queues(user, workers)
-    found = unstored(user, queues, writing)
+    found = unstored(user, queues, writing, explained)
     stored = access.incidents(user, [queue.name for queue in queues]).open()
     calling = stored.needing_a_person()
     counts = Counter(dict(calling.values_list("kind").annotate(Count("pk")))) + Counter(
@@ -94,10 +96,13 @@ def survey(user: Viewer = None, writing: bool = False) -> Survey:
     )
 
 
-def unstored(user: Viewer, queues: list[Queue] | None = None, writing: bool = False) -> list[Incident]:
+def unstored(
+    user: Viewer, queues: list[Queue] | None = None, writing: bool = False, explained: int = MOST_FOUND_BEHIND
+) -> list[Incident]:
     """The incidents that nobody has stored yet, or that nobody is left to store.
 
     With `writing` it may try a write, to tell a database that refuses from processes that are gone.
+    Of the jobs that are behind, the first `explained` have the cause in their message.
     """
     now = clock.now()
     found = list(installation.missing_parts(installation.queues(user, []) if queues is None else queues, now))
@@ -107,17 +112,22 @@ def unstored(user: Viewer, queues: list[Queue] | None = None, writing: bool = Fa
     known = dict(Incident.objects.open().filter(related).values_list("key", "kind"))
     if not nodes.present().exists():
         found = list(installation.refused_writes(now, writing)) or found
-        found += _behind(user, now)
-    explained = [Kind.NO_WORKER] if Kind.REDIS in known.values() else []
-    return [each for each in found if each.key not in known and each.kind not in explained]
+        found += _behind(user, now, explained)
+    implied = [Kind.NO_WORKER] if Kind.REDIS in known.values() else []
+    return [each for each in found if each.key not in known and each.kind not in implied]
 
 
-def _behind(user: Viewer, now: datetime) -> list[Incident]:
+def _behind(user: Viewer, now: datetime, explained: int) -> list[Incident]:
     suspects, judge = access.of_jobs(work_check.suspects(now), user, "pk")[:MOST_LISTED], Judge(now)
     found = (job for job in Revision.preloading(suspects) if work_check.find_overdue(judge, job))
     return [
-        Incident(kind=Kind.BEHIND, job=job, message=why.behind(job, now), opened_at=now)
-        for job in islice(found, MOST_FOUND_BEHIND)
+        Incident(
+            kind=Kind.BEHIND,
+            job=job,
+            message=why.behind(job, now) if place < explained else why.UNTOLD,
+            opened_at=now,
+        )
+        for place, job in enumerate(islice(found, MOST_FOUND_BEHIND))
     ]
 
 

@@ -42,7 +42,7 @@ class Metrics(Collector):
         yield from self._jobs()
 
     def _installation(self) -> Iterator[Metric]:
-        survey = health.survey(self.user)
+        survey = health.survey(self.user, explained=0)
         age = math.inf if survey.beat_age is None else survey.beat_age.total_seconds()
         yield _gauge("beat_age_seconds", "Time since any Beat reported.", {(): age})
         yield _gauge("beats", "Beats that are alive.", {(): len(survey.beats)})

@@ -1,21 +1,27 @@
 """How long jobs take and how often they fail."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median
+from typing import Any, NamedTuple
+
+from django.db.models import Aggregate, BigIntegerField, Case, F, Func, QuerySet, TextField, When
 
 from scheduling import access
 from scheduling.access.users import Viewer
 from scheduling.db import sql
 from scheduling.errors import HorologError
-from scheduling.models import Job, Role, RunState
+from scheduling.models import Job, Role, Run, RunState
 from scheduling.models.states import CUT_SHORT, FAILURES
 
 WEEK = timedelta(days=7)
 RECENT_SUCCESSES = 10
 
+_SORTS = 3
+_SUCCESS, _FAILURE, _OTHER = range(_SORTS)
 _RECENT = f"""SELECT started_at, finished_at FROM scheduling_run
     WHERE job_id = %s AND state = 'succeeded' AND role <> 'resident' AND NOT misdated
     ORDER BY id DESC LIMIT {RECENT_SUCCESSES}"""
@@ -37,34 +43,33 @@ class Stats:
     median_change: float | None
 
 
+class _Period(NamedTuple):
+    runs: int
+    failures: int
+    median: float | None
+    longest: float | None
+
+
+_NO_RUNS = _Period(0, 0, None, None)
+
+
 def of_jobs(user: Viewer, now: datetime, period: timedelta = WEEK, job: Job | None = None) -> Iterator[Stats]:
     """For each job that has run in this period or the one before, by name."""
     if period <= timedelta():
         raise HorologError("The period must be longer than 0.")
-    runs = access.runs(user).dated().filter(finished_at__gt=now - 2 * period, finished_at__lte=now)
+    runs = access.runs(user).dated().filter(started_at__isnull=False)
     runs = (runs.filter(job=job) if job else runs).exclude(role=Role.RESIDENT)
-    periods: dict[int, tuple[_Period, _Period]] = defaultdict(lambda: (_Period(), _Period()))
-    for job_id, state, began, ended in runs.values_list("job", "state", "started_at", "finished_at").iterator(
-        5000
-    ):
-        if began and ended:
-            periods[job_id][ended > now - period].add(state, (ended - began).total_seconds())
-    for each in Job.objects.filter(pk__in=sql.among(periods.keys())).select_related("owner").order_by("name"):
-        before, last = periods[each.pk]
+    lasts = _periods(runs.filter(finished_at__gt=now - period, finished_at__lte=now))
+    befores = _periods(runs.filter(finished_at__gt=now - 2 * period, finished_at__lte=now - period))
+    jobs = Job.objects.filter(pk__in=sql.among(lasts.keys() | befores.keys())).order_by("name")
+    Job.load_owners(named := sql.light(jobs, "id", "name", "owner_id"))
+    for each in named:
+        before, last = befores.get(each.pk, _NO_RUNS), lasts.get(each.pk, _NO_RUNS)
         change = (
             round(last.median / before.median - 1, 3) if before.median and last.median is not None else None
         )
-        yield Stats(
-            *(
-                each.name,
-                each.owner_name,
-                last.count,
-                last.failures,
-                last.median,
-                max(last.seconds, default=None),
-            ),
-            *(last.count - before.count, last.failures - before.failures, change),
-        )
+        differences = last.runs - before.runs, last.failures - before.failures
+        yield Stats(each.name, each.owner_name, *last, *differences, change)
 
 
 def usual_duration(job: Job) -> timedelta | None:
@@ -73,18 +78,44 @@ def usual_duration(job: Job) -> timedelta | None:
     return timedelta(seconds=median(lengths)) if lengths else None
 
 
-class _Period:
+def _periods(runs: QuerySet[Run]) -> dict[int, _Period]:
+    """By job. Two columns come as one text each: a row for each run, or grouping in SQL, costs far more."""
+    sort = Case(
+        When(state=RunState.SUCCEEDED, then=_SUCCESS),
+        When(state__in=(*FAILURES, *CUT_SHORT), then=_FAILURE),
+        default=_OTHER,
+    )
+    columns = runs.aggregate(keys=_Listed(F("job") * _SORTS + sort), lengths=_Listed(_Milliseconds()))
+    lengths = defaultdict(list)
+    for key, length in zip(*(json.loads(f"[{text or ''}]") for text in columns.values()), strict=True):
+        lengths[key].append(length)
+    found = {}
+    for job_id in {key // _SORTS for key in lengths}:
+        successes, failures, others = (
+            lengths[job_id * _SORTS + each] for each in (_SUCCESS, _FAILURE, _OTHER)
+        )
+        figures = (round(median(successes) / 1000, 3), max(successes) / 1000) if successes else (None, None)
+        found[job_id] = _Period(len(successes) + len(failures) + len(others), len(failures), *figures)
+    return found
+
+
+class _Listed(Aggregate):
+    """Whole numbers, with commas between."""
+
+    template, output_field = "array_to_string(array_agg(%(expressions)s), ',')", TextField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return self.as_sql(compiler, connection, template="group_concat(%(expressions)s)", **context)
+
+
+class _Milliseconds(Func):
+    """How long a run took. On SQLite, Django would subtract the times in Python."""
+
+    template, arg_joiner = "(date_part('epoch', %(expressions)s) * 1000)::bigint", " - "
+
     def __init__(self) -> None:
-        self.count = self.failures = 0
-        self.seconds: list[float] = []
+        super().__init__("finished_at", "started_at", output_field=BigIntegerField())
 
-    def add(self, state: str, seconds: float) -> None:
-        self.count += 1
-        if state in (*FAILURES, *CUT_SHORT):
-            self.failures += 1
-        elif state == RunState.SUCCEEDED:
-            self.seconds.append(round(seconds, 3))
-
-    @property
-    def median(self) -> float | None:
-        return round(median(self.seconds), 3) if self.seconds else None
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        template = "CAST((julianday(%(expressions)s)) * 86400000 + 0.5 AS integer)"
+        return self.as_sql(compiler, connection, template=template, arg_joiner=") - julianday(", **context)

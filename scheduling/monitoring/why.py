@@ -17,6 +17,7 @@ from scheduling.timetables import INSTANT, Timetables, localise, moments
 
 MOST_RUNS = 20
 MOST_OTHER_RUNS = 3
+UNTOLD = "It is behind. Ask `jobs why` for the cause."
 
 _STATE_CHANGES = ("resumed", JobState.PAUSED, JobState.STOPPED, JobState.FINISHED)
 

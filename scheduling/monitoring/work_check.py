@@ -178,7 +178,7 @@ def _cause(job: Job, now: datetime) -> str:
         raise
     except Exception:
         logger.exception("cause_unknown job_id=%s", job.pk)
-        return "It is behind. Ask `jobs why` for the cause."
+        return why.UNTOLD
 
 
 def _present_message(now: datetime, incident: Incident) -> str:

@@ -218,7 +218,7 @@ class Before:
         originals, locked = self._journal.incidents, self._journal.originals
         theirs = Q(job__in=sql.among(locked[Job].keys())) | Q(order__in=sql.among(locked[Order].keys()))
         ids = {*originals, *Incident.objects.open().filter(theirs).values_list("pk", flat=True)}
-        for new in access.incidents(user).filter(pk__in=sql.among(ids)).order_by("pk"):
+        for new in access.incidents(user).filter(pk__in=sql.among(ids)).order_by("pk") if ids else ():
             old = originals.get(new.pk)
             if not old or _standing(old) != _standing(new):
                 yield old, new

@@ -12,7 +12,7 @@ from django.utils.html import format_html, format_html_join
 from scheduling import access
 from scheduling.access.users import User
 from scheduling.alerts.recipients import NOBODY, Directory
-from scheduling.models import Job, JobState, Maintenance, Notification, Revision, RunState
+from scheduling.models import Job, JobState, Maintenance, Notification, Revision
 from scheduling.models.states import TROUBLE
 from scheduling.monitoring import health, summaries
 from scheduling.monitoring.history import latest_runs
@@ -76,9 +76,10 @@ def stopped_banner(user: User) -> dict[str, Any]:
 
 @register.inclusion_tag("scheduling/parts/overview.html")
 def overview(user: User) -> dict[str, Any]:
-    now, runs, survey = timezone.now(), access.runs(user), health.survey(user)
+    now, runs = timezone.now(), access.runs(user)
+    survey = health.survey(user, explained=health.EXPLAINED_ON_A_PAGE)
     running = sorted(
-        runs.filter(state=RunState.RUNNING).prefetch_related("job")[:MOST_COUNTED], key=lambda run: run.pk
+        access.live_runs(user).running().prefetch_related("job")[:MOST_COUNTED], key=lambda run: run.pk
     )
     troubles = (
         runs.filter(state__in=TROUBLE)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from scheduling.definitions import JobDefinition
@@ -123,7 +124,7 @@ class Starts:
     def scheduled(self, since: datetime | None = None) -> Iterator[Start]:
         """The starts that the schedule gives, for the due times from `since` on."""
         definition = self.definition
-        due = self.since and self._first_to_run(self.since)
+        due = self._first_due
         if due and since and due < since:
             due = None if definition.runs_once else self._first_to_run(since)
         while due and (at := self._unheld(of_due_time(definition, self.full_name, due))):
@@ -161,7 +162,11 @@ class Starts:
         within = None if definition.runs_once else self._due_times.range_in(due, held.ends_at - INSTANT)
         return within.last.astimezone(UTC) if within else due
 
-    @property
+    @cached_property
+    def _first_due(self) -> datetime | None:
+        return self.since and self._first_to_run(self.since)
+
+    @cached_property
     def _due_times(self) -> DueTimes:
         return DueTimes(self.timetable, self.definition.windows, self.definition.zone, self.skips)
 
