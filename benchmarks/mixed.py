@@ -17,7 +17,7 @@ from django.utils import timezone
 from benchmarks import history
 from benchmarks.bench import expect, settle
 from scheduling import nodes
-from scheduling.models import Grant, Job, Node, Run, RunState
+from scheduling.models import Grant, Job, Node, ProcessClass, Revision, Run, RunState
 from scheduling.timetables import Timetables
 from tests.rig.cluster import Cluster
 from tests.scheduling.admin.support import staff
@@ -49,10 +49,17 @@ def furnish(cluster: Cluster, count: int) -> None:
     settle()
 
 
-def report_nodes(concurrency: int) -> None:
-    """As a Beat and a worker do. Real ones would change the runs while they are being read."""
+def stand_in_for_processes(concurrency: int) -> None:
+    """Report a Beat and a worker, and move the due times on. Real ones would add runs and take CPU time."""
+    now, timetables = timezone.now(), Timetables()
+    with transaction.atomic():
+        for job in Revision.preloading(Job.objects.filter(next_due_at__lte=now)):
+            timetable = timetables.of(job.definition)
+            cursor = {"last_due_at": timetable.latest(now), "next_due_at": timetable.next_after(now)}
+            Job.objects.filter(pk=job.pk).update(accounted_until=now, **cursor)
+    queues = list(ProcessClass.objects.values_list("queue", flat=True))
     nodes.report(Node.Role.BEAT, "beat@bench", [], 0)
-    nodes.report(Node.Role.WORKER, "worker@bench", ["default", *CLASSES], concurrency)
+    nodes.report(Node.Role.WORKER, "worker@bench", queues, concurrency)
 
 
 def _frequent(number: int) -> dict[str, Any]:

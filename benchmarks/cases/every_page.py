@@ -54,7 +54,7 @@ def run(bench: Bench) -> Iterator[Row]:
             for user, walk in walks.items():
                 with logged_in(user, url) as web:
                     for address in walk:
-                        mixed.report_nodes(8)
+                        mixed.stand_in_for_processes(8)
                         taken[f"`{address}` for the {user}"] = _time(web, address, bench.repeats)
                     for role in Node.Role:
                         silence(role)
@@ -72,7 +72,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def furnish() -> list[User]:
     """Add what else there are pages of, and return the users."""
-    mixed.report_nodes(8)
+    mixed.stand_in_for_processes(8)
     catalog.apply(
         Bundle(calendars=[Entry.read(CalendarDefinition, "closed", {"dates": ["2020-12-24"]})]), stock.ACTOR
     )

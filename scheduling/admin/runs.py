@@ -27,7 +27,7 @@ from scheduling.monitoring import approvals, flower_tasks, stats, summaries
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
-MOST_STATS, PERIODS = 500, (1, 7, 14)
+MOST_STATS, PERIODS = 300, (1, 7, 14)
 
 
 class State(Choice):

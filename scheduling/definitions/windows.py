@@ -74,6 +74,8 @@ def since_midnight(clock: str) -> timedelta:
 
 def earliest_start(windows: Sequence[Window], zone: tzinfo, instant: datetime) -> datetime:
     """`instant` if a window is open then or there are none, or else the next opening."""
+    if not windows:
+        return instant
     spans = (span for window in windows for span in window.spans_around(instant, zone))
     return min((max(begin, instant) for begin, end in spans if end > instant), default=instant)
 

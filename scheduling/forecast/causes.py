@@ -38,12 +38,12 @@ class Causes:
 
     def before_change(self, run: Run, now: datetime) -> None:
         """Count the time for which the run has waited as it does now."""
-        since, self._since[run.pk] = self._since.get(run.pk, run.open_since or run.due_at), now
+        since, self._since[run.id] = self._since.get(run.id, run.open_since or run.due_at), now
         if since < now and run.reason not in (Reason.NEW, Reason.DELAY):
-            self._waited[run.pk][self._in_words(run)] += int((now - since).total_seconds() * 1000)
+            self._waited[run.id][self._in_words(run)] += int((now - since).total_seconds() * 1000)
 
     def last_change(self, run: Run) -> datetime | None:
-        return self._since.get(run.pk)
+        return self._since.get(run.id)
 
     def forget(self, run: Run) -> None:
         for notes in (self._known, self._since, self._waited):
@@ -55,12 +55,12 @@ class Causes:
         If that was for other jobs, the cause is the one that ended last. If that one had itself waited for
         longer than it ran, its own cause is passed on.
         """
-        if not (waited := self._waited.pop(run.pk, None)):
+        if not (waited := self._waited.pop(run.id, None)):
             return
         cause = Cause(waited.most_common(1)[0][0])
         before = self._runs.of(run, job) if cause.words == AFTER else ()
         ended = [
-            (each.run.finished_at, each.run.pk, each.run, each.job)
+            (each.run.finished_at, each.run.id, each.run, each.job)
             for each in before
             if each.run and each.job
         ]
@@ -68,15 +68,15 @@ class Causes:
             *_, last, upstream = max(ended)
             was_held = (last.lateness or timedelta()) > (last.duration or timedelta())
             cause = (self.of(last, upstream) if was_held else Cause()).of_upstream(upstream)
-        self._known[run.pk] = cause
+        self._known[run.id] = cause
 
     def note_dropped(self, record: Run, waiting: Run, job: Job) -> None:
         """A due time whose run has waited too long goes by what the run was waiting for."""
-        self._known[record.pk] = self.of(waiting, job)
+        self._known[record.id] = self.of(waiting, job)
 
     def of(self, run: Run, job: Job) -> Cause:
-        if run.pk in self._known or run.state in (RunState.RUNNING, RunState.SUCCEEDED):
-            return self._known.get(run.pk, Cause())
+        if run.id in self._known or run.state in (RunState.RUNNING, RunState.SUCCEEDED):
+            return self._known.get(run.id, Cause())
         if run.reason != Reason.AFTER or not (way := self._runs.trace(run, job)):
             return Cause(self._in_words(run))
         if not (upstream := way[-1].job):
@@ -91,7 +91,7 @@ class Causes:
         if run.state == RunState.QUEUED:
             return HALTED if run.queue in self._halted else BUSY
         if run.started_at or not run.reason or run.state == RunState.CANCELLED:
-            return f"Run {run.pk} ended as {RunState(run.state).label.lower()}"
+            return f"Run {run.id} ended as {RunState(run.state).label.lower()}"
         return "A person skipped it" if run.reason == Reason.PERSON else Reason(run.reason).label
 
 

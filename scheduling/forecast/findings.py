@@ -96,7 +96,7 @@ class Findings:
         """The run as it is listed, if it is. Takes note of what its times assume."""
         simulation, job = self._simulation, self._simulation.jobs[run.job_id]
         definition = job.definition
-        if deadline := starts.deadline(definition, run.due_at) if definition.finish_by else None:
+        if deadline := starts.deadline(definition, run.due_at):
             self._deadlines[job.id].add(deadline)
         if not self._is_listed(run, deadline):
             return None

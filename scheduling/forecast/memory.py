@@ -90,7 +90,7 @@ class Runs(Upstreams):
             self._for_due[run.job_id, run.due_at].append(run)
 
     def links_of(self, job: Job) -> list[Dependency]:
-        return self._links_of_owners(job.owner)[job.pk]
+        return self._links_of_owners(job.owner)[job.id]
 
     def _read_links(self, owner: Any) -> dict[int, list[Dependency]]:
         found = defaultdict(list)
@@ -102,7 +102,7 @@ class Runs(Upstreams):
 
     def jobs_before(self, job: Job) -> list[int]:
         """The ids of the jobs that it comes right after. 0 is one that its owner does not see."""
-        return [each.job.pk if each.job else 0 for each in self._named_by(job)]
+        return [each.job.id if each.job else 0 for each in self._named_by(job)]
 
     def join_line(self, run: Run) -> None:
         if run.line:
@@ -115,16 +115,16 @@ class Runs(Upstreams):
     def runs_for(self, job_ids: Collection[int], due: datetime) -> list[Run]:
         stored = self._stored_for(tuple(job_ids), due) if due <= self._began else []
         simulated = [run for key in job_ids for run in self._for_due.get((key, due), ()) if run.due_at == due]
-        return [run for run in stored if run.pk not in self.by_id] + simulated
+        return [run for run in stored if run.id not in self.by_id] + simulated
 
     def asked_runs(self, run_ids: Collection[int], job_ids: Collection[int]) -> list[Run]:
         stored = self._stored_asked(tuple(key for key in run_ids if key < FIRST_ID), tuple(job_ids))
-        found = [self.by_id.get(run.pk, run) for run in stored]
+        found = [self.by_id.get(run.id, run) for run in stored]
         found += [self.by_id[key] for key in run_ids if key >= FIRST_ID]
         for key in job_ids:
             latest = next((run for run in reversed(self._attempts[key]) if run.reason != Reason.DELAY), None)
             found += [latest] if latest else []
-        return sorted(found, key=lambda run: run.pk)
+        return sorted(found, key=lambda run: run.id)
 
     def missing_in(self, job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, Missing]:
         stored = self._stored_gaps(tuple(job_ids), after, until) if after < self._began else {}
@@ -132,16 +132,16 @@ class Runs(Upstreams):
         found = {key: Missing(due, True) for key, due in stored.items() if not self._for_due.get((key, due))}
         for key in (key for key in job_ids if key not in found):
             for run in self._runs_in(key, after, until):
-                if run.state not in DONE and (not run.is_excused or run.pk in self.unexcused):
+                if run.state not in DONE and (not run.is_excused or run.id in self.unexcused):
                     found[key] = Missing(min(_last_due(run), until), bool(run.finished_at))
         return found
 
     def has_done_work(self, job: Job, after: datetime, until: datetime) -> bool:
-        has_run = any(run.started_at for run in self._runs_in(job.pk, after, until))
+        has_run = any(run.started_at for run in self._runs_in(job.id, after, until))
         return has_run or super().has_done_work(job, after, until)
 
     def is_planned(self, job: Job, due: datetime) -> bool:
-        return super().is_planned(job, due) or any(self._spans_in(job.pk, due - INSTANT, due))
+        return super().is_planned(job, due) or any(self._spans_in(job.id, due - INSTANT, due))
 
     def _runs_in(self, job_id: int, after: datetime, until: datetime) -> Iterator[Run]:
         attempts = self._attempts[job_id]
@@ -161,12 +161,12 @@ class Runs(Upstreams):
         """The upstream job's run or, if it has none, the span in which its due time was passed over."""
         if upstream.run or not (upstream.job and (due := upstream.due_at)):
             return upstream.run
-        return next(self._spans_in(upstream.job.pk, due - INSTANT, due), None) or upstream.record
+        return next(self._spans_in(upstream.job.id, due - INSTANT, due), None) or upstream.record
 
     def cause(self, run: Run, job: Job) -> Standing:
         if not (way := self.trace(run, job)):
             return Standing()
-        if (record := self.record(way[-1])) and record.pk in self.by_id:
+        if (record := self.record(way[-1])) and record.id in self.by_id:
             return way[-1].as_cause(Standing(Status.EXCUSED if record.is_excused else None, record))
         return way[-1].standing
 

@@ -67,7 +67,7 @@ class Simulation:
         self._gates.slots.max_shared = dict(Lock.objects.values_list("name", "max_shared"))
         self._gates.upstreams = self.runs
         self._followers: dict[int, list[Job]] = defaultdict(list)
-        followed = [job.pk for job in jobs.values() if job.followed]
+        followed = [job.id for job in jobs.values() if job.followed]
         for target, follower in batches.followers(followed).order_by("job").values_list("target", "job"):
             self._followers[target] += [jobs[follower]] if follower in jobs else []
         self._woken: dict[int, Run] = {}
@@ -158,9 +158,9 @@ class Simulation:
             self._offer(job, poller.due_at, outage=False)
             tx.on_send = self.workers.send
             tx.set(job, last_due_at=poller.due_at)
-            [run] = self.runs.live[job.pk].values()
+            [run] = self.runs.live[job.id].values()
             if poller.is_uncertain:
-                self.uncertain.add(run.pk)
+                self.uncertain.add(run.id)
             if poller.started_at:
                 tx.now = poller.started_at
                 poller.worker.free += 1
@@ -203,7 +203,7 @@ class Simulation:
             self._tx.set(job.process_class, paused=False)  # each job has an instance of its own
         else:
             self._tx.set(job, state=JobState.ACTIVE)
-        self._woken |= self.runs.live[job.pk]
+        self._woken |= self.runs.live[job.id]
         if job.state == JobState.ACTIVE:
             self._set_timer(job, starts.of_resumed_repeat(job, self._tx.now, job.repeats_at))
 
@@ -213,7 +213,7 @@ class Simulation:
         self._tx.set(job, next_due_at=due if due and due <= self.until else None)
         if job.next_due_at:
             self._at(
-                job.next_due_at, DUE, (job.next_due_at, job.pk), lambda: self._plan(job, self._tx.now), job
+                job.next_due_at, DUE, (job.next_due_at, job.id), lambda: self._plan(job, self._tx.now), job
             )
 
     def _plan(self, job: Job, now: datetime) -> None:
@@ -256,7 +256,7 @@ class Simulation:
             self.causes.note_dropped(span, moved, job)
             self._tx.set(moved, **offer.values)
             self.runs.note_due_time(moved)
-            self._passed_at.pop(moved.pk, None)
+            self._passed_at.pop(moved.id, None)
             self._expect_wake(moved, moved.expires_at and moved.expires_at + INSTANT)
             self._expect_sweep(self._tx.now, [moved.line])
         else:
@@ -268,7 +268,7 @@ class Simulation:
         self._tx.end(span, job, why)
         self._ended.append(span)
         if why.leaves_gap:
-            self.runs.unexcused.add(span.pk)
+            self.runs.unexcused.add(span.id)
         return span
 
     def _create(self, job: Job, trigger: str, values: dict[str, Any]) -> Run:
@@ -279,7 +279,7 @@ class Simulation:
         return run
 
     def _due_runs(self, job: Job) -> list[Run]:
-        return [run for run in self.runs.live[job.pk].values() if run.reason != Reason.DELAY]
+        return [run for run in self.runs.live[job.id].values() if run.reason != Reason.DELAY]
 
     def _set_timer(self, job: Job, moment: datetime | None) -> None:
         def fire() -> None:
@@ -288,20 +288,20 @@ class Simulation:
                 self._tx.set_timer(job, None)
                 if engine.is_repeat_wanted(job, moment) and not self._due_runs(job):
                     self._create(job, Trigger.REPEAT, {"due_at": moment})
-                    for run in self.runs.live[job.pk].values():
+                    for run in self.runs.live[job.id].values():
                         if run.check_at and run.check_at <= self._tx.now:
-                            self._woken[run.pk] = run
+                            self._woken[run.id] = run
 
         self._tx.set_timer(job, moment, WakeReason.REPEAT)
         if moment and moment <= self.until:
-            self._at(moment, TIMER, job.pk, fire, job)
+            self._at(moment, TIMER, job.id, fire, job)
 
     # Gates and lines
 
     def _expect_wake(self, run: Run, moment: datetime | None) -> None:
         def wake() -> None:
             if run.check_at == moment or (run.expires_at and run.expires_at < self._tx.now):
-                self._woken[run.pk] = run
+                self._woken[run.id] = run
 
         if moment:
             self._at(moment, WAKE, 0, wake, run)
@@ -311,7 +311,7 @@ class Simulation:
 
         def sweep(line: Line) -> None:
             job = self.jobs[int(line.key)] if line.kind == LineKind.JOB else None
-            if not (job and len(self._gates.slots.places[job.pk]) >= job.definition.cap):
+            if not (job and len(self._gates.slots.places[job.id]) >= job.definition.cap):
                 self._serve(line)
 
         for line in filter(None, lines):
@@ -342,7 +342,7 @@ class Simulation:
         self.runs.forget()
         for job in jobs:
             self._woken |= {
-                key: run for key, run in self.runs.live[job.pk].items() if run.reason == Reason.AFTER
+                key: run for key, run in self.runs.live[job.id].items() if run.reason == Reason.AFTER
             }
         return bool(self._woken)
 
@@ -368,19 +368,19 @@ class Simulation:
             return
         self._forget(run)
         if self._is_guessing:
-            self.uncertain.add(run.pk)
+            self.uncertain.add(run.id)
         if not verdict:
             tx.queue(run, job)
-            self._passed_at[run.pk] = tx.now
+            self._passed_at[run.id] = tx.now
         else:
             given_up = [
-                Line.of_job(job.pk),
+                Line.of_job(job.id),
                 Line.of_class(job.process_class_id),
                 *map(Line.of_lock, run.locks or ()),
             ]
             if run.placed_at and not verdict.keeps_place:
                 self._expect_sweep(tx.now, given_up)
-            elif verdict.line == Line.of_job(job.pk):
+            elif verdict.line == Line.of_job(job.id):
                 self._expect_sweep(tx.now, [verdict.line])
             tx.keep_waiting(run, job, verdict)
             self._expect_wake(run, verdict.until)
@@ -408,7 +408,7 @@ class Simulation:
         if run.state != RunState.QUEUED:
             return
         job, now = self.jobs[run.job_id], self._tx.now
-        if self._passed_at.pop(run.pk, None) != now and self._gates.verdict(run, job, now):
+        if self._passed_at.pop(run.id, None) != now and self._gates.verdict(run, job, now):
             self._consider(run, True)
             self._release()
             return
@@ -416,8 +416,8 @@ class Simulation:
         self.causes.note_start(run, job)
         before = self.runs.of(run, job) if job.definition.after else ()
         lacks_worker = self.workers.has_had_workers and run.queue in self.workers.assumed
-        if lacks_worker or any(each.run and each.run.pk in self.uncertain for each in before):
-            self.uncertain.add(run.pk)
+        if lacks_worker or any(each.run and each.run.id in self.uncertain for each in before):
+            self.uncertain.add(run.id)
         self._tx.start(run, Holder("", ""))
         self._occupy(run, worker, turn)
 
@@ -428,15 +428,15 @@ class Simulation:
         usual = self.duration_of(run.job_id)
         ends = run.started_at + (usual or timedelta())
         if usual is not None and ends < self._tx.now:
-            self.overdue.add(run.pk)
-        if usual is None or run.pk in self.overdue:
-            self.uncertain.add(run.pk)
+            self.overdue.add(run.id)
+        if usual is None or run.id in self.overdue:
+            self.uncertain.add(run.id)
         if run.trigger != Trigger.MIN_TASKS:
             self._at(ends, END, turn or self._events.turn(), partial(self._succeed, run, worker))
 
     def _succeed(self, run: Run, worker: Worker) -> None:
         job = self.jobs[run.job_id]
-        if run.pk in self.uncertain:
+        if run.id in self.uncertain:
             self._is_guessing = True
             self.pollers.doubt_next(worker)
         worker.free += 1
@@ -445,22 +445,22 @@ class Simulation:
         self._tx.set(job, last_outcome=run.state)
         if job.definition.temporary and not (job.definition.repeat or run.is_resident):
             self._tx.set(job, retired_at=self._tx.now, next_due_at=None)
-            self._woken |= self.runs.live[job.pk]
+            self._woken |= self.runs.live[job.id]
         if (
             was_sent_at_once
-            and not self.runs.live[job.pk]
-            and self.pollers.take_over(job, run, self.duration_of(job.pk))
+            and not self.runs.live[job.id]
+            and self.pollers.take_over(job, run, self.duration_of(job.id))
         ):
             self._expect_due(job, None)
         woken: dict[int, Run] = {}
-        for follower in self._followers.get(job.pk, ()):
+        for follower in self._followers.get(job.id, ()):
             if engine.follows_each_success(follower) and (joined := self._arrive(follower, run)):
-                woken[joined.pk] = joined
-            for each in self.runs.live[follower.pk].values():
-                if each.awaited_job_id == job.pk and each.awaited_due_at in (None, run.due_at):
-                    woken[each.pk] = each
+                woken[joined.id] = joined
+            for each in self.runs.live[follower.id].values():
+                if each.awaited_job_id == job.id and each.awaited_due_at in (None, run.due_at):
+                    woken[each.id] = each
         behind = {each.job_id for each in woken.values() if self.runs.lines[Line.of_job(each.job_id)]}
-        for each in sorted(woken.values(), key=lambda each: (each.due_at, each.pk)):
+        for each in sorted(woken.values(), key=lambda each: (each.due_at, each.id)):
             self._consider(each, each.job_id not in behind)
 
     def _arrive(self, job: Job, success: Run) -> Run | None:

@@ -270,7 +270,12 @@ class Run(models.Model):
             _partial("check_at", ["check_at"], check_at__isnull=False),
             _partial("expires_at", ["expires_at"], expires_at__isnull=False),
             _partial("order", ["order"], order__isnull=False),
-            _partial("finished_at", ["finished_at"], finished_at__isnull=False),
+            # It has all that the statistics read.
+            _partial(
+                "finished_at",
+                ["finished_at", "job", "state", "started_at", "role", "misdated"],
+                finished_at__isnull=False,
+            ),
         ]
 
     def __str__(self) -> str:

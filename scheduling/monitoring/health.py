@@ -25,7 +25,7 @@ MOST_LISTED = 50
 MOST_COUNTED = 100_000
 MOST_FOUND_BEHIND = 10
 #: A cause takes some twenty queries.
-EXPLAINED_ON_A_PAGE = 2
+EXPLAINED_ON_A_PAGE = 1
 
 Kind = Incident.Kind
 

@@ -63,6 +63,8 @@ def is_over(definition: JobDefinition, moment: datetime) -> bool:
 
 def deadline(definition: JobDefinition, due: datetime) -> datetime | None:
     """The first `finish_by` after that due time."""
+    if not definition.finish_by:
+        return None
     return next((moment for moment in _deadlines(definition, due) if moment > due), None)
 
 
