@@ -49,7 +49,7 @@ class Expected(NamedTuple):
         return Expected._make(each.astimezone(zone) if type(each) is datetime else each for each in self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Repeated:
     """A run that happens so many times, a period apart."""
 

@@ -4,9 +4,7 @@ from contextlib import closing
 
 from django.core.management.base import OutputWrapper
 
-from scheduling import forecast
 from scheduling.cli.terminal import Terminal, TerminalCommand, moment
-from scheduling.timetables import in_project_zone
 
 COLUMNS = ["job", "runs", "not_run", "starts_at", "ends_at", "longest_wait", "reason", "finish_by", "in_time"]
 QUIET_SECONDS = 1.0
@@ -22,6 +20,9 @@ class Command(TerminalCommand):
         parser.set_defaults(handler=self.show)
 
     def show(self, options: argparse.Namespace, terminal: Terminal) -> None:
+        from scheduling import forecast
+        from scheduling.timetables import in_project_zone
+
         first, last = in_project_zone(options.first), in_project_zone(options.last)
         with closing(Progress(self.stderr)) as progress:
             found = forecast.between(first, last, None, progress.show)
