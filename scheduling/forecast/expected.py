@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from operator import sub
 from typing import NamedTuple
 
@@ -93,13 +93,14 @@ class Polled:
 
     def at(self, place: int) -> Expected:
         due, start = self.stretch.due_times[place], self.stretch.starts[place]
+        wait = (start - due - self.stretch.offset).total_seconds()
         return self.model._replace(
             run=None,
             due_at=due,
             starts_at=start,
             ends_at=start + self.stretch.length,
-            wait=round((start - due).total_seconds(), 3),
-            reason=BUSY if start > due else "",
+            wait=round(wait, 3),
+            reason=BUSY if wait else "",
             in_time=True if self.model.finish_by and place not in self.stretch.uncertain else None,
         )
 
@@ -130,7 +131,8 @@ class Polled:
         return max(map(sub, islice(starts, 1, None), starts), default=timedelta())
 
     def _waits(self) -> list[float]:
-        return list(map(timedelta.total_seconds, map(sub, self.stretch.starts, self.stretch.due_times)))
+        late = map(sub, self.stretch.starts, self.stretch.due_times)
+        return list(map(timedelta.total_seconds, map(sub, late, repeat(self.stretch.offset))))
 
 
 Series = Repeated | Polled

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from itertools import takewhile
@@ -27,18 +28,34 @@ class UnstoredTransaction(Transaction):
 
     def __init__(self, now: datetime, on_send: Callable[[Run, Job, datetime], None]) -> None:
         super().__init__(now)
-        self.next_id, self.on_send = FIRST_ID, on_send
+        self.next_id, self._on_send = FIRST_ID, on_send
+        self.added = self._reserved_id = 0
+        #: The simulation's time, while `now` is set back.
+        self.present: datetime | None = None
 
     def add(self, row: Any) -> Any:
-        row.id = self.next_id
-        self.next_id += 1
+        row.id = self._reserved_id or self.new_id()
+        self.added += 1
         return row
+
+    def new_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
 
     def set(self, row: Model, **values: Any) -> None:
         vars(row).update(values)
 
     def send(self, run: Run, job: Job) -> None:
-        self.on_send(run, job, self.now)
+        if not self.present:
+            self._on_send(run, job, self.now)
+
+    @contextmanager
+    def in_the_past(self, run_id: int) -> Iterator[None]:
+        """`now` may be set back meanwhile, to play a run whose id was reserved and whose message was sent."""
+        self.present = present = self.now
+        self._reserved_id = run_id
+        yield
+        self.now, self.present, self._reserved_id = present, None, 0
 
     def let_go(self) -> None:
         """Drop what a transaction keeps for its commit."""

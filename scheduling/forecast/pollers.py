@@ -1,25 +1,26 @@
 """Frequent jobs that share only workers with others. Of their runs, just the room that they take is played.
 
-Once the rules have sent a run of such a job at its due time, they will do so for each due time that finds the
+Once the rules have sent a run of such a job on time, they will do so for each due time that finds the
 job idle, as long as its rhythm is steady. Whenever either fails, the job is handed back to the simulation.
 """
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial, reduce
 from math import inf
 from operator import or_
+from typing import Protocol
 
 from scheduling.errors import HorologError
-from scheduling.forecast.events import DUE, HAND_BACK, Events
+from scheduling.forecast.events import DUE, HAND_BACK, WAKE, Events
 from scheduling.forecast.groups import Group, is_linked
 from scheduling.forecast.memory import UnstoredTransaction
 from scheduling.forecast.rhythms import SECOND, Rhythms
 from scheduling.forecast.worker_pool import Worker, WorkerPool
-from scheduling.models import Job, Run
+from scheduling.models import Job, Run, Trigger
 from scheduling.rules.bits import members_of, ones
 
 MOST_RUNS = 3_000_000
@@ -36,6 +37,8 @@ class Stretch:
     """Runs that differ from a played one, the model, only in their times."""
 
     model_id: int
+    #: How long after its due time each is to start, and how long it takes.
+    offset: timedelta
     length: timedelta
     due_times: list[datetime] = field(default_factory=list)
     starts: list[datetime] = field(default_factory=list)
@@ -49,6 +52,8 @@ class Poller:
     worker: Worker
     #: Orders the run's end among those of the same instant.
     turn: int
+    #: The id that is kept for a run that `spread` holds back. Runs that wake at one instant go by their ids.
+    run_id = 0
 
     def __init__(self, job: Job) -> None:
         self.job, self.job_id, self.queue = job, job.pk, job.process_class.queue
@@ -56,54 +61,61 @@ class Poller:
         self.stretch: Stretch | None = None
         self.due_at: datetime | None = None
         self.started_at: datetime | None = None
-        self.is_uncertain = self.is_untimed = False
+        self.is_sent = self.is_uncertain = self.is_untimed = False
 
     @property
     def last_done(self) -> datetime | None:
         return self.stretch.due_times[-1] if self.stretch and self.stretch.due_times else None
 
 
+class Stage(Protocol):
+    """What pollers need of the simulation."""
+
+    rhythms: Rhythms
+    workers: WorkerPool
+    uncertain: set[int]
+
+    @property
+    def has_woken_runs(self) -> bool: ...
+
+    def take_back(self, poller: Poller) -> None: ...
+
+
 class Pollers:
-    def __init__(
-        self,
-        group: Group,
-        rhythms: Rhythms,
-        events: Events,
-        workers: WorkerPool,
-        uncertain: set[int],
-        take_back: Callable[[Poller], None],
-    ) -> None:
-        self.by_job = {job.pk: Poller(job) for job in choose(group, rhythms)}
+    def __init__(self, group: Group, stage: Stage, events: Events, tx: UnstoredTransaction) -> None:
+        self.by_job = {job.pk: Poller(job) for job in choose(group, stage.rhythms)}
         self.stretches: list[Stretch] = []
         #: A heap of the runs that have started.
         self.ends: list[tuple[datetime, int, Poller]] = []
-        self._rhythms, self._events, self._workers = rhythms, events, workers
-        self._uncertain, self._take_back = uncertain, take_back
+        self._rhythms, self._events, self._workers = stage.rhythms, events, stage.workers
+        self._stage, self._tx = stage, tx
         self._is_new_hour = False
         if self.by_job:
             self._due_times = self._list_due_times()
             self._expect_next()
 
-    def take_over(self, job: Job, model: Run, usual: timedelta | None) -> bool:
+    def take_over(self, job: Job, model: Run, placed_at: datetime | None, usual: timedelta | None) -> bool:
         """Stand in for the job's coming runs, if it is a poller. `model` has just left it idle."""
         if not ((poller := self.by_job.get(job.id)) and job.next_due_at):
             return False
+        if model.trigger != Trigger.SCHEDULE or placed_at != (on_time := model.not_before or model.due_at):
+            return False
         if (until := self._rhythms.steady_until(job, model.due_at)) <= job.next_due_at:
             return False
-        poller.stretch = stretch = Stretch(model.pk, usual or timedelta())
+        poller.stretch = stretch = Stretch(model.pk, on_time - model.due_at, usual or timedelta())
         poller.is_untimed = usual is None
         self.stretches.append(stretch)
         self._events.add(until, HAND_BACK, 0, partial(self._hand_back, poller, stretch))
         return True
 
-    def play_until_a_run_is_taken(self, clock: UnstoredTransaction) -> tuple[Run, Worker] | None:
+    def play_until_a_run_is_taken(self) -> tuple[Run, Worker] | None:
         """Have the workers take messages, and move the clock on from end to end, up to the next event."""
-        ends, events, take, now = self.ends, self._events.heap, self._workers.take, clock.now
+        ends, events, take, now = self.ends, self._events.heap, self._workers.take, self._tx.now
         while True:
             while taken := take():
                 poller, worker = taken
                 if type(poller) is not Poller:
-                    clock.now = now
+                    self._tx.now = now
                     return taken
                 worker.free -= 1
                 poller.started_at, poller.worker, poller.turn = now, worker, self._events.turn()
@@ -133,7 +145,7 @@ class Pollers:
             if isinstance(each, Poller):
                 each.is_uncertain = True
             else:
-                self._uncertain.add(each.pk)
+                self._stage.uncertain.add(each.pk)
 
     def has_played_a_while(self) -> bool:
         is_new_hour, self._is_new_hour = self._is_new_hour, False
@@ -169,10 +181,29 @@ class Pollers:
             if poller.due_at:
                 self._hand_back(poller, poller.stretch)
                 other = poller.job_id
-            elif poller.stretch:
-                poller.due_at, poller.is_uncertain = due, poller.is_untimed
-                post(poller.queue, poller)
+            elif stretch := poller.stretch:
+                poller.due_at, poller.is_uncertain, poller.is_sent = (
+                    due,
+                    poller.is_untimed,
+                    not stretch.offset,
+                )
+                if poller.is_sent:
+                    post(poller.queue, poller)
+                else:
+                    poller.run_id = self._tx.new_id()
+                    self._events.add(due + stretch.offset, WAKE, 0, partial(self._wake, poller, due))
         self._expect_next()
+
+    def _wake(self, poller: Poller, due: datetime) -> None:
+        """Send a run that `spread` has held back, unless other runs wake with it."""
+        if poller.due_at != due:
+            return
+        events = self._events.heap
+        if self._stage.has_woken_runs or (events and events[0][:2] == (self._tx.now, WAKE)):
+            self._hand_back(poller, poller.stretch)
+        else:
+            poller.is_sent = True
+            self._workers.post(poller.queue, poller)
 
     def _hand_back(self, poller: Poller, stretch: Stretch | None) -> None:
         if poller.stretch is not stretch:
@@ -180,8 +211,9 @@ class Pollers:
         if poller.started_at:
             self.ends[:] = [end for end in self.ends if end[2] is not poller]
             heapq.heapify(self.ends)
-        self._take_back(poller)
+        self._stage.take_back(poller)
         poller.stretch = poller.due_at = poller.started_at = None
+        poller.run_id = 0
 
 
 def choose(group: Group, rhythms: Rhythms) -> list[Job]:

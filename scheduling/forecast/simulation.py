@@ -20,7 +20,7 @@ from scheduling.forecast.causes import Causes
 from scheduling.forecast.cycles import Cycle, Cycles
 from scheduling.forecast.events import DUE, END, MAINTENANCE, RESUME, SWEEP, TIMER, WAKE, Events
 from scheduling.forecast.groups import Group, is_linked
-from scheduling.forecast.memory import FIRST_ID, Runs, UnstoredTransaction
+from scheduling.forecast.memory import Runs, UnstoredTransaction
 from scheduling.forecast.pollers import Poller, Pollers
 from scheduling.forecast.rhythms import Rhythms
 from scheduling.forecast.worker_pool import Worker, WorkerPool
@@ -79,6 +79,10 @@ class Simulation:
     def now(self) -> datetime:
         return self._tx.now
 
+    @property
+    def has_woken_runs(self) -> bool:
+        return bool(self._woken)
+
     def play(self, group: Group) -> Iterator[list[Run]]:
         """Yield the group's runs, a handful at a time, each when nothing more will become of it."""
         self._begin(group)
@@ -97,7 +101,7 @@ class Simulation:
                 self._release()
             if not events or events[0][0] > tx.now:
                 pollers.end(tx.now)
-                while taken := pollers.play_until_a_run_is_taken(tx):
+                while taken := pollers.play_until_a_run_is_taken():
                     self._claim(*taken)
                 if len(self._ended) >= HANDFUL or pollers.has_played_a_while():
                     yield self._hand_over()
@@ -108,9 +112,7 @@ class Simulation:
         self.runs.clear()
         self._awaiting_ends = [job for job in group.jobs if job.definition.awaits_an_end]
         self.cycles = Cycles(self.rhythms, self._events, self.runs, self.causes, self.jobs)
-        self.pollers = Pollers(
-            group, self.rhythms, self._events, self.workers, self.uncertain, self._take_back
-        )
+        self.pollers = Pollers(group, self, self._events, self._tx)
         for run in group.live:
             self._adopt(run)
         queued = (run for run in group.live if run.state == RunState.QUEUED)
@@ -130,7 +132,7 @@ class Simulation:
     def _at(
         self, moment: datetime, step: int, key: Any, work: Callable[[], None], subject: Any = None
     ) -> None:
-        self._events.add(max(moment, self._tx.now), step, key, work, subject)
+        self._events.add(max(moment, self._tx.present or self._tx.now), step, key, work, subject)
 
     # Runs that are not played one by one
 
@@ -149,27 +151,33 @@ class Simulation:
             )
             self.runs.note_due_time(run)
 
-    def _take_back(self, poller: Poller) -> None:
+    def take_back(self, poller: Poller) -> None:
         """Play a poller's runs one by one again. One that is under way is played up to now."""
-        job, tx, now = poller.job, self._tx, self._tx.now
-        tx.set(job, last_due_at=poller.last_done or job.last_due_at)
+        job = poller.job
+        self._tx.set(job, last_due_at=poller.last_done or job.last_due_at)
         if poller.due_at:
-            tx.now, tx.on_send = poller.due_at, lambda *_: None
-            self._offer(job, poller.due_at, outage=False)
-            tx.on_send = self.workers.send
-            tx.set(job, last_due_at=poller.due_at)
+            self._catch_up(poller, poller.due_at)
+        assert job.last_due_at
+        self._expect_due(job, self._timetables.of(job.definition).next_after(job.last_due_at))
+
+    def _catch_up(self, poller: Poller, due: datetime) -> None:
+        job, tx = poller.job, self._tx
+        with tx.in_the_past(poller.run_id):
+            tx.now = due
+            self._offer(job, due, outage=False)
+            tx.set(job, last_due_at=due)
             [run] = self.runs.live[job.id].values()
+            if poller.is_sent and run.not_before:
+                tx.now = run.not_before
+                self._consider(run, True)
             if poller.is_uncertain:
                 self.uncertain.add(run.id)
             if poller.started_at:
                 tx.now = poller.started_at
                 poller.worker.free += 1
                 self._claim(run, poller.worker, poller.turn)
-            else:
+            elif poller.is_sent:
                 self.workers.readdress(poller, run)
-            tx.now = now
-        assert job.last_due_at
-        self._expect_due(job, self._timetables.of(job.definition).next_after(job.last_due_at))
 
     def _adopt(self, run: Run) -> None:
         """Take a live run as it stands."""
@@ -272,7 +280,7 @@ class Simulation:
         return span
 
     def _create(self, job: Job, trigger: str, values: dict[str, Any]) -> Run:
-        if self._tx.next_id - FIRST_ID > MOST_RUNS:
+        if self._tx.added > MOST_RUNS:
             raise HorologError(TOO_MANY)
         run = self.runs.add(self._tx.create(job, trigger, **values), is_linked(job))
         self._expect_wake(run, run.expires_at and run.expires_at + INSTANT)
@@ -440,16 +448,14 @@ class Simulation:
             self._is_guessing = True
             self.pollers.doubt_next(worker)
         worker.free += 1
-        was_sent_at_once = run.trigger == Trigger.SCHEDULE and run.placed_at == run.due_at
+        placed_at = run.placed_at
         self._finish(run, Outcome(RunState.SUCCEEDED))
         self._tx.set(job, last_outcome=run.state)
         if job.definition.temporary and not (job.definition.repeat or run.is_resident):
             self._tx.set(job, retired_at=self._tx.now, next_due_at=None)
             self._woken |= self.runs.live[job.id]
-        if (
-            was_sent_at_once
-            and not self.runs.live[job.id]
-            and self.pollers.take_over(job, run, self.duration_of(job.id))
+        if not self.runs.live[job.id] and self.pollers.take_over(
+            job, run, placed_at, self.duration_of(job.id)
         ):
             self._expect_due(job, None)
         woken: dict[int, Run] = {}

@@ -209,3 +209,15 @@ def test_the_order_form_asks_before_it_repeats_an_order(root):
     assert ("has just had the same params" in asked.text, Order.objects.count()) == (True, 1)
     root.post(url("order_add"), values_in(asked.text))
     assert Run.objects.count() == 2
+
+
+@pytest.mark.parametrize("few", [1, 100], ids=["many runs", "few runs"])
+def test_a_user_sees_the_same_runs_however_many_they_have(ada, monkeypatch, few):
+    monkeypatch.setattr(access.visibility, "FEW_RUNS", few)
+    user("bob")
+    seen = [run_once(job("own", owner="ada")), run_once(job("shared", owner="bob", groups="team"))]
+    for hidden in (job("foreign", owner="bob"), job("unowned")):
+        run_once(hidden)
+    assert list(access.runs(ada).order_by("pk")) == seen
+    ada.is_active = False
+    assert not access.runs(ada).exists()

@@ -166,6 +166,12 @@ def test_a_backfill_shows_its_due_times_first_and_leaves_out_what_succeeded(root
     assert "ends before" in root.read(url("job_backfill", job) + "?first=2031-03-02&last=2031-03-01")
 
 
+@pytest.mark.parametrize(("schedule", "count"), [("30 * * * *", 24), ("* * * * *", 60), ("every 1s", 60)])
+def test_the_backfills_page_opens_with_a_span_that_has_few_due_times(root, schedule, count):
+    page = root.read(url("job_backfill", define(schedule=schedule)))
+    assert int(re.search(r"of (\d+) due times would run", page)[1]) in (count, count + 1)
+
+
 def test_the_month_and_the_why_page_name_the_calendar_that_excludes_a_day(root):
     closed = Entry.read(CalendarDefinition, "closed", {"dates": ["2031-03-05"]})
     catalog.apply(Bundle(calendars=[closed]), root.actor)

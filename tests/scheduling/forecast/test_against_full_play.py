@@ -81,6 +81,7 @@ class Frequent(Scenario):
             keys["spread"] = "20s"
         if self.jobs and self.dice.random() < 0.4:
             plain = {"shell": "true", "mode": keys["mode"], "finish_by": "01:00"}
+            plain |= pick([{}, {}, {"spread": "15s"}])
             return plain | {"schedule": pick(["* * * * *", "every 20s"])}
         return keys
 
@@ -144,8 +145,26 @@ def test_a_schedule_is_followed_through_a_change_of_the_clocks(quick_stage):
     assert cycled["job0"] > 150
 
 
+def test_pollers_that_spread_starts_at_one_instant_keep_their_order(quick_stage):
+    spread = {2: 'spread = "15s", finish_by = "00:30"', 6: 'spread = "20s"'}  # each gives 7.62 s
+    rare = (1, 'schedule = "*/25 * * * *"')
+    define(
+        quick_stage,
+        [(2, f"{EACH_MINUTE}, {spread[number]}") if number in spread else rare for number in range(7)],
+    )
+    nodes.report("worker", "worker@alpha", ["default"], 1)
+    compare(None, quick_stage.time(HOUR))
+    assert {
+        run.wait for run in forecast.between(None, quick_stage.time(HOUR), None).runs if run.job == "job6"
+    } == {2}
+
+
 def test_pollers_that_share_a_worker_hold_up_other_jobs_and_are_held_up(quick_stage):
-    polling = [(2, EACH_MINUTE), (3, f'{EACH_MINUTE}, finish_by = "01:00"'), (4, 'schedule = "every 45s"')]
+    polling = [
+        (2, EACH_MINUTE),
+        (3, f'{EACH_MINUTE}, finish_by = "01:00"'),
+        (4, 'schedule = "every 45s", spread = "40s"'),
+    ]
     others = [(seconds, f'schedule = "{seconds % 9}-59/25 * * * *"') for seconds in (10, 150, 402)]
     define(quick_stage, polling + others)
     nodes.report("worker", "worker@alpha", ["default"], 2)

@@ -158,3 +158,14 @@ def test_the_health_check_and_the_api_answer_503_without_a_database(client, tmp_
         assert (response.status_code, response.json()) == (503, {"ok": False, "faults": ["no_database"]})
         assert client.get("/healthz?only=web").status_code == 200
         assert client.get("/api/jobs", headers={"Authorization": "Bearer x"}).status_code == 503
+
+
+def test_with_no_process_left_all_jobs_that_are_behind_are_counted_and_some_are_explained(clock):
+    for name in "abc":
+        job(name, schedule="0 * * * *")
+    clock.shift(timedelta(hours=3))
+    for explained in (0, 1, 3):
+        survey = health.survey(explained=explained)
+        messages = [each.message for each in survey.incidents if each.kind == "behind"]
+        assert survey.counts["behind"] == len(messages) == 3
+        assert sum("It is behind since" in message for message in messages) == explained

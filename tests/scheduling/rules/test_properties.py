@@ -254,6 +254,9 @@ def test_times_rise_strictly_and_do_not_depend_on_where_the_search_starts(seed):
         first, last = sorted(random.sample(range(len(times)), 2))
         assert rule.count_between(after, times[-1]) == len(times), context
         assert rule.count_between(times[first], times[last] - SECOND) == last - first - 1, context
+        if times[-1] - after < timedelta(days=40):
+            seconds = sum(1 << (time - after - timedelta(microseconds=1)) // SECOND for time in times)
+            assert rule.seconds_between(after, times[-1]) == seconds, context
         assert rule.last_between(after, times[last] - SECOND) == times[last - 1], context
         alone = {time for text in texts for time in following(parse(text, tz=zone, start=start), after, 120)}
         assert list(takewhile(times[-1].__ge__, sorted(alone))) == times, context
