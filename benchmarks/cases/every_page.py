@@ -39,12 +39,13 @@ from tests.scheduling.api.support import endpoints
 from tests.scheduling.support import silence
 
 LIMIT, SHOWN = 0.2, 4
+DATABASES = ("PostgreSQL", "SQLite")
 #: These say what is wrong by themselves while no Beat is left to do so.
 IN_AN_OUTAGE = ("/admin/", "/healthz", "/metrics", "/api/incidents")
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for database in ("PostgreSQL", "SQLite"):
+    for database in DATABASES:
         with bench.cluster(sqlite=database == "SQLite") as cluster:
             bench.say(f"storing jobs and runs in {database}")
             mixed.furnish(cluster, bench.size(1000, least=100))

@@ -166,6 +166,6 @@ def test_with_no_process_left_all_jobs_that_are_behind_are_counted_and_some_are_
     clock.shift(timedelta(hours=3))
     for explained in (0, 1, 3):
         survey = health.survey(explained=explained)
-        messages = [each.message for each in survey.incidents if each.kind == "behind"]
-        assert survey.counts["behind"] == len(messages) == 3
+        messages = [each.message for each in survey.incidents if each.kind == health.Kind.BEHIND]
+        assert survey.counts[health.Kind.BEHIND] == len(messages) == 3
         assert sum("It is behind since" in message for message in messages) == explained
