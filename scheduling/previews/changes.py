@@ -166,6 +166,8 @@ class Before:
     def _jobs(
         self, ids: set[int], gaps: Counter[int], timetables: Timetables, user: Viewer
     ) -> dict[int, JobChange]:
+        if not ids:
+            return {}
         originals = self._journal.originals[Job]
         created = {row.pk for row in self._journal.added if isinstance(row, Job)}
         seen = access.jobs(user).filter(pk__in=sql.among(ids)).select_related("process_class")
@@ -204,6 +206,8 @@ class Before:
     def _orders(self, records: list[Change], user: Viewer) -> Iterator[OrderChange]:
         actions = {(row.chain_id, row.name): row.action for row in records if row.section == "order"}
         originals: dict[int, Order] = self._journal.originals[Order]
+        if not originals:
+            return
         seen = set(access.chains(user).filter(pk__in={each.chain_id for each in originals.values()}))
         present = Order.objects.select_related("chain").in_bulk(originals)
         for old in (each for each in originals.values() if each.chain in seen):
@@ -218,10 +222,13 @@ class Before:
         originals, locked = self._journal.incidents, self._journal.originals
         theirs = Q(job__in=sql.among(locked[Job].keys())) | Q(order__in=sql.among(locked[Order].keys()))
         ids = {*originals, *Incident.objects.open().filter(theirs).values_list("pk", flat=True)}
-        for new in access.incidents(user).filter(pk__in=sql.among(ids)).order_by("pk") if ids else ():
-            old = originals.get(new.pk)
-            if not old or _standing(old) != _standing(new):
-                yield old, new
+        changed = [
+            new.pk
+            for new in Incident.objects.filter(pk__in=sql.among(ids))
+            if not (old := originals.get(new.pk)) or _standing(old) != _standing(new)
+        ]
+        for new in access.incidents(user).filter(pk__in=sql.among(changed)).order_by("pk") if changed else ():
+            yield originals.get(new.pk), new
 
 
 def _fate(run: Run) -> Fate:
