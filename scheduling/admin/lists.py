@@ -29,12 +29,21 @@ class BoundedPaginator(_Paginator):
 
     def __init__(self, rows: QuerySet[Any], per_page: int, number: int) -> None:
         super().__init__(rows, per_page)
-        self._rows = rows
+        self._rows, self._is_first = rows, number == 1
         self._horizon = (number - 1 + PAGES_AHEAD) * per_page
 
     @cached_property
     def count(self) -> int:
-        return self._rows.order_by().values("pk")[: self._horizon].count()
+        return len(self._counted) if self._is_first else self._counted.count()
+
+    @property
+    def all_keys(self) -> list[Any] | None:
+        """On the first page, the primary keys of all rows, if the count has reached their end."""
+        return list(self._counted) if self._is_first and not self.has_more else None
+
+    @cached_property
+    def _counted(self) -> QuerySet[Any, Any]:
+        return self._rows.order_by().values_list("pk", flat=True)[: self._horizon]
 
     @property
     def has_more(self) -> bool:
@@ -44,7 +53,13 @@ class BoundedPaginator(_Paginator):
 class BoundedList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
-        self.result_list: Any = list(self.result_list)
+        rows: Any = self.result_list
+        # A filter that few rows pass has read the whole table for the count. Once is enough.
+        if (keys := self.paginator.all_keys) is not None:
+            rows = self.queryset.filter(pk__in=keys)[
+                : None if self.show_all and self.can_show_all else self.list_per_page
+            ]
+        self.result_list: Any = list(rows)
         self.model_admin.prepare(request, self.result_list)  # type: ignore[attr-defined]
 
 
