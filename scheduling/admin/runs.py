@@ -27,7 +27,7 @@ from scheduling.monitoring import approvals, flower_tasks, stats, summaries
 from scheduling.templatetags.horolog import badge, clock, link, page_url, relative, span
 
 MOST_RELATED, MOST_ACTIONS = 100, 200
-MOST_STATS, PERIODS = 500, (1, 7, 14)
+MOST_STATS, PERIODS = 300, (1, 7, 14)
 
 
 class State(Choice):
@@ -89,7 +89,8 @@ class RunAdmin(Console):
         if not (term := search_term.strip()):
             return queryset, False
         named = access.jobs(request.user).filter(name__icontains=term).values("pk")
-        return queryset.filter(Q(job__in=named) | Q(pk=whole_number(term) or 0)), False
+        numbered = Q(pk=number) if (number := whole_number(term)) else Q()  # with an OR, every run is read
+        return queryset.filter(Q(job__in=named) | numbered), False
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         explained(Revision.preloading(rows))

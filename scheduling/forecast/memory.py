@@ -2,16 +2,18 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count, takewhile
+from itertools import takewhile
 from typing import Any
 
 from django.db.models import Model
 
+from scheduling import access, batches
 from scheduling.engine import Missing, Standing, Status, Transaction, Upstream, Upstreams, last_gaps
-from scheduling.models import Job, Reason, Role, Run
+from scheduling.models import Dependency, Job, Reason, Role, Run
 from scheduling.models.run import SCHEDULED
 from scheduling.models.states import DONE
 from scheduling.timetables import INSTANT
@@ -26,53 +28,98 @@ class UnstoredTransaction(Transaction):
 
     def __init__(self, now: datetime, on_send: Callable[[Run, Job, datetime], None]) -> None:
         super().__init__(now)
-        self._ids, self._on_send = count(FIRST_ID), on_send
+        self.next_id, self._on_send = FIRST_ID, on_send
+        self.added = self._reserved_id = 0
+        #: The simulation's time, while `now` is set back.
+        self.present: datetime | None = None
 
     def add(self, row: Any) -> Any:
-        row.id = next(self._ids)
+        row.id = self._reserved_id or self.new_id()
+        self.added += 1
         return row
+
+    def new_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
 
     def set(self, row: Model, **values: Any) -> None:
         vars(row).update(values)
 
     def send(self, run: Run, job: Job) -> None:
-        self._on_send(run, job, self.now)
+        if not self.present:
+            self._on_send(run, job, self.now)
+
+    @contextmanager
+    def in_the_past(self, run_id: int) -> Iterator[None]:
+        """`now` may be set back meanwhile, to play a run whose id was reserved and whose message was sent."""
+        self.present = present = self.now
+        self._reserved_id = run_id
+        yield
+        self.now, self.present, self._reserved_id = present, None, 0
+
+    def let_go(self) -> None:
+        """Drop what a transaction keeps for its commit."""
+        self._created.clear()
 
 
 class Runs(Upstreams):
     """The simulation's runs. The rules of `after` see these in place of the stored runs that are live."""
 
-    def __init__(self, began: datetime) -> None:
+    def __init__(self, jobs: Mapping[int, Job], began: datetime) -> None:
         super().__init__()
+        self._jobs, self._links_of_owners = jobs, cache(self._read_links)
+        self._began = began
+        self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
+        self._stored_gaps = cache(last_gaps)
+        self.clear()
+
+    def clear(self) -> None:
+        """Begin with no runs."""
+        #: Those of the jobs that are linked by `after`. No rule asks for another run once that has ended.
         self.by_id: dict[int, Run] = {}
+        self.all_live: dict[int, Run] = {}
         #: By job and id, the runs that have not ended.
         self.live: dict[int, dict[int, Run]] = defaultdict(dict)
         self.lines: dict[str, list[Run]] = defaultdict(list)
         #: The ids of the spans that are gaps although their reason is usually an excuse.
         self.unexcused: set[int] = set()
-        self._began = began
         self._attempts: dict[int, list[Run]] = defaultdict(list)
         self._spans: dict[int, list[Run]] = defaultdict(list)
         self._for_due: dict[tuple[int, datetime], list[Run]] = defaultdict(list)
-        self._stored_for, self._stored_asked = cache(super().runs_for), cache(super().asked_runs)
-        self._stored_gaps = cache(last_gaps)
 
-    def add(self, run: Run) -> Run:
-        self.by_id[run.pk] = run
-        if run.role == Role.SPAN:
-            insort(self._spans[run.job_id], run, key=_last_due)
-        else:
-            self.live[run.job_id][run.pk] = run
-            self._attempts[run.job_id].append(run)
-            self.note_due_time(run)
+    def add(self, run: Run, is_linked: bool) -> Run:
+        if run.role != Role.SPAN:
+            self.live[run.job_id][run.id] = self.all_live[run.id] = run
+        if is_linked:
+            self.by_id[run.id] = run
+            if run.role == Role.SPAN:
+                insort(self._spans[run.job_id], run, key=_last_due)
+            else:
+                self._attempts[run.job_id].append(run)
+                self.note_due_time(run)
         return run
 
-    def of_job(self, job: Job) -> list[Run]:
-        return self._attempts[job.pk] + self._spans[job.pk]
+    def note_end(self, run: Run) -> None:
+        del self.live[run.job_id][run.id], self.all_live[run.id]
 
     def note_due_time(self, run: Run) -> None:
-        if run.piece == SCHEDULED:
+        if run.piece == SCHEDULED and run.id in self.by_id:
             self._for_due[run.job_id, run.due_at].append(run)
+
+    def links_of(self, job: Job) -> list[Dependency]:
+        return self._links_of_owners(job.owner)[job.id]
+
+    def _read_links(self, owner: Any) -> dict[int, list[Dependency]]:
+        found = defaultdict(list)
+        for link in access.seen_links(batches.links().filter(job__owner=owner), owner):
+            if link.job_id in self._jobs:
+                link.job = self._jobs[link.job_id]
+                found[link.job_id].append(link)
+        return found
+
+    def jobs_before(self, job: Job) -> list[int]:
+        """The ids of the jobs that it comes right after. 0 is one that its owner does not see."""
+        return [each.job.id if each.job else 0 for each in self._named_by(job)]
 
     def join_line(self, run: Run) -> None:
         if run.line:
@@ -85,16 +132,16 @@ class Runs(Upstreams):
     def runs_for(self, job_ids: Collection[int], due: datetime) -> list[Run]:
         stored = self._stored_for(tuple(job_ids), due) if due <= self._began else []
         simulated = [run for key in job_ids for run in self._for_due.get((key, due), ()) if run.due_at == due]
-        return [run for run in stored if run.pk not in self.by_id] + simulated
+        return [run for run in stored if run.id not in self.by_id] + simulated
 
     def asked_runs(self, run_ids: Collection[int], job_ids: Collection[int]) -> list[Run]:
         stored = self._stored_asked(tuple(key for key in run_ids if key < FIRST_ID), tuple(job_ids))
-        found = [self.by_id.get(run.pk, run) for run in stored]
+        found = [self.by_id.get(run.id, run) for run in stored]
         found += [self.by_id[key] for key in run_ids if key >= FIRST_ID]
         for key in job_ids:
             latest = next((run for run in reversed(self._attempts[key]) if run.reason != Reason.DELAY), None)
             found += [latest] if latest else []
-        return sorted(found, key=lambda run: run.pk)
+        return sorted(found, key=lambda run: run.id)
 
     def missing_in(self, job_ids: Collection[int], after: datetime, until: datetime) -> dict[int, Missing]:
         stored = self._stored_gaps(tuple(job_ids), after, until) if after < self._began else {}
@@ -102,16 +149,16 @@ class Runs(Upstreams):
         found = {key: Missing(due, True) for key, due in stored.items() if not self._for_due.get((key, due))}
         for key in (key for key in job_ids if key not in found):
             for run in self._runs_in(key, after, until):
-                if run.state not in DONE and (not run.is_excused or run.pk in self.unexcused):
+                if run.state not in DONE and (not run.is_excused or run.id in self.unexcused):
                     found[key] = Missing(min(_last_due(run), until), bool(run.finished_at))
         return found
 
     def has_done_work(self, job: Job, after: datetime, until: datetime) -> bool:
-        has_run = any(run.started_at for run in self._runs_in(job.pk, after, until))
+        has_run = any(run.started_at for run in self._runs_in(job.id, after, until))
         return has_run or super().has_done_work(job, after, until)
 
     def is_planned(self, job: Job, due: datetime) -> bool:
-        return super().is_planned(job, due) or any(self._spans_in(job.pk, due - INSTANT, due))
+        return super().is_planned(job, due) or any(self._spans_in(job.id, due - INSTANT, due))
 
     def _runs_in(self, job_id: int, after: datetime, until: datetime) -> Iterator[Run]:
         attempts = self._attempts[job_id]
@@ -131,12 +178,12 @@ class Runs(Upstreams):
         """The upstream job's run or, if it has none, the span in which its due time was passed over."""
         if upstream.run or not (upstream.job and (due := upstream.due_at)):
             return upstream.run
-        return next(self._spans_in(upstream.job.pk, due - INSTANT, due), None) or upstream.record
+        return next(self._spans_in(upstream.job.id, due - INSTANT, due), None) or upstream.record
 
     def cause(self, run: Run, job: Job) -> Standing:
         if not (way := self.trace(run, job)):
             return Standing()
-        if (record := self.record(way[-1])) and record.pk in self.by_id:
+        if (record := self.record(way[-1])) and record.id in self.by_id:
             return way[-1].as_cause(Standing(Status.EXCUSED if record.is_excused else None, record))
         return way[-1].standing
 
