@@ -20,6 +20,7 @@ settings.DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 application = get_wsgi_application()
 # Or the first request would wait for these.
 admin.autodiscover()
+admin.site.get_urls()
 import_module("workers.transport.dispatch")
 timeouts.limit_calls(30)
 try:

@@ -55,7 +55,6 @@ def _values(request: Approval) -> str:
     )
 
 
-@admin.register(Approval)
 class ApprovalAdmin(Console):
     template = "approval"
     when_empty = "No run waits for your approval."

@@ -29,7 +29,6 @@ SECTIONS = (
 WAYS_IN = ("admin", "api", "file", "command", "python", "scheduler")
 
 
-@admin.register(Change)
 class ChangeAdmin(Console):
     heading = "Audit trail"
     when_empty = "Nothing has been changed yet."

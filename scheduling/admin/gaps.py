@@ -35,7 +35,6 @@ class Shown(Choice):
         yield from (unfiltered | {"display": "Open"}, *others)
 
 
-@admin.register(Gap)
 class GapAdmin(Console):
     when_empty = "There is no gap: all work is done, excused or still open."
     buttons = (

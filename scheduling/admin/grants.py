@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -43,7 +43,6 @@ def withdraw(grant: Grant, actor: Actor) -> None:
     grants.withdraw(Grant.objects.filter(pk=grant.pk), actor)
 
 
-@admin.register(Grant)
 class GrantAdmin(Console):
     when_empty = (
         "A grant lets a group's members use a connection, a secret, a channel, a process class or a lock."

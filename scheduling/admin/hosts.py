@@ -36,7 +36,6 @@ def _resume(node: Node, actor: Actor) -> str:
     return f"Every worker on {node.host} takes runs again." if whole_host else "It takes runs again."
 
 
-@admin.register(Node)
 class HostAdmin(Console):
     when_empty = "No Beat and no worker has reported within the last day."
     list_links = (("Maintenance", "maintenance_changelist"),)
@@ -116,7 +115,6 @@ def _end(row: Maintenance, actor: Actor, skip: bool) -> str:
 END = Button("end", "End", "Ended", ("change_maintenance",), _end, form=EndForm)
 
 
-@admin.register(Maintenance)
 class MaintenanceAdmin(Console):
     """One page, on which it is begun or ended."""
 

@@ -32,7 +32,6 @@ def discard(notification: Notification, actor: Actor) -> None:
     Notification.objects.filter(pk=notification.pk).delete()
 
 
-@admin.register(Notification)
 class InboxAdmin(Console):
     heading = "Inbox"
     when_empty = "No job has sent you a notification."

@@ -26,7 +26,6 @@ class Open(Choice):
         return {"open": ("Open", Q(closed_at=None)), "closed": ("Closed", Q(closed_at__isnull=False))}
 
 
-@admin.register(Incident)
 class IncidentAdmin(Console):
     template = "incident"
     when_empty = "There has been no incident."

@@ -79,7 +79,6 @@ class WhyForm(Question):
         return day if time is None else datetime.combine(day or today, time)
 
 
-@admin.register(Job)
 class JobAdmin(Editable):
     template, form_template, definition_form = "job", "job_form", JobForm
     change_list_template = "scheduling/job_list.html"

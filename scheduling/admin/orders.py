@@ -113,7 +113,6 @@ def _move(order: Order, actor: Actor, step: str) -> None:
     orders.move(order, step, actor)
 
 
-@admin.register(Chain)
 class ChainAdmin(Editable):
     template, definition_form = "chain", ChainForm
     when_empty = "A chain is a series of order jobs, through which orders move."
@@ -152,7 +151,6 @@ class ChainAdmin(Editable):
         return {"changes": changes.order_by("-pk")[:10], "incidents": row.incidents.filter(closed_at=None)}
 
 
-@admin.register(Order)
 class OrderAdmin(Editable):
     template, form_template, definition_form = "order", "order_form", OrderForm
     when_empty = "An order is a work item that moves through a chain."

@@ -75,7 +75,6 @@ class Shared(Editable):
         return f"{reverse('admin:scheduling_job_changelist')}?{self.relation}={row.pk}&show=all"
 
 
-@admin.register(ProcessClass)
 class ClassAdmin(Shared):
     relation, definition_form = "process_class", ClassForm
     when_empty = "The default class appears with the first job."
@@ -103,7 +102,6 @@ class ClassAdmin(Shared):
         return super().facts(request, row) | {"state": self.status(row), "tables": tables}
 
 
-@admin.register(Lock)
 class LockAdmin(Shared):
     relation, definition_form = "locks", LockForm
     when_empty = "A lock keeps the jobs that name it from running at the same time."
@@ -115,7 +113,6 @@ class LockAdmin(Shared):
         return super().facts(request, row) | {"tables": {"Holding it or waiting for it": _listed(runs)}}
 
 
-@admin.register(Calendar)
 class CalendarAdmin(Shared):
     relation, definition_form = "calendars", CalendarForm
     when_empty = (

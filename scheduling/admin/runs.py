@@ -51,7 +51,6 @@ def explained(runs: Iterable[Any]) -> list[Any]:
     return runs
 
 
-@admin.register(Run)
 class RunAdmin(Console):
     template = "run"
     list_links = (("Statistics", "run_stats"),)

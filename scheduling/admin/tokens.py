@@ -30,7 +30,6 @@ class TokenForm(Question):
     job = forms.CharField(required=False, help_text="For a trigger key: the job's name, or owner/name.")
 
 
-@admin.register(Token)
 class TokenAdmin(Console):
     when_empty = "A token opens the API or the metrics. A trigger key starts one job."
     buttons = (

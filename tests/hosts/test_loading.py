@@ -18,11 +18,15 @@ UNNEEDED = {
     "workers.signals",
     "workers.pool",
 }
+ADMIN = """
+INSTALLED_APPS += ["django.contrib.admin"]
+SILENCED_SYSTEM_CHECKS = [f"admin.E{number}" for number in range(400, 420)]  # no middleware, no templates
+"""
 
 
 @pytest.fixture
 def host(tmp_path, unblocked):
-    with Redis() as redis, Host(tmp_path, f"CELERY_BROKER_URL = {redis.url!r}", fresh=True) as host:
+    with Redis() as redis, Host(tmp_path, f"CELERY_BROKER_URL = {redis.url!r}\n{ADMIN}", fresh=True) as host:
         host.copy_database()
         yield host
 
