@@ -15,7 +15,7 @@ from typing import Any
 
 from celery.worker import state
 
-YOUNG_SECONDS = 0.008
+YOUNG_SECONDS = 0.012
 CORES = os.cpu_count() or 1
 
 

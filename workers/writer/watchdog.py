@@ -5,6 +5,7 @@ It also puts back what a clean-up of the temporary folder takes: the sockets and
 
 import atexit
 import faulthandler
+import gc
 import logging
 import math
 import os
@@ -96,6 +97,7 @@ class Watchdog:
 
     def _run_writer(self) -> None:
         os.setsid()
+        gc.set_threshold(20_000)  # a group's rows are gone before that, so few have to be searched for cycles
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)  # it must outlast the pool, to record how its runs end
