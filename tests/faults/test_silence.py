@@ -12,7 +12,7 @@ from django.contrib.auth.models import Group, User
 from django.core.management import CommandError, call_command
 from django.db import connection
 
-from project.management.commands.up import DEMO
+from project.starting import DEMO
 from scheduling import catalog, nodes, orders
 from scheduling.models import Alert, Grant, Incident, Job, Node
 from tests.rig.cluster import wait_for

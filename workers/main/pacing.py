@@ -3,8 +3,8 @@
 Quick runs that all start at once only take turns on the cores. They push each other out of the caches, and
 keep the writer from claiming the next group. So only one young run is under way for each core.
 
-A run that is no longer young is probably waiting for something. It makes room for two more, so the pacing
-of a group soon ends if its jobs are not quick.
+A run that is no longer young is probably waiting for something, and no longer counts. Until one run of the
+group has ended young, each such run makes room for two more. So a group of long jobs is soon under way.
 """
 
 import os
@@ -15,7 +15,7 @@ from typing import Any
 
 from celery.worker import state
 
-YOUNG_SECONDS = 0.012
+YOUNG_SECONDS = 0.01
 CORES = os.cpu_count() or 1
 
 
@@ -25,14 +25,14 @@ class Pacer:
         self._ready: deque[Any] = deque()
         #: The latest requests that went to the pool, each with the time until which it is young.
         self._young: list[tuple[Any, float]] = []
-        self._most_young, self._has_timer = CORES, False
+        self._most_young, self._has_quick_ones, self._has_timer = CORES, False, False
 
     def __len__(self) -> int:
         return len(self._ready)
 
     def add(self, requests: Iterable[Any]) -> None:
         self._count_young(time.monotonic())
-        self._most_young = CORES
+        self._most_young, self._has_quick_ones = CORES, False
         self._ready.extend(requests)
         self.advance()
         self._set_timer()
@@ -57,12 +57,10 @@ class Pacer:
         self._has_timer = False
 
     def _count_young(self, now: float) -> None:
-        earlier, self._young = self._young, []
-        for request, until in earlier:
-            if request in state.reserved_requests and now < until:
-                self._young.append((request, until))
-            elif request in state.reserved_requests:
-                self._most_young += 1
+        under_way = [each for each in self._young if each[0] in state.reserved_requests]
+        self._has_quick_ones = self._has_quick_ones or len(under_way) < len(self._young)
+        self._young = [each for each in under_way if now < each[1]]
+        self._most_young += 0 if self._has_quick_ones else len(under_way) - len(self._young)
 
     def _set_timer(self, has_fired: bool = False) -> None:
         """Keep the event loop turning while requests wait."""

@@ -237,9 +237,9 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(self._incoming)[0]
             if len(self._incoming) < end:
                 break
-            data = self._incoming[_LENGTH.size : end]
+            pickled = self._incoming[_LENGTH.size : end]
             del self._incoming[:end]  # first, so that a message which cannot be read is not tried for ever
-            self._messages.append(pickle.loads(data))
+            self._messages.append(pickle.loads(pickled))
 
 
 def wait(sources: list[Channel | int], seconds: float | None) -> set[int]:

@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from django.utils import timezone
 from packaging.version import Version
 
-from project.management.commands.up import DEMO
+from project.starting import DEMO
 from scheduling import catalog, operations, orders
 from scheduling.errors import InvalidError
 from scheduling.models import Change, Grant, Incident, Job, ProcessClass, Run

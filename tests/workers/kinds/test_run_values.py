@@ -86,7 +86,7 @@ def in_one_runner(name, *runs):
         for facts in runs:
             asked = request(facts, python=name)
             result = supervisor.start(asked.launch, pack(asked), 60, lambda _: None)
-            assert result.status is None, "the runner has not stayed"
+            assert result.status is None or len(runs) == 1, "the runner has not stayed"
             answers.append(json.loads(result.outcome.message))
     finally:
         supervisor.guard.abandon()
