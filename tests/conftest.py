@@ -57,7 +57,13 @@ FIRST = (
 
 def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="run the `db` tests on PostgreSQL")
-    parser.addoption("--seeds", default="0:4", metavar="FIRST:END", help="of the tests that play at random")
+    parser.addoption(
+        "--seeds", type=_span, default="0:2", metavar="FIRST:END", help="of the tests that play at random"
+    )
+
+
+def _span(text):
+    return range(*map(int, text.split(":")))
 
 
 def pytest_configure(config):

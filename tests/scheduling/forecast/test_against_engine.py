@@ -20,7 +20,7 @@ SPAN = timedelta(minutes=35)
 
 def pytest_generate_tests(metafunc):
     if metafunc.function is test_the_forecast_has_the_starts_that_the_engine_makes:
-        seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        seeds = metafunc.config.getoption("seeds")
         metafunc.parametrize("seed", seeds, ids="seed{}".format)
 
 

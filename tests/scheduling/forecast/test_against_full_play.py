@@ -23,7 +23,7 @@ EACH_MINUTE = 'schedule = "* * * * *"'
 
 def pytest_generate_tests(metafunc):
     if metafunc.function is test_made_up_jobs:
-        seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        seeds = metafunc.config.getoption("seeds")
         metafunc.parametrize("seed", seeds, ids="seed{}".format)
 
 

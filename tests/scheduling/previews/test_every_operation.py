@@ -52,7 +52,7 @@ ARBITRARY = {"piece", "digest", "prefix", "awaited_job_id", "awaited_due_at"}
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        seeds = metafunc.config.getoption("seeds")
         metafunc.parametrize("seed", seeds, ids="seed{}".format)
 
 

@@ -20,7 +20,7 @@ BATCH_SEEDS = (3,)
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        seeds = range(*map(int, metafunc.config.getoption("seeds").split(":")))
+        seeds = metafunc.config.getoption("seeds")
         were_asked_for = any(arg.startswith("--seeds") for arg in metafunc.config.invocation_params.args)
         if metafunc.function is test_a_batch_starts_when_it_may and not were_asked_for:
             seeds = BATCH_SEEDS
