@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 
-from scheduling.models import Run
 from tests.rig.waiting import wait_for
 
 
@@ -33,7 +32,7 @@ def guards(worker):
 
 def guard(run):
     """A run gets its guard's process id a moment after its start."""
-    stored = Run.objects.filter(pk=run.pk).values_list("pid", flat=True)
+    stored = type(run).objects.filter(pk=run.pk).values_list("pid", flat=True)
     return psutil.Process(wait_for(stored.first, what="the process id of a run's guard"))
 
 
