@@ -4,6 +4,8 @@ import os
 import signal
 from contextlib import suppress
 
+from django.db import OperationalError
+
 from scheduling.engine.core import planner
 from scheduling.engine.core.transitions import Transaction
 from tests.faults.witness import Journal
@@ -23,6 +25,10 @@ def plan_and_spring(tx, jobs, **options):
     plan_jobs(tx, jobs, **options)
     if jobs:
         spring("freeze-before-commit", signal.SIGSTOP)
+        try:
+            spring("terminate-in-a-query", signal.SIGTERM)
+        except SystemExit as error:
+            raise OperationalError("another command is already in progress") from error
     if len(jobs) >= 50:
         spring("die-before-commit", signal.SIGKILL)
 

@@ -118,6 +118,14 @@ def test_a_beat_frozen_in_its_transaction_beyond_any_lease_carries_on_without_a_
     ]
 
 
+def test_a_beat_ends_although_the_query_that_term_cuts_short_raises_an_error_of_its_own(stage):
+    stage.journal.raise_flag("terminate-in-a-query")
+    stage.define(interrupted=PYTHON | EACH_SECOND)
+    wait_for(lambda: not all(beat.alive for beat in stage.beats), what="a Beat to end")
+    stage.wait_for_more("interrupted")
+    stage.define(interrupted=PYTHON)
+
+
 def test_all_beats_restarting_during_a_long_run_start_no_second_copy(installation):
     stage = installation
     (run,) = stage.start(long=HELD_SHELL | {"retry_lost": True})

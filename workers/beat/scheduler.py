@@ -43,7 +43,7 @@ class Scheduler(celery.beat.Scheduler):
         self._stopping = threading.Event()
         self._periodic_tasks = PeriodicTaskDriver(self.app)
         self._alert_loop = AlertLoop(NAME)
-        self._started = self._ticking = self._is_leaving = False
+        self._started = self._ticking = self._is_told_to_end = self._is_leaving = False
         self._loops = {name: Loop(name) for name in ("check_clock", "report", "resend_lost")}
         self._tick_loop = Loop("tick", LONG_PASS_SECONDS)
         self._planning_ahead = engine.PlanningAhead()
@@ -61,6 +61,8 @@ class Scheduler(celery.beat.Scheduler):
             return self._tick()
         finally:
             self._ticking = False
+            if self._is_told_to_end:  # a query that TERM cut short may have raised its own error instead
+                sys.exit()
 
     def _tick(self) -> float:
         if not self._started:
@@ -115,6 +117,7 @@ class Scheduler(celery.beat.Scheduler):
 
     def close(self) -> None:
         """Leave the installation. The handler of TERM calls this too, perhaps in the middle of a query."""
+        self._is_told_to_end = True
         if self._started and not self._ticking and not self._is_leaving:
             self._is_leaving = True
             self._alert_loop.couriers.flush()
