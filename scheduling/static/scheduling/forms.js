@@ -1,8 +1,8 @@
-// For every form: a refused field comes into view, a double click on "Run now" must not start two runs, and
-// what was typed is not sent to the login page.
+// Does three things for every form. It scrolls to the first field with an error. It ignores a second click, so that a
+// double click on "Run now" starts one run. And it does not submit after the login has ended, which would lose the input.
 "use strict";
 {
-  function show(field) {
+  function focusField(field) {
     const section = field.closest("details");
     if (section) section.open = true;
     const control =
@@ -12,20 +12,21 @@
     (control ?? field).scrollIntoView({ block: "center" });
   }
 
-  // By then the other scripts have drawn their rows.
+  // Wait for this event, because rows.js must first have drawn its rows.
   addEventListener("DOMContentLoaded", () => {
     const refused = document.querySelector(".field.errors, .field.rows:has(li)");
-    if (refused) show(refused);
+    if (refused) focusField(refused);
     for (const link of document.querySelectorAll("#refused a")) {
       link.onclick = (event) => {
         event.preventDefault();
-        show(document.getElementById(link.hash.slice(1)).closest(".field"));
+        focusField(document.getElementById(link.hash.slice(1)).closest(".field"));
       };
     }
   });
 
-  // Why the form cannot be sent now, if it cannot. The request blocks, since a submit event cannot wait.
-  function obstacle(form) {
+  // Returns why the form cannot be sent now, or nothing if it can. In that case it also renews the form's CSRF token.
+  // The request is synchronous, because a submit handler cannot wait for a promise.
+  function reasonNotToSend(form) {
     const request = new XMLHttpRequest();
     request.open("GET", location.pathname, false);
     request.setRequestHeader("X-Before-Sending", "1");
@@ -41,7 +42,7 @@
     }
   }
 
-  function holdBack(form, cause) {
+  function showNotSent(form, cause) {
     const notice = Object.assign(document.createElement("p"), { id: "held-back", className: "callout bad" });
     const link = Object.assign(document.createElement("a"), { href: location.href, target: "_blank" });
     link.append("Log in in a new tab");
@@ -57,10 +58,10 @@
     if (form.method !== "post") return;
     if (sent) return event.preventDefault();
     document.getElementById("held-back")?.remove();
-    const cause = form.matches(".entry") && obstacle(form);
+    const cause = form.matches(".entry") && reasonNotToSend(form);
     if (cause) {
       event.preventDefault();
-      return holdBack(form, cause);
+      return showNotSent(form, cause);
     }
     sent = true;
     setTimeout(() => (sent = false), 5000); // the person may have stopped the page from loading

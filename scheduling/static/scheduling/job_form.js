@@ -1,4 +1,5 @@
-// The job form: only the chosen kind's fields, the schedule's preview, and the picker.
+// The job form. Shows only the fields for the chosen kind of job, and previews the schedule's next due times.
+// It also runs the picker, whose buttons write a schedule such as "hours=6,18".
 "use strict";
 {
   const form = document.getElementById("definition");
@@ -8,7 +9,7 @@
   const types = JSON.parse(picker.dataset.types);
   const offer = document.getElementById("picker-offer");
   let request, timer;
-  let proposal = ""; // what was picked while the schedule holds something else
+  let proposal = ""; // a picked schedule that would overwrite another kind of schedule, until the user accepts it
 
   function showKind() {
     const kind = document.querySelector("[name=kind]:checked")?.value;
@@ -31,21 +32,21 @@
     }
   }
 
-  function picked(text = proposal || fields.schedule.value) {
+  function parsePicked(text = proposal || fields.schedule.value) {
     const [, type, values] = text.toLowerCase().match(/^\s*(\w+)\s*=([\d,\s]*)$/) ?? [];
     return Object.hasOwn(types, type) ? { type, values: new Set(values.match(/\d+/g)?.map(Number)) } : {};
   }
 
   function toggle(type, value) {
-    const values = [picked(), picked(fields.schedule.value)].find((each) => each.type === type)?.values ?? new Set();
+    const values = [parsePicked(), parsePicked(fields.schedule.value)].find((each) => each.type === type)?.values ?? new Set();
     if (!values.delete(value)) values.add(value);
     const text = values.size ? `${type}=${[...values].sort((a, b) => a - b)}` : "";
-    const discardsNothing = !fields.schedule.value.trim() || picked(fields.schedule.value).type === type;
-    if (discardsNothing) write(text);
+    const discardsNothing = !fields.schedule.value.trim() || parsePicked(fields.schedule.value).type === type;
+    if (discardsNothing) setSchedule(text);
     else propose(text);
   }
 
-  function write(text) {
+  function setSchedule(text) {
     fields.schedule.value = text;
     fields.dialect.value = "";
     fields.schedule.dispatchEvent(new Event("input", { bubbles: true }));
@@ -69,7 +70,7 @@
   }
 
   function markValues() {
-    const { type, values } = picked();
+    const { type, values } = parsePicked();
     const shown = picker.querySelector(":checked").value;
     if (type && type !== shown && document.activeElement === fields.schedule) return showValues(type);
     for (const button of picker.querySelectorAll(".values button")) {
@@ -91,12 +92,12 @@
   });
   fields.schedule.addEventListener("input", () => propose(""));
   offer.querySelector("button").onclick = () => {
-    write(proposal);
+    setSchedule(proposal);
     fields.schedule.focus();
   };
 
-  picker.open = Boolean(picked().type);
-  showValues(picked().type ?? "hours");
+  picker.open = Boolean(parsePicked().type);
+  showValues(parsePicked().type ?? "hours");
   showKind();
   showPreview();
 }

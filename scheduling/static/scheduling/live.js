@@ -1,26 +1,27 @@
-// Keeps a page current while something on it has data-refresh (seconds): the page is fetched again, each
-// data-live part is replaced, a list's cells are brought up to date, and a run's new output is appended.
+// Refreshes a page for as long as one of its elements has data-refresh, which is the interval in seconds.
+// Each refresh fetches the page again. It replaces each element that has data-live, and updates a list's cells.
 "use strict";
 {
-  const PATIENCE = 20000;
-  const REST = 4; // a slow page waits so many times as long as it took, so that open tabs cannot swamp the server
+  const TIMEOUT_MS = 20000;
+  // The next refresh waits at least this many times as long as the last one took, so that open tabs cannot swamp the server.
+  const BACKOFF_FACTOR = 4;
   const output = document.getElementById("output");
   const stale = document.getElementById("stale");
   const listed = document.getElementById("listed");
-  let freshAt = new Date();
+  let refreshedAt = new Date();
 
   async function fetchPage() {
     const url = new URL(location);
     if (output) url.searchParams.set("since", output.dataset.end);
-    const response = await fetch(url, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE) });
+    const response = await fetch(url, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (response.redirected) throw new Error("you are logged out");
     if (!response.ok) throw new Error(`the server answers ${response.status}`);
     return new DOMParser().parseFromString(await response.text(), "text/html");
   }
 
   function replace(part, fresh) {
-    const folds = part.querySelectorAll("details");
-    fresh.querySelectorAll("details").forEach((fold, place) => (fold.open = (folds[place] ?? fold).open));
+    const sections = part.querySelectorAll("details");
+    fresh.querySelectorAll("details").forEach((section, index) => (section.open = (sections[index] ?? section).open));
     if (fresh.isEqualNode(part)) return;
     const selection = getSelection();
     if (!selection.isCollapsed && part.contains(selection.anchorNode)) throw new Error("text is selected");
@@ -32,17 +33,17 @@
 
   function rowsOf(page) {
     const keys = page.getElementById("listed").dataset.rows.split(" ");
-    return new Map([...page.querySelectorAll("#result_list > tbody > tr")].map((row, place) => [keys[place], row]));
+    return new Map([...page.querySelectorAll("#result_list > tbody > tr")].map((row, index) => [keys[index], row]));
   }
 
-  // No row moves and no tick is lost, or a click could hit another row than the one that it was meant for.
+  // Updates the cells in place and keeps the checkboxes. If rows moved, a click could hit the wrong row.
   function showList(page) {
     const rows = rowsOf(page);
     for (const [key, row] of rowsOf(document)) {
       const cells = [...(rows.get(key)?.cells ?? [])];
       row.classList.toggle("has-left", !rows.has(key));
-      cells.forEach((fresh, place) => {
-        const cell = row.cells[place];
+      cells.forEach((fresh, index) => {
+        const cell = row.cells[index];
         if (!cell.matches(".action-checkbox, :active")) replace(cell, fresh);
       });
     }
@@ -64,19 +65,19 @@
     try {
       if (!document.hidden) {
         show(await fetchPage());
-        freshAt = new Date();
+        refreshedAt = new Date();
         stale.hidden = true;
       }
     } catch (error) {
-      stale.textContent = `Not refreshed since ${freshAt.toLocaleTimeString()}: ${error.message}.`;
+      stale.textContent = `Not refreshed since ${refreshedAt.toLocaleTimeString()}: ${error.message}.`;
       stale.hidden = false;
     }
-    schedule(REST * Math.min(performance.now() - began, PATIENCE / 4));
+    schedule(BACKOFF_FACTOR * Math.min(performance.now() - began, TIMEOUT_MS / 4));
   }
 
-  function schedule(rest = 0) {
+  function schedule(minDelayMs = 0) {
     const seconds = document.querySelector("[data-refresh]")?.dataset.refresh;
-    if (seconds) setTimeout(refresh, Math.max(seconds * 1000, rest));
+    if (seconds) setTimeout(refresh, Math.max(seconds * 1000, minDelayMs));
   }
 
   schedule();

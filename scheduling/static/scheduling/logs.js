@@ -1,4 +1,4 @@
-// A run's output: adds the lines that a refresh has brought, and follows them unless the reader is elsewhere.
+// A run's output. Appends the lines that a refresh has fetched, and scrolls to them unless the reader has scrolled up.
 "use strict";
 {
   const output = document.getElementById("output");
@@ -9,21 +9,21 @@
   function add({ detail: page }) {
     const fresh = page.getElementById("output");
     if (!fresh) return;
-    const follows = output.scrollTop + output.clientHeight >= output.scrollHeight - 20;
+    const wasAtEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 20;
     const outdated = [];
     for (let line = lines.lastChild; line && positionOf(line) >= fresh.dataset.begin; line = line.previousSibling) outdated.push(line);
     const added = fresh.firstElementChild;
     output.dataset.end = fresh.dataset.end;
-    if (outdated.length === added.children.length && outdated.every((line, place) => line.textContent === added.children[outdated.length - 1 - place].textContent)) return;
+    if (outdated.length === added.children.length && outdated.every((line, index) => line.textContent === added.children[outdated.length - 1 - index].textContent)) return;
     outdated.forEach((line) => line.remove());
     const all = new Range();
     all.selectNodeContents(added);
     lines.append(all.extractContents());
     output.className = fresh.className;
-    if (follows) toEnd();
+    if (wasAtEnd) toEnd();
   }
 
-  // The line that a link leads to may since have been cut, or be the rest of a cut one. Then the cut is shown.
+  // Highlights the line that the URL links to. If that line has been cut from a long output, it highlights the cut.
   function showLinked() {
     const wanted = /^#at-(\d+)$/.exec(location.hash)?.[1];
     const line = wanted && [...lines.children].findLast((each) => positionOf(each) <= wanted);

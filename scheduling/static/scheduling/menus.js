@@ -4,7 +4,7 @@ document.addEventListener(
   "beforetoggle",
   ({ target: menu, newState }) => {
     if (!menu.matches(".menu")) return;
-    // With a style left on it, live.js would take the menu for changed, and replace its focused button.
+    // If the closed menu kept its style, live.js would see a change, and would replace the button that has the focus.
     if (newState === "closed") return menu.removeAttribute("style");
     const button = document.querySelector(`[popovertarget="${menu.id}"]`).getBoundingClientRect();
     requestAnimationFrame(() => {

@@ -1,20 +1,20 @@
-// The rows of a key that takes many tables. They are sent as JSON, in the key's hidden input.
-// A row's values are kept beside its controls, so that a cell that nobody touches goes back as it came.
+// The editor for a key whose value is a list of tables, with one row for each table. A hidden input submits the rows as JSON.
+// Each row's values are stored apart from its controls, so that a cell that nobody edits is submitted unchanged.
 "use strict";
 for (const field of document.querySelectorAll(".field.rows")) {
-  const carrier = field.querySelector("input[type=hidden]");
+  const hiddenInput = field.querySelector("input[type=hidden]");
   const list = field.querySelector(".row-list");
   const blank = field.querySelector("template").content.firstElementChild;
-  const adder = field.querySelector("[data-does=add]");
+  const addButton = field.querySelector("[data-does=add]");
   const status = field.querySelector("[role=status]");
   const values = new WeakMap();
   const controlsOf = (element) => [...element.querySelectorAll("input, select")];
 
-  const sentRows = () => {
+  const initialRows = () => {
     try {
-      return JSON.parse(carrier.value).map((row) => ({ ...row }));
+      return JSON.parse(hiddenInput.value).map((row) => ({ ...row }));
     } catch {
-      return []; // the server has said so
+      return []; // the server has already put an error on this field
     }
   };
 
@@ -31,7 +31,7 @@ for (const field of document.querySelectorAll(".field.rows")) {
     return controls[0].type === "checkbox" ? controls[0].checked : controls[0].value;
   };
 
-  const draw = (given) => {
+  const drawRow = (given) => {
     const row = document.importNode(blank, true);
     values.set(row, given);
     for (const cell of row.querySelectorAll(".cell")) {
@@ -40,26 +40,26 @@ for (const field of document.querySelectorAll(".field.rows")) {
     return row;
   };
 
-  const number = () => {
-    [...list.children].forEach((row, place) => {
-      const name = `${field.dataset.noun} ${place + 1}`;
+  const renumber = () => {
+    [...list.children].forEach((row, index) => {
+      const name = `${field.dataset.noun} ${index + 1}`;
       row.setAttribute("aria-label", name);
-      row.querySelector(".place").textContent = place + 1;
+      row.querySelector(".place").textContent = index + 1;
       for (const button of row.querySelectorAll("button")) {
         button.setAttribute("aria-label", (button.title = button.dataset.label.replace("%", name)));
       }
-      // Not `disabled`, which would take the focus from a row that has reached the end.
+      // A `disabled` button would lose the focus when its row reaches the top or the bottom.
       row.querySelector("[data-does=up]").setAttribute("aria-disabled", !row.previousElementSibling);
       row.querySelector("[data-does=down]").setAttribute("aria-disabled", !row.nextElementSibling);
     });
   };
 
-  const store = () => (carrier.value = JSON.stringify([...list.children].map((row) => values.get(row))));
+  const store = () => (hiddenInput.value = JSON.stringify([...list.children].map((row) => values.get(row))));
 
-  const mark = (error, count) => {
+  const moveErrorToCell = (error, count) => {
     const row = error.dataset.row && list.children[error.dataset.row];
     if (!row) return;
-    error.id = `${carrier.id}_error_${count}`;
+    error.id = `${hiddenInput.id}_error_${count}`;
     row.querySelector(".errorlist").append(error);
     for (const control of controlsOf(row.querySelector(`.cell[data-cell="${error.dataset.cell}"]`))) {
       control.setAttribute("aria-invalid", true);
@@ -67,10 +67,10 @@ for (const field of document.querySelectorAll(".field.rows")) {
     }
   };
 
-  // It is the neighbour that moves, since a moved row would lose the focus.
+  // `up` and `down` move the neighbouring row, because a row that is moved loses the focus.
   const actions = {
     add() {
-      controlsOf(list.appendChild(draw({})))[0].focus();
+      controlsOf(list.appendChild(drawRow({})))[0].focus();
     },
     up(row) {
       if (row.previousElementSibling) row.after(row.previousElementSibling);
@@ -80,7 +80,7 @@ for (const field of document.querySelectorAll(".field.rows")) {
     },
     remove(row) {
       const neighbour = row.nextElementSibling ?? row.previousElementSibling;
-      (neighbour ? controlsOf(neighbour)[0] : adder).focus();
+      (neighbour ? controlsOf(neighbour)[0] : addButton).focus();
       row.remove();
     },
   };
@@ -91,11 +91,11 @@ for (const field of document.querySelectorAll(".field.rows")) {
     const row = button.closest(".row");
     const name = row?.getAttribute("aria-label");
     actions[button.dataset.does](row);
-    number();
+    renumber();
     if (row) status.textContent = row.isConnected ? `Now ${row.getAttribute("aria-label")}` : `Removed ${name}`;
     if (row?.isConnected) button.scrollIntoView({ block: "nearest" });
     store();
-    carrier.dispatchEvent(new Event("input", { bubbles: true }));
+    hiddenInput.dispatchEvent(new Event("input", { bubbles: true }));
   });
 
   list.addEventListener("input", (event) => {
@@ -104,7 +104,7 @@ for (const field of document.querySelectorAll(".field.rows")) {
     store();
   });
 
-  const otherRows = field.appendChild(Object.assign(document.createElement("datalist"), { id: `${carrier.id}_rows` }));
+  const otherRows = field.appendChild(Object.assign(document.createElement("datalist"), { id: `${hiddenInput.id}_rows` }));
   list.addEventListener("focusin", (event) => {
     const keys = event.target.dataset.rowsBy?.split(" ");
     if (!keys) return;
@@ -113,7 +113,7 @@ for (const field of document.querySelectorAll(".field.rows")) {
   });
 
   for (const cell of blank.querySelectorAll(".cell")) {
-    const help = document.getElementById(`${carrier.id}_${cell.dataset.cell}_help`);
+    const help = document.getElementById(`${hiddenInput.id}_${cell.dataset.cell}_help`);
     for (const control of controlsOf(cell)) {
       control.removeAttribute("name");
       control.setAttribute("autocomplete", "off");
@@ -121,7 +121,7 @@ for (const field of document.querySelectorAll(".field.rows")) {
       if (control.dataset.rowsBy) control.setAttribute("list", otherRows.id);
     }
   }
-  list.append(...sentRows().map(draw));
-  number();
-  field.querySelectorAll("li[data-row]").forEach(mark);
+  list.append(...initialRows().map(drawRow));
+  renumber();
+  field.querySelectorAll("li[data-row]").forEach(moveErrorToCell);
 }
