@@ -8,8 +8,8 @@ from tests.rig.cluster import Cluster
 from tests.rig.waiting import wait_for
 
 
-def store(count: int, max_instances: int = 1) -> None:
-    keys = {"python": "note", "schedule": "every 1s", "max_instances": max_instances}
+def store(count: int, mode: str = "next") -> None:
+    keys = {"python": "note", "schedule": "every 1s", "mode": mode}
     stock.store({f"tick-{number}": keys | {"params": {"number": number}} for number in range(count)})
 
 

@@ -65,7 +65,8 @@ def _prune(bench: Bench, runs: int) -> float:
 
 def _worst_lateness(cluster: Cluster, work: Callable[[], object]) -> float:
     start_horolog(cluster, CONCURRENCY)
-    ticking.store(1, max_instances=MOST_LATE + 1)  # or a start that is a second late would skip the next
+    # In the default mode, a run that is a second late gives way to the next one, and has no start to measure.
+    ticking.store(1, mode="asap")
     began = math.ceil(time.time()) + 1
     work()
     return max(ticking.lateness(cluster, 1, range(began, max(int(time.time()), began) + 1)))
