@@ -24,9 +24,12 @@ from tests.rig.waiting import wait_for
 
 NO_SHUTDOWN_WAIT = {"HOROLOG_SHUTDOWN_SECONDS": "0.1"}
 SLEEPER = '[jobs.sleeper]\nschedule = "every 1s"\nshell = "sleep 600"'
-ON_A_TERMINAL = (
-    "import os, sys; os.login_tty(os.open(sys.argv[1], os.O_RDWR)); os.execv(sys.argv[2], sys.argv[2:])"
-)
+ON_A_TERMINAL = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+os.login_tty(os.open(sys.argv[1], os.O_RDWR))
+os.execv(sys.argv[2], sys.argv[2:])
+"""
 RUNS = "SELECT name, r.state FROM scheduling_run r JOIN scheduling_job j ON j.id = job_id"
 
 
