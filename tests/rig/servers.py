@@ -209,6 +209,8 @@ class MariaDB(Server):
 
     def _prepare(self, options):
         storage = ["--no-defaults", f"--datadir={self.folder / 'data'}", "--innodb-log-file-size=4M"]
+        # A server that starts deletes the temporary tables that it finds, even those of another server.
+        storage.append(f"--tmpdir={self.folder}")
         self._run(find_program("mariadb-install-db"), *storage, "--auth-root-authentication-method=normal")
         options = {"bind-address": self.host, "port": self.port, "socket": self.folder / "socket"} | options
         return [find_program("mariadbd"), *storage, *(f"--{k}={v}" for k, v in options.items())]
